@@ -1,0 +1,1 @@
+//! Launches a program, accepts its processes, and decodes and joins their events.

@@ -1,0 +1,1 @@
+//! Generates the WIT, SDK accessors and event reference from the schema.

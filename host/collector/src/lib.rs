@@ -1,0 +1,1 @@
+//! The library that is injected into the traced program.

@@ -1,0 +1,1 @@
+//! Everything that knows CUPTI: loading, versions, layouts, parameters and PM sampling.

@@ -1,0 +1,1 @@
+//! The event model: one schema of kinds and columns, batches and strings.

@@ -1,0 +1,1 @@
+//! The recording format, merging, scenarios and export.

@@ -1,0 +1,1 @@
+//! Reports for the terminal, JSON, CSV, Markdown, HTML and Prometheus.

@@ -1,0 +1,1 @@
+//! Loads, sandboxes and feeds plugins.

@@ -1,0 +1,1 @@
+//! The collector-to-host protocol and its shared memory.

@@ -1,0 +1,1 @@
+//! Write cuhost plugins in Rust.
