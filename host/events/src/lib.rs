@@ -1,1 +1,23 @@
-//! The event model: one schema of kinds and columns, batches and strings.
+//! The event model: one schema of kinds and columns, batches and strings. It does no I/O.
+//!
+//! The kinds are stated in `wit/schema`; [`kinds`] has a typed constant for each column.
+
+mod batch;
+mod column;
+#[rustfmt::skip]
+mod generated;
+pub mod id;
+mod run;
+mod schema;
+mod select;
+mod strings;
+mod table;
+
+pub use batch::{BATCH_ROWS, Batch, BatchBuilder};
+pub use column::{ColumnData, Scalar, Values};
+pub use generated::{enums, kinds};
+pub use run::{RunHeader, Subscription};
+pub use schema::{Col, Column, ColumnId, ColumnType, Enumeration, Kind, KindId, Projection, Width};
+pub use select::{MaskError, Selection};
+pub use strings::{Interner, LOCAL_STRING, STABLE_STRING_BYTES, StringId, Strings};
+pub use table::{RowWriter, Table};

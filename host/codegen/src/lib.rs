@@ -1,1 +1,0 @@
-//! Generates the WIT, SDK accessors and event reference from the schema.

@@ -1,0 +1,196 @@
+//! Reads and checks `wit/schema/*.toml`.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use heck::ToKebabCase;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+pub struct Schema {
+    pub kinds: Vec<Kind>,
+    pub enums: Vec<Enum>,
+}
+
+pub struct Kind {
+    pub name: String,
+    pub plural: String,
+    pub doc: String,
+    pub always: bool,
+    pub cupti: Vec<String>,
+    pub columns: Vec<Column>,
+}
+
+#[derive(Clone)]
+pub struct Column {
+    pub name: String,
+    pub doc: String,
+    pub ty: Type,
+    /// The type as the schema spells it, without the `?`.
+    pub spelling: String,
+    pub optional: bool,
+    pub cupti: Option<String>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Type {
+    Bool,
+    U32,
+    U64,
+    I64,
+    F64,
+    Timestamp,
+    String,
+    Id(String),
+    Row(String),
+    Enum(String),
+}
+
+pub struct Enum {
+    pub name: String,
+    pub doc: String,
+    pub values: Vec<(String, u32)>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct FileText {
+    groups: toml::Table,
+    kinds: toml::Table,
+    enums: toml::Table,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct KindText {
+    doc: String,
+    plural: Option<String>,
+    #[serde(default)]
+    always: bool,
+    #[serde(default)]
+    cupti: Vec<String>,
+    #[serde(default)]
+    include: Vec<String>,
+    #[serde(default)]
+    columns: toml::Table,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ColumnText {
+    r#type: String,
+    doc: String,
+    cupti: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct EnumText {
+    doc: String,
+    values: toml::Table,
+}
+
+/// A table's entries, in the file's order.
+fn entries<T: DeserializeOwned>(table: toml::Table) -> Result<Vec<(String, T)>> {
+    table.into_iter().map(|(name, value)| Ok((name.clone(), value.try_into().context(name)?))).collect()
+}
+
+fn columns(table: toml::Table) -> Result<Vec<Column>> {
+    let column = |(name, text): (String, ColumnText)| {
+        let spelling = text.r#type.trim_end_matches('?');
+        let ty = Type::parse(spelling).with_context(|| name.clone())?;
+        let optional = text.r#type.ends_with('?');
+        Ok(Column { name, doc: text.doc, ty, spelling: spelling.into(), optional, cupti: text.cupti })
+    };
+    entries(table)?.into_iter().map(column).collect()
+}
+
+impl Schema {
+    pub fn read(folder: &Path) -> Result<Schema> {
+        let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+        paths.sort();
+        let mut all = FileText::default();
+        for path in paths {
+            let file: FileText = toml::from_str(&fs::read_to_string(&path)?).context(path.display().to_string())?;
+            all.groups.extend(file.groups);
+            all.kinds.extend(file.kinds);
+            all.enums.extend(file.enums);
+        }
+        let kind = |(name, text): (String, KindText)| {
+            let mut own = columns(text.columns).with_context(|| name.clone())?;
+            for group in &text.include {
+                let group = all.groups.get(group).with_context(|| format!("{name} includes no such group: {group}"))?;
+                own.extend(columns(group.clone().try_into()?)?);
+            }
+            let plural = text.plural.unwrap_or_else(|| format!("{name}s"));
+            Ok(Kind { name, plural, doc: text.doc, always: text.always, cupti: text.cupti, columns: own })
+        };
+        let enumeration = |(name, text): (String, EnumText)| Ok(Enum { name, doc: text.doc, values: entries(text.values)? });
+        let schema = Schema {
+            kinds: entries(all.kinds)?.into_iter().map(kind).collect::<Result<_>>()?,
+            enums: entries(all.enums)?.into_iter().map(enumeration).collect::<Result<_>>()?,
+        };
+        schema.check()?;
+        Ok(schema)
+    }
+
+    fn check(&self) -> Result<()> {
+        let mut functions = HashSet::new();
+        for kind in &self.kinds {
+            for column in &kind.columns {
+                let function = kind.function(column);
+                ensure!(functions.insert(function.clone()), "two columns would both be the function {function}");
+                let exists = match &column.ty {
+                    Type::Row(target) => self.kinds.iter().any(|kind| kind.name == *target),
+                    Type::Enum(target) => self.enums.iter().any(|enumeration| enumeration.name == *target),
+                    _ => true,
+                };
+                ensure!(exists, "{}.{} has the unknown type {}", kind.name, column.name, column.spelling);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Kind {
+    /// The WIT function that returns `column`.
+    pub fn function(&self, column: &Column) -> String {
+        format!("{}-{}", self.name, column.name).to_kebab_case()
+    }
+
+    /// Whether rows have a start and an end, and so a duration.
+    pub fn has_span(&self) -> bool {
+        ["start", "end"].iter().all(|name| self.columns.iter().any(|c| c.name == *name && c.ty == Type::Timestamp))
+    }
+}
+
+impl Type {
+    fn parse(spelling: &str) -> Result<Type> {
+        Ok(match spelling.split_once(':').unwrap_or((spelling, "")) {
+            ("bool", "") => Type::Bool,
+            ("u32", "") => Type::U32,
+            ("u64", "") => Type::U64,
+            ("i64", "") => Type::I64,
+            ("f64", "") => Type::F64,
+            ("timestamp", "") => Type::Timestamp,
+            ("string", "") => Type::String,
+            ("id", entity) => Type::Id(entity.into()),
+            ("row", kind) => Type::Row(kind.into()),
+            ("enum", name) => Type::Enum(name.into()),
+            _ => bail!("unknown type {spelling}"),
+        })
+    }
+
+    /// The Rust type in which values travel.
+    pub fn scalar(&self) -> &'static str {
+        match self {
+            Type::Bool => "u8",
+            Type::U32 | Type::String | Type::Row(_) | Type::Enum(_) => "u32",
+            Type::U64 | Type::Timestamp | Type::Id(_) => "u64",
+            Type::I64 => "i64",
+            Type::F64 => "f64",
+        }
+    }
+}

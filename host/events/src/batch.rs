@@ -1,0 +1,139 @@
+//! The unit in which events travel.
+
+use std::sync::Arc;
+
+use crate::{Col, Interner, KindId, RowWriter, StringId, Strings, Table};
+
+/// About how many rows of a kind a source puts in one batch.
+pub const BATCH_ROWS: usize = 2048;
+
+/// Unordered rows of any kinds, with the scopes and strings that they name. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    /// Later batches should hold nothing that ended before this time. It never falls.
+    pub watermark: u64,
+    pub strings: Strings,
+    tables: Vec<Arc<Table>>,
+}
+
+impl Batch {
+    pub fn new(watermark: u64, strings: Strings) -> Self {
+        Batch { watermark, strings, tables: Vec::new() }
+    }
+
+    /// The tables that have rows, in the order of their kinds.
+    pub fn tables(&self) -> impl Iterator<Item = &Table> {
+        self.tables.iter().map(Arc::as_ref)
+    }
+
+    pub fn tables_mut(&mut self) -> impl Iterator<Item = &mut Table> {
+        self.tables.iter_mut().map(Arc::make_mut)
+    }
+
+    pub fn table(&self, kind: KindId) -> Option<&Table> {
+        self.tables().find(|table| table.kind() == kind)
+    }
+
+    pub fn rows(&self, kind: KindId) -> usize {
+        self.table(kind).map_or(0, Table::rows)
+    }
+
+    /// Adds a table, in place of any of its kind.
+    pub fn insert(&mut self, mut table: Table) {
+        self.retain(|kind| kind != table.kind());
+        if table.rows() > 0 {
+            table.seal();
+            let place = self.tables.partition_point(|other| other.kind() < table.kind());
+            self.tables.insert(place, Arc::new(table));
+        }
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(KindId) -> bool) {
+        self.tables.retain(|table| keep(table.kind()));
+    }
+
+    /// The text in a string column.
+    pub fn text(&self, column: Col<StringId>, row: usize) -> Option<Arc<str>> {
+        self.strings.get(self.table(column.id.kind)?.get(column, row)?)
+    }
+
+    /// Counts rows, leaving out child tables and those that describe the run.
+    pub fn events(&self) -> u64 {
+        let is_event = |kind: KindId| !kind.schema().always && kind.parent().is_none();
+        self.tables().filter(|table| is_event(table.kind())).map(|table| table.rows() as u64).sum()
+    }
+
+    pub fn byte_size(&self) -> usize {
+        let local_text: usize = self.strings.local().iter().map(|text| text.len()).sum();
+        size_of::<Batch>() + local_text + self.tables().map(Table::byte_size).sum::<usize>()
+    }
+}
+
+/// Builds a stream of batches that share their stable strings.
+#[derive(Debug)]
+pub struct BatchBuilder {
+    pub strings: Interner,
+    tables: Vec<Table>,
+    watermark: u64,
+}
+
+impl Default for BatchBuilder {
+    fn default() -> Self {
+        let tables = KindId::all().map(|kind| Table::new(kind, 0)).collect();
+        BatchBuilder { strings: Interner::default(), tables, watermark: 0 }
+    }
+}
+
+impl BatchBuilder {
+    #[inline]
+    pub fn intern(&mut self, text: &str) -> StringId {
+        self.strings.intern(text)
+    }
+
+    #[inline]
+    pub fn table(&mut self, kind: KindId) -> &mut Table {
+        &mut self.tables[kind.index()]
+    }
+
+    #[inline]
+    pub fn row(&mut self, kind: KindId) -> RowWriter<'_> {
+        self.table(kind).push_row()
+    }
+
+    /// Whether any kind has reached [`BATCH_ROWS`].
+    pub fn is_full(&self) -> bool {
+        self.tables.iter().any(|table| table.rows() >= BATCH_ROWS)
+    }
+
+    /// Takes the rows added so far. A watermark below the previous one is raised to it.
+    pub fn finish(&mut self, watermark: u64) -> Batch {
+        self.watermark = self.watermark.max(watermark);
+        let mut batch = Batch::new(self.watermark, self.strings.finish_batch());
+        for table in self.tables.iter_mut().filter(|table| table.rows() > 0) {
+            batch.insert(std::mem::replace(table, Table::new(table.kind(), 0)));
+        }
+        batch
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kinds::kernel;
+
+    #[test]
+    fn unset_values_are_null_wherever_they_fall() {
+        let mut builder = BatchBuilder::default();
+        let starts = [None, Some(5), None, Some(0), None];
+        for start in starts {
+            builder.row(kernel::KIND).set_some(kernel::START, start).set(kernel::GRID_X, 2);
+        }
+        let batch = builder.finish(9);
+        let table = batch.table(kernel::KIND).unwrap();
+        assert_eq!([0, 1, 2, 3, 4].map(|row| table.get(kernel::START, row)), starts);
+        assert!(table.column(kernel::GRID_X.id).unwrap().validity.is_empty());
+        assert_eq!(table.get(kernel::END, 1), None);
+        let next = builder.finish(3);
+        assert_eq!((next.watermark, next.events(), batch.events()), (9, 0, 5));
+    }
+}

@@ -1,0 +1,91 @@
+//! What a run collects, and where its time axis starts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::KindId;
+
+/// What is known of a run before its first batch.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunHeader {
+    pub cuhost_version: String,
+    pub host: String,
+    /// The wall clock at timestamp 0, in nanoseconds since 1970.
+    pub start_unix_ns: u64,
+    pub collected: Subscription,
+}
+
+/// The events that a plugin wants, or that a run collects.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Subscription {
+    /// Kinds by name, each with the globs of the API functions to which it is limited; none means all.
+    pub kinds: BTreeMap<String, BTreeSet<String>>,
+    /// Hardware metrics, for `metric_sample`.
+    pub metrics: BTreeSet<String>,
+    pub metric_interval_ns: Option<u64>,
+}
+
+impl Subscription {
+    /// Adds a kind, and the parent of a child table. With `functions`, adds only those.
+    pub fn add(&mut self, kind: KindId, functions: &[String]) {
+        let globs = self.kinds.entry(kind.name().into()).or_insert_with(|| functions.iter().cloned().collect());
+        if functions.is_empty() {
+            globs.clear();
+        } else if !globs.is_empty() {
+            globs.extend(functions.iter().cloned());
+        }
+        if let Some((_, parent)) = kind.parent() {
+            self.add(parent, functions);
+        }
+    }
+
+    /// Adds metrics. The shortest interval that anybody asks for is used.
+    pub fn add_metrics(&mut self, metrics: impl IntoIterator<Item = String>, interval_ns: u64) {
+        self.add(crate::kinds::metric_value::KIND, &[]);
+        self.metrics.extend(metrics);
+        self.metric_interval_ns = Some(self.metric_interval_ns.map_or(interval_ns, |old| old.min(interval_ns)));
+    }
+
+    /// Widens this to cover `other` as well.
+    pub fn extend(&mut self, other: &Subscription) {
+        for (kind, functions) in other.known_kinds() {
+            self.add(kind, &Vec::from_iter(functions.iter().cloned()));
+        }
+        if let Some(interval_ns) = other.metric_interval_ns {
+            self.add_metrics(other.metrics.iter().cloned(), interval_ns);
+        }
+    }
+
+    pub fn has(&self, kind: KindId) -> bool {
+        kind.schema().always || self.kinds.contains_key(kind.name())
+    }
+
+    /// The kinds that this build knows, with their globs.
+    pub fn known_kinds(&self) -> impl Iterator<Item = (KindId, &BTreeSet<String>)> {
+        self.kinds.iter().filter_map(|(name, functions)| Some((KindId::named(name)?, functions)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kinds::{api_call, api_parameter};
+
+    #[test]
+    fn a_union_is_as_wide_as_its_widest_part() {
+        let mut union = Subscription::default();
+        union.add(api_parameter::KIND, &["cudaMalloc".into()]);
+        union.add(api_call::KIND, &["cuMem*".into()]);
+        assert_eq!(Vec::from_iter(&union.kinds["api_call"]), ["cuMem*", "cudaMalloc"]);
+
+        let mut every_call = Subscription::default();
+        every_call.add(api_call::KIND, &[]);
+        union.extend(&every_call);
+        union.add(api_call::KIND, &["cuInit".into()]);
+        assert!(union.kinds["api_call"].is_empty());
+        assert_eq!(Vec::from_iter(&union.kinds["api_parameter"]), ["cudaMalloc"]);
+    }
+}

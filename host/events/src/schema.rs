@@ -1,0 +1,237 @@
+//! The types in which the generated schema is stated.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use crate::generated::{ENUMERATIONS, KINDS};
+
+/// A kind of event. Its number may change between builds; files hold its name.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct KindId(pub(crate) u16);
+
+#[derive(Debug)]
+pub struct Kind {
+    pub name: &'static str,
+    /// Always collected, and never removed by a filter.
+    pub always: bool,
+    /// The CUPTI activity kinds that feed it, without their `CUPTI_ACTIVITY_KIND_` prefix.
+    pub cupti: &'static [&'static str],
+    pub columns: &'static [Column],
+}
+
+#[derive(Debug)]
+pub struct Column {
+    pub name: &'static str,
+    pub ty: ColumnType,
+    /// Whether a value may be null.
+    pub optional: bool,
+    /// The field of CUPTI's record that feeds it.
+    pub cupti: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ColumnType {
+    Bool,
+    U32,
+    U64,
+    I64,
+    F64,
+    /// Nanoseconds since the run began, on a clock that never steps.
+    Timestamp,
+    /// A [`StringId`](crate::StringId).
+    String,
+    /// A 64-bit id of the named entity; see [`id`](crate::id).
+    Id(&'static str),
+    /// A row of another table in the same batch.
+    Row(KindId),
+    /// A value of the named [`Enumeration`].
+    Enum(&'static str),
+}
+
+/// How many bits a column's values take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Width {
+    W8,
+    W32,
+    W64,
+}
+
+#[derive(Debug)]
+pub struct Enumeration {
+    pub name: &'static str,
+    pub values: &'static [(u32, &'static str)],
+}
+
+/// A column of any type.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ColumnId {
+    pub kind: KindId,
+    pub(crate) index: u16,
+}
+
+/// A column whose values are `T`.
+#[derive(Clone, Copy, Debug)]
+pub struct Col<T> {
+    pub id: ColumnId,
+    values: PhantomData<T>,
+}
+
+impl KindId {
+    pub const COUNT: usize = crate::generated::KIND_COUNT;
+
+    pub fn all() -> impl Iterator<Item = KindId> {
+        (0..Self::COUNT as u16).map(KindId)
+    }
+
+    pub fn named(name: &str) -> Option<KindId> {
+        Self::all().find(|kind| kind.name() == name)
+    }
+
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+
+    pub fn schema(self) -> &'static Kind {
+        &KINDS[self.index()]
+    }
+
+    pub fn name(self) -> &'static str {
+        self.schema().name
+    }
+
+    pub fn columns(self) -> impl Iterator<Item = ColumnId> {
+        (0..self.schema().columns.len() as u16).map(move |index| ColumnId { kind: self, index })
+    }
+
+    pub fn column(self, name: &str) -> Option<ColumnId> {
+        self.columns().find(|column| column.name() == name)
+    }
+
+    /// For a child table, its `parent` column and the kind that the column points into.
+    pub fn parent(self) -> Option<(ColumnId, KindId)> {
+        let column = self.column("parent")?;
+        match column.schema().ty {
+            ColumnType::Row(parent) if parent != self => Some((column, parent)),
+            _ => None,
+        }
+    }
+}
+
+impl ColumnId {
+    pub fn all() -> impl Iterator<Item = ColumnId> {
+        KindId::all().flat_map(KindId::columns)
+    }
+
+    /// Finds a column by its full name, such as `kernel.start`.
+    pub fn named(path: &str) -> Option<ColumnId> {
+        let (kind, column) = path.split_once('.')?;
+        KindId::named(kind)?.column(column)
+    }
+
+    pub fn index(self) -> usize {
+        self.index.into()
+    }
+
+    pub fn schema(self) -> &'static Column {
+        &self.kind.schema().columns[self.index()]
+    }
+
+    pub fn name(self) -> &'static str {
+        self.schema().name
+    }
+}
+
+impl<T> Col<T> {
+    pub(crate) const fn new(kind: KindId, index: u16) -> Self {
+        Col { id: ColumnId { kind, index }, values: PhantomData }
+    }
+}
+
+impl ColumnType {
+    pub fn width(self) -> Width {
+        match self {
+            Self::Bool => Width::W8,
+            Self::U32 | Self::String | Self::Row(_) | Self::Enum(_) => Width::W32,
+            Self::U64 | Self::I64 | Self::F64 | Self::Timestamp | Self::Id(_) => Width::W64,
+        }
+    }
+}
+
+impl Enumeration {
+    pub fn named(name: &str) -> Option<&'static Enumeration> {
+        ENUMERATIONS.iter().find(|enumeration| enumeration.name == name)
+    }
+
+    pub fn name_of(&self, value: u32) -> Option<&'static str> {
+        self.values.iter().find(|entry| entry.0 == value).map(|entry| entry.1)
+    }
+
+    pub fn value_of(&self, name: &str) -> Option<u32> {
+        self.values.iter().find(|entry| entry.1 == name).map(|entry| entry.0)
+    }
+}
+
+/// The columns that somebody will read. A source may leave out the others.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Projection {
+    wanted: Vec<Vec<bool>>,
+}
+
+impl Projection {
+    pub fn everything() -> Self {
+        Self::of(|_| true)
+    }
+
+    /// What the host itself reads: the kinds that always pass, and the links between rows.
+    pub fn minimal() -> Self {
+        Self::of(|column| column.kind.schema().always || matches!(column.schema().ty, ColumnType::Row(_)))
+    }
+
+    fn of(wanted: impl Fn(ColumnId) -> bool) -> Self {
+        Projection { wanted: KindId::all().map(|kind| kind.columns().map(&wanted).collect()).collect() }
+    }
+
+    pub fn add(&mut self, column: ColumnId) {
+        self.wanted[column.kind.index()][column.index()] = true;
+    }
+
+    pub fn has(&self, column: ColumnId) -> bool {
+        self.wanted[column.kind.index()][column.index()]
+    }
+}
+
+/// Writes the type as the schema spells it: `u32`, `id:process`, `enum:MemoryKind`.
+impl fmt::Display for ColumnType {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Bool => f.write_str("bool"),
+            Self::U32 => f.write_str("u32"),
+            Self::U64 => f.write_str("u64"),
+            Self::I64 => f.write_str("i64"),
+            Self::F64 => f.write_str("f64"),
+            Self::Timestamp => f.write_str("timestamp"),
+            Self::String => f.write_str("string"),
+            Self::Id(entity) => write!(f, "id:{entity}"),
+            Self::Row(kind) => write!(f, "row:{}", kind.name()),
+            Self::Enum(name) => write!(f, "enum:{name}"),
+        }
+    }
+}
+
+impl fmt::Debug for KindId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl fmt::Display for ColumnId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}.{}", self.kind.name(), self.name())
+    }
+}
+
+impl fmt::Debug for ColumnId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,156 @@
+//! Applies a filter's choice to a batch.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::kinds::scope;
+use crate::{Batch, ColumnType, KindId, Table, Values};
+
+/// The rows that a filter keeps. Masks hold one byte a row, where 0 drops the row.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    rows: BTreeMap<KindId, Vec<u8>>,
+    scopes: Option<Vec<u8>>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum MaskError {
+    Length { kind: KindId, rows: usize, mask: usize },
+    AlwaysPasses(KindId),
+}
+
+impl Selection {
+    /// Keeps these rows of `kind`, whatever their scope.
+    pub fn keep_rows(&mut self, batch: &Batch, kind: KindId, mask: Vec<u8>) -> Result<(), MaskError> {
+        if kind.schema().always {
+            return Err(MaskError::AlwaysPasses(kind));
+        }
+        self.rows.insert(kind, checked(batch, kind, mask)?);
+        Ok(())
+    }
+
+    /// In every kind that has a scope, keeps only the rows inside one of these, at any depth.
+    pub fn keep_scopes(&mut self, batch: &Batch, mask: Vec<u8>) -> Result<(), MaskError> {
+        let mut mask = checked(batch, scope::KIND, mask)?;
+        if let Some(scopes) = batch.table(scope::KIND) {
+            for row in 0..mask.len() {
+                if let Some(parent) = scopes.get(scope::PARENT, row) {
+                    mask[row] |= mask[parent as usize];
+                }
+            }
+        }
+        self.scopes = Some(mask);
+        Ok(())
+    }
+
+    /// The batch without the dropped rows, and without their children.
+    pub fn apply(&self, batch: &Batch) -> Batch {
+        let masks: BTreeMap<KindId, Vec<u8>> =
+            batch.tables().filter_map(|table| Some((table.kind(), self.mask(table)?))).collect();
+        let mut kept = batch.clone();
+        for table in batch.tables() {
+            let own = masks.get(&table.kind());
+            let parent = table.kind().parent().and_then(|(column, kind)| Some((column, masks.get(&kind)?)));
+            match (own, parent) {
+                (_, Some((column, parent_mask))) => {
+                    let Some(Values::W32(parents)) = table.column(column).map(|data| &data.values) else { continue };
+                    let keep = |row: usize| own.is_none_or(|own| own[row] != 0) && parent_mask[parents[row] as usize] != 0;
+                    let mask: Vec<u8> = (0..table.rows()).map(|row| keep(row).into()).collect();
+                    let new_rows = renumber(parent_mask);
+                    let moved = (0..table.rows()).filter(|&row| keep(row)).map(|row| new_rows[parents[row] as usize]);
+                    let mut children = table.compact(&mask);
+                    children.set_column(column, Values::W32(moved.collect()).into());
+                    kept.insert(children);
+                }
+                (Some(mask), None) if mask.contains(&0) => kept.insert(table.compact(mask)),
+                _ => {}
+            }
+        }
+        kept
+    }
+
+    fn mask(&self, table: &Table) -> Option<Vec<u8>> {
+        if let Some(mask) = self.rows.get(&table.kind()) {
+            return Some(mask.clone());
+        }
+        let scopes = self.scopes.as_ref().filter(|_| !table.kind().schema().always)?;
+        let mut links = table.kind().columns().filter(|c| c.schema().ty == ColumnType::Row(scope::KIND)).peekable();
+        links.peek()?;
+        let mut mask = vec![0; table.rows()];
+        for data in links.filter_map(|column| table.column(column)) {
+            for (row, keep) in mask.iter_mut().enumerate() {
+                *keep |= data.bits(row).map_or(0, |scope| scopes[scope as usize]);
+            }
+        }
+        Some(mask)
+    }
+}
+
+fn checked(batch: &Batch, kind: KindId, mask: Vec<u8>) -> Result<Vec<u8>, MaskError> {
+    match batch.rows(kind) {
+        rows if rows == mask.len() => Ok(mask),
+        rows => Err(MaskError::Length { kind, rows, mask: mask.len() }),
+    }
+}
+
+/// For each row, how many kept rows come before it.
+fn renumber(mask: &[u8]) -> Vec<u32> {
+    mask.iter().scan(0, |next, &keep| Some(std::mem::replace(next, *next + u32::from(keep != 0)))).collect()
+}
+
+impl fmt::Display for MaskError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Length { kind, rows, mask } => write!(f, "a mask of {mask} entries for {rows} `{kind:?}` rows"),
+            Self::AlwaysPasses(kind) => write!(f, "a mask for `{kind:?}`, whose rows always pass"),
+        }
+    }
+}
+
+impl std::error::Error for MaskError {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::BatchBuilder;
+    use crate::kinds::{api_call, api_parameter, kernel, process};
+
+    #[test]
+    fn a_kept_scope_keeps_what_is_nested_or_captured_in_it() {
+        let mut builder = BatchBuilder::default();
+        for parent in [None, Some(0), None] {
+            builder.row(scope::KIND).set_some(scope::PARENT, parent);
+        }
+        let links = [(Some(0), None), (Some(1), None), (Some(2), None), (None, None), (Some(2), Some(1))];
+        for (grid, (launched, captured)) in (0..).zip(links) {
+            let mut row = builder.row(kernel::KIND);
+            row.set(kernel::GRID_X, grid).set_some(kernel::SCOPE, launched).set_some(kernel::CAPTURE_SCOPE, captured);
+        }
+        let batch = builder.finish(0);
+        let mut selection = Selection::default();
+        selection.keep_scopes(&batch, vec![1, 0, 0]).unwrap();
+        let kept = selection.apply(&batch);
+        let grids = &kept.table(kernel::KIND).unwrap().column(kernel::GRID_X.id).unwrap().values;
+        assert_eq!((grids, kept.rows(scope::KIND)), (&Values::W32(vec![0, 1, 4]), 3));
+    }
+
+    #[test]
+    fn children_follow_their_parents() {
+        let mut builder = BatchBuilder::default();
+        for call in 0..3 {
+            builder.row(api_call::KIND).set(api_call::CALLBACK_ID, call);
+            builder.row(api_parameter::KIND).set(api_parameter::PARENT, call).set(api_parameter::INTEGER, call.into());
+        }
+        let batch = builder.finish(0);
+        let mut selection = Selection::default();
+        selection.keep_rows(&batch, api_call::KIND, vec![0, 1, 7]).unwrap();
+        let kept = selection.apply(&batch);
+        let parameters = kept.table(api_parameter::KIND).unwrap();
+        let rows = [0, 1].map(|row| (parameters.get(api_parameter::PARENT, row), parameters.get(api_parameter::INTEGER, row)));
+        assert_eq!((parameters.rows(), rows), (2, [(Some(0), Some(1)), (Some(1), Some(2))]));
+
+        let short = selection.keep_rows(&batch, api_call::KIND, vec![1]);
+        assert_eq!(short, Err(MaskError::Length { kind: api_call::KIND, rows: 3, mask: 1 }));
+        assert_eq!(selection.keep_rows(&batch, process::KIND, vec![]), Err(MaskError::AlwaysPasses(process::KIND)));
+    }
+}

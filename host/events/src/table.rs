@@ -1,0 +1,126 @@
+//! The rows of one kind in one batch.
+
+use crate::{Col, ColumnData, ColumnId, KindId, Scalar, Values};
+
+/// Rows of one kind, by column. A column that was never written is null in every row.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Table {
+    kind: KindId,
+    rows: usize,
+    columns: Vec<Option<ColumnData>>,
+}
+
+impl Table {
+    /// A table of `rows` rows, null throughout.
+    pub fn new(kind: KindId, rows: usize) -> Self {
+        Table { kind, rows, columns: vec![None; kind.schema().columns.len()] }
+    }
+
+    pub fn kind(&self) -> KindId {
+        self.kind
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    pub fn column(&self, column: ColumnId) -> Option<&ColumnData> {
+        debug_assert_eq!(column.kind, self.kind);
+        self.columns[column.index()].as_ref()
+    }
+
+    /// The columns that are present.
+    pub fn columns(&self) -> impl Iterator<Item = (ColumnId, &ColumnData)> {
+        self.kind.columns().zip(&self.columns).filter_map(|(id, data)| Some((id, data.as_ref()?)))
+    }
+
+    pub fn columns_mut(&mut self) -> impl Iterator<Item = (ColumnId, &mut ColumnData)> {
+        self.kind.columns().zip(&mut self.columns).filter_map(|(id, data)| Some((id, data.as_mut()?)))
+    }
+
+    pub fn get<T: Scalar>(&self, column: Col<T>, row: usize) -> Option<T> {
+        let data = self.column(column.id)?;
+        data.is_valid(row).then(|| T::view(&data.values)[row])
+    }
+
+    /// Replaces a whole column. Panics unless it has the schema's width and the table's length.
+    pub fn set_column(&mut self, column: ColumnId, data: ColumnData) {
+        assert_eq!(data.values.width(), column.schema().ty.width(), "the width of {column}");
+        assert_eq!(data.values.len(), self.rows, "the length of {column}");
+        assert!(data.validity.is_empty() || data.validity.len() == self.rows, "the validity of {column}");
+        self.columns[column.index()] = Some(data);
+    }
+
+    /// Adds a row, null until its columns are set.
+    #[inline]
+    pub fn push_row(&mut self) -> RowWriter<'_> {
+        let row = self.add_rows(1);
+        RowWriter { table: self, row }
+    }
+
+    /// Adds `count` rows and returns the first, to be filled through [`Table::append_to`].
+    #[inline]
+    pub fn add_rows(&mut self, count: usize) -> usize {
+        self.rows += count;
+        self.rows - count
+    }
+
+    /// A column padded with nulls up to `row`, so that the next value appended is that row's.
+    #[inline]
+    pub fn append_to(&mut self, column: ColumnId, row: usize) -> &mut ColumnData {
+        debug_assert_eq!(column.kind, self.kind);
+        let data =
+            self.columns[column.index()].get_or_insert_with(|| Values::zeros(column.schema().ty.width(), 0).into());
+        data.pad(row);
+        debug_assert_eq!(data.values.len(), row, "{column} was set twice");
+        data
+    }
+
+    /// Pads every column to the table's length.
+    pub(crate) fn seal(&mut self) {
+        self.columns.iter_mut().flatten().for_each(|data| data.pad(self.rows));
+    }
+
+    pub(crate) fn compact(&self, mask: &[u8]) -> Table {
+        Table {
+            kind: self.kind,
+            rows: mask.iter().filter(|keep| **keep != 0).count(),
+            columns: self.columns.iter().map(|data| Some(data.as_ref()?.compact(mask))).collect(),
+        }
+    }
+
+    pub fn byte_size(&self) -> usize {
+        self.columns().map(|(_, data)| data.values.bytes().len() + data.validity.len()).sum()
+    }
+}
+
+/// Fills the newest row of a table. Set each column at most once.
+pub struct RowWriter<'a> {
+    table: &'a mut Table,
+    row: usize,
+}
+
+impl RowWriter<'_> {
+    pub fn index(&self) -> u32 {
+        self.row as u32
+    }
+
+    #[inline]
+    pub fn set<T: Scalar>(&mut self, column: Col<T>, value: T) -> &mut Self {
+        self.set_bits(column.id, value.to_bits())
+    }
+
+    #[inline]
+    pub fn set_some<T: Scalar>(&mut self, column: Col<T>, value: Option<T>) -> &mut Self {
+        match value {
+            Some(value) => self.set(column, value),
+            None => self,
+        }
+    }
+
+    #[inline]
+    pub fn set_bits(&mut self, column: ColumnId, bits: u64) -> &mut Self {
+        self.table.append_to(column, self.row).push(bits);
+        self
+    }
+}

@@ -1,0 +1,197 @@
+//! What a report holds. Every string in it may come from the app or a plugin.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Report {
+    pub run: Run,
+    pub plugins: Vec<PluginReport>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Run {
+    /// The app's exit status, once it has one.
+    pub exit_code: Option<i32>,
+    /// False where events were lost, or a process or file ended early.
+    pub complete: bool,
+    pub lost_events: u64,
+    pub duration_ns: u64,
+    /// The capture window that the report covers, from 1.
+    pub window: Option<u32>,
+    /// How many ranges `--step` selected, in one process.
+    pub steps: Option<u64>,
+    pub processes: Vec<Process>,
+    /// Rows by kind, before any filter.
+    pub events: BTreeMap<String, u64>,
+    pub losses: Vec<Loss>,
+    /// Counts by name, such as `unjoined_work`.
+    pub anomalies: BTreeMap<String, u64>,
+    /// Messages for the user: damage, what is unavailable, why nothing was seen.
+    pub notes: Vec<String>,
+    /// The only part that differs between a run and its replay.
+    pub cost: Cost,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Process {
+    pub pid: u32,
+    pub host: String,
+    pub rank: Option<u32>,
+    pub name: String,
+    /// `running`, `complete`, `partial` or `not_collected`.
+    pub status: String,
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Loss {
+    pub kind: Option<String>,
+    pub cause: String,
+    pub count: u64,
+}
+
+/// What cuhost itself spent.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Cost {
+    pub events: u64,
+    pub wall_ns: u64,
+    pub peak_memory_bytes: Option<u64>,
+    pub recording_bytes: Option<u64>,
+    pub plugins: Vec<PluginCost>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PluginCost {
+    pub name: String,
+    pub events: u64,
+    pub time_ns: u64,
+    pub memory_bytes: u64,
+    /// How much waited on disk because the plugin was slow.
+    pub spooled_bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PluginReport {
+    pub name: String,
+    pub version: String,
+    pub status: Status,
+    /// Why the status is not `ok`, with any backtrace on the following lines.
+    pub error: Option<String>,
+    pub tables: Vec<Table>,
+    /// In the plugin's order, the most important first.
+    pub findings: Vec<Finding>,
+    /// The output files that it wrote.
+    pub files: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Status {
+    #[default]
+    Ok,
+    /// It ran, and one of its checks failed.
+    CheckFailed,
+    /// It was stopped; the tables are its last good ones.
+    Failed,
+    /// A filter before it failed; the tables cover only what came before that.
+    FilterFailed,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Table {
+    pub name: String,
+    pub columns: Vec<Column>,
+    /// Each has one cell a column. The most important rows come first.
+    pub rows: Vec<Vec<Cell>>,
+    pub charts: Vec<Chart>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Column {
+    pub name: String,
+    pub role: Role,
+    pub unit: Unit,
+    /// Which way the measure gets worse; `diff` fails only on such columns.
+    pub worse: Option<Worse>,
+    /// Left out first where the terminal is narrow.
+    pub detail: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    /// With the other keys, identifies a row.
+    Key,
+    /// A number that grows with the length of the run, such as a count or a total time.
+    Total,
+    /// A number that does not, such as a mean, a peak or a share.
+    Measure,
+    /// Anything else.
+    #[default]
+    Label,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Unit {
+    #[default]
+    None,
+    Count,
+    Nanoseconds,
+    Bytes,
+    BytesPerSecond,
+    /// A fraction of 1, shown as a percentage.
+    Ratio,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Worse {
+    Higher,
+    Lower,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cell {
+    Null,
+    Integer(i128),
+    /// Always finite.
+    Real(f64),
+    Text(String),
+}
+
+/// A drawing of some columns of a table, for formats that can show one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Chart {
+    pub style: ChartStyle,
+    pub x: String,
+    pub y: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChartStyle {
+    /// A bar for each row, with the `y` columns stacked.
+    Bar,
+    Line,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Finding {
+    pub severity: Severity,
+    /// A short name for the sort of finding, for scripts: `launch_bound`.
+    pub code: String,
+    pub text: String,
+    pub evidence: Vec<Evidence>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    Info,
+    Warning,
+    /// A failed check.
+    Error,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Evidence {
+    pub name: String,
+    pub value: Cell,
+    pub unit: Unit,
+}
