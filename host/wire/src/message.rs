@@ -1,0 +1,296 @@
+//! The messages. Each is a header word, a time stamp, a fixed body and an optional tail.
+//!
+//! Every value comes from the app's memory: the host must treat numbers as arbitrary.
+
+use bytemuck::{Pod, Zeroable};
+
+/// A text, or other bytes, that the same writer sent earlier. See [`Texts`](crate::Texts).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct TextId(pub u32);
+
+impl TextId {
+    /// No text: a null pointer, or the default NVTX domain.
+    pub const NONE: Self = Self(0);
+}
+
+/// Marks a `u32` that has no value.
+pub const ABSENT: u32 = u32::MAX;
+
+pub(crate) const HEADER_WORDS: usize = 2;
+pub(crate) const TEXT_TAG: u16 = 0;
+
+/// The first word of a message.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Header {
+    pub tag: u16,
+    /// The whole message's length.
+    pub words: u16,
+    pub tail_bytes: u32,
+}
+
+/// A fixed body, and the type of the items that may follow it.
+pub trait Message: Pod {
+    const TAG: u16;
+    type Tail: Pod;
+}
+
+/// Part of a text, with its bytes as the tail.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct TextPart {
+    pub id: TextId,
+    /// How many bytes earlier parts held, and [`TextPart::MORE`].
+    pub offset: u32,
+}
+
+impl TextPart {
+    pub const MORE: u32 = 1 << 31;
+}
+
+impl Message for TextPart {
+    const TAG: u16 = TEXT_TAG;
+    type Tail = u8;
+}
+
+/// Splits a message's words, after its header, into body and tail.
+#[inline]
+pub(crate) fn split<M: Message>(header: Header, words: &[u64]) -> Option<(&M, &[M::Tail])> {
+    let bytes: &[u8] = bytemuck::cast_slice(words);
+    let body = bytemuck::try_from_bytes(bytes.get(..size_of::<M>())?).ok()?;
+    let tail = bytes.get(size_of::<M>().next_multiple_of(8)..)?.get(..header.tail_bytes as usize)?;
+    Some((body, bytemuck::try_cast_slice(tail).ok()?))
+}
+
+macro_rules! messages {
+    ($(
+        $(#[$doc:meta])*
+        $tag:literal $name:ident $([$tail:ty])? { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* }
+    )*) => {
+        $(
+            $(#[$doc])*
+            #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+            #[repr(C)]
+            pub struct $name { $($(#[$field_doc])* pub $field: $type,)* }
+
+            impl Message for $name {
+                const TAG: u16 = $tag;
+                type Tail = messages!(@tail $($tail)?);
+            }
+        )*
+
+        /// A message as the host reads it: its body, then its tail where it has one.
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub enum Event<'a> {
+            $($name(&'a $name $(, &'a [$tail])?),)*
+            /// The thread ended. Ranges that it left open will never be popped.
+            ThreadEnd,
+        }
+
+        impl<'a> Event<'a> {
+            #[inline]
+            pub(crate) fn parse(header: Header, words: &'a [u64]) -> Option<Self> {
+                match header.tag {
+                    $($tag => split::<$name>(header, words)
+                        .map(|parts| Self::$name(parts.0 $(, parts.1 as &[$tail])?)),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+    (@tail) => { u8 };
+    (@tail $tail:ty) => { $tail };
+}
+
+messages! {
+    /// CUPTI is loaded and subscribed. It precedes every activity record and callback. A process
+    /// that never starts CUDA sends neither this nor `NotCollected`.
+    1 Attached {
+        cupti_version: u32,
+        /// 0 where unknown.
+        driver_version: u32,
+        path: TextId,
+    }
+    /// The process uses CUDA, but its work is not collected, or no longer. NVTX still arrives.
+    2 NotCollected { reason: TextId, }
+    /// Something that the configuration asked for was refused.
+    3 Unavailable {
+        /// The `CUpti_ActivityKind`, or [`ABSENT`] for a switch.
+        activity: u32,
+        /// The switch's field name in [`Switches`](crate::Switches).
+        switch: TextId,
+        reason: TextId,
+    }
+    /// A message for the user.
+    4 Notice { text: TextId, }
+    /// CUPTI's clock at this message's time. One precedes the records of each buffer.
+    5 CuptiClock { cupti_ns: u64, }
+    /// Answers [`request_flush`](crate::Region::request_flush), after the flushed records.
+    6 Flushed { ticket: u32, forced: u32, }
+    /// The process's window is now open (1) or closed (0). Closing comes after the flushed records.
+    7 Window {
+        open: u32,
+        /// 1 where the process's own trigger did it: the host tells the other processes.
+        triggered: u32,
+    }
+    /// Everything so far is flushed, because the process exits or calls `exec`. Events of later
+    /// exit handlers may follow. A process that ends without it is partial, if it was `Attached`.
+    8 Finished { exec: u32, }
+    /// The `exec` failed, so `Finished` no longer holds.
+    9 Resumed { }
+
+    /// A run of activity records of one kind, laid out as CUPTI wrote them, `stride` bytes apart
+    /// and 8-byte aligned. Each pointer field that the collector follows holds a [`TextId`], as a
+    /// `u64`, for the string or struct that it pointed to.
+    10 Activity [u8] { kind: u32, stride: u32, }
+    /// A driver call being entered.
+    11 Launch {
+        correlation_id: u32,
+        /// The function, without version or per-thread suffix.
+        call: TextId,
+        /// The kernel's mangled name.
+        symbol: TextId,
+        /// The Python `file:line`.
+        line: TextId,
+        /// One of [`work`].
+        work: u32,
+        /// 1 where a graph capture takes the call.
+        captured: u32,
+    }
+    /// The thread's launch returned an error, so no work follows from it.
+    12 LaunchFailed { correlation_id: u32, result: u32, }
+    /// A graph node was made on this thread, so its capture scope is the thread's scope now; or it
+    /// was copied, and has the scope of `original`. Ids are those of activity records.
+    13 GraphNode {
+        node: u64,
+        /// 0 for a node that is not a copy.
+        original: u64,
+    }
+    /// The nodes whose ids hold this graph id in their upper half are gone. Records of their last
+    /// runs may still follow.
+    14 GraphDestroyed { graph_id: u32, }
+
+    /// An NVTX push. Domains of one name are one domain, and each nests alone.
+    15 Push [Field] {
+        annotation: Annotation,
+        /// From 0. Open ranges of this depth or more have lost their pops.
+        depth: u32,
+    }
+    /// An NVTX pop. Fields add to those of the push.
+    16 Pop [Field] {
+        domain: TextId,
+        /// The depth of the push, which may have been lost; [`ABSENT`] for a stray pop.
+        depth: u32,
+    }
+    /// The start of a start/end range.
+    17 RangeStart [Field] {
+        /// Unique within the process.
+        id: u64,
+        annotation: Annotation,
+        padding: u32,
+    }
+    /// The end of a start/end range, from any thread.
+    18 RangeEnd [Field] { id: u64, }
+    /// An NVTX mark.
+    19 Mark [Field] { annotation: Annotation, }
+    /// A name for a category of a domain.
+    20 CategoryName { domain: TextId, category: u32, name: TextId, }
+    /// A name for a thread, stream or other object.
+    21 ResourceName {
+        handle: u64,
+        /// `thread`, `device`, `context`, `stream`, `event` or `resource`.
+        object: TextId,
+        domain: TextId,
+        name: TextId,
+        /// CUPTI's number for a named stream, or [`ABSENT`].
+        stream_id: u32,
+    }
+
+    /// An API call being entered. The tail is its captured parameters, if they were asked for.
+    22 ApiEnter [u8] {
+        /// The `CUpti_CallbackDomain`.
+        domain: u32,
+        callback_id: u32,
+        /// The function, without version or per-thread suffix.
+        name: TextId,
+        /// [`ABSENT`] for NVTX.
+        correlation_id: u32,
+        /// Or [`ABSENT`].
+        context_id: u32,
+        symbol: TextId,
+        line: TextId,
+        /// How many sent calls this thread is inside. Open calls of this depth or more have lost
+        /// their exits.
+        depth: u32,
+    }
+    /// The return of the thread's call at `depth`. The tail is its captured out-parameters.
+    23 ApiExit [u8] {
+        depth: u32,
+        /// Or [`ABSENT`].
+        result: u32,
+    }
+    /// A resource callback. Numbers that don't apply are [`ABSENT`], and the node is 0.
+    24 Resource {
+        graph_node_id: u64,
+        callback_id: u32,
+        /// Such as `stream_created`.
+        name: TextId,
+        context_id: u32,
+        stream_id: u32,
+        module_id: u32,
+        graph_id: u32,
+    }
+    /// A synchronize callback. Either number may be [`ABSENT`].
+    25 Synchronized { context_id: u32, stream_id: u32, }
+    /// A state callback, which is always sent.
+    26 State { severity: u32, result: u32, message: TextId, }
+}
+
+/// The values of [`Launch::work`], which are those of the schema's `WorkType`.
+pub mod work {
+    pub const KERNEL: u32 = 0;
+    pub const COPY: u32 = 1;
+    pub const MEMSET: u32 = 2;
+    pub const GRAPH: u32 = 3;
+    /// A host function or decompression, whose record is collected only on request.
+    pub const OTHER: u32 = 4;
+    /// Not in the schema: a call that allocates, frees, waits or records an event. It is sent only
+    /// so that its record can be joined, and may have none.
+    pub const NONE: u32 = 5;
+}
+
+/// What NVTX ranges and marks have in common.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Annotation {
+    pub name: TextId,
+    pub domain: TextId,
+    /// 0 for none.
+    pub category: u32,
+    /// ARGB, where `has_color` is 1.
+    pub color: u32,
+    pub has_color: u32,
+}
+
+/// One field of an NVTX payload.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Field {
+    pub name: TextId,
+    /// One of [`value_type`].
+    pub value_type: u32,
+    /// An integer, the bits of an `f64`, or a [`TextId`] for text and raw bytes.
+    pub value: u64,
+}
+
+/// The values of [`Field::value_type`], which are those of the schema's `ValueType`.
+pub mod value_type {
+    pub const UNSIGNED: u32 = 0;
+    pub const SIGNED: u32 = 1;
+    pub const REAL: u32 = 2;
+    pub const TEXT: u32 = 3;
+    pub const POINTER: u32 = 4;
+    pub const ENUMERATION: u32 = 5;
+    pub const BYTES: u32 = 6;
+}
