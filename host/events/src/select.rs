@@ -54,7 +54,8 @@ impl Selection {
             match (own, parent) {
                 (_, Some((column, parent_mask))) => {
                     let Some(Values::W32(parents)) = table.column(column).map(|data| &data.values) else { continue };
-                    let keep = |row: usize| own.is_none_or(|own| own[row] != 0) && parent_mask[parents[row] as usize] != 0;
+                    let keep =
+                        |row: usize| own.is_none_or(|own| own[row] != 0) && parent_mask[parents[row] as usize] != 0;
                     let mask: Vec<u8> = (0..table.rows()).map(|row| keep(row).into()).collect();
                     let new_rows = renumber(parent_mask);
                     let moved = (0..table.rows()).filter(|&row| keep(row)).map(|row| new_rows[parents[row] as usize]);
@@ -146,7 +147,8 @@ mod tests {
         selection.keep_rows(&batch, api_call::KIND, vec![0, 1, 7]).unwrap();
         let kept = selection.apply(&batch);
         let parameters = kept.table(api_parameter::KIND).unwrap();
-        let rows = [0, 1].map(|row| (parameters.get(api_parameter::PARENT, row), parameters.get(api_parameter::INTEGER, row)));
+        let rows =
+            [0, 1].map(|row| (parameters.get(api_parameter::PARENT, row), parameters.get(api_parameter::INTEGER, row)));
         assert_eq!((parameters.rows(), rows), (2, [(Some(0), Some(1)), (Some(1), Some(2))]));
 
         let short = selection.keep_rows(&batch, api_call::KIND, vec![1]);

@@ -1,0 +1,108 @@
+//! Grouping by name, without reading the text of each row, in bounded memory.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use crate::Text;
+
+/// Stands for every name that came after the limit was reached.
+pub const OTHER_NAMES: &str = "(other names)";
+
+const MAX_NAMES: usize = 8192;
+const MAX_BYTES: usize = 32 << 20;
+const UNSEEN: u32 = u32::MAX;
+
+/// Numbers distinct names from 0. Past 8,192 names or 32 MiB of text, the rest share [`OTHER_NAMES`].
+#[derive(Clone, Debug, Default)]
+pub struct Names {
+    by_id: Vec<u32>,
+    by_text: HashMap<Rc<str>, u32>,
+    texts: Vec<Rc<str>>,
+    bytes: usize,
+}
+
+impl Names {
+    #[inline]
+    pub fn number(&mut self, name: Text) -> usize {
+        match name.stable_id().and_then(|id| self.by_id.get(id as usize)) {
+            Some(&number) if number != UNSEEN => number as usize,
+            _ => self.learn(name),
+        }
+    }
+
+    #[cold]
+    fn learn(&mut self, name: Text) -> usize {
+        let number = self.number_of(&name);
+        if let Some(id) = name.stable_id() {
+            self.by_id.resize(self.by_id.len().max(id as usize + 1), UNSEEN);
+            self.by_id[id as usize] = number as u32;
+        }
+        number
+    }
+
+    /// The number of a name that does not come from a batch.
+    pub fn number_of(&mut self, name: &str) -> usize {
+        if let Some(&number) = self.by_text.get(name) {
+            return number as usize;
+        }
+        if name != OTHER_NAMES && (self.texts.len() >= MAX_NAMES || self.bytes + name.len() > MAX_BYTES) {
+            return self.number_of(OTHER_NAMES);
+        }
+        let text: Rc<str> = name.into();
+        self.bytes += text.len();
+        self.by_text.insert(text.clone(), self.texts.len() as u32);
+        self.texts.push(text);
+        self.texts.len() - 1
+    }
+
+    pub fn text(&self, number: usize) -> &str {
+        &self.texts[number]
+    }
+}
+
+/// A value for each distinct name, within the limits of [`Names`].
+#[derive(Clone, Debug, Default)]
+pub struct ByName<T> {
+    names: Names,
+    values: Vec<T>,
+}
+
+impl<T: Default> ByName<T> {
+    #[inline]
+    pub fn entry(&mut self, name: Text) -> &mut T {
+        let number = self.names.number(name);
+        self.numbered(number)
+    }
+
+    /// The value for a name that does not come from a batch.
+    pub fn entry_of(&mut self, name: &str) -> &mut T {
+        let number = self.names.number_of(name);
+        self.numbered(number)
+    }
+
+    #[inline]
+    fn numbered(&mut self, number: usize) -> &mut T {
+        if number == self.values.len() {
+            self.values.push(T::default());
+        }
+        &mut self.values[number]
+    }
+
+    /// Names and values, in the order in which they were first seen.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &T)> {
+        self.names.texts.iter().map(Rc::as_ref).zip(&self.values)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_past_the_limit_are_folded_and_counted() {
+        let mut counts = ByName::<usize>::default();
+        (0..MAX_NAMES + 100).chain([0]).for_each(|number| *counts.entry_of(&number.to_string()) += 1);
+        assert_eq!(counts.iter().next(), Some(("0", &2)));
+        assert_eq!(counts.iter().last(), Some((OTHER_NAMES, &100)));
+    }
+}
