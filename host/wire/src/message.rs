@@ -233,6 +233,8 @@ messages! {
     /// A resource callback. Numbers that don't apply are [`ABSENT`], and the node is 0.
     24 Resource {
         graph_node_id: u64,
+        /// The size of a module's code, or 0.
+        cubin_bytes: u64,
         callback_id: u32,
         /// Such as `stream_created`.
         name: TextId,
