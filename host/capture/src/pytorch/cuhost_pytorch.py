@@ -6,6 +6,7 @@ is told never to compile this file's frames on their own.
 
 from __future__ import annotations
 
+import atexit
 import functools
 import gc
 import os
@@ -105,6 +106,7 @@ def label_modules(root: Any) -> str:
     """Labels a module by its class, and those inside it by class and path. Returns the root's label."""
     for path, module in root.named_modules():
         key = id(module)
+        path = path.replace("_orig_mod", "").strip(".").replace("..", ".")  # What torch.compile adds.
         label = f"{type(module).__name__}: {path}" if path else type(module).__name__
         module_labels[key] = label.encode(errors="replace").decode()
         module_watchers[key] = weakref.ref(module, functools.partial(forget_module, key))
@@ -167,3 +169,21 @@ def add_operator_ranges(torch: ModuleType) -> None:
     profiler = torch._C._profiler
     config = profiler.ProfilerConfig(profiler.ProfilerState.NVTX, *[False] * 5, profiler._ExperimentalConfig())
     torch.autograd._enable_profiler(config, set())
+    enabled = [True]
+
+    def disable() -> None:
+        if enabled and torch.autograd._profiler_enabled():
+            enabled.clear()
+            torch.autograd._disable_profiler()
+
+    def giving_way(start: Function) -> Function:
+        def start_alone(*args: Any, **kwargs: Any) -> Any:
+            disable()
+            return start(*args, **kwargs)
+
+        return start_alone
+
+    # PyTorch allows one profiler at a time, and the app's own comes first.
+    for name in ("_prepare_profiler", "_enable_profiler"):
+        setattr(torch.autograd.profiler, name, giving_way(getattr(torch.autograd.profiler, name)))
+    atexit.register(disable)
