@@ -1,5 +1,47 @@
 //! Reports for the terminal, JSON, CSV, Markdown, HTML and Prometheus.
 
+mod csv;
+mod grid;
+mod html;
+mod json;
+mod live;
+mod markdown;
+mod metrics;
 mod model;
+mod names;
+mod summary;
+mod terminal;
+mod text;
+mod units;
 
+pub use live::LiveView;
+pub use metrics::MetricsServer;
 pub use model::*;
+pub use terminal::{Stream, Style};
+pub use text::plain;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// For the terminal: the first rows, in human units
+    #[default]
+    Table,
+    /// Every row, with exact numbers
+    Json,
+    /// Every row of every table, for spreadsheets and data frames
+    Csv,
+    /// For a pull request or a wiki
+    Markdown,
+    /// One self-contained page, with sortable tables and charts
+    Html,
+}
+
+/// The report as text that ends in a newline. Only [`Format::Table`] looks at `style`.
+pub fn render(report: &Report, format: Format, style: &Style) -> String {
+    match format {
+        Format::Table => terminal::render(report, style),
+        Format::Json => json::render(report),
+        Format::Csv => csv::render(report),
+        Format::Markdown => markdown::render(report),
+        Format::Html => html::render(report),
+    }
+}

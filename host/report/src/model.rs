@@ -1,6 +1,7 @@
 //! What a report holds. Every string in it may come from the app or a plugin.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::PathBuf;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -194,4 +195,65 @@ pub struct Evidence {
     pub name: String,
     pub value: Cell,
     pub unit: Unit,
+}
+
+impl Status {
+    /// The name that JSON reports use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Status::Ok => "ok",
+            Status::CheckFailed => "check_failed",
+            Status::Failed => "failed",
+            Status::FilterFailed => "filter_failed",
+        }
+    }
+}
+
+impl Severity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Severity::Info => "info",
+            Severity::Warning => "warning",
+            Severity::Error => "error",
+        }
+    }
+}
+
+impl Role {
+    pub fn is_number(self) -> bool {
+        matches!(self, Role::Total | Role::Measure)
+    }
+}
+
+impl Cell {
+    pub fn number(&self) -> Option<f64> {
+        match *self {
+            Cell::Integer(value) => Some(value as f64),
+            Cell::Real(value) => Some(value),
+            Cell::Null | Cell::Text(_) => None,
+        }
+    }
+}
+
+/// The exact value, with no unit and no escaping. Null is empty.
+impl fmt::Display for Cell {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Cell::Null => Ok(()),
+            Cell::Integer(value) => value.fmt(out),
+            Cell::Real(value) => value.fmt(out),
+            Cell::Text(text) => text.fmt(out),
+        }
+    }
+}
+
+impl Table {
+    /// The positions of the columns that identify a row.
+    pub fn key_columns(&self) -> Vec<usize> {
+        (0..self.columns.len()).filter(|&index| self.columns[index].role == Role::Key).collect()
+    }
+
+    pub fn column_index(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.name == name)
+    }
 }

@@ -1,0 +1,113 @@
+//! Numbers in human units, to three significant digits.
+
+use bytesize::ByteSize;
+
+use crate::{Cell, Column, Unit, plain};
+
+/// A cell as people read it, safe for a terminal.
+pub(crate) fn cell(cell: &Cell, unit: Unit) -> String {
+    match (cell, unit) {
+        (Cell::Null, _) => "-".to_owned(),
+        (Cell::Text(text), _) => plain(text).into_owned(),
+        // Without a unit an integer may be an id or a pid, which people search for as it is.
+        (Cell::Integer(value), Unit::None) => value.to_string(),
+        (Cell::Integer(value), Unit::Count) => grouped(*value),
+        (Cell::Integer(value), _) => number(*value as f64, unit),
+        (Cell::Real(value), _) => number(*value, unit),
+    }
+}
+
+pub(crate) fn number(value: f64, unit: Unit) -> String {
+    if value < 0.0 {
+        return format!("-{}", number(-value, unit));
+    }
+    match unit {
+        Unit::None | Unit::Count if value >= 1e18 => format!("{value:.2e}"),
+        Unit::None | Unit::Count if value.fract() == 0.0 || value >= 999.5 => grouped(value.round() as i128),
+        Unit::None | Unit::Count if value < 0.01 => format!("{value:.2e}"),
+        Unit::None | Unit::Count => significant(value),
+        Unit::Nanoseconds => duration(value),
+        Unit::Bytes => bytes(value as u64),
+        Unit::BytesPerSecond => format!("{}/s", ByteSize(value as u64).display().si()),
+        Unit::Ratio if value > 0.0 && value < 0.0005 => "<0.1%".to_owned(),
+        Unit::Ratio => format!("{:.1}%", value * 100.0),
+    }
+}
+
+pub(crate) fn duration(nanoseconds: f64) -> String {
+    let (scale, unit) = match nanoseconds {
+        ..999.5 => return format!("{nanoseconds:.0} ns"),
+        ..999.5e3 => (1e3, "µs"),
+        ..999.5e6 => (1e6, "ms"),
+        ..999.5e9 => (1e9, "s"),
+        ..5997e9 => (60e9, "min"),
+        _ => (3600e9, "h"),
+    };
+    format!("{} {unit}", significant(nanoseconds / scale))
+}
+
+pub(crate) fn bytes(count: u64) -> String {
+    ByteSize(count).display().iec().to_string()
+}
+
+/// `1 row`, `1,024 rows`.
+pub(crate) fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{} {}", grouped(count.into()), if count == 1 { one } else { many })
+}
+
+/// A column's heading, without the unit that each of its cells already shows.
+pub(crate) fn heading(column: &Column) -> String {
+    plain(without_unit(&column.name, column.unit)).into_owned()
+}
+
+pub(crate) fn without_unit(name: &str, unit: Unit) -> &str {
+    let suffixes: &[&str] = match unit {
+        Unit::Nanoseconds => &["_ns"],
+        Unit::Bytes => &["_bytes"],
+        Unit::BytesPerSecond => &["_bytes_per_second", "_bytes_per_s"],
+        Unit::None | Unit::Count | Unit::Ratio => &[],
+    };
+    suffixes.iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name)
+}
+
+fn significant(value: f64) -> String {
+    let decimals = match value {
+        ..0.9995 => 3,
+        ..9.995 => 2,
+        ..99.95 => 1,
+        _ => 0,
+    };
+    format!("{value:.decimals$}")
+}
+
+fn grouped(value: i128) -> String {
+    let mut digits = value.unsigned_abs().to_string();
+    for position in (1..digits.len()).rev().skip(2).step_by(3) {
+        digits.insert(position, ',');
+    }
+    if value < 0 { format!("-{digits}") } else { digits }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounding_moves_to_the_next_unit() {
+        let shown = [0.0, 999.4, 999.6, 9_996.0, 999_600.0, 2.5e9, 1.2e12, 7.2e12].map(duration);
+        assert_eq!(shown, ["0 ns", "999 ns", "1.00 µs", "10.0 µs", "1.00 ms", "2.50 s", "20.0 min", "2.00 h"]);
+    }
+
+    #[test]
+    fn each_unit_reads_well() {
+        assert_eq!(cell(&Cell::Integer(-1_234_567), Unit::Count), "-1,234,567");
+        assert_eq!(cell(&Cell::Integer(202_500), Unit::Count), "202,500");
+        assert_eq!(cell(&Cell::Integer(41_235), Unit::None), "41235");
+        assert_eq!(cell(&Cell::Integer(3 << 20), Unit::Bytes), "3.0 MiB");
+        assert_eq!(cell(&Cell::Real(25.1e9), Unit::BytesPerSecond), "25.1 GB/s");
+        assert_eq!(cell(&Cell::Real(0.1234), Unit::Ratio), "12.3%");
+        assert_eq!(cell(&Cell::Real(0.00001), Unit::Ratio), "<0.1%");
+        assert_eq!(cell(&Cell::Real(-1500.0), Unit::Nanoseconds), "-1.50 µs");
+        assert_eq!(cell(&Cell::Null, Unit::Bytes), "-");
+    }
+}
