@@ -1,1 +1,25 @@
-//! Everything that knows CUPTI: loading, versions, layouts, parameters and PM sampling.
+//! Everything that knows CUPTI: finding and calling the library, record layouts by version, the driver and runtime
+//! functions with their parameters, and hardware metrics.
+//!
+//! Nothing here links against NVIDIA's libraries or is built from their headers. The facts come from `tables/`, which
+//! `make cupti-tables` generates.
+
+mod activity;
+pub mod api;
+pub mod callback;
+mod driver;
+mod field;
+mod layout;
+mod library;
+mod load;
+mod search;
+mod version;
+
+pub use activity::ActivityKind;
+pub use driver::{Device, Driver, DriverError, DriverVersion, device_attribute_names};
+pub use field::{Condition, Field, uuid_text};
+pub use layout::{Layout, Pointer, Target};
+pub use library::{Attribute, BufferCompleted, BufferRequested, Cupti, Error, Records, Subscriber, Switch};
+pub use load::{LoadError, Rejection, install_command};
+pub use search::{Candidate, Origin, Search};
+pub use version::Version;

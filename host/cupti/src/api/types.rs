@@ -1,0 +1,83 @@
+//! The C types of parameters, and their values.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use crate::Field;
+
+const TABLE: &str = include_str!("../../tables/types.txt");
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Value<'a> {
+    Unsigned(u64),
+    Signed(i64),
+    Real(f64),
+    /// Not always UTF-8.
+    Text(&'a [u8]),
+    /// A host or device address, or a handle.
+    Pointer(u64),
+    /// With the enumerator's C name, where the value has one.
+    Enumeration(u64, Option<&'static str>),
+    /// A UUID, a union or a long array.
+    Bytes(&'a [u8]),
+}
+
+/// A named value at a fixed place in a struct.
+#[derive(Debug)]
+pub(super) struct Member {
+    pub name: String,
+    pub field: Field,
+    /// The type's letter in the tables.
+    class: u8,
+    enumeration: &'static str,
+}
+
+impl Member {
+    /// `ty` is a letter, a size and perhaps an enumeration's name: `u4`, `e4:CUlimit_enum`.
+    pub fn parse(name: String, offset: &str, ty: &'static str) -> Option<Member> {
+        let (ty, enumeration) = ty.split_once(':').unwrap_or((ty, ""));
+        let (class, width) = (*ty.as_bytes().first()?, ty.get(1..)?.parse().ok()?);
+        Some(Member { name, field: Field::scalar(offset.parse().ok()?, width, class == b'i'), class, enumeration })
+    }
+
+    pub fn end(&self) -> usize {
+        self.field.offset + self.field.width
+    }
+
+    pub fn value<'a>(&self, bytes: &'a [u8]) -> Option<Value<'a>> {
+        let number = || self.field.read(bytes);
+        Some(match (self.class, self.field.width) {
+            (b'u', _) => Value::Unsigned(number()?),
+            (b'i', _) => Value::Signed(number()? as i64),
+            (b'p', _) => Value::Pointer(number()?),
+            (b'f', 4) => Value::Real(f32::from_bits(number()? as u32).into()),
+            (b'f', _) => Value::Real(f64::from_bits(number()?)),
+            (b'e', _) => Value::Enumeration(number()?, enumerator(self.enumeration, number()?)),
+            (b't', _) => Value::Text(self.field.bytes(bytes)?.split(|&byte| byte == 0).next()?),
+            _ => Value::Bytes(self.field.bytes(bytes)?),
+        })
+    }
+}
+
+fn lines(name: &str) -> impl Iterator<Item = &'static str> + use<> {
+    static BODIES: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| super::entries(TABLE).collect());
+    BODIES.get(name).copied().unwrap_or_default().lines().map(str::trim_start)
+}
+
+/// A struct's members, each named `PREFIX.MEMBER`.
+pub(super) fn members(name: &str, prefix: &str) -> Vec<Member> {
+    let member = |line: &'static str| {
+        let mut words = line.split(' ');
+        Member::parse(format!("{prefix}.{}", words.next()?), words.next()?, words.next()?)
+    };
+    lines(name).filter_map(member).collect()
+}
+
+pub(crate) fn enumerators(enumeration: &str) -> impl Iterator<Item = (u64, &'static str)> + use<> {
+    lines(enumeration)
+        .filter_map(|line| line.split_once(' ').and_then(|(value, name)| Some((value.parse().ok()?, name))))
+}
+
+fn enumerator(enumeration: &str, value: u64) -> Option<&'static str> {
+    enumerators(enumeration).find(|entry| entry.0 == value).map(|entry| entry.1)
+}

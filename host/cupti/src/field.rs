@@ -1,0 +1,89 @@
+//! One member of a C struct.
+
+/// Where a member lies in its struct, and how to read it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Field {
+    pub offset: usize,
+    /// The size in bytes of the value, or of one element of an array.
+    pub width: usize,
+    /// How many elements it has; 1 unless it is an array.
+    pub count: usize,
+    pub signed: bool,
+    /// For a bit field, its lowest bit and its length.
+    pub bits: Option<(u8, u8)>,
+    /// The value that stands for "none".
+    pub null: Option<u64>,
+    /// The records in which the member means something, where that is not all of them.
+    pub only_when: Option<Condition>,
+}
+
+/// A test of another member of the same record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Condition {
+    pub offset: usize,
+    pub width: usize,
+    /// Bit N is set where the value N passes. Bit 63 stands for every larger value too.
+    pub values: u64,
+}
+
+impl Field {
+    pub(crate) const fn scalar(offset: usize, width: usize, signed: bool) -> Field {
+        Field { offset, width, count: 1, signed, bits: None, null: None, only_when: None }
+    }
+
+    /// The value, sign-extended. `None` for a sentinel, a member that this record doesn't use, or a short record.
+    #[inline]
+    pub fn read(&self, record: &[u8]) -> Option<u64> {
+        let mut value = unsigned(record, self.offset, self.width)?;
+        if let Some((lowest, length)) = self.bits {
+            value = value >> lowest & ((1 << length) - 1);
+        }
+        if self.null == Some(value) || !self.applies(record) {
+            return None;
+        }
+        let spare = 64 - 8 * self.width;
+        Some(if self.signed { ((value << spare) as i64 >> spare) as u64 } else { value })
+    }
+
+    /// All of the member's bytes.
+    pub fn bytes<'a>(&self, record: &'a [u8]) -> Option<&'a [u8]> {
+        record.get(self.offset..self.offset + self.width * self.count).filter(|_| self.applies(record))
+    }
+
+    /// An array as text: a UUID in its usual form, or else the numbers up to the last that isn't zero, joined by
+    /// commas.
+    pub fn text(&self, record: &[u8]) -> Option<String> {
+        let bytes = self.bytes(record)?;
+        if let (1, Ok(uuid)) = (self.width, bytes.try_into()) {
+            return Some(uuid_text(uuid));
+        }
+        let values: Vec<u64> = bytes.chunks(self.width).filter_map(|one| unsigned(one, 0, self.width)).collect();
+        let used = values.iter().rposition(|&value| value != 0).map_or(1, |last| last + 1);
+        Some(values.iter().take(used).map(u64::to_string).collect::<Vec<_>>().join(","))
+    }
+
+    #[inline]
+    fn applies(&self, record: &[u8]) -> bool {
+        self.only_when.is_none_or(|test| {
+            unsigned(record, test.offset, test.width).is_some_and(|value| test.values >> value.min(63) & 1 == 1)
+        })
+    }
+}
+
+#[inline]
+pub(crate) fn unsigned(bytes: &[u8], offset: usize, width: usize) -> Option<u64> {
+    let bytes = bytes.get(offset..)?;
+    Some(match width {
+        1 => u64::from(*bytes.first()?),
+        2 => u16::from_ne_bytes(*bytes.first_chunk()?).into(),
+        4 => u32::from_ne_bytes(*bytes.first_chunk()?).into(),
+        8 => u64::from_ne_bytes(*bytes.first_chunk()?),
+        _ => return None,
+    })
+}
+
+/// A GPU's UUID as `nvidia-smi` writes it, without the `GPU-` prefix.
+pub fn uuid_text(uuid: &[u8; 16]) -> String {
+    let digits = format!("{:032x}", u128::from_be_bytes(*uuid));
+    [&digits[..8], &digits[8..12], &digits[12..16], &digits[16..20], &digits[20..]].join("-")
+}
