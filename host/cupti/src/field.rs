@@ -9,6 +9,8 @@ pub struct Field {
     /// How many elements it has; 1 unless it is an array.
     pub count: usize,
     pub signed: bool,
+    /// Whether it is a `float` or `double`.
+    pub real: bool,
     /// For a bit field, its lowest bit and its length.
     pub bits: Option<(u8, u8)>,
     /// The value that stands for "none".
@@ -28,10 +30,11 @@ pub struct Condition {
 
 impl Field {
     pub(crate) const fn scalar(offset: usize, width: usize, signed: bool) -> Field {
-        Field { offset, width, count: 1, signed, bits: None, null: None, only_when: None }
+        Field { offset, width, count: 1, signed, real: false, bits: None, null: None, only_when: None }
     }
 
-    /// The value, sign-extended. `None` for a sentinel, a member that this record doesn't use, or a short record.
+    /// The value: sign-extended, or for a real number the bits of an `f64`. `None` for a sentinel, a member that this
+    /// record doesn't use, or a short record.
     #[inline]
     pub fn read(&self, record: &[u8]) -> Option<u64> {
         let mut value = unsigned(record, self.offset, self.width)?;
@@ -40,6 +43,9 @@ impl Field {
         }
         if self.null == Some(value) || !self.applies(record) {
             return None;
+        }
+        if self.real && self.width == 4 {
+            return Some(f64::from(f32::from_bits(value as u32)).to_bits());
         }
         let spare = 64 - 8 * self.width;
         Some(if self.signed { ((value << spare) as i64 >> spare) as u64 } else { value })

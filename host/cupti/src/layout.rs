@@ -54,15 +54,15 @@ pub(crate) fn sizes(kind: ActivityKind) -> impl Iterator<Item = (Version, usize)
     })
 }
 
-/// Reads `field SINCE NAME OFFSET WIDTH COUNT u|i [LOWEST_BIT LENGTH]`.
+/// Reads `field SINCE NAME OFFSET WIDTH COUNT u|i|f [LOWEST_BIT LENGTH]`.
 fn parse_field(line: &'static str) -> Option<(Version, &'static str, Field)> {
     let mut words = line.strip_prefix("field ")?.split(' ');
     let (since, name) = (Version(words.next()?.parse().ok()?), words.next()?);
     let mut number = || words.next()?.parse::<usize>().ok();
     let (offset, width, count) = (number()?, number()?, number()?);
-    let signed = words.next()? == "i";
+    let class = words.next()?;
     let mut bit = || words.next()?.parse::<u8>().ok();
-    Some((since, name, Field { count, bits: bit().zip(bit()), ..Field::scalar(offset, width, signed) }))
+    Some((since, name, Field { count, real: class == "f", bits: bit().zip(bit()), ..Field::scalar(offset, width, class == "i") }))
 }
 
 impl Layout {
@@ -74,6 +74,8 @@ impl Layout {
         let mut layout = Layout { kind, version, size, fields };
         for index in 0..layout.fields.len() {
             let name = layout.fields[index].0;
+            // The header calls a stream's priority unsigned, but higher priorities are negative.
+            layout.fields[index].1.signed |= name == "priority";
             layout.fields[index].1.null = null_value(kind, name, version);
             layout.fields[index].1.only_when = layout.condition(validity(kind, name));
         }
@@ -163,8 +165,8 @@ fn null_value(kind: ActivityKind, name: &str, version: Version) -> Option<u64> {
     const ALL_ONES: u64 = u32::MAX as u64;
     let invalid_id = if version >= Version::V13_2 { 0 } else { ALL_ONES };
     Some(match (kind, name) {
-        (K::SYNCHRONIZATION, "streamId" | "cudaEventId") => ALL_ONES,
-        (K::GRAPH_TRACE, "deviceId" | "endDeviceId") => i32::MAX as u64,
+        (K::SYNCHRONIZATION, "streamId" | "cudaEventId" | "cudaEventSyncId") => ALL_ONES,
+        (K::GRAPH_TRACE, "deviceId" | "contextId" | "endDeviceId" | "endContextId") => i32::MAX as u64,
         (K::MEMORY2, "contextId" | "streamId") => invalid_id,
         (K::MEMORY2 | K::MEMORY_POOL | K::JIT, "deviceId") => ALL_ONES,
         (K::UNIFIED_MEMORY_COUNTER, "srcId" | "dstId") => ALL_ONES,
@@ -174,7 +176,8 @@ fn null_value(kind: ActivityKind, name: &str, version: Version) -> Option<u64> {
         (K::GRAPH_TRACE | K::DEVICE_GRAPH_TRACE | K::GRAPH_HOST_NODE, "graphId") => return None,
         (_, "graphId" | "graphNodeId" | "sourceGraphId" | "sourceGraphNodeId" | "launcherGraphId") => 0,
         (_, "start" | "end" | "completed" | "queued" | "submitted" | "deviceTimestamp") => 0,
-        (_, "cudaEventSyncId" | "parentContextId") => 0,
+        (_, "clusterX" | "clusterY" | "clusterZ" | "maxPotentialClusterSize" | "maxActiveClusters") => 0,
+        (_, "parentContextId") => 0,
         (_, "channelID" | "numaId") => ALL_ONES,
         _ => return None,
     })
@@ -203,12 +206,13 @@ fn validity(kind: ActivityKind, name: &str) -> Option<(&'static str, u64)> {
         (K::MEMORY_POOL, "minBytesToKeep") => ("memoryPoolOperationType", any_of(&[3])),
         (K::MEMORY_POOL, "size" | "releaseThreshold" | "utilizedSize") => ("memoryPoolType", any_of(&[1])),
         (K::DEVICE, "gpuInstanceId" | "computeInstanceId" | "migUuid") => ("isMigEnabled", NOT_ZERO),
+        (K::CONTEXT, "numMultiprocessors") => ("isGreenContext", NOT_ZERO),
         (K::DEVICE, "numaId") => ("isNumaNode", NOT_ZERO),
         (K::KERNEL | K::CONCURRENT_KERNEL, "sharedMemoryCarveoutRequested") => {
             ("isSharedMemoryCarveoutRequested", NOT_ZERO)
         }
-        (K::UNIFIED_MEMORY_COUNTER, "srcId") => ("counterKind", any_of(&[1, 2, 4, 6, 7, 8])),
-        (K::UNIFIED_MEMORY_COUNTER, "dstId") => ("counterKind", any_of(&[1, 2, 6, 7, 8])),
+        (K::UNIFIED_MEMORY_COUNTER, "srcId") => ("counterKind", any_of(&[1, 2, 4, 5, 6, 7, 8])),
+        (K::UNIFIED_MEMORY_COUNTER, "dstId") => ("counterKind", any_of(&[1, 2, 7, 8])),
         (K::UNIFIED_MEMORY_COUNTER, "processors") => ("counterKind", any_of(&[5])),
         (K::UNIFIED_MEMORY_COUNTER, "end") => ("counterKind", any_of(&[1, 2, 4, 6, 8])),
         _ => return None,

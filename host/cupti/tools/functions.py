@@ -4,10 +4,10 @@ An app may have been built against any release, so a pointer is followed only as
 function agrees on what it leads to.
 """
 
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from clang.cindex import Cursor, CursorKind, Type, TypeKind
 
@@ -41,9 +41,10 @@ SINGLE_BESIDE_A_COUNT = re.compile(
     r"graph_out|dependencies_out|pDependencies_out|edgeData_out|pCudaDeviceCount"
 )
 # Inputs that the headers don't mark const.
-READ_ONLY = {("cuCtxCreate", "ctxCreateParams"), ("cuStreamBeginCaptureToCig", "streamCigCaptureParams")}
-READ_ONLY_IN = re.compile(r"Import|Graph(Exec)?(AddNode|NodeSetParams)")
-READ_ONLY_NAMES = {"shareData", "exportData", "nodeParams"}
+UNMARKED_INPUT = re.compile(
+    r"cuCtxCreate ctxCreateParams|\w+ streamCigCaptureParams|\w+ callbackData|\w+ImportPointer (share|export)Data|"
+    r"\w+(AddNode|NodeSetParams) nodeParams|\w+WithAttributesAsync (attr|op)|\w+MemPool location"
+)
 
 Lines = tuple[str, ...]
 
@@ -132,8 +133,7 @@ def struct_parts(type: Type) -> list[Cursor]:
 
 
 def directions(function: str, name: str, target: Type) -> tuple[str, ...]:
-    unmarked = (function, name) in READ_ONLY or (name in READ_ONLY_NAMES and READ_ONLY_IN.search(function))
-    if target.get_canonical().is_const_qualified() or unmarked:
+    if target.get_canonical().is_const_qualified() or UNMARKED_INPUT.fullmatch(f"{function} {name}"):
         return ("in",)
     return ("in", "out") if name == "instantiateParams" else ("out",)
 
@@ -162,12 +162,23 @@ def parameters(function: str, struct: Type, types: Types) -> Iterator[Parameter]
         yield parameter
 
 
+def agreed_member(newer: str, older: str) -> str:
+    """The line that describes a member in both releases, or an empty one."""
+    (name, offset, type), (_, old_offset, old_type) = newer.split(":")[0].split(), older.split(":")[0].split()
+    if (offset, type[1:]) != (old_offset, old_type[1:]):
+        return ""
+    if name.endswith("union"):  # A member that gained alternatives keeps its first name and type.
+        return older
+    return newer if type == old_type else ""
+
+
 def narrow(newer: Parameter, older: Parameter) -> None:
     """Keeps of `newer`'s pointee what an app built against the older release has too."""
+    if newer.name.endswith(".union"):
+        newer.name, newer.type = older.name, older.type
     if isinstance(newer.pointee, tuple) and isinstance(older.pointee, tuple):
-        places = [[line.split(":")[0].split()[1:] for line in one[1]] for one in (newer.pointee, older.pointee)]
-        shared = len(os.path.commonprefix(places))
-        newer.pointee = (newer.pointee[0], newer.pointee[1][:shared]) if shared else None
+        agreed = takewhile(bool, map(agreed_member, newer.pointee[1], older.pointee[1]))
+        newer.pointee = (newer.pointee[0], shared) if (shared := tuple(agreed)) else None
     elif str(newer.pointee).split(":")[0] != str(older.pointee).split(":")[0]:
         newer.pointee = None
 
@@ -179,7 +190,7 @@ def canonical(symbol: str) -> str:
 def callback_ids(release: Release) -> Iterator[tuple[str, int, str]]:
     for constant, id in release.constants.items():
         match = re.fullmatch(r"CUPTI_(DRIVER|RUNTIME)_TRACE_CBID_(_*cu\w+)", constant)
-        if match and not re.search(r"(?i)reserved|deprecated|obsolete", match[2]):
+        if match and not re.search(r"(?i)reserved|deprecated|obsolete|^cuda\d+$", match[2]):
             yield match[1].lower(), id, match[2]
 
 

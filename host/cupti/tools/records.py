@@ -10,7 +10,7 @@ from release import SIGNED, Member, Release, is_uuid, members
 LEGEND = """\
 # kind NAME...                                                the kinds that share one struct
 #   size SINCE BYTES                                          its size from that cuptiGetVersion on
-#   field SINCE NAME OFFSET WIDTH COUNT u|i [LOWEST_BIT BITS]
+#   field SINCE NAME OFFSET WIDTH COUNT u|i|f [LOWEST_BIT BITS]
 """
 
 # CUPTI fills the newest struct that has this stem: `Kernel` stands for CUpti_ActivityKernel9, 10 and so on.
@@ -66,7 +66,8 @@ def placement(member: Member) -> str:
     if type.kind == TypeKind.CONSTANTARRAY:
         type, count = type.element_type.get_canonical(), type.element_count
     bits = f" {member.bit_offset % 8} {member.bits}" if member.bits else ""
-    return f"{member.offset} {type.get_size()} {count} {'i' if type.kind in SIGNED else 'u'}{bits}"
+    letter = "i" if type.kind in SIGNED else "f" if type.kind in (TypeKind.FLOAT, TypeKind.DOUBLE) else "u"
+    return f"{member.offset} {type.get_size()} {count} {letter}{bits}"
 
 
 def fields(release: Release, struct: Type) -> Iterator[tuple[str, str]]:

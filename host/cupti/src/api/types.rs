@@ -37,7 +37,8 @@ impl Member {
     pub fn parse(name: String, offset: &str, ty: &'static str) -> Option<Member> {
         let (ty, enumeration) = ty.split_once(':').unwrap_or((ty, ""));
         let (class, width) = (*ty.as_bytes().first()?, ty.get(1..)?.parse().ok()?);
-        Some(Member { name, field: Field::scalar(offset.parse().ok()?, width, class == b'i'), class, enumeration })
+        let field = Field { real: class == b'f', ..Field::scalar(offset.parse().ok()?, width, class == b'i') };
+        Some(Member { name, field, class, enumeration })
     }
 
     pub fn end(&self) -> usize {
@@ -46,14 +47,13 @@ impl Member {
 
     pub fn value<'a>(&self, bytes: &'a [u8]) -> Option<Value<'a>> {
         let number = || self.field.read(bytes);
-        Some(match (self.class, self.field.width) {
-            (b'u', _) => Value::Unsigned(number()?),
-            (b'i', _) => Value::Signed(number()? as i64),
-            (b'p', _) => Value::Pointer(number()?),
-            (b'f', 4) => Value::Real(f32::from_bits(number()? as u32).into()),
-            (b'f', _) => Value::Real(f64::from_bits(number()?)),
-            (b'e', _) => Value::Enumeration(number()?, enumerator(self.enumeration, number()?)),
-            (b't', _) => Value::Text(self.field.bytes(bytes)?.split(|&byte| byte == 0).next()?),
+        Some(match self.class {
+            b'u' => Value::Unsigned(number()?),
+            b'i' => Value::Signed(number()? as i64),
+            b'p' => Value::Pointer(number()?),
+            b'f' => Value::Real(f64::from_bits(number()?)),
+            b'e' => Value::Enumeration(number()?, enumerator(self.enumeration, number()?)),
+            b't' => Value::Text(self.field.bytes(bytes)?.split(|&byte| byte == 0).next()?),
             _ => Value::Bytes(self.field.bytes(bytes)?),
         })
     }
