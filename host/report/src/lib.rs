@@ -1,6 +1,7 @@
 //! Reports for the terminal, JSON, CSV, Markdown, HTML and Prometheus.
 
 mod csv;
+pub mod diff;
 mod grid;
 mod html;
 mod json;
