@@ -1,0 +1,34 @@
+"""launch_storm under each tracer in turn."""
+
+import json
+import re
+import sys
+import time
+from pathlib import Path
+
+from bench.figures import Figures
+from bench.tracers import APP_CORES, Traced, launch_storm, pinned
+
+TRACERS = ["bare", "null", "nsys", "cuhost", "cuhost-graphs", "cuhost-paused"]
+KERNELS = 202_500
+
+
+def measure(tracers: list[str], rounds: int, folder: Path) -> Figures:
+    figures = Figures()
+    app = pinned(APP_CORES, [launch_storm()])
+    runs = [Traced(tracer, app, folder / f"storm-{tracer}") for tracer in tracers]
+    for run in runs:
+        run.command()  # Builds the null client, outside the timing.
+    if "cuhost" in tracers:
+        Traced("cuhost", ["true"], folder / "warm-up").start().wait()  # Fills the cache of compiled plugins.
+    for turn in range(rounds):
+        for run in runs[turn % len(runs) :] + runs[: turn % len(runs)]:
+            start = time.perf_counter()
+            run.start().wait()
+            wall_ms = (time.perf_counter() - start) * 1e3
+            line = re.search(r'\{"launch_ns.*\}', run.output()) or sys.exit(f"bench: {run.tracer}:\n{run.output()}")
+            if run.tracer == "cuhost" and run.kernels() != KERNELS:
+                sys.exit(f"bench: cuhost reported {run.kernels()} kernels of {KERNELS}")
+            for name, value in (json.loads(line[0]) | {"whole_run_ms": wall_ms}).items():
+                figures.add(name, run.tracer, value)
+    return figures

@@ -1,0 +1,103 @@
+"""Builds the workloads, and wraps a command in each tracer that is compared."""
+
+import functools
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+WORKLOADS = ROOT / "examples/workloads"
+BUILD = ROOT / "target/bench"
+CUHOST = os.environ.get("CUHOST", str(ROOT / "target/release/cuhost"))
+PYTHON = os.environ.get("GPU_PYTHON", "python3")
+
+# The app runs on the last four cores. Whatever traces it from outside gets the others.
+CORES = sorted(os.sched_getaffinity(0))
+APP_CORES = CORES[-4:]
+TRACER_CORES = CORES[:-4] or CORES
+
+STATS = ["--plugin", "kernel_stats", "--plugin", "nvtx_stats"]
+CUHOST_MODES = {"cuhost": [], "cuhost-graphs": ["--graphs", "graph"], "cuhost-paused": ["--paused"]}
+
+
+def pinned(cores: list[int], command: list[str]) -> list[str]:
+    return ["taskset", "--cpu-list", ",".join(map(str, cores)), *command]
+
+
+def toolkit() -> Path:
+    nvcc = shutil.which("nvcc") or sys.exit("bench: nvcc is not on the PATH")
+    return Path(nvcc).resolve().parents[1]
+
+
+def find(what: str, folders: list[Path], patterns: list[str]) -> Path:
+    found = [path for folder in folders for pattern in patterns for path in sorted(folder.glob(pattern))]
+    return found[0] if found else sys.exit(f"bench: no {what} under {', '.join(map(str, folders))}")
+
+
+@functools.cache
+def nsys() -> str:
+    """Nsight Systems, or else the copy of it inside Nsight Compute."""
+    patterns = ["nsight-systems*/**/nsys", "nsight-compute*/**/nsys"]
+    return shutil.which("nsys") or str(find("nsys", [toolkit(), Path("/opt/nvidia")], patterns))
+
+
+def build(source: Path, name: str, command: list[str]) -> str:
+    output = BUILD / name
+    if not output.exists() or output.stat().st_mtime < source.stat().st_mtime:
+        BUILD.mkdir(parents=True, exist_ok=True)
+        partial = BUILD / f"{name}.{os.getpid()}"
+        subprocess.run([command[0], "-O2", source, "-o", partial, *command[1:]], check=True)
+        partial.rename(output)
+    return str(output)
+
+
+def launch_storm() -> str:
+    return build(WORKLOADS / "launch_storm.cu", "launch_storm", ["nvcc", "-arch=native"])
+
+
+@functools.cache
+def null_client() -> str:
+    folders = [toolkit(), toolkit() / "extras/CUPTI"]
+    headers = find("cupti.h", folders, ["include/cupti.h"]).parent
+    library = find("libcupti", folders, ["lib64/libcupti.so*", "lib/libcupti.so*"])
+    flags = [f"-I{headers}", f"-I{toolkit()}/include", str(library), f"-Wl,-rpath,{library.parent}"]
+    return build(WORKLOADS / "null_client.cpp", "null_client.so", ["g++", "-shared", "-fPIC", *flags])
+
+
+@dataclass
+class Traced:
+    """A command under a tracer, whose output goes to files named after `stem`."""
+
+    tracer: str
+    app: list[str]
+    stem: Path
+    options: list[str] = field(default_factory=list)
+
+    def command(self) -> list[str]:
+        if self.tracer == "null":
+            return ["env", f"CUDA_INJECTION64_PATH={null_client()}", *self.app]
+        if self.tracer == "nsys":
+            flags = ["-t", "cuda,nvtx", "-s", "none", "--cpuctxsw=none", "--cuda-graph-trace=node"]
+            return pinned(TRACER_CORES, [nsys(), "profile", *flags, "-f", "true", "-o", str(self.stem), *self.app])
+        if self.tracer in CUHOST_MODES:
+            flags = [*STATS, *CUHOST_MODES[self.tracer], *self.options, "--format", "json"]
+            return pinned(TRACER_CORES, [CUHOST, *flags, "--output", f"{self.stem}.json", "--", *self.app])
+        return self.app
+
+    def start(self) -> "subprocess.Popen[bytes]":
+        with open(f"{self.stem}.log", "w") as log:
+            return subprocess.Popen(self.command(), stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+
+    def output(self) -> str:
+        return Path(f"{self.stem}.log").read_text(errors="replace")
+
+    def kernels(self) -> int:
+        """How many kernels cuhost reported. A run that lost events is no measurement, and stops the benchmark."""
+        report = json.loads(Path(f"{self.stem}.json").read_text())
+        if not report["run"]["complete"]:
+            sys.exit(f"bench: {self.tracer} was incomplete: {report['run']}")
+        return sum(row["calls"] for row in report["plugins"][0]["tables"][0]["rows"])
