@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["standin_fixture"]
+
 ROOT = Path(__file__).resolve().parents[1]
 
 

@@ -27,9 +27,11 @@
 mod macros;
 
 mod batch;
+mod calls;
 mod durations;
 #[rustfmt::skip]
 mod generated;
+mod in_order;
 mod names;
 mod output;
 mod plugin;
@@ -46,7 +48,9 @@ use testing::host;
 use wasm::host;
 
 pub use batch::{Batch, Rows, Selection, Text, Values};
+pub use calls::BLOCKING_CALLS;
 pub use durations::Durations;
+pub use in_order::InOrder;
 pub use names::{ByName, Names, OTHER_NAMES};
 pub use output::{OutputFile, log};
 pub use plugin::{Manifest, Plugin, Result, Setup};
@@ -66,7 +70,7 @@ pub mod schema {
 pub mod prelude {
     pub use crate::events::{Kind, Scope};
     pub use crate::{
-        Batch, ByName, Cell, ChartStyle, Column, Durations, Manifest, Names, OutputFile, Plugin, Report, Result,
+        Batch, ByName, Cell, ChartStyle, Column, Durations, InOrder, Manifest, Names, OutputFile, Plugin, Report, Result,
         Selection, Setup, Severity, Text, Unit, cells, export, log,
     };
 }
