@@ -2,7 +2,7 @@
 
 use crate::{Column, ColumnType, Enumeration, Kind};
 
-pub(crate) const KIND_COUNT: usize = 31;
+pub(crate) const KIND_COUNT: usize = 49;
 
 pub(crate) static KINDS: [Kind; KIND_COUNT] = [
     Kind { name: "process", always: true, cupti: &[], columns: &[
@@ -195,18 +195,57 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "multiprocessors", ty: ColumnType::U32, optional: true, cupti: Some("numMultiprocessors") },
         Column { name: "max_warps_per_multiprocessor", ty: ColumnType::U32, optional: true, cupti: Some("maxWarpsPerMultiprocessor") },
         Column { name: "memory_bytes", ty: ColumnType::U64, optional: true, cupti: Some("globalMemorySize") },
+        Column { name: "compute_major", ty: ColumnType::U32, optional: true, cupti: Some("computeCapabilityMajor") },
+        Column { name: "compute_minor", ty: ColumnType::U32, optional: true, cupti: Some("computeCapabilityMinor") },
+        Column { name: "flags", ty: ColumnType::U32, optional: true, cupti: Some("flags") },
+        Column { name: "memory_bandwidth_kb", ty: ColumnType::U64, optional: true, cupti: Some("globalMemoryBandwidth") },
+        Column { name: "constant_memory_bytes", ty: ColumnType::U32, optional: true, cupti: Some("constantMemorySize") },
+        Column { name: "l2_cache_bytes", ty: ColumnType::U32, optional: true, cupti: Some("l2CacheSize") },
+        Column { name: "threads_per_warp", ty: ColumnType::U32, optional: true, cupti: Some("numThreadsPerWarp") },
+        Column { name: "core_clock_khz", ty: ColumnType::U32, optional: true, cupti: Some("coreClockRate") },
+        Column { name: "copy_engines", ty: ColumnType::U32, optional: true, cupti: Some("numMemcpyEngines") },
+        Column { name: "tpcs", ty: ColumnType::U32, optional: true, cupti: Some("numTpcs") },
+        Column { name: "max_ipc", ty: ColumnType::U32, optional: true, cupti: Some("maxIPC") },
+        Column { name: "max_blocks_per_multiprocessor", ty: ColumnType::U32, optional: true, cupti: Some("maxBlocksPerMultiprocessor") },
+        Column { name: "max_shared_bytes_per_multiprocessor", ty: ColumnType::U32, optional: true, cupti: Some("maxSharedMemoryPerMultiprocessor") },
+        Column { name: "max_registers_per_multiprocessor", ty: ColumnType::U32, optional: true, cupti: Some("maxRegistersPerMultiprocessor") },
+        Column { name: "max_registers_per_block", ty: ColumnType::U32, optional: true, cupti: Some("maxRegistersPerBlock") },
+        Column { name: "max_shared_bytes_per_block", ty: ColumnType::U32, optional: true, cupti: Some("maxSharedMemoryPerBlock") },
+        Column { name: "max_threads_per_block", ty: ColumnType::U32, optional: true, cupti: Some("maxThreadsPerBlock") },
+        Column { name: "max_block_x", ty: ColumnType::U32, optional: true, cupti: Some("maxBlockDimX") },
+        Column { name: "max_block_y", ty: ColumnType::U32, optional: true, cupti: Some("maxBlockDimY") },
+        Column { name: "max_block_z", ty: ColumnType::U32, optional: true, cupti: Some("maxBlockDimZ") },
+        Column { name: "max_grid_x", ty: ColumnType::U32, optional: true, cupti: Some("maxGridDimX") },
+        Column { name: "max_grid_y", ty: ColumnType::U32, optional: true, cupti: Some("maxGridDimY") },
+        Column { name: "max_grid_z", ty: ColumnType::U32, optional: true, cupti: Some("maxGridDimZ") },
+        Column { name: "ecc", ty: ColumnType::Bool, optional: true, cupti: Some("eccEnabled") },
+        Column { name: "cuda_visible", ty: ColumnType::Bool, optional: true, cupti: Some("isCudaVisible") },
+        Column { name: "mig", ty: ColumnType::Bool, optional: true, cupti: Some("isMigEnabled") },
+        Column { name: "gpu_instance", ty: ColumnType::U32, optional: true, cupti: Some("gpuInstanceId") },
+        Column { name: "compute_instance", ty: ColumnType::U32, optional: true, cupti: Some("computeInstanceId") },
+        Column { name: "mig_uuid", ty: ColumnType::String, optional: true, cupti: Some("migUuid") },
+        Column { name: "numa_node", ty: ColumnType::U32, optional: true, cupti: Some("numaId") },
     ] },
     Kind { name: "context", always: true, cupti: &["CONTEXT"], columns: &[
         Column { name: "id", ty: ColumnType::Id("context"), optional: false, cupti: Some("contextId") },
         Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
         Column { name: "context_id", ty: ColumnType::U32, optional: false, cupti: Some("contextId") },
         Column { name: "device", ty: ColumnType::Id("device"), optional: false, cupti: Some("deviceId") },
+        Column { name: "compute_api", ty: ColumnType::Enum("ComputeApi"), optional: true, cupti: Some("computeApiKind") },
+        Column { name: "null_stream_id", ty: ColumnType::U32, optional: true, cupti: Some("nullStreamId") },
+        Column { name: "green", ty: ColumnType::Bool, optional: true, cupti: Some("isGreenContext") },
+        Column { name: "parent_context_id", ty: ColumnType::U32, optional: true, cupti: Some("parentContextId") },
+        Column { name: "multiprocessors", ty: ColumnType::U32, optional: true, cupti: Some("numMultiprocessors") },
+        Column { name: "cig_mode", ty: ColumnType::Enum("CigMode"), optional: true, cupti: Some("cigMode") },
     ] },
     Kind { name: "stream", always: true, cupti: &["STREAM"], columns: &[
         Column { name: "id", ty: ColumnType::Id("stream"), optional: false, cupti: Some("streamId") },
         Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
         Column { name: "stream_id", ty: ColumnType::U32, optional: false, cupti: Some("streamId") },
         Column { name: "context", ty: ColumnType::Id("context"), optional: false, cupti: Some("contextId") },
+        Column { name: "priority", ty: ColumnType::I64, optional: true, cupti: Some("priority") },
+        Column { name: "stream_type", ty: ColumnType::Enum("StreamType"), optional: true, cupti: Some("flag") },
+        Column { name: "correlation_id", ty: ColumnType::U32, optional: true, cupti: Some("correlationId") },
     ] },
     Kind { name: "kernel", always: false, cupti: &["CONCURRENT_KERNEL", "KERNEL"], columns: &[
         Column { name: "name", ty: ColumnType::String, optional: false, cupti: None },
@@ -220,6 +259,34 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "registers_per_thread", ty: ColumnType::U32, optional: true, cupti: Some("registersPerThread") },
         Column { name: "static_shared_bytes", ty: ColumnType::U32, optional: true, cupti: Some("staticSharedMemory") },
         Column { name: "dynamic_shared_bytes", ty: ColumnType::U32, optional: true, cupti: Some("dynamicSharedMemory") },
+        Column { name: "shared_bytes_executed", ty: ColumnType::U32, optional: true, cupti: Some("sharedMemoryExecuted") },
+        Column { name: "shared_carveout_percent", ty: ColumnType::U32, optional: true, cupti: Some("sharedMemoryCarveoutRequested") },
+        Column { name: "shared_limit", ty: ColumnType::Enum("SharedLimit"), optional: true, cupti: Some("shmemLimitConfig") },
+        Column { name: "shared_bank_size", ty: ColumnType::Enum("SharedBankSize"), optional: true, cupti: Some("sharedMemoryConfig") },
+        Column { name: "local_bytes_per_thread", ty: ColumnType::U32, optional: true, cupti: Some("localMemoryPerThread") },
+        Column { name: "local_bytes", ty: ColumnType::U64, optional: true, cupti: Some("localMemoryTotal_v2") },
+        Column { name: "cache_requested", ty: ColumnType::Enum("CachePreference"), optional: true, cupti: Some("cacheConfig.config.requested") },
+        Column { name: "cache_executed", ty: ColumnType::Enum("CachePreference"), optional: true, cupti: Some("cacheConfig.config.executed") },
+        Column { name: "partitioned_cache_requested", ty: ColumnType::Enum("PartitionedCache"), optional: true, cupti: Some("partitionedGlobalCacheRequested") },
+        Column { name: "partitioned_cache_executed", ty: ColumnType::Enum("PartitionedCache"), optional: true, cupti: Some("partitionedGlobalCacheExecuted") },
+        Column { name: "launch_type", ty: ColumnType::Enum("LaunchType"), optional: true, cupti: Some("launchType") },
+        Column { name: "execution_model", ty: ColumnType::Enum("ExecutionModel"), optional: true, cupti: Some("executionModel") },
+        Column { name: "priority", ty: ColumnType::I64, optional: true, cupti: Some("priority") },
+        Column { name: "grid_id", ty: ColumnType::I64, optional: true, cupti: Some("gridId") },
+        Column { name: "queued", ty: ColumnType::Timestamp, optional: true, cupti: Some("queued") },
+        Column { name: "submitted", ty: ColumnType::Timestamp, optional: true, cupti: Some("submitted") },
+        Column { name: "completed", ty: ColumnType::Timestamp, optional: true, cupti: Some("completed") },
+        Column { name: "cluster_x", ty: ColumnType::U32, optional: true, cupti: Some("clusterX") },
+        Column { name: "cluster_y", ty: ColumnType::U32, optional: true, cupti: Some("clusterY") },
+        Column { name: "cluster_z", ty: ColumnType::U32, optional: true, cupti: Some("clusterZ") },
+        Column { name: "cluster_scheduling", ty: ColumnType::Enum("ClusterScheduling"), optional: true, cupti: Some("clusterSchedulingPolicy") },
+        Column { name: "max_cluster_size", ty: ColumnType::U32, optional: true, cupti: Some("maxPotentialClusterSize") },
+        Column { name: "max_active_clusters", ty: ColumnType::U32, optional: true, cupti: Some("maxActiveClusters") },
+        Column { name: "access_window_address", ty: ColumnType::U64, optional: true, cupti: Some("pAccessPolicyWindow->base_ptr") },
+        Column { name: "access_window_bytes", ty: ColumnType::U64, optional: true, cupti: Some("pAccessPolicyWindow->num_bytes") },
+        Column { name: "access_window_hit_ratio", ty: ColumnType::F64, optional: true, cupti: Some("pAccessPolicyWindow->hitRatio") },
+        Column { name: "access_window_hit", ty: ColumnType::Enum("AccessProperty"), optional: true, cupti: Some("pAccessPolicyWindow->hitProp") },
+        Column { name: "access_window_miss", ty: ColumnType::Enum("AccessProperty"), optional: true, cupti: Some("pAccessPolicyWindow->missProp") },
         Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
         Column { name: "device", ty: ColumnType::Id("device"), optional: false, cupti: Some("deviceId") },
         Column { name: "device_index", ty: ColumnType::U32, optional: false, cupti: Some("deviceId") },
@@ -239,6 +306,11 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "graph_id", ty: ColumnType::U32, optional: true, cupti: Some("graphId") },
         Column { name: "graph_node_id", ty: ColumnType::U64, optional: true, cupti: Some("graphNodeId") },
         Column { name: "capture_scope", ty: ColumnType::Row(kinds::scope::KIND), optional: true, cupti: None },
+        Column { name: "source_graph_id", ty: ColumnType::U32, optional: true, cupti: Some("sourceGraphId") },
+        Column { name: "source_graph_node_id", ty: ColumnType::U64, optional: true, cupti: Some("sourceGraphNodeId") },
+        Column { name: "device_launched", ty: ColumnType::Bool, optional: true, cupti: Some("isDeviceLaunched") },
+        Column { name: "channel_id", ty: ColumnType::U32, optional: true, cupti: Some("channelID") },
+        Column { name: "channel_type", ty: ColumnType::Enum("ChannelType"), optional: true, cupti: Some("channelType") },
     ] },
     Kind { name: "copy", always: false, cupti: &["MEMCPY", "MEMCPY2"], columns: &[
         Column { name: "bytes", ty: ColumnType::U64, optional: false, cupti: Some("bytes") },
@@ -246,6 +318,12 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "source_memory", ty: ColumnType::Enum("MemoryKind"), optional: false, cupti: Some("srcKind") },
         Column { name: "destination_memory", ty: ColumnType::Enum("MemoryKind"), optional: false, cupti: Some("dstKind") },
         Column { name: "flags", ty: ColumnType::U32, optional: false, cupti: Some("flags") },
+        Column { name: "copy_count", ty: ColumnType::U64, optional: true, cupti: Some("copyCount") },
+        Column { name: "runtime_correlation_id", ty: ColumnType::U32, optional: true, cupti: Some("runtimeCorrelationId") },
+        Column { name: "source_device", ty: ColumnType::Id("device"), optional: true, cupti: Some("srcDeviceId") },
+        Column { name: "source_context", ty: ColumnType::Id("context"), optional: true, cupti: Some("srcContextId") },
+        Column { name: "destination_device", ty: ColumnType::Id("device"), optional: true, cupti: Some("dstDeviceId") },
+        Column { name: "destination_context", ty: ColumnType::Id("context"), optional: true, cupti: Some("dstContextId") },
         Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
         Column { name: "device", ty: ColumnType::Id("device"), optional: false, cupti: Some("deviceId") },
         Column { name: "device_index", ty: ColumnType::U32, optional: false, cupti: Some("deviceId") },
@@ -265,11 +343,17 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "graph_id", ty: ColumnType::U32, optional: true, cupti: Some("graphId") },
         Column { name: "graph_node_id", ty: ColumnType::U64, optional: true, cupti: Some("graphNodeId") },
         Column { name: "capture_scope", ty: ColumnType::Row(kinds::scope::KIND), optional: true, cupti: None },
+        Column { name: "source_graph_id", ty: ColumnType::U32, optional: true, cupti: Some("sourceGraphId") },
+        Column { name: "source_graph_node_id", ty: ColumnType::U64, optional: true, cupti: Some("sourceGraphNodeId") },
+        Column { name: "device_launched", ty: ColumnType::Bool, optional: true, cupti: Some("isDeviceLaunched") },
+        Column { name: "channel_id", ty: ColumnType::U32, optional: true, cupti: Some("channelID") },
+        Column { name: "channel_type", ty: ColumnType::Enum("ChannelType"), optional: true, cupti: Some("channelType") },
     ] },
     Kind { name: "memset", always: false, cupti: &["MEMSET"], columns: &[
         Column { name: "bytes", ty: ColumnType::U64, optional: false, cupti: Some("bytes") },
         Column { name: "value", ty: ColumnType::U32, optional: false, cupti: Some("value") },
         Column { name: "memory", ty: ColumnType::Enum("MemoryKind"), optional: false, cupti: Some("memoryKind") },
+        Column { name: "flags", ty: ColumnType::U32, optional: true, cupti: Some("flags") },
         Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
         Column { name: "device", ty: ColumnType::Id("device"), optional: false, cupti: Some("deviceId") },
         Column { name: "device_index", ty: ColumnType::U32, optional: false, cupti: Some("deviceId") },
@@ -289,9 +373,16 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "graph_id", ty: ColumnType::U32, optional: true, cupti: Some("graphId") },
         Column { name: "graph_node_id", ty: ColumnType::U64, optional: true, cupti: Some("graphNodeId") },
         Column { name: "capture_scope", ty: ColumnType::Row(kinds::scope::KIND), optional: true, cupti: None },
+        Column { name: "source_graph_id", ty: ColumnType::U32, optional: true, cupti: Some("sourceGraphId") },
+        Column { name: "source_graph_node_id", ty: ColumnType::U64, optional: true, cupti: Some("sourceGraphNodeId") },
+        Column { name: "device_launched", ty: ColumnType::Bool, optional: true, cupti: Some("isDeviceLaunched") },
+        Column { name: "channel_id", ty: ColumnType::U32, optional: true, cupti: Some("channelID") },
+        Column { name: "channel_type", ty: ColumnType::Enum("ChannelType"), optional: true, cupti: Some("channelType") },
     ] },
     Kind { name: "graph_trace", always: false, cupti: &["GRAPH_TRACE"], columns: &[
         Column { name: "graph_id", ty: ColumnType::U32, optional: false, cupti: Some("graphId") },
+        Column { name: "end_device", ty: ColumnType::Id("device"), optional: true, cupti: Some("endDeviceId") },
+        Column { name: "end_context", ty: ColumnType::Id("context"), optional: true, cupti: Some("endContextId") },
         Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
         Column { name: "device", ty: ColumnType::Id("device"), optional: false, cupti: Some("deviceId") },
         Column { name: "device_index", ty: ColumnType::U32, optional: false, cupti: Some("deviceId") },
@@ -317,6 +408,18 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "memory", ty: ColumnType::Enum("MemoryKind"), optional: false, cupti: Some("memoryKind") },
         Column { name: "address", ty: ColumnType::U64, optional: false, cupti: Some("address") },
         Column { name: "bytes", ty: ColumnType::U64, optional: false, cupti: Some("bytes") },
+        Column { name: "context", ty: ColumnType::Id("context"), optional: true, cupti: Some("contextId") },
+        Column { name: "stream", ty: ColumnType::Id("stream"), optional: true, cupti: Some("streamId") },
+        Column { name: "stream_ordered", ty: ColumnType::Bool, optional: true, cupti: Some("isAsync") },
+        Column { name: "name", ty: ColumnType::String, optional: true, cupti: Some("name") },
+        Column { name: "program_counter", ty: ColumnType::U64, optional: true, cupti: Some("PC") },
+        Column { name: "source", ty: ColumnType::String, optional: true, cupti: Some("source") },
+        Column { name: "pool_type", ty: ColumnType::Enum("PoolType"), optional: true, cupti: Some("memoryPoolConfig.memoryPoolType") },
+        Column { name: "pool_address", ty: ColumnType::U64, optional: true, cupti: Some("memoryPoolConfig.address") },
+        Column { name: "pool_release_threshold", ty: ColumnType::U64, optional: true, cupti: Some("memoryPoolConfig.releaseThreshold") },
+        Column { name: "pool_bytes", ty: ColumnType::U64, optional: true, cupti: Some("memoryPoolConfig.pool.size") },
+        Column { name: "pool_used_bytes", ty: ColumnType::U64, optional: true, cupti: Some("memoryPoolConfig.utilizedSize") },
+        Column { name: "pool_owner_pid", ty: ColumnType::U64, optional: true, cupti: Some("memoryPoolConfig.pool.processId") },
         Column { name: "correlation_id", ty: ColumnType::U32, optional: false, cupti: Some("correlationId") },
         Column { name: "launch", ty: ColumnType::Id("launch"), optional: true, cupti: None },
         Column { name: "launch_call", ty: ColumnType::String, optional: true, cupti: None },
@@ -331,6 +434,8 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "context", ty: ColumnType::Id("context"), optional: true, cupti: Some("contextId") },
         Column { name: "stream", ty: ColumnType::Id("stream"), optional: true, cupti: Some("streamId") },
         Column { name: "event_id", ty: ColumnType::U32, optional: true, cupti: Some("cudaEventId") },
+        Column { name: "event_sync_id", ty: ColumnType::U64, optional: true, cupti: Some("cudaEventSyncId") },
+        Column { name: "result", ty: ColumnType::U32, optional: true, cupti: Some("returnValue") },
         Column { name: "start", ty: ColumnType::Timestamp, optional: true, cupti: Some("start") },
         Column { name: "end", ty: ColumnType::Timestamp, optional: true, cupti: Some("end") },
         Column { name: "correlation_id", ty: ColumnType::U32, optional: false, cupti: Some("correlationId") },
@@ -351,6 +456,218 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "name", ty: ColumnType::String, optional: false, cupti: None },
         Column { name: "value", ty: ColumnType::F64, optional: false, cupti: None },
     ] },
+    Kind { name: "api_activity", always: false, cupti: &["DRIVER", "RUNTIME"], columns: &[
+        Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
+        Column { name: "domain", ty: ColumnType::Enum("ApiDomain"), optional: false, cupti: None },
+        Column { name: "name", ty: ColumnType::String, optional: false, cupti: None },
+        Column { name: "callback_id", ty: ColumnType::U32, optional: false, cupti: Some("cbid") },
+        Column { name: "thread", ty: ColumnType::U32, optional: false, cupti: Some("threadId") },
+        Column { name: "correlation_id", ty: ColumnType::U32, optional: false, cupti: Some("correlationId") },
+        Column { name: "result", ty: ColumnType::U32, optional: false, cupti: Some("returnValue") },
+        Column { name: "start", ty: ColumnType::Timestamp, optional: true, cupti: Some("start") },
+        Column { name: "end", ty: ColumnType::Timestamp, optional: true, cupti: Some("end") },
+    ] },
+    Kind { name: "external_correlation", always: false, cupti: &["EXTERNAL_CORRELATION"], columns: &[
+        Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
+        Column { name: "correlation_id", ty: ColumnType::U32, optional: false, cupti: Some("correlationId") },
+        Column { name: "external_type", ty: ColumnType::Enum("ExternalType"), optional: false, cupti: Some("externalKind") },
+        Column { name: "external_id", ty: ColumnType::U64, optional: false, cupti: Some("externalId") },
+    ] },
+    Kind { name: "memory_pool", always: false, cupti: &["MEMORY_POOL"], columns: &[
+        Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
+        Column { name: "device", ty: ColumnType::Id("device"), optional: true, cupti: Some("deviceId") },
+        Column { name: "time", ty: ColumnType::Timestamp, optional: false, cupti: Some("timestamp") },
+        Column { name: "operation", ty: ColumnType::Enum("PoolOperation"), optional: false, cupti: Some("memoryPoolOperationType") },
+        Column { name: "pool_type", ty: ColumnType::Enum("PoolType"), optional: false, cupti: Some("memoryPoolType") },
+        Column { name: "address", ty: ColumnType::U64, optional: false, cupti: Some("address") },
+        Column { name: "bytes", ty: ColumnType::U64, optional: true, cupti: Some("size") },
+        Column { name: "used_bytes", ty: ColumnType::U64, optional: true, cupti: Some("utilizedSize") },
+        Column { name: "release_threshold", ty: ColumnType::U64, optional: true, cupti: Some("releaseThreshold") },
+        Column { name: "kept_bytes", ty: ColumnType::U64, optional: true, cupti: Some("minBytesToKeep") },
+        Column { name: "managed", ty: ColumnType::Bool, optional: true, cupti: Some("isManagedPool") },
+        Column { name: "correlation_id", ty: ColumnType::U32, optional: false, cupti: Some("correlationId") },
+    ] },
+    Kind { name: "unified_memory", always: false, cupti: &["UNIFIED_MEMORY_COUNTER"], columns: &[
+        Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
+        Column { name: "counter", ty: ColumnType::Enum("UnifiedMemoryCounter"), optional: false, cupti: Some("counterKind") },
+        Column { name: "value", ty: ColumnType::U64, optional: false, cupti: Some("value") },
+        Column { name: "time", ty: ColumnType::Timestamp, optional: true, cupti: Some("start") },
+        Column { name: "end_time", ty: ColumnType::Timestamp, optional: true, cupti: Some("end") },
+        Column { name: "address", ty: ColumnType::U64, optional: false, cupti: Some("address") },
+        Column { name: "source_index", ty: ColumnType::U32, optional: true, cupti: Some("srcId") },
+        Column { name: "destination_index", ty: ColumnType::U32, optional: true, cupti: Some("dstId") },
+        Column { name: "flags", ty: ColumnType::U32, optional: false, cupti: Some("flags") },
+        Column { name: "processors", ty: ColumnType::String, optional: true, cupti: Some("processors") },
+    ] },
+    Kind { name: "cuda_event", always: false, cupti: &["CUDA_EVENT"], columns: &[
+        Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
+        Column { name: "event_id", ty: ColumnType::U32, optional: false, cupti: Some("eventId") },
+        Column { name: "event_sync_id", ty: ColumnType::U64, optional: true, cupti: Some("cudaEventSyncId") },
+        Column { name: "device", ty: ColumnType::Id("device"), optional: true, cupti: Some("deviceId") },
+        Column { name: "context", ty: ColumnType::Id("context"), optional: false, cupti: Some("contextId") },
+        Column { name: "stream", ty: ColumnType::Id("stream"), optional: false, cupti: Some("streamId") },
+        Column { name: "device_time", ty: ColumnType::Timestamp, optional: true, cupti: Some("deviceTimestamp") },
+        Column { name: "correlation_id", ty: ColumnType::U32, optional: false, cupti: Some("correlationId") },
+        Column { name: "graph_id", ty: ColumnType::U32, optional: true, cupti: Some("graphId") },
+        Column { name: "graph_node_id", ty: ColumnType::U64, optional: true, cupti: Some("graphNodeId") },
+        Column { name: "source_graph_id", ty: ColumnType::U32, optional: true, cupti: Some("sourceGraphId") },
+        Column { name: "source_graph_node_id", ty: ColumnType::U64, optional: true, cupti: Some("sourceGraphNodeId") },
+    ] },
+    Kind { name: "jit", always: false, cupti: &["JIT"], columns: &[
+        Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
+        Column { name: "device", ty: ColumnType::Id("device"), optional: true, cupti: Some("deviceId") },
+        Column { name: "thread", ty: ColumnType::U32, optional: true, cupti: Some("threadId") },
+        Column { name: "entry", ty: ColumnType::Enum("JitEntry"), optional: false, cupti: Some("jitEntryType") },
+        Column { name: "operation", ty: ColumnType::Enum("JitOperation"), optional: false, cupti: Some("jitOperationType") },
+        Column { name: "unit_id", ty: ColumnType::U64, optional: false, cupti: Some("jitOperationCorrelationId") },
+        Column { name: "cache_bytes", ty: ColumnType::U64, optional: false, cupti: Some("cacheSize") },
+        Column { name: "cache_path", ty: ColumnType::String, optional: true, cupti: Some("cachePath") },
+        Column { name: "correlation_id", ty: ColumnType::U32, optional: true, cupti: Some("correlationId") },
+        Column { name: "start", ty: ColumnType::Timestamp, optional: true, cupti: Some("start") },
+        Column { name: "end", ty: ColumnType::Timestamp, optional: true, cupti: Some("end") },
+    ] },
+    Kind { name: "overhead", always: false, cupti: &["OVERHEAD"], columns: &[
+        Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
+        Column { name: "cause", ty: ColumnType::Enum("OverheadCause"), optional: false, cupti: Some("overheadKind") },
+        Column { name: "object", ty: ColumnType::Enum("OverheadObject"), optional: false, cupti: Some("objectKind") },
+        Column { name: "thread", ty: ColumnType::U32, optional: true, cupti: Some("objectId.pt.threadId") },
+        Column { name: "device", ty: ColumnType::Id("device"), optional: true, cupti: Some("objectId.dcs.deviceId") },
+        Column { name: "context", ty: ColumnType::Id("context"), optional: true, cupti: Some("objectId.dcs.contextId") },
+        Column { name: "stream", ty: ColumnType::Id("stream"), optional: true, cupti: Some("objectId.dcs.streamId") },
+        Column { name: "correlation_id", ty: ColumnType::U32, optional: true, cupti: Some("correlationId") },
+        Column { name: "command_buffer_bytes", ty: ColumnType::U32, optional: true, cupti: Some("overheadData->commandBufferLength") },
+        Column { name: "channel_id", ty: ColumnType::U32, optional: true, cupti: Some("overheadData->channelID") },
+        Column { name: "channel_type", ty: ColumnType::Enum("ChannelType"), optional: true, cupti: Some("overheadData->channelType") },
+        Column { name: "start", ty: ColumnType::Timestamp, optional: true, cupti: Some("start") },
+        Column { name: "end", ty: ColumnType::Timestamp, optional: true, cupti: Some("end") },
+    ] },
+    Kind { name: "environment", always: false, cupti: &["ENVIRONMENT"], columns: &[
+        Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
+        Column { name: "device", ty: ColumnType::Id("device"), optional: false, cupti: Some("deviceId") },
+        Column { name: "time", ty: ColumnType::Timestamp, optional: false, cupti: Some("timestamp") },
+        Column { name: "reading", ty: ColumnType::Enum("EnvironmentReading"), optional: false, cupti: Some("environmentKind") },
+        Column { name: "sm_clock_mhz", ty: ColumnType::U32, optional: true, cupti: Some("data.speed.smClock") },
+        Column { name: "memory_clock_mhz", ty: ColumnType::U32, optional: true, cupti: Some("data.speed.memoryClock") },
+        Column { name: "pcie_generation", ty: ColumnType::U32, optional: true, cupti: Some("data.speed.pcieLinkGen") },
+        Column { name: "pcie_width", ty: ColumnType::U32, optional: true, cupti: Some("data.speed.pcieLinkWidth") },
+        Column { name: "throttle_reasons", ty: ColumnType::U32, optional: true, cupti: Some("data.speed.clocksThrottleReasons") },
+        Column { name: "temperature_celsius", ty: ColumnType::U32, optional: true, cupti: Some("data.temperature.gpuTemperature") },
+        Column { name: "power_milliwatts", ty: ColumnType::U32, optional: true, cupti: Some("data.power.power") },
+        Column { name: "power_limit_milliwatts", ty: ColumnType::U32, optional: true, cupti: Some("data.power.powerLimit") },
+        Column { name: "fan_percent", ty: ColumnType::U32, optional: true, cupti: Some("data.cooling.fanSpeed") },
+    ] },
+    Kind { name: "device_graph_trace", always: false, cupti: &["DEVICE_GRAPH_TRACE"], columns: &[
+        Column { name: "graph_id", ty: ColumnType::U32, optional: false, cupti: Some("graphId") },
+        Column { name: "launcher_graph_id", ty: ColumnType::U32, optional: true, cupti: Some("launcherGraphId") },
+        Column { name: "launch_mode", ty: ColumnType::Enum("DeviceLaunchMode"), optional: false, cupti: Some("deviceLaunchMode") },
+        Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
+        Column { name: "device", ty: ColumnType::Id("device"), optional: false, cupti: Some("deviceId") },
+        Column { name: "context", ty: ColumnType::Id("context"), optional: false, cupti: Some("contextId") },
+        Column { name: "stream_id", ty: ColumnType::U64, optional: false, cupti: Some("streamId") },
+        Column { name: "start", ty: ColumnType::Timestamp, optional: true, cupti: Some("start") },
+        Column { name: "end", ty: ColumnType::Timestamp, optional: true, cupti: Some("end") },
+    ] },
+    Kind { name: "decompression", always: false, cupti: &["MEM_DECOMPRESS"], columns: &[
+        Column { name: "operations", ty: ColumnType::U32, optional: false, cupti: Some("numberOfOperations") },
+        Column { name: "source_bytes", ty: ColumnType::U64, optional: true, cupti: Some("sourceBytes") },
+        Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
+        Column { name: "device", ty: ColumnType::Id("device"), optional: false, cupti: Some("deviceId") },
+        Column { name: "device_index", ty: ColumnType::U32, optional: false, cupti: Some("deviceId") },
+        Column { name: "context", ty: ColumnType::Id("context"), optional: false, cupti: Some("contextId") },
+        Column { name: "context_id", ty: ColumnType::U32, optional: false, cupti: Some("contextId") },
+        Column { name: "stream", ty: ColumnType::Id("stream"), optional: false, cupti: Some("streamId") },
+        Column { name: "stream_id", ty: ColumnType::U32, optional: false, cupti: Some("streamId") },
+        Column { name: "start", ty: ColumnType::Timestamp, optional: true, cupti: Some("start") },
+        Column { name: "end", ty: ColumnType::Timestamp, optional: true, cupti: Some("end") },
+        Column { name: "correlation_id", ty: ColumnType::U32, optional: false, cupti: Some("correlationId") },
+        Column { name: "launch", ty: ColumnType::Id("launch"), optional: true, cupti: None },
+        Column { name: "launch_call", ty: ColumnType::String, optional: true, cupti: None },
+        Column { name: "launch_thread", ty: ColumnType::U32, optional: true, cupti: None },
+        Column { name: "launch_time", ty: ColumnType::Timestamp, optional: true, cupti: None },
+        Column { name: "line", ty: ColumnType::String, optional: true, cupti: None },
+        Column { name: "scope", ty: ColumnType::Row(kinds::scope::KIND), optional: true, cupti: None },
+        Column { name: "channel_id", ty: ColumnType::U32, optional: true, cupti: Some("channelID") },
+        Column { name: "channel_type", ty: ColumnType::Enum("ChannelType"), optional: true, cupti: Some("channelType") },
+    ] },
+    Kind { name: "graph_host_node", always: false, cupti: &["GRAPH_HOST_NODE"], columns: &[
+        Column { name: "thread", ty: ColumnType::U32, optional: false, cupti: Some("threadId") },
+        Column { name: "graph_id", ty: ColumnType::U32, optional: false, cupti: Some("graphId") },
+        Column { name: "graph_node_id", ty: ColumnType::U64, optional: true, cupti: Some("graphNodeId") },
+        Column { name: "correlation_id", ty: ColumnType::U32, optional: false, cupti: Some("correlationId") },
+        Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
+        Column { name: "device", ty: ColumnType::Id("device"), optional: false, cupti: Some("deviceId") },
+        Column { name: "device_index", ty: ColumnType::U32, optional: false, cupti: Some("deviceId") },
+        Column { name: "context", ty: ColumnType::Id("context"), optional: false, cupti: Some("contextId") },
+        Column { name: "context_id", ty: ColumnType::U32, optional: false, cupti: Some("contextId") },
+        Column { name: "stream", ty: ColumnType::Id("stream"), optional: false, cupti: Some("streamId") },
+        Column { name: "stream_id", ty: ColumnType::U32, optional: false, cupti: Some("streamId") },
+        Column { name: "start", ty: ColumnType::Timestamp, optional: true, cupti: Some("start") },
+        Column { name: "end", ty: ColumnType::Timestamp, optional: true, cupti: Some("end") },
+    ] },
+    Kind { name: "host_launch", always: false, cupti: &["HOST_LAUNCH"], columns: &[
+        Column { name: "thread", ty: ColumnType::U32, optional: false, cupti: Some("threadId") },
+        Column { name: "correlation_id", ty: ColumnType::U32, optional: false, cupti: Some("correlationId") },
+        Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
+        Column { name: "device", ty: ColumnType::Id("device"), optional: false, cupti: Some("deviceId") },
+        Column { name: "device_index", ty: ColumnType::U32, optional: false, cupti: Some("deviceId") },
+        Column { name: "context", ty: ColumnType::Id("context"), optional: false, cupti: Some("contextId") },
+        Column { name: "context_id", ty: ColumnType::U32, optional: false, cupti: Some("contextId") },
+        Column { name: "stream", ty: ColumnType::Id("stream"), optional: false, cupti: Some("streamId") },
+        Column { name: "stream_id", ty: ColumnType::U32, optional: false, cupti: Some("streamId") },
+        Column { name: "start", ty: ColumnType::Timestamp, optional: true, cupti: Some("start") },
+        Column { name: "end", ty: ColumnType::Timestamp, optional: true, cupti: Some("end") },
+    ] },
+    Kind { name: "context_switch", always: false, cupti: &["COMPUTE_ENGINE_CTX_SWITCH"], columns: &[
+        Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
+        Column { name: "context", ty: ColumnType::Id("context"), optional: false, cupti: Some("contextId") },
+        Column { name: "time", ty: ColumnType::Timestamp, optional: false, cupti: Some("timestamp") },
+        Column { name: "operation", ty: ColumnType::Enum("SwitchOperation"), optional: false, cupti: Some("operationType") },
+    ] },
+    Kind { name: "green_context", always: false, cupti: &["GREEN_CONTEXT"], columns: &[
+        Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
+        Column { name: "context", ty: ColumnType::Id("context"), optional: false, cupti: Some("contextId") },
+        Column { name: "context_id", ty: ColumnType::U32, optional: false, cupti: Some("contextId") },
+        Column { name: "parent_context", ty: ColumnType::Id("context"), optional: true, cupti: Some("parentContextId") },
+        Column { name: "device", ty: ColumnType::Id("device"), optional: false, cupti: Some("deviceId") },
+        Column { name: "multiprocessors", ty: ColumnType::U32, optional: false, cupti: Some("numMultiprocessors") },
+        Column { name: "tpcs", ty: ColumnType::U32, optional: false, cupti: Some("numTpcs") },
+        Column { name: "tpc_mask", ty: ColumnType::String, optional: false, cupti: Some("logicalTpcMask") },
+        Column { name: "work_queue_id", ty: ColumnType::U64, optional: true, cupti: Some("workqueueResourceId") },
+        Column { name: "work_queue_concurrency", ty: ColumnType::U32, optional: true, cupti: Some("workqueueConcurrencyLimit") },
+        Column { name: "work_queue_sharing", ty: ColumnType::Enum("WorkQueueSharing"), optional: true, cupti: Some("workqueueSharingScope") },
+        Column { name: "channel_count", ty: ColumnType::U32, optional: true, cupti: Some("workqueueChannelCount") },
+        Column { name: "channel_ids", ty: ColumnType::String, optional: true, cupti: Some("workqueueChannelIds") },
+    ] },
+    Kind { name: "key_rotation", always: false, cupti: &["CONFIDENTIAL_COMPUTE_ROTATION"], columns: &[
+        Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
+        Column { name: "device", ty: ColumnType::Id("device"), optional: false, cupti: Some("deviceId") },
+        Column { name: "context", ty: ColumnType::Id("context"), optional: false, cupti: Some("contextId") },
+        Column { name: "time", ty: ColumnType::Timestamp, optional: false, cupti: Some("timestamp") },
+        Column { name: "step", ty: ColumnType::Enum("RotationStep"), optional: false, cupti: Some("eventType") },
+        Column { name: "channel_id", ty: ColumnType::U32, optional: false, cupti: Some("channelId") },
+        Column { name: "channel_type", ty: ColumnType::Enum("ChannelType"), optional: false, cupti: Some("channelType") },
+    ] },
+    Kind { name: "code_module", always: false, cupti: &[], columns: &[
+        Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
+        Column { name: "time", ty: ColumnType::Timestamp, optional: false, cupti: None },
+        Column { name: "context", ty: ColumnType::Id("context"), optional: true, cupti: None },
+        Column { name: "module_id", ty: ColumnType::U32, optional: false, cupti: None },
+        Column { name: "cubin_bytes", ty: ColumnType::U64, optional: false, cupti: None },
+        Column { name: "loaded", ty: ColumnType::Bool, optional: false, cupti: None },
+    ] },
+    Kind { name: "kernel_function", always: false, cupti: &[], columns: &[
+        Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
+        Column { name: "context", ty: ColumnType::Id("context"), optional: false, cupti: None },
+        Column { name: "name", ty: ColumnType::String, optional: false, cupti: None },
+        Column { name: "symbol", ty: ColumnType::String, optional: false, cupti: None },
+    ] },
+    Kind { name: "device_attribute", always: false, cupti: &[], columns: &[
+        Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
+        Column { name: "device", ty: ColumnType::Id("device"), optional: false, cupti: None },
+        Column { name: "attribute", ty: ColumnType::U32, optional: false, cupti: None },
+        Column { name: "name", ty: ColumnType::String, optional: false, cupti: None },
+        Column { name: "value", ty: ColumnType::I64, optional: false, cupti: None },
+    ] },
 ];
 
 pub(crate) static ENUMERATIONS: &[Enumeration] = &[
@@ -364,6 +681,34 @@ pub(crate) static ENUMERATIONS: &[Enumeration] = &[
     Enumeration { name: "MemoryKind", values: &[(0, "unknown"), (1, "pageable"), (2, "pinned"), (3, "device"), (4, "array"), (5, "managed"), (6, "device_static"), (7, "managed_static")] },
     Enumeration { name: "MemoryOperation", values: &[(0, "invalid"), (1, "allocate"), (2, "release")] },
     Enumeration { name: "SyncType", values: &[(0, "unknown"), (1, "event_synchronize"), (2, "stream_wait_event"), (3, "stream_synchronize"), (4, "context_synchronize")] },
+    Enumeration { name: "ChannelType", values: &[(0, "invalid"), (1, "compute"), (2, "async_copy"), (3, "decompression")] },
+    Enumeration { name: "ComputeApi", values: &[(0, "unknown"), (1, "cuda"), (2, "cuda_mps")] },
+    Enumeration { name: "CigMode", values: &[(0, "off"), (1, "cig"), (2, "fallback")] },
+    Enumeration { name: "StreamType", values: &[(0, "unknown"), (1, "blocking"), (2, "non_blocking"), (3, "default_stream")] },
+    Enumeration { name: "SharedLimit", values: &[(0, "standard"), (1, "opt_in")] },
+    Enumeration { name: "SharedBankSize", values: &[(0, "standard"), (1, "four_bytes"), (2, "eight_bytes")] },
+    Enumeration { name: "CachePreference", values: &[(0, "no_preference"), (1, "prefer_shared"), (2, "prefer_l1"), (3, "prefer_equal")] },
+    Enumeration { name: "PartitionedCache", values: &[(0, "unknown"), (1, "not_supported"), (2, "off"), (3, "on")] },
+    Enumeration { name: "LaunchType", values: &[(0, "regular"), (1, "cooperative"), (2, "cooperative_multi_device"), (3, "command_list")] },
+    Enumeration { name: "ExecutionModel", values: &[(0, "unknown"), (1, "simt"), (2, "tile"), (3, "hybrid")] },
+    Enumeration { name: "ClusterScheduling", values: &[(0, "standard"), (1, "spread"), (2, "load_balancing"), (3, "shared_memory_locality")] },
+    Enumeration { name: "AccessProperty", values: &[(0, "normal"), (1, "streaming"), (2, "persisting")] },
+    Enumeration { name: "PoolType", values: &[(0, "invalid"), (1, "local"), (2, "imported")] },
+    Enumeration { name: "ExternalType", values: &[(0, "invalid"), (1, "unknown"), (2, "openacc"), (3, "custom0"), (4, "custom1"), (5, "custom2")] },
+    Enumeration { name: "PoolOperation", values: &[(0, "invalid"), (1, "created"), (2, "destroyed"), (3, "trimmed")] },
+    Enumeration { name: "UnifiedMemoryCounter", values: &[(0, "unknown"), (1, "host_to_device"), (2, "device_to_host"), (3, "cpu_page_fault"), (4, "gpu_page_fault"), (5, "thrashing"), (6, "throttling"), (7, "remote_map"), (8, "device_to_device")] },
+    Enumeration { name: "MigrationCause", values: &[(0, "unknown"), (1, "user"), (2, "coherence"), (3, "prefetch"), (4, "eviction"), (5, "access_counters")] },
+    Enumeration { name: "AccessType", values: &[(0, "unknown"), (1, "read"), (2, "write"), (3, "atomic"), (4, "prefetch")] },
+    Enumeration { name: "RemoteMapCause", values: &[(0, "unknown"), (1, "coherence"), (2, "thrashing"), (3, "policy"), (4, "out_of_memory"), (5, "eviction")] },
+    Enumeration { name: "JitEntry", values: &[(0, "invalid"), (1, "ptx_to_cubin"), (2, "nvvm_ir_to_ptx")] },
+    Enumeration { name: "JitOperation", values: &[(0, "invalid"), (1, "cache_load"), (2, "cache_store"), (3, "compile")] },
+    Enumeration { name: "OverheadCause", values: &[(0, "unknown"), (1, "driver_compiler"), (65536, "cupti_buffer_flush"), (131072, "cupti_instrumentation"), (196608, "cupti_resource"), (262144, "module_loading"), (327680, "lazy_function_loading"), (393216, "command_buffer_full"), (458752, "activity_buffer_request"), (524288, "unified_memory_init")] },
+    Enumeration { name: "OverheadObject", values: &[(0, "unknown"), (1, "process"), (2, "thread"), (3, "device"), (4, "context"), (5, "stream")] },
+    Enumeration { name: "EnvironmentReading", values: &[(0, "unknown"), (1, "speed"), (2, "temperature"), (3, "power"), (4, "cooling")] },
+    Enumeration { name: "DeviceLaunchMode", values: &[(0, "invalid"), (1, "fire_and_forget"), (2, "tail"), (3, "fire_and_forget_as_sibling")] },
+    Enumeration { name: "SwitchOperation", values: &[(0, "invalid"), (1, "start"), (2, "end")] },
+    Enumeration { name: "WorkQueueSharing", values: &[(0, "device_context"), (1, "green_context_balanced")] },
+    Enumeration { name: "RotationStep", values: &[(0, "invalid"), (1, "blocked"), (2, "drained"), (3, "unblocked")] },
 ];
 
 /// A module for each kind, with a constant for each column.
@@ -579,6 +924,36 @@ pub mod kinds {
         pub const MULTIPROCESSORS: crate::Col<u32> = crate::Col::new(KIND, 5);
         pub const MAX_WARPS_PER_MULTIPROCESSOR: crate::Col<u32> = crate::Col::new(KIND, 6);
         pub const MEMORY_BYTES: crate::Col<u64> = crate::Col::new(KIND, 7);
+        pub const COMPUTE_MAJOR: crate::Col<u32> = crate::Col::new(KIND, 8);
+        pub const COMPUTE_MINOR: crate::Col<u32> = crate::Col::new(KIND, 9);
+        pub const FLAGS: crate::Col<u32> = crate::Col::new(KIND, 10);
+        pub const MEMORY_BANDWIDTH_KB: crate::Col<u64> = crate::Col::new(KIND, 11);
+        pub const CONSTANT_MEMORY_BYTES: crate::Col<u32> = crate::Col::new(KIND, 12);
+        pub const L2_CACHE_BYTES: crate::Col<u32> = crate::Col::new(KIND, 13);
+        pub const THREADS_PER_WARP: crate::Col<u32> = crate::Col::new(KIND, 14);
+        pub const CORE_CLOCK_KHZ: crate::Col<u32> = crate::Col::new(KIND, 15);
+        pub const COPY_ENGINES: crate::Col<u32> = crate::Col::new(KIND, 16);
+        pub const TPCS: crate::Col<u32> = crate::Col::new(KIND, 17);
+        pub const MAX_IPC: crate::Col<u32> = crate::Col::new(KIND, 18);
+        pub const MAX_BLOCKS_PER_MULTIPROCESSOR: crate::Col<u32> = crate::Col::new(KIND, 19);
+        pub const MAX_SHARED_BYTES_PER_MULTIPROCESSOR: crate::Col<u32> = crate::Col::new(KIND, 20);
+        pub const MAX_REGISTERS_PER_MULTIPROCESSOR: crate::Col<u32> = crate::Col::new(KIND, 21);
+        pub const MAX_REGISTERS_PER_BLOCK: crate::Col<u32> = crate::Col::new(KIND, 22);
+        pub const MAX_SHARED_BYTES_PER_BLOCK: crate::Col<u32> = crate::Col::new(KIND, 23);
+        pub const MAX_THREADS_PER_BLOCK: crate::Col<u32> = crate::Col::new(KIND, 24);
+        pub const MAX_BLOCK_X: crate::Col<u32> = crate::Col::new(KIND, 25);
+        pub const MAX_BLOCK_Y: crate::Col<u32> = crate::Col::new(KIND, 26);
+        pub const MAX_BLOCK_Z: crate::Col<u32> = crate::Col::new(KIND, 27);
+        pub const MAX_GRID_X: crate::Col<u32> = crate::Col::new(KIND, 28);
+        pub const MAX_GRID_Y: crate::Col<u32> = crate::Col::new(KIND, 29);
+        pub const MAX_GRID_Z: crate::Col<u32> = crate::Col::new(KIND, 30);
+        pub const ECC: crate::Col<u8> = crate::Col::new(KIND, 31);
+        pub const CUDA_VISIBLE: crate::Col<u8> = crate::Col::new(KIND, 32);
+        pub const MIG: crate::Col<u8> = crate::Col::new(KIND, 33);
+        pub const GPU_INSTANCE: crate::Col<u32> = crate::Col::new(KIND, 34);
+        pub const COMPUTE_INSTANCE: crate::Col<u32> = crate::Col::new(KIND, 35);
+        pub const MIG_UUID: crate::Col<u32> = crate::Col::new(KIND, 36);
+        pub const NUMA_NODE: crate::Col<u32> = crate::Col::new(KIND, 37);
     }
     pub mod context {
         pub const KIND: crate::KindId = crate::KindId(21);
@@ -586,6 +961,12 @@ pub mod kinds {
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const CONTEXT_ID: crate::Col<u32> = crate::Col::new(KIND, 2);
         pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 3);
+        pub const COMPUTE_API: crate::Col<u32> = crate::Col::new(KIND, 4);
+        pub const NULL_STREAM_ID: crate::Col<u32> = crate::Col::new(KIND, 5);
+        pub const GREEN: crate::Col<u8> = crate::Col::new(KIND, 6);
+        pub const PARENT_CONTEXT_ID: crate::Col<u32> = crate::Col::new(KIND, 7);
+        pub const MULTIPROCESSORS: crate::Col<u32> = crate::Col::new(KIND, 8);
+        pub const CIG_MODE: crate::Col<u32> = crate::Col::new(KIND, 9);
     }
     pub mod stream {
         pub const KIND: crate::KindId = crate::KindId(22);
@@ -593,6 +974,9 @@ pub mod kinds {
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const STREAM_ID: crate::Col<u32> = crate::Col::new(KIND, 2);
         pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 3);
+        pub const PRIORITY: crate::Col<i64> = crate::Col::new(KIND, 4);
+        pub const STREAM_TYPE: crate::Col<u32> = crate::Col::new(KIND, 5);
+        pub const CORRELATION_ID: crate::Col<u32> = crate::Col::new(KIND, 6);
     }
     pub mod kernel {
         pub const KIND: crate::KindId = crate::KindId(23);
@@ -607,6 +991,72 @@ pub mod kinds {
         pub const REGISTERS_PER_THREAD: crate::Col<u32> = crate::Col::new(KIND, 8);
         pub const STATIC_SHARED_BYTES: crate::Col<u32> = crate::Col::new(KIND, 9);
         pub const DYNAMIC_SHARED_BYTES: crate::Col<u32> = crate::Col::new(KIND, 10);
+        pub const SHARED_BYTES_EXECUTED: crate::Col<u32> = crate::Col::new(KIND, 11);
+        pub const SHARED_CARVEOUT_PERCENT: crate::Col<u32> = crate::Col::new(KIND, 12);
+        pub const SHARED_LIMIT: crate::Col<u32> = crate::Col::new(KIND, 13);
+        pub const SHARED_BANK_SIZE: crate::Col<u32> = crate::Col::new(KIND, 14);
+        pub const LOCAL_BYTES_PER_THREAD: crate::Col<u32> = crate::Col::new(KIND, 15);
+        pub const LOCAL_BYTES: crate::Col<u64> = crate::Col::new(KIND, 16);
+        pub const CACHE_REQUESTED: crate::Col<u32> = crate::Col::new(KIND, 17);
+        pub const CACHE_EXECUTED: crate::Col<u32> = crate::Col::new(KIND, 18);
+        pub const PARTITIONED_CACHE_REQUESTED: crate::Col<u32> = crate::Col::new(KIND, 19);
+        pub const PARTITIONED_CACHE_EXECUTED: crate::Col<u32> = crate::Col::new(KIND, 20);
+        pub const LAUNCH_TYPE: crate::Col<u32> = crate::Col::new(KIND, 21);
+        pub const EXECUTION_MODEL: crate::Col<u32> = crate::Col::new(KIND, 22);
+        pub const PRIORITY: crate::Col<i64> = crate::Col::new(KIND, 23);
+        pub const GRID_ID: crate::Col<i64> = crate::Col::new(KIND, 24);
+        pub const QUEUED: crate::Col<u64> = crate::Col::new(KIND, 25);
+        pub const SUBMITTED: crate::Col<u64> = crate::Col::new(KIND, 26);
+        pub const COMPLETED: crate::Col<u64> = crate::Col::new(KIND, 27);
+        pub const CLUSTER_X: crate::Col<u32> = crate::Col::new(KIND, 28);
+        pub const CLUSTER_Y: crate::Col<u32> = crate::Col::new(KIND, 29);
+        pub const CLUSTER_Z: crate::Col<u32> = crate::Col::new(KIND, 30);
+        pub const CLUSTER_SCHEDULING: crate::Col<u32> = crate::Col::new(KIND, 31);
+        pub const MAX_CLUSTER_SIZE: crate::Col<u32> = crate::Col::new(KIND, 32);
+        pub const MAX_ACTIVE_CLUSTERS: crate::Col<u32> = crate::Col::new(KIND, 33);
+        pub const ACCESS_WINDOW_ADDRESS: crate::Col<u64> = crate::Col::new(KIND, 34);
+        pub const ACCESS_WINDOW_BYTES: crate::Col<u64> = crate::Col::new(KIND, 35);
+        pub const ACCESS_WINDOW_HIT_RATIO: crate::Col<f64> = crate::Col::new(KIND, 36);
+        pub const ACCESS_WINDOW_HIT: crate::Col<u32> = crate::Col::new(KIND, 37);
+        pub const ACCESS_WINDOW_MISS: crate::Col<u32> = crate::Col::new(KIND, 38);
+        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 39);
+        pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 40);
+        pub const DEVICE_INDEX: crate::Col<u32> = crate::Col::new(KIND, 41);
+        pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 42);
+        pub const CONTEXT_ID: crate::Col<u32> = crate::Col::new(KIND, 43);
+        pub const STREAM: crate::Col<u64> = crate::Col::new(KIND, 44);
+        pub const STREAM_ID: crate::Col<u32> = crate::Col::new(KIND, 45);
+        pub const START: crate::Col<u64> = crate::Col::new(KIND, 46);
+        pub const END: crate::Col<u64> = crate::Col::new(KIND, 47);
+        pub const CORRELATION_ID: crate::Col<u32> = crate::Col::new(KIND, 48);
+        pub const LAUNCH: crate::Col<u64> = crate::Col::new(KIND, 49);
+        pub const LAUNCH_CALL: crate::Col<u32> = crate::Col::new(KIND, 50);
+        pub const LAUNCH_THREAD: crate::Col<u32> = crate::Col::new(KIND, 51);
+        pub const LAUNCH_TIME: crate::Col<u64> = crate::Col::new(KIND, 52);
+        pub const LINE: crate::Col<u32> = crate::Col::new(KIND, 53);
+        pub const SCOPE: crate::Col<u32> = crate::Col::new(KIND, 54);
+        pub const GRAPH_ID: crate::Col<u32> = crate::Col::new(KIND, 55);
+        pub const GRAPH_NODE_ID: crate::Col<u64> = crate::Col::new(KIND, 56);
+        pub const CAPTURE_SCOPE: crate::Col<u32> = crate::Col::new(KIND, 57);
+        pub const SOURCE_GRAPH_ID: crate::Col<u32> = crate::Col::new(KIND, 58);
+        pub const SOURCE_GRAPH_NODE_ID: crate::Col<u64> = crate::Col::new(KIND, 59);
+        pub const DEVICE_LAUNCHED: crate::Col<u8> = crate::Col::new(KIND, 60);
+        pub const CHANNEL_ID: crate::Col<u32> = crate::Col::new(KIND, 61);
+        pub const CHANNEL_TYPE: crate::Col<u32> = crate::Col::new(KIND, 62);
+    }
+    pub mod copy {
+        pub const KIND: crate::KindId = crate::KindId(24);
+        pub const BYTES: crate::Col<u64> = crate::Col::new(KIND, 0);
+        pub const DIRECTION: crate::Col<u32> = crate::Col::new(KIND, 1);
+        pub const SOURCE_MEMORY: crate::Col<u32> = crate::Col::new(KIND, 2);
+        pub const DESTINATION_MEMORY: crate::Col<u32> = crate::Col::new(KIND, 3);
+        pub const FLAGS: crate::Col<u32> = crate::Col::new(KIND, 4);
+        pub const COPY_COUNT: crate::Col<u64> = crate::Col::new(KIND, 5);
+        pub const RUNTIME_CORRELATION_ID: crate::Col<u32> = crate::Col::new(KIND, 6);
+        pub const SOURCE_DEVICE: crate::Col<u64> = crate::Col::new(KIND, 7);
+        pub const SOURCE_CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 8);
+        pub const DESTINATION_DEVICE: crate::Col<u64> = crate::Col::new(KIND, 9);
+        pub const DESTINATION_CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 10);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 11);
         pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 12);
         pub const DEVICE_INDEX: crate::Col<u32> = crate::Col::new(KIND, 13);
@@ -626,39 +1076,48 @@ pub mod kinds {
         pub const GRAPH_ID: crate::Col<u32> = crate::Col::new(KIND, 27);
         pub const GRAPH_NODE_ID: crate::Col<u64> = crate::Col::new(KIND, 28);
         pub const CAPTURE_SCOPE: crate::Col<u32> = crate::Col::new(KIND, 29);
-    }
-    pub mod copy {
-        pub const KIND: crate::KindId = crate::KindId(24);
-        pub const BYTES: crate::Col<u64> = crate::Col::new(KIND, 0);
-        pub const DIRECTION: crate::Col<u32> = crate::Col::new(KIND, 1);
-        pub const SOURCE_MEMORY: crate::Col<u32> = crate::Col::new(KIND, 2);
-        pub const DESTINATION_MEMORY: crate::Col<u32> = crate::Col::new(KIND, 3);
-        pub const FLAGS: crate::Col<u32> = crate::Col::new(KIND, 4);
-        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 5);
-        pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 6);
-        pub const DEVICE_INDEX: crate::Col<u32> = crate::Col::new(KIND, 7);
-        pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 8);
-        pub const CONTEXT_ID: crate::Col<u32> = crate::Col::new(KIND, 9);
-        pub const STREAM: crate::Col<u64> = crate::Col::new(KIND, 10);
-        pub const STREAM_ID: crate::Col<u32> = crate::Col::new(KIND, 11);
-        pub const START: crate::Col<u64> = crate::Col::new(KIND, 12);
-        pub const END: crate::Col<u64> = crate::Col::new(KIND, 13);
-        pub const CORRELATION_ID: crate::Col<u32> = crate::Col::new(KIND, 14);
-        pub const LAUNCH: crate::Col<u64> = crate::Col::new(KIND, 15);
-        pub const LAUNCH_CALL: crate::Col<u32> = crate::Col::new(KIND, 16);
-        pub const LAUNCH_THREAD: crate::Col<u32> = crate::Col::new(KIND, 17);
-        pub const LAUNCH_TIME: crate::Col<u64> = crate::Col::new(KIND, 18);
-        pub const LINE: crate::Col<u32> = crate::Col::new(KIND, 19);
-        pub const SCOPE: crate::Col<u32> = crate::Col::new(KIND, 20);
-        pub const GRAPH_ID: crate::Col<u32> = crate::Col::new(KIND, 21);
-        pub const GRAPH_NODE_ID: crate::Col<u64> = crate::Col::new(KIND, 22);
-        pub const CAPTURE_SCOPE: crate::Col<u32> = crate::Col::new(KIND, 23);
+        pub const SOURCE_GRAPH_ID: crate::Col<u32> = crate::Col::new(KIND, 30);
+        pub const SOURCE_GRAPH_NODE_ID: crate::Col<u64> = crate::Col::new(KIND, 31);
+        pub const DEVICE_LAUNCHED: crate::Col<u8> = crate::Col::new(KIND, 32);
+        pub const CHANNEL_ID: crate::Col<u32> = crate::Col::new(KIND, 33);
+        pub const CHANNEL_TYPE: crate::Col<u32> = crate::Col::new(KIND, 34);
     }
     pub mod memset {
         pub const KIND: crate::KindId = crate::KindId(25);
         pub const BYTES: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const VALUE: crate::Col<u32> = crate::Col::new(KIND, 1);
         pub const MEMORY: crate::Col<u32> = crate::Col::new(KIND, 2);
+        pub const FLAGS: crate::Col<u32> = crate::Col::new(KIND, 3);
+        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 4);
+        pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 5);
+        pub const DEVICE_INDEX: crate::Col<u32> = crate::Col::new(KIND, 6);
+        pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 7);
+        pub const CONTEXT_ID: crate::Col<u32> = crate::Col::new(KIND, 8);
+        pub const STREAM: crate::Col<u64> = crate::Col::new(KIND, 9);
+        pub const STREAM_ID: crate::Col<u32> = crate::Col::new(KIND, 10);
+        pub const START: crate::Col<u64> = crate::Col::new(KIND, 11);
+        pub const END: crate::Col<u64> = crate::Col::new(KIND, 12);
+        pub const CORRELATION_ID: crate::Col<u32> = crate::Col::new(KIND, 13);
+        pub const LAUNCH: crate::Col<u64> = crate::Col::new(KIND, 14);
+        pub const LAUNCH_CALL: crate::Col<u32> = crate::Col::new(KIND, 15);
+        pub const LAUNCH_THREAD: crate::Col<u32> = crate::Col::new(KIND, 16);
+        pub const LAUNCH_TIME: crate::Col<u64> = crate::Col::new(KIND, 17);
+        pub const LINE: crate::Col<u32> = crate::Col::new(KIND, 18);
+        pub const SCOPE: crate::Col<u32> = crate::Col::new(KIND, 19);
+        pub const GRAPH_ID: crate::Col<u32> = crate::Col::new(KIND, 20);
+        pub const GRAPH_NODE_ID: crate::Col<u64> = crate::Col::new(KIND, 21);
+        pub const CAPTURE_SCOPE: crate::Col<u32> = crate::Col::new(KIND, 22);
+        pub const SOURCE_GRAPH_ID: crate::Col<u32> = crate::Col::new(KIND, 23);
+        pub const SOURCE_GRAPH_NODE_ID: crate::Col<u64> = crate::Col::new(KIND, 24);
+        pub const DEVICE_LAUNCHED: crate::Col<u8> = crate::Col::new(KIND, 25);
+        pub const CHANNEL_ID: crate::Col<u32> = crate::Col::new(KIND, 26);
+        pub const CHANNEL_TYPE: crate::Col<u32> = crate::Col::new(KIND, 27);
+    }
+    pub mod graph_trace {
+        pub const KIND: crate::KindId = crate::KindId(26);
+        pub const GRAPH_ID: crate::Col<u32> = crate::Col::new(KIND, 0);
+        pub const END_DEVICE: crate::Col<u64> = crate::Col::new(KIND, 1);
+        pub const END_CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 2);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 3);
         pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 4);
         pub const DEVICE_INDEX: crate::Col<u32> = crate::Col::new(KIND, 5);
@@ -675,29 +1134,6 @@ pub mod kinds {
         pub const LAUNCH_TIME: crate::Col<u64> = crate::Col::new(KIND, 16);
         pub const LINE: crate::Col<u32> = crate::Col::new(KIND, 17);
         pub const SCOPE: crate::Col<u32> = crate::Col::new(KIND, 18);
-        pub const GRAPH_ID: crate::Col<u32> = crate::Col::new(KIND, 19);
-        pub const GRAPH_NODE_ID: crate::Col<u64> = crate::Col::new(KIND, 20);
-        pub const CAPTURE_SCOPE: crate::Col<u32> = crate::Col::new(KIND, 21);
-    }
-    pub mod graph_trace {
-        pub const KIND: crate::KindId = crate::KindId(26);
-        pub const GRAPH_ID: crate::Col<u32> = crate::Col::new(KIND, 0);
-        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 1);
-        pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 2);
-        pub const DEVICE_INDEX: crate::Col<u32> = crate::Col::new(KIND, 3);
-        pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 4);
-        pub const CONTEXT_ID: crate::Col<u32> = crate::Col::new(KIND, 5);
-        pub const STREAM: crate::Col<u64> = crate::Col::new(KIND, 6);
-        pub const STREAM_ID: crate::Col<u32> = crate::Col::new(KIND, 7);
-        pub const START: crate::Col<u64> = crate::Col::new(KIND, 8);
-        pub const END: crate::Col<u64> = crate::Col::new(KIND, 9);
-        pub const CORRELATION_ID: crate::Col<u32> = crate::Col::new(KIND, 10);
-        pub const LAUNCH: crate::Col<u64> = crate::Col::new(KIND, 11);
-        pub const LAUNCH_CALL: crate::Col<u32> = crate::Col::new(KIND, 12);
-        pub const LAUNCH_THREAD: crate::Col<u32> = crate::Col::new(KIND, 13);
-        pub const LAUNCH_TIME: crate::Col<u64> = crate::Col::new(KIND, 14);
-        pub const LINE: crate::Col<u32> = crate::Col::new(KIND, 15);
-        pub const SCOPE: crate::Col<u32> = crate::Col::new(KIND, 16);
     }
     pub mod allocation {
         pub const KIND: crate::KindId = crate::KindId(27);
@@ -708,13 +1144,25 @@ pub mod kinds {
         pub const MEMORY: crate::Col<u32> = crate::Col::new(KIND, 4);
         pub const ADDRESS: crate::Col<u64> = crate::Col::new(KIND, 5);
         pub const BYTES: crate::Col<u64> = crate::Col::new(KIND, 6);
-        pub const CORRELATION_ID: crate::Col<u32> = crate::Col::new(KIND, 7);
-        pub const LAUNCH: crate::Col<u64> = crate::Col::new(KIND, 8);
-        pub const LAUNCH_CALL: crate::Col<u32> = crate::Col::new(KIND, 9);
-        pub const LAUNCH_THREAD: crate::Col<u32> = crate::Col::new(KIND, 10);
-        pub const LAUNCH_TIME: crate::Col<u64> = crate::Col::new(KIND, 11);
-        pub const LINE: crate::Col<u32> = crate::Col::new(KIND, 12);
-        pub const SCOPE: crate::Col<u32> = crate::Col::new(KIND, 13);
+        pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 7);
+        pub const STREAM: crate::Col<u64> = crate::Col::new(KIND, 8);
+        pub const STREAM_ORDERED: crate::Col<u8> = crate::Col::new(KIND, 9);
+        pub const NAME: crate::Col<u32> = crate::Col::new(KIND, 10);
+        pub const PROGRAM_COUNTER: crate::Col<u64> = crate::Col::new(KIND, 11);
+        pub const SOURCE: crate::Col<u32> = crate::Col::new(KIND, 12);
+        pub const POOL_TYPE: crate::Col<u32> = crate::Col::new(KIND, 13);
+        pub const POOL_ADDRESS: crate::Col<u64> = crate::Col::new(KIND, 14);
+        pub const POOL_RELEASE_THRESHOLD: crate::Col<u64> = crate::Col::new(KIND, 15);
+        pub const POOL_BYTES: crate::Col<u64> = crate::Col::new(KIND, 16);
+        pub const POOL_USED_BYTES: crate::Col<u64> = crate::Col::new(KIND, 17);
+        pub const POOL_OWNER_PID: crate::Col<u64> = crate::Col::new(KIND, 18);
+        pub const CORRELATION_ID: crate::Col<u32> = crate::Col::new(KIND, 19);
+        pub const LAUNCH: crate::Col<u64> = crate::Col::new(KIND, 20);
+        pub const LAUNCH_CALL: crate::Col<u32> = crate::Col::new(KIND, 21);
+        pub const LAUNCH_THREAD: crate::Col<u32> = crate::Col::new(KIND, 22);
+        pub const LAUNCH_TIME: crate::Col<u64> = crate::Col::new(KIND, 23);
+        pub const LINE: crate::Col<u32> = crate::Col::new(KIND, 24);
+        pub const SCOPE: crate::Col<u32> = crate::Col::new(KIND, 25);
     }
     pub mod synchronization {
         pub const KIND: crate::KindId = crate::KindId(28);
@@ -723,15 +1171,17 @@ pub mod kinds {
         pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 2);
         pub const STREAM: crate::Col<u64> = crate::Col::new(KIND, 3);
         pub const EVENT_ID: crate::Col<u32> = crate::Col::new(KIND, 4);
-        pub const START: crate::Col<u64> = crate::Col::new(KIND, 5);
-        pub const END: crate::Col<u64> = crate::Col::new(KIND, 6);
-        pub const CORRELATION_ID: crate::Col<u32> = crate::Col::new(KIND, 7);
-        pub const LAUNCH: crate::Col<u64> = crate::Col::new(KIND, 8);
-        pub const LAUNCH_CALL: crate::Col<u32> = crate::Col::new(KIND, 9);
-        pub const LAUNCH_THREAD: crate::Col<u32> = crate::Col::new(KIND, 10);
-        pub const LAUNCH_TIME: crate::Col<u64> = crate::Col::new(KIND, 11);
-        pub const LINE: crate::Col<u32> = crate::Col::new(KIND, 12);
-        pub const SCOPE: crate::Col<u32> = crate::Col::new(KIND, 13);
+        pub const EVENT_SYNC_ID: crate::Col<u64> = crate::Col::new(KIND, 5);
+        pub const RESULT: crate::Col<u32> = crate::Col::new(KIND, 6);
+        pub const START: crate::Col<u64> = crate::Col::new(KIND, 7);
+        pub const END: crate::Col<u64> = crate::Col::new(KIND, 8);
+        pub const CORRELATION_ID: crate::Col<u32> = crate::Col::new(KIND, 9);
+        pub const LAUNCH: crate::Col<u64> = crate::Col::new(KIND, 10);
+        pub const LAUNCH_CALL: crate::Col<u32> = crate::Col::new(KIND, 11);
+        pub const LAUNCH_THREAD: crate::Col<u32> = crate::Col::new(KIND, 12);
+        pub const LAUNCH_TIME: crate::Col<u64> = crate::Col::new(KIND, 13);
+        pub const LINE: crate::Col<u32> = crate::Col::new(KIND, 14);
+        pub const SCOPE: crate::Col<u32> = crate::Col::new(KIND, 15);
     }
     pub mod metric_sample {
         pub const KIND: crate::KindId = crate::KindId(29);
@@ -744,6 +1194,236 @@ pub mod kinds {
         pub const PARENT: crate::Col<u32> = crate::Col::new(KIND, 0);
         pub const NAME: crate::Col<u32> = crate::Col::new(KIND, 1);
         pub const VALUE: crate::Col<f64> = crate::Col::new(KIND, 2);
+    }
+    pub mod api_activity {
+        pub const KIND: crate::KindId = crate::KindId(31);
+        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
+        pub const DOMAIN: crate::Col<u32> = crate::Col::new(KIND, 1);
+        pub const NAME: crate::Col<u32> = crate::Col::new(KIND, 2);
+        pub const CALLBACK_ID: crate::Col<u32> = crate::Col::new(KIND, 3);
+        pub const THREAD: crate::Col<u32> = crate::Col::new(KIND, 4);
+        pub const CORRELATION_ID: crate::Col<u32> = crate::Col::new(KIND, 5);
+        pub const RESULT: crate::Col<u32> = crate::Col::new(KIND, 6);
+        pub const START: crate::Col<u64> = crate::Col::new(KIND, 7);
+        pub const END: crate::Col<u64> = crate::Col::new(KIND, 8);
+    }
+    pub mod external_correlation {
+        pub const KIND: crate::KindId = crate::KindId(32);
+        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
+        pub const CORRELATION_ID: crate::Col<u32> = crate::Col::new(KIND, 1);
+        pub const EXTERNAL_TYPE: crate::Col<u32> = crate::Col::new(KIND, 2);
+        pub const EXTERNAL_ID: crate::Col<u64> = crate::Col::new(KIND, 3);
+    }
+    pub mod memory_pool {
+        pub const KIND: crate::KindId = crate::KindId(33);
+        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
+        pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 1);
+        pub const TIME: crate::Col<u64> = crate::Col::new(KIND, 2);
+        pub const OPERATION: crate::Col<u32> = crate::Col::new(KIND, 3);
+        pub const POOL_TYPE: crate::Col<u32> = crate::Col::new(KIND, 4);
+        pub const ADDRESS: crate::Col<u64> = crate::Col::new(KIND, 5);
+        pub const BYTES: crate::Col<u64> = crate::Col::new(KIND, 6);
+        pub const USED_BYTES: crate::Col<u64> = crate::Col::new(KIND, 7);
+        pub const RELEASE_THRESHOLD: crate::Col<u64> = crate::Col::new(KIND, 8);
+        pub const KEPT_BYTES: crate::Col<u64> = crate::Col::new(KIND, 9);
+        pub const MANAGED: crate::Col<u8> = crate::Col::new(KIND, 10);
+        pub const CORRELATION_ID: crate::Col<u32> = crate::Col::new(KIND, 11);
+    }
+    pub mod unified_memory {
+        pub const KIND: crate::KindId = crate::KindId(34);
+        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
+        pub const COUNTER: crate::Col<u32> = crate::Col::new(KIND, 1);
+        pub const VALUE: crate::Col<u64> = crate::Col::new(KIND, 2);
+        pub const TIME: crate::Col<u64> = crate::Col::new(KIND, 3);
+        pub const END_TIME: crate::Col<u64> = crate::Col::new(KIND, 4);
+        pub const ADDRESS: crate::Col<u64> = crate::Col::new(KIND, 5);
+        pub const SOURCE_INDEX: crate::Col<u32> = crate::Col::new(KIND, 6);
+        pub const DESTINATION_INDEX: crate::Col<u32> = crate::Col::new(KIND, 7);
+        pub const FLAGS: crate::Col<u32> = crate::Col::new(KIND, 8);
+        pub const PROCESSORS: crate::Col<u32> = crate::Col::new(KIND, 9);
+    }
+    pub mod cuda_event {
+        pub const KIND: crate::KindId = crate::KindId(35);
+        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
+        pub const EVENT_ID: crate::Col<u32> = crate::Col::new(KIND, 1);
+        pub const EVENT_SYNC_ID: crate::Col<u64> = crate::Col::new(KIND, 2);
+        pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 3);
+        pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 4);
+        pub const STREAM: crate::Col<u64> = crate::Col::new(KIND, 5);
+        pub const DEVICE_TIME: crate::Col<u64> = crate::Col::new(KIND, 6);
+        pub const CORRELATION_ID: crate::Col<u32> = crate::Col::new(KIND, 7);
+        pub const GRAPH_ID: crate::Col<u32> = crate::Col::new(KIND, 8);
+        pub const GRAPH_NODE_ID: crate::Col<u64> = crate::Col::new(KIND, 9);
+        pub const SOURCE_GRAPH_ID: crate::Col<u32> = crate::Col::new(KIND, 10);
+        pub const SOURCE_GRAPH_NODE_ID: crate::Col<u64> = crate::Col::new(KIND, 11);
+    }
+    pub mod jit {
+        pub const KIND: crate::KindId = crate::KindId(36);
+        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
+        pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 1);
+        pub const THREAD: crate::Col<u32> = crate::Col::new(KIND, 2);
+        pub const ENTRY: crate::Col<u32> = crate::Col::new(KIND, 3);
+        pub const OPERATION: crate::Col<u32> = crate::Col::new(KIND, 4);
+        pub const UNIT_ID: crate::Col<u64> = crate::Col::new(KIND, 5);
+        pub const CACHE_BYTES: crate::Col<u64> = crate::Col::new(KIND, 6);
+        pub const CACHE_PATH: crate::Col<u32> = crate::Col::new(KIND, 7);
+        pub const CORRELATION_ID: crate::Col<u32> = crate::Col::new(KIND, 8);
+        pub const START: crate::Col<u64> = crate::Col::new(KIND, 9);
+        pub const END: crate::Col<u64> = crate::Col::new(KIND, 10);
+    }
+    pub mod overhead {
+        pub const KIND: crate::KindId = crate::KindId(37);
+        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
+        pub const CAUSE: crate::Col<u32> = crate::Col::new(KIND, 1);
+        pub const OBJECT: crate::Col<u32> = crate::Col::new(KIND, 2);
+        pub const THREAD: crate::Col<u32> = crate::Col::new(KIND, 3);
+        pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 4);
+        pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 5);
+        pub const STREAM: crate::Col<u64> = crate::Col::new(KIND, 6);
+        pub const CORRELATION_ID: crate::Col<u32> = crate::Col::new(KIND, 7);
+        pub const COMMAND_BUFFER_BYTES: crate::Col<u32> = crate::Col::new(KIND, 8);
+        pub const CHANNEL_ID: crate::Col<u32> = crate::Col::new(KIND, 9);
+        pub const CHANNEL_TYPE: crate::Col<u32> = crate::Col::new(KIND, 10);
+        pub const START: crate::Col<u64> = crate::Col::new(KIND, 11);
+        pub const END: crate::Col<u64> = crate::Col::new(KIND, 12);
+    }
+    pub mod environment {
+        pub const KIND: crate::KindId = crate::KindId(38);
+        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
+        pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 1);
+        pub const TIME: crate::Col<u64> = crate::Col::new(KIND, 2);
+        pub const READING: crate::Col<u32> = crate::Col::new(KIND, 3);
+        pub const SM_CLOCK_MHZ: crate::Col<u32> = crate::Col::new(KIND, 4);
+        pub const MEMORY_CLOCK_MHZ: crate::Col<u32> = crate::Col::new(KIND, 5);
+        pub const PCIE_GENERATION: crate::Col<u32> = crate::Col::new(KIND, 6);
+        pub const PCIE_WIDTH: crate::Col<u32> = crate::Col::new(KIND, 7);
+        pub const THROTTLE_REASONS: crate::Col<u32> = crate::Col::new(KIND, 8);
+        pub const TEMPERATURE_CELSIUS: crate::Col<u32> = crate::Col::new(KIND, 9);
+        pub const POWER_MILLIWATTS: crate::Col<u32> = crate::Col::new(KIND, 10);
+        pub const POWER_LIMIT_MILLIWATTS: crate::Col<u32> = crate::Col::new(KIND, 11);
+        pub const FAN_PERCENT: crate::Col<u32> = crate::Col::new(KIND, 12);
+    }
+    pub mod device_graph_trace {
+        pub const KIND: crate::KindId = crate::KindId(39);
+        pub const GRAPH_ID: crate::Col<u32> = crate::Col::new(KIND, 0);
+        pub const LAUNCHER_GRAPH_ID: crate::Col<u32> = crate::Col::new(KIND, 1);
+        pub const LAUNCH_MODE: crate::Col<u32> = crate::Col::new(KIND, 2);
+        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 3);
+        pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 4);
+        pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 5);
+        pub const STREAM_ID: crate::Col<u64> = crate::Col::new(KIND, 6);
+        pub const START: crate::Col<u64> = crate::Col::new(KIND, 7);
+        pub const END: crate::Col<u64> = crate::Col::new(KIND, 8);
+    }
+    pub mod decompression {
+        pub const KIND: crate::KindId = crate::KindId(40);
+        pub const OPERATIONS: crate::Col<u32> = crate::Col::new(KIND, 0);
+        pub const SOURCE_BYTES: crate::Col<u64> = crate::Col::new(KIND, 1);
+        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 2);
+        pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 3);
+        pub const DEVICE_INDEX: crate::Col<u32> = crate::Col::new(KIND, 4);
+        pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 5);
+        pub const CONTEXT_ID: crate::Col<u32> = crate::Col::new(KIND, 6);
+        pub const STREAM: crate::Col<u64> = crate::Col::new(KIND, 7);
+        pub const STREAM_ID: crate::Col<u32> = crate::Col::new(KIND, 8);
+        pub const START: crate::Col<u64> = crate::Col::new(KIND, 9);
+        pub const END: crate::Col<u64> = crate::Col::new(KIND, 10);
+        pub const CORRELATION_ID: crate::Col<u32> = crate::Col::new(KIND, 11);
+        pub const LAUNCH: crate::Col<u64> = crate::Col::new(KIND, 12);
+        pub const LAUNCH_CALL: crate::Col<u32> = crate::Col::new(KIND, 13);
+        pub const LAUNCH_THREAD: crate::Col<u32> = crate::Col::new(KIND, 14);
+        pub const LAUNCH_TIME: crate::Col<u64> = crate::Col::new(KIND, 15);
+        pub const LINE: crate::Col<u32> = crate::Col::new(KIND, 16);
+        pub const SCOPE: crate::Col<u32> = crate::Col::new(KIND, 17);
+        pub const CHANNEL_ID: crate::Col<u32> = crate::Col::new(KIND, 18);
+        pub const CHANNEL_TYPE: crate::Col<u32> = crate::Col::new(KIND, 19);
+    }
+    pub mod graph_host_node {
+        pub const KIND: crate::KindId = crate::KindId(41);
+        pub const THREAD: crate::Col<u32> = crate::Col::new(KIND, 0);
+        pub const GRAPH_ID: crate::Col<u32> = crate::Col::new(KIND, 1);
+        pub const GRAPH_NODE_ID: crate::Col<u64> = crate::Col::new(KIND, 2);
+        pub const CORRELATION_ID: crate::Col<u32> = crate::Col::new(KIND, 3);
+        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 4);
+        pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 5);
+        pub const DEVICE_INDEX: crate::Col<u32> = crate::Col::new(KIND, 6);
+        pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 7);
+        pub const CONTEXT_ID: crate::Col<u32> = crate::Col::new(KIND, 8);
+        pub const STREAM: crate::Col<u64> = crate::Col::new(KIND, 9);
+        pub const STREAM_ID: crate::Col<u32> = crate::Col::new(KIND, 10);
+        pub const START: crate::Col<u64> = crate::Col::new(KIND, 11);
+        pub const END: crate::Col<u64> = crate::Col::new(KIND, 12);
+    }
+    pub mod host_launch {
+        pub const KIND: crate::KindId = crate::KindId(42);
+        pub const THREAD: crate::Col<u32> = crate::Col::new(KIND, 0);
+        pub const CORRELATION_ID: crate::Col<u32> = crate::Col::new(KIND, 1);
+        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 2);
+        pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 3);
+        pub const DEVICE_INDEX: crate::Col<u32> = crate::Col::new(KIND, 4);
+        pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 5);
+        pub const CONTEXT_ID: crate::Col<u32> = crate::Col::new(KIND, 6);
+        pub const STREAM: crate::Col<u64> = crate::Col::new(KIND, 7);
+        pub const STREAM_ID: crate::Col<u32> = crate::Col::new(KIND, 8);
+        pub const START: crate::Col<u64> = crate::Col::new(KIND, 9);
+        pub const END: crate::Col<u64> = crate::Col::new(KIND, 10);
+    }
+    pub mod context_switch {
+        pub const KIND: crate::KindId = crate::KindId(43);
+        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
+        pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 1);
+        pub const TIME: crate::Col<u64> = crate::Col::new(KIND, 2);
+        pub const OPERATION: crate::Col<u32> = crate::Col::new(KIND, 3);
+    }
+    pub mod green_context {
+        pub const KIND: crate::KindId = crate::KindId(44);
+        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
+        pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 1);
+        pub const CONTEXT_ID: crate::Col<u32> = crate::Col::new(KIND, 2);
+        pub const PARENT_CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 3);
+        pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 4);
+        pub const MULTIPROCESSORS: crate::Col<u32> = crate::Col::new(KIND, 5);
+        pub const TPCS: crate::Col<u32> = crate::Col::new(KIND, 6);
+        pub const TPC_MASK: crate::Col<u32> = crate::Col::new(KIND, 7);
+        pub const WORK_QUEUE_ID: crate::Col<u64> = crate::Col::new(KIND, 8);
+        pub const WORK_QUEUE_CONCURRENCY: crate::Col<u32> = crate::Col::new(KIND, 9);
+        pub const WORK_QUEUE_SHARING: crate::Col<u32> = crate::Col::new(KIND, 10);
+        pub const CHANNEL_COUNT: crate::Col<u32> = crate::Col::new(KIND, 11);
+        pub const CHANNEL_IDS: crate::Col<u32> = crate::Col::new(KIND, 12);
+    }
+    pub mod key_rotation {
+        pub const KIND: crate::KindId = crate::KindId(45);
+        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
+        pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 1);
+        pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 2);
+        pub const TIME: crate::Col<u64> = crate::Col::new(KIND, 3);
+        pub const STEP: crate::Col<u32> = crate::Col::new(KIND, 4);
+        pub const CHANNEL_ID: crate::Col<u32> = crate::Col::new(KIND, 5);
+        pub const CHANNEL_TYPE: crate::Col<u32> = crate::Col::new(KIND, 6);
+    }
+    pub mod code_module {
+        pub const KIND: crate::KindId = crate::KindId(46);
+        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
+        pub const TIME: crate::Col<u64> = crate::Col::new(KIND, 1);
+        pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 2);
+        pub const MODULE_ID: crate::Col<u32> = crate::Col::new(KIND, 3);
+        pub const CUBIN_BYTES: crate::Col<u64> = crate::Col::new(KIND, 4);
+        pub const LOADED: crate::Col<u8> = crate::Col::new(KIND, 5);
+    }
+    pub mod kernel_function {
+        pub const KIND: crate::KindId = crate::KindId(47);
+        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
+        pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 1);
+        pub const NAME: crate::Col<u32> = crate::Col::new(KIND, 2);
+        pub const SYMBOL: crate::Col<u32> = crate::Col::new(KIND, 3);
+    }
+    pub mod device_attribute {
+        pub const KIND: crate::KindId = crate::KindId(48);
+        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
+        pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 1);
+        pub const ATTRIBUTE: crate::Col<u32> = crate::Col::new(KIND, 2);
+        pub const NAME: crate::Col<u32> = crate::Col::new(KIND, 3);
+        pub const VALUE: crate::Col<i64> = crate::Col::new(KIND, 4);
     }
 }
 
@@ -820,5 +1500,183 @@ pub mod enums {
         pub const STREAM_WAIT_EVENT: u32 = 2;
         pub const STREAM_SYNCHRONIZE: u32 = 3;
         pub const CONTEXT_SYNCHRONIZE: u32 = 4;
+    }
+    pub mod channel_type {
+        pub const INVALID: u32 = 0;
+        pub const COMPUTE: u32 = 1;
+        pub const ASYNC_COPY: u32 = 2;
+        pub const DECOMPRESSION: u32 = 3;
+    }
+    pub mod compute_api {
+        pub const UNKNOWN: u32 = 0;
+        pub const CUDA: u32 = 1;
+        pub const CUDA_MPS: u32 = 2;
+    }
+    pub mod cig_mode {
+        pub const OFF: u32 = 0;
+        pub const CIG: u32 = 1;
+        pub const FALLBACK: u32 = 2;
+    }
+    pub mod stream_type {
+        pub const UNKNOWN: u32 = 0;
+        pub const BLOCKING: u32 = 1;
+        pub const NON_BLOCKING: u32 = 2;
+        pub const DEFAULT_STREAM: u32 = 3;
+    }
+    pub mod shared_limit {
+        pub const STANDARD: u32 = 0;
+        pub const OPT_IN: u32 = 1;
+    }
+    pub mod shared_bank_size {
+        pub const STANDARD: u32 = 0;
+        pub const FOUR_BYTES: u32 = 1;
+        pub const EIGHT_BYTES: u32 = 2;
+    }
+    pub mod cache_preference {
+        pub const NO_PREFERENCE: u32 = 0;
+        pub const PREFER_SHARED: u32 = 1;
+        pub const PREFER_L1: u32 = 2;
+        pub const PREFER_EQUAL: u32 = 3;
+    }
+    pub mod partitioned_cache {
+        pub const UNKNOWN: u32 = 0;
+        pub const NOT_SUPPORTED: u32 = 1;
+        pub const OFF: u32 = 2;
+        pub const ON: u32 = 3;
+    }
+    pub mod launch_type {
+        pub const REGULAR: u32 = 0;
+        pub const COOPERATIVE: u32 = 1;
+        pub const COOPERATIVE_MULTI_DEVICE: u32 = 2;
+        pub const COMMAND_LIST: u32 = 3;
+    }
+    pub mod execution_model {
+        pub const UNKNOWN: u32 = 0;
+        pub const SIMT: u32 = 1;
+        pub const TILE: u32 = 2;
+        pub const HYBRID: u32 = 3;
+    }
+    pub mod cluster_scheduling {
+        pub const STANDARD: u32 = 0;
+        pub const SPREAD: u32 = 1;
+        pub const LOAD_BALANCING: u32 = 2;
+        pub const SHARED_MEMORY_LOCALITY: u32 = 3;
+    }
+    pub mod access_property {
+        pub const NORMAL: u32 = 0;
+        pub const STREAMING: u32 = 1;
+        pub const PERSISTING: u32 = 2;
+    }
+    pub mod pool_type {
+        pub const INVALID: u32 = 0;
+        pub const LOCAL: u32 = 1;
+        pub const IMPORTED: u32 = 2;
+    }
+    pub mod external_type {
+        pub const INVALID: u32 = 0;
+        pub const UNKNOWN: u32 = 1;
+        pub const OPENACC: u32 = 2;
+        pub const CUSTOM0: u32 = 3;
+        pub const CUSTOM1: u32 = 4;
+        pub const CUSTOM2: u32 = 5;
+    }
+    pub mod pool_operation {
+        pub const INVALID: u32 = 0;
+        pub const CREATED: u32 = 1;
+        pub const DESTROYED: u32 = 2;
+        pub const TRIMMED: u32 = 3;
+    }
+    pub mod unified_memory_counter {
+        pub const UNKNOWN: u32 = 0;
+        pub const HOST_TO_DEVICE: u32 = 1;
+        pub const DEVICE_TO_HOST: u32 = 2;
+        pub const CPU_PAGE_FAULT: u32 = 3;
+        pub const GPU_PAGE_FAULT: u32 = 4;
+        pub const THRASHING: u32 = 5;
+        pub const THROTTLING: u32 = 6;
+        pub const REMOTE_MAP: u32 = 7;
+        pub const DEVICE_TO_DEVICE: u32 = 8;
+    }
+    pub mod migration_cause {
+        pub const UNKNOWN: u32 = 0;
+        pub const USER: u32 = 1;
+        pub const COHERENCE: u32 = 2;
+        pub const PREFETCH: u32 = 3;
+        pub const EVICTION: u32 = 4;
+        pub const ACCESS_COUNTERS: u32 = 5;
+    }
+    pub mod access_type {
+        pub const UNKNOWN: u32 = 0;
+        pub const READ: u32 = 1;
+        pub const WRITE: u32 = 2;
+        pub const ATOMIC: u32 = 3;
+        pub const PREFETCH: u32 = 4;
+    }
+    pub mod remote_map_cause {
+        pub const UNKNOWN: u32 = 0;
+        pub const COHERENCE: u32 = 1;
+        pub const THRASHING: u32 = 2;
+        pub const POLICY: u32 = 3;
+        pub const OUT_OF_MEMORY: u32 = 4;
+        pub const EVICTION: u32 = 5;
+    }
+    pub mod jit_entry {
+        pub const INVALID: u32 = 0;
+        pub const PTX_TO_CUBIN: u32 = 1;
+        pub const NVVM_IR_TO_PTX: u32 = 2;
+    }
+    pub mod jit_operation {
+        pub const INVALID: u32 = 0;
+        pub const CACHE_LOAD: u32 = 1;
+        pub const CACHE_STORE: u32 = 2;
+        pub const COMPILE: u32 = 3;
+    }
+    pub mod overhead_cause {
+        pub const UNKNOWN: u32 = 0;
+        pub const DRIVER_COMPILER: u32 = 1;
+        pub const CUPTI_BUFFER_FLUSH: u32 = 65536;
+        pub const CUPTI_INSTRUMENTATION: u32 = 131072;
+        pub const CUPTI_RESOURCE: u32 = 196608;
+        pub const MODULE_LOADING: u32 = 262144;
+        pub const LAZY_FUNCTION_LOADING: u32 = 327680;
+        pub const COMMAND_BUFFER_FULL: u32 = 393216;
+        pub const ACTIVITY_BUFFER_REQUEST: u32 = 458752;
+        pub const UNIFIED_MEMORY_INIT: u32 = 524288;
+    }
+    pub mod overhead_object {
+        pub const UNKNOWN: u32 = 0;
+        pub const PROCESS: u32 = 1;
+        pub const THREAD: u32 = 2;
+        pub const DEVICE: u32 = 3;
+        pub const CONTEXT: u32 = 4;
+        pub const STREAM: u32 = 5;
+    }
+    pub mod environment_reading {
+        pub const UNKNOWN: u32 = 0;
+        pub const SPEED: u32 = 1;
+        pub const TEMPERATURE: u32 = 2;
+        pub const POWER: u32 = 3;
+        pub const COOLING: u32 = 4;
+    }
+    pub mod device_launch_mode {
+        pub const INVALID: u32 = 0;
+        pub const FIRE_AND_FORGET: u32 = 1;
+        pub const TAIL: u32 = 2;
+        pub const FIRE_AND_FORGET_AS_SIBLING: u32 = 3;
+    }
+    pub mod switch_operation {
+        pub const INVALID: u32 = 0;
+        pub const START: u32 = 1;
+        pub const END: u32 = 2;
+    }
+    pub mod work_queue_sharing {
+        pub const DEVICE_CONTEXT: u32 = 0;
+        pub const GREEN_CONTEXT_BALANCED: u32 = 1;
+    }
+    pub mod rotation_step {
+        pub const INVALID: u32 = 0;
+        pub const BLOCKED: u32 = 1;
+        pub const DRAINED: u32 = 2;
+        pub const UNBLOCKED: u32 = 3;
     }
 }

@@ -363,6 +363,66 @@ kinds! {
         max_warps_per_multiprocessor: Option<u32> = device_max_warps_per_multiprocessor u32,
         /// Its global memory.
         memory_bytes: Option<u64> = device_memory_bytes u64,
+        /// The first number of its compute capability.
+        compute_major: Option<u32> = device_compute_major u32,
+        /// The second number of its compute capability.
+        compute_minor: Option<u32> = device_compute_minor u32,
+        /// Bit 0 is set where it can run kernels concurrently.
+        flags: Option<u32> = device_flags u32,
+        /// Its global memory's bandwidth, in kilobytes a second.
+        memory_bandwidth_kb: Option<u64> = device_memory_bandwidth_kb u64,
+        /// Its constant memory.
+        constant_memory_bytes: Option<u32> = device_constant_memory_bytes u32,
+        /// Its L2 cache.
+        l2_cache_bytes: Option<u32> = device_l2_cache_bytes u32,
+        /// Threads in a warp.
+        threads_per_warp: Option<u32> = device_threads_per_warp u32,
+        /// Its core clock, in kilohertz.
+        core_clock_khz: Option<u32> = device_core_clock_khz u32,
+        /// How many copy engines it has.
+        copy_engines: Option<u32> = device_copy_engines u32,
+        /// How many texture processing clusters it has (CUPTI 13.2).
+        tpcs: Option<u32> = device_tpcs u32,
+        /// The most instructions that an SM issues in a cycle.
+        max_ipc: Option<u32> = device_max_ipc u32,
+        /// How many blocks an SM can hold.
+        max_blocks_per_multiprocessor: Option<u32> = device_max_blocks_per_multiprocessor u32,
+        /// An SM's shared memory.
+        max_shared_bytes_per_multiprocessor: Option<u32> = device_max_shared_bytes_per_multiprocessor u32,
+        /// An SM's 32-bit registers.
+        max_registers_per_multiprocessor: Option<u32> = device_max_registers_per_multiprocessor u32,
+        /// The most registers that a block can have.
+        max_registers_per_block: Option<u32> = device_max_registers_per_block u32,
+        /// The most shared memory that a block has without opting in.
+        max_shared_bytes_per_block: Option<u32> = device_max_shared_bytes_per_block u32,
+        /// The most threads in a block.
+        max_threads_per_block: Option<u32> = device_max_threads_per_block u32,
+        /// The most threads in a block along x.
+        max_block_x: Option<u32> = device_max_block_x u32,
+        /// The most threads in a block along y.
+        max_block_y: Option<u32> = device_max_block_y u32,
+        /// The most threads in a block along z.
+        max_block_z: Option<u32> = device_max_block_z u32,
+        /// The most blocks along x.
+        max_grid_x: Option<u32> = device_max_grid_x u32,
+        /// The most blocks along y.
+        max_grid_y: Option<u32> = device_max_grid_y u32,
+        /// The most blocks along z.
+        max_grid_z: Option<u32> = device_max_grid_z u32,
+        /// True where its memory corrects errors.
+        ecc: Option<bool> = device_ecc u8,
+        /// True where the process can use it.
+        cuda_visible: Option<bool> = device_cuda_visible u8,
+        /// True where it is split into MIG instances.
+        mig: Option<bool> = device_mig u8,
+        /// Its GPU instance, under MIG.
+        gpu_instance: Option<u32> = device_gpu_instance u32,
+        /// Its compute instance, under MIG.
+        compute_instance: Option<u32> = device_compute_instance u32,
+        /// Its MIG instance's UUID.
+        mig_uuid: Option<Text<'a>> = device_mig_uuid u32,
+        /// The NUMA node of its memory, where that is one (CUPTI 12.2).
+        numa_node: Option<u32> = device_numa_node u32,
     }
     /// A CUDA context.
     Context Context ContextColumns contexts "context" {
@@ -374,6 +434,18 @@ kinds! {
         context_id: u32 = context_context_id u32,
         /// Its GPU.
         device: u64 = context_device u64,
+        /// Whether it runs under MPS.
+        compute_api: Option<ComputeApi> = context_compute_api u32,
+        /// NVIDIA's number for its default stream.
+        null_stream_id: Option<u32> = context_null_stream_id u32,
+        /// True for a green context (CUPTI 12.4). From 13.2 those are `green_context` rows instead.
+        green: Option<bool> = context_green u8,
+        /// NVIDIA's number for the context that a green one belongs to (CUPTI 12.4).
+        parent_context_id: Option<u32> = context_parent_context_id u32,
+        /// How many SMs a green context has (CUPTI 12.5).
+        multiprocessors: Option<u32> = context_multiprocessors u32,
+        /// Whether it shares its work with a graphics context (CUPTI 12.5).
+        cig_mode: Option<CigMode> = context_cig_mode u32,
     }
     /// A CUDA stream.
     Stream Stream StreamColumns streams "stream" {
@@ -385,6 +457,12 @@ kinds! {
         stream_id: u32 = stream_stream_id u32,
         /// Its context.
         context: u64 = stream_context u64,
+        /// Its priority; lower runs first.
+        priority: Option<i64> = stream_priority i64,
+        /// How it synchronises with the default stream.
+        stream_type: Option<StreamType> = stream_stream_type u32,
+        /// CUPTI's correlation id for the call that made it.
+        correlation_id: Option<u32> = stream_correlation_id u32,
     }
     /// One run of a kernel.
     Kernel Kernel KernelColumns kernels "kernel" {
@@ -410,6 +488,62 @@ kinds! {
         static_shared_bytes: Option<u32> = kernel_static_shared_bytes u32,
         /// Dynamic shared memory of a block.
         dynamic_shared_bytes: Option<u32> = kernel_dynamic_shared_bytes u32,
+        /// The shared memory that the driver set for an SM.
+        shared_bytes_executed: Option<u32> = kernel_shared_bytes_executed u32,
+        /// The share of the L1 cache that it asked for as shared memory, where it asked.
+        shared_carveout_percent: Option<u32> = kernel_shared_carveout_percent u32,
+        /// Whether it opted in to more dynamic shared memory.
+        shared_limit: Option<SharedLimit> = kernel_shared_limit u32,
+        /// The width of shared memory's banks.
+        shared_bank_size: Option<SharedBankSize> = kernel_shared_bank_size u32,
+        /// Local memory reserved for each thread.
+        local_bytes_per_thread: Option<u32> = kernel_local_bytes_per_thread u32,
+        /// Local memory reserved in all.
+        local_bytes: Option<u64> = kernel_local_bytes u64,
+        /// The split of L1 cache and shared memory that it asked for.
+        cache_requested: Option<CachePreference> = kernel_cache_requested u32,
+        /// The split that it got.
+        cache_executed: Option<CachePreference> = kernel_cache_executed u32,
+        /// The partitioned global caching that it asked for.
+        partitioned_cache_requested: Option<PartitionedCache> = kernel_partitioned_cache_requested u32,
+        /// The partitioned global caching that it got.
+        partitioned_cache_executed: Option<PartitionedCache> = kernel_partitioned_cache_executed u32,
+        /// Whether the launch was cooperative.
+        launch_type: Option<LaunchType> = kernel_launch_type u32,
+        /// Whether it is made of threads or tiles (CUPTI 13.3).
+        execution_model: Option<ExecutionModel> = kernel_execution_model u32,
+        /// Its launch priority; lower runs first (CUPTI 13.1).
+        priority: Option<i64> = kernel_priority i64,
+        /// NVIDIA's number for this run of it.
+        grid_id: Option<i64> = kernel_grid_id i64,
+        /// When it was written to the command buffer. It needs the switch for latency timestamps.
+        queued: Option<u64> = kernel_queued u64,
+        /// When that buffer was given to the GPU. It needs the switch for latency timestamps.
+        submitted: Option<u64> = kernel_submitted u64,
+        /// When it and the kernels that it launched had all ended, where CUPTI knows.
+        completed: Option<u64> = kernel_completed u64,
+        /// Blocks in a cluster along x; null without clusters.
+        cluster_x: Option<u32> = kernel_cluster_x u32,
+        /// Blocks in a cluster along y.
+        cluster_y: Option<u32> = kernel_cluster_y u32,
+        /// Blocks in a cluster along z.
+        cluster_z: Option<u32> = kernel_cluster_z u32,
+        /// How its clusters are placed.
+        cluster_scheduling: Option<ClusterScheduling> = kernel_cluster_scheduling u32,
+        /// The largest cluster that it could have.
+        max_cluster_size: Option<u32> = kernel_max_cluster_size u32,
+        /// How many of its clusters the GPU can hold at once.
+        max_active_clusters: Option<u32> = kernel_max_active_clusters u32,
+        /// Where its L2 access policy window starts. The window needs the switch for launch attributes.
+        access_window_address: Option<u64> = kernel_access_window_address u64,
+        /// The window's size.
+        access_window_bytes: Option<u64> = kernel_access_window_bytes u64,
+        /// The share of accesses in the window that count as hits.
+        access_window_hit_ratio: Option<f64> = kernel_access_window_hit_ratio f64,
+        /// How hits are cached.
+        access_window_hit: Option<AccessProperty> = kernel_access_window_hit u32,
+        /// How misses are cached.
+        access_window_miss: Option<AccessProperty> = kernel_access_window_miss u32,
         /// The process that it belongs to.
         process: u64 = kernel_process u64,
         /// The GPU.
@@ -448,6 +582,16 @@ kinds! {
         graph_node_id: Option<u64> = kernel_graph_node_id u64,
         /// The NVTX ranges open when its graph node was captured.
         capture_scope: Option<Scope<'a>> = kernel_capture_scope u32,
+        /// The graph that its node was instantiated or last updated from (CUPTI 13.4).
+        source_graph_id: Option<u32> = kernel_source_graph_id u32,
+        /// The node that its node was instantiated or last updated from (CUPTI 13.4).
+        source_graph_node_id: Option<u64> = kernel_source_graph_node_id u64,
+        /// True where the GPU launched its graph (CUPTI 13.0).
+        device_launched: Option<bool> = kernel_device_launched u8,
+        /// The hardware channel that carried it.
+        channel_id: Option<u32> = kernel_channel_id u32,
+        /// What that channel is for.
+        channel_type: Option<ChannelType> = kernel_channel_type u32,
     }
     /// A memory copy, between peers too.
     Copy MemoryCopy CopyColumns copies "copy" {
@@ -461,6 +605,18 @@ kinds! {
         destination_memory: MemoryKind = copy_destination_memory u32,
         /// Bit 0 is set for an asynchronous copy.
         flags: u32 = copy_flags u32,
+        /// How many copies of a batch this row stands for (CUPTI 12.8).
+        copy_count: Option<u64> = copy_copy_count u64,
+        /// CUPTI's correlation id for the runtime call, where it differs from the driver's.
+        runtime_correlation_id: Option<u32> = copy_runtime_correlation_id u32,
+        /// The GPU read, in a copy between peers.
+        source_device: Option<u64> = copy_source_device u64,
+        /// The context read, in a copy between peers.
+        source_context: Option<u64> = copy_source_context u64,
+        /// The GPU written, in a copy between peers.
+        destination_device: Option<u64> = copy_destination_device u64,
+        /// The context written, in a copy between peers.
+        destination_context: Option<u64> = copy_destination_context u64,
         /// The process that it belongs to.
         process: u64 = copy_process u64,
         /// The GPU.
@@ -499,6 +655,16 @@ kinds! {
         graph_node_id: Option<u64> = copy_graph_node_id u64,
         /// The NVTX ranges open when its graph node was captured.
         capture_scope: Option<Scope<'a>> = copy_capture_scope u32,
+        /// The graph that its node was instantiated or last updated from (CUPTI 13.4).
+        source_graph_id: Option<u32> = copy_source_graph_id u32,
+        /// The node that its node was instantiated or last updated from (CUPTI 13.4).
+        source_graph_node_id: Option<u64> = copy_source_graph_node_id u64,
+        /// True where the GPU launched its graph (CUPTI 13.0).
+        device_launched: Option<bool> = copy_device_launched u8,
+        /// The hardware channel that carried it.
+        channel_id: Option<u32> = copy_channel_id u32,
+        /// What that channel is for.
+        channel_type: Option<ChannelType> = copy_channel_type u32,
     }
     /// A fill of memory.
     Memset Memset MemsetColumns memsets "memset" {
@@ -508,6 +674,8 @@ kinds! {
         value: u32 = memset_value u32,
         /// The kind of memory written.
         memory: MemoryKind = memset_memory u32,
+        /// Bit 0 is set for an asynchronous fill.
+        flags: Option<u32> = memset_flags u32,
         /// The process that it belongs to.
         process: u64 = memset_process u64,
         /// The GPU.
@@ -546,11 +714,25 @@ kinds! {
         graph_node_id: Option<u64> = memset_graph_node_id u64,
         /// The NVTX ranges open when its graph node was captured.
         capture_scope: Option<Scope<'a>> = memset_capture_scope u32,
+        /// The graph that its node was instantiated or last updated from (CUPTI 13.4).
+        source_graph_id: Option<u32> = memset_source_graph_id u32,
+        /// The node that its node was instantiated or last updated from (CUPTI 13.4).
+        source_graph_node_id: Option<u64> = memset_source_graph_node_id u64,
+        /// True where the GPU launched its graph (CUPTI 13.0).
+        device_launched: Option<bool> = memset_device_launched u8,
+        /// The hardware channel that carried it.
+        channel_id: Option<u32> = memset_channel_id u32,
+        /// What that channel is for.
+        channel_type: Option<ChannelType> = memset_channel_type u32,
     }
     /// One run of a whole graph, under `--graphs graph`.
     GraphTrace GraphTrace GraphTraceColumns graph_traces "graph_trace" {
         /// NVIDIA's number for the graph.
         graph_id: u32 = graph_trace_graph_id u32,
+        /// The GPU of its last node (CUPTI 12.3). The other columns describe its first.
+        end_device: Option<u64> = graph_trace_end_device u64,
+        /// The context of its last node (CUPTI 12.3).
+        end_context: Option<u64> = graph_trace_end_context u64,
         /// The process that it belongs to.
         process: u64 = graph_trace_process u64,
         /// The GPU.
@@ -600,6 +782,30 @@ kinds! {
         address: u64 = allocation_address u64,
         /// Its size.
         bytes: u64 = allocation_bytes u64,
+        /// The context.
+        context: Option<u64> = allocation_context u64,
+        /// The stream, for a stream-ordered operation.
+        stream: Option<u64> = allocation_stream u64,
+        /// True for `cudaMallocAsync` and its relatives.
+        stream_ordered: Option<bool> = allocation_stream_ordered u8,
+        /// The variable, for static memory.
+        name: Option<Text<'a>> = allocation_name u32,
+        /// The address of the code that did it.
+        program_counter: Option<u64> = allocation_program_counter u64,
+        /// The program or library that did it (CUPTI 12.6). It needs the switch for allocation sources.
+        source: Option<Text<'a>> = allocation_source u32,
+        /// Whose pool it is from; null outside a pool.
+        pool_type: Option<PoolType> = allocation_pool_type u32,
+        /// The pool's base address.
+        pool_address: Option<u64> = allocation_pool_address u64,
+        /// How many bytes the pool keeps when idle.
+        pool_release_threshold: Option<u64> = allocation_pool_release_threshold u64,
+        /// A local pool's size.
+        pool_bytes: Option<u64> = allocation_pool_bytes u64,
+        /// How much of a local pool is in use.
+        pool_used_bytes: Option<u64> = allocation_pool_used_bytes u64,
+        /// The process that exported an imported pool.
+        pool_owner_pid: Option<u64> = allocation_pool_owner_pid u64,
         /// CUPTI's correlation id, which wraps.
         correlation_id: u32 = allocation_correlation_id u32,
         /// The launch that it came from; null where none was found.
@@ -627,6 +833,10 @@ kinds! {
         stream: Option<u64> = synchronization_stream u64,
         /// NVIDIA's number for the event, where one applies.
         event_id: Option<u32> = synchronization_event_id u32,
+        /// Matches the `cuda_event` row that was waited for (CUPTI 12.8).
+        event_sync_id: Option<u64> = synchronization_event_sync_id u64,
+        /// The call's error code; 600 is a query that found work unfinished (CUPTI 12.8).
+        result: Option<u32> = synchronization_result u32,
         /// When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed.
         start: Option<u64> = synchronization_start u64,
         /// When it ended.
@@ -664,6 +874,412 @@ kinds! {
         /// Its value over the interval.
         value: f64 = metric_value_value f64,
     }
+    /// A driver or runtime call, as CUPTI's activity records time it. It costs less than `api_call`, and has no parameters.
+    ApiActivity ApiActivity ApiActivityColumns api_activities "api_activity" {
+        /// The process that it belongs to.
+        process: u64 = api_activity_process u64,
+        /// The API that it belongs to.
+        domain: ApiDomain = api_activity_domain u32,
+        /// The function, without version or per-thread suffix: `cudaMalloc`.
+        name: Text<'a> = api_activity_name u32,
+        /// CUPTI's id for the exact function, within its domain.
+        callback_id: u32 = api_activity_callback_id u32,
+        /// The calling thread's system id.
+        thread: u32 = api_activity_thread u32,
+        /// CUPTI's correlation id, which wraps.
+        correlation_id: u32 = api_activity_correlation_id u32,
+        /// Its error code; 0 is success.
+        result: u32 = api_activity_result u32,
+        /// When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed.
+        start: Option<u64> = api_activity_start u64,
+        /// When it ended.
+        end: Option<u64> = api_activity_end u64,
+    }
+    /// Ties a call to an id that the app or a library pushed through CUPTI. It comes only with `api_activity`.
+    ExternalCorrelation ExternalCorrelation ExternalCorrelationColumns external_correlations "external_correlation" {
+        /// The process that it belongs to.
+        process: u64 = external_correlation_process u64,
+        /// CUPTI's correlation id for the call.
+        correlation_id: u32 = external_correlation_correlation_id u32,
+        /// Which stack of ids it is from.
+        external_type: ExternalType = external_correlation_external_type u32,
+        /// The id that was on top of that stack.
+        external_id: u64 = external_correlation_external_id u64,
+    }
+    /// A memory pool being made, trimmed or destroyed.
+    MemoryPool MemoryPool MemoryPoolColumns memory_pools "memory_pool" {
+        /// The process that it belongs to.
+        process: u64 = memory_pool_process u64,
+        /// The GPU.
+        device: Option<u64> = memory_pool_device u64,
+        /// When it happened.
+        time: u64 = memory_pool_time u64,
+        /// What happened.
+        operation: PoolOperation = memory_pool_operation u32,
+        /// Whose pool it is.
+        pool_type: PoolType = memory_pool_pool_type u32,
+        /// The pool's base address.
+        address: u64 = memory_pool_address u64,
+        /// A local pool's size.
+        bytes: Option<u64> = memory_pool_bytes u64,
+        /// How much of a local pool is in use.
+        used_bytes: Option<u64> = memory_pool_used_bytes u64,
+        /// How many bytes a local pool keeps when idle.
+        release_threshold: Option<u64> = memory_pool_release_threshold u64,
+        /// The least that a trim was to keep.
+        kept_bytes: Option<u64> = memory_pool_kept_bytes u64,
+        /// True for a pool of managed memory (CUPTI 13.0).
+        managed: Option<bool> = memory_pool_managed u8,
+        /// CUPTI's correlation id, which wraps.
+        correlation_id: u32 = memory_pool_correlation_id u32,
+    }
+    /// A migration, fault or other event of managed memory.
+    UnifiedMemory UnifiedMemory UnifiedMemoryColumns unified_memory_events "unified_memory" {
+        /// The process that it belongs to.
+        process: u64 = unified_memory_process u64,
+        /// What happened.
+        counter: UnifiedMemoryCounter = unified_memory_counter u32,
+        /// Bytes; but for a GPU fault the number of fault groups, and for a CPU fault the faulting instruction's address.
+        value: u64 = unified_memory_value u64,
+        /// When it began.
+        time: Option<u64> = unified_memory_time u64,
+        /// When it ended. CPU faults, thrashing and remote maps have no end.
+        end_time: Option<u64> = unified_memory_end_time u64,
+        /// The first page concerned.
+        address: u64 = unified_memory_address u64,
+        /// NVIDIA's number for the GPU that it came from or faulted on; null for the CPU. For thrashing, a mask of GPUs.
+        source_index: Option<u32> = unified_memory_source_index u32,
+        /// NVIDIA's number for the GPU that it went to; null for the CPU.
+        destination_index: Option<u32> = unified_memory_destination_index u32,
+        /// A `MigrationCause` for a transfer, an `AccessType` for a GPU fault or a `RemoteMapCause`. For thrashing and throttling, 1 means on the CPU.
+        flags: u32 = unified_memory_flags u32,
+        /// The GPUs that were thrashing, as 64-bit masks joined by commas (CUPTI 12.8).
+        processors: Option<Text<'a>> = unified_memory_processors u32,
+    }
+    /// A CUDA event being recorded in a stream.
+    CudaEvent CudaEvent CudaEventColumns cuda_events "cuda_event" {
+        /// The process that it belongs to.
+        process: u64 = cuda_event_process u64,
+        /// NVIDIA's number for the event.
+        event_id: u32 = cuda_event_event_id u32,
+        /// Identifies this recording of it, as `synchronization` does (CUPTI 12.8).
+        event_sync_id: Option<u64> = cuda_event_event_sync_id u64,
+        /// The GPU (CUPTI 12.8).
+        device: Option<u64> = cuda_event_device u64,
+        /// The context.
+        context: u64 = cuda_event_context u64,
+        /// The stream.
+        stream: u64 = cuda_event_stream u64,
+        /// When the GPU reached it (CUPTI 12.8). From 13.0 it needs the switch for event timestamps.
+        device_time: Option<u64> = cuda_event_device_time u64,
+        /// CUPTI's correlation id, which wraps.
+        correlation_id: u32 = cuda_event_correlation_id u32,
+        /// NVIDIA's number for the graph that recorded it (CUPTI 13.5).
+        graph_id: Option<u32> = cuda_event_graph_id u32,
+        /// NVIDIA's number for that graph's node (CUPTI 13.5).
+        graph_node_id: Option<u64> = cuda_event_graph_node_id u64,
+        /// The graph that the node was instantiated or last updated from (CUPTI 13.5).
+        source_graph_id: Option<u32> = cuda_event_source_graph_id u32,
+        /// The node that it was instantiated or last updated from (CUPTI 13.5).
+        source_graph_node_id: Option<u64> = cuda_event_source_graph_node_id u64,
+    }
+    /// The driver compiling code, or using its cache of compiled code.
+    Jit Jit JitColumns jit_operations "jit" {
+        /// The process that it belongs to.
+        process: u64 = jit_process u64,
+        /// The GPU that the code is for.
+        device: Option<u64> = jit_device u64,
+        /// The thread's system id (CUPTI 12.4).
+        thread: Option<u32> = jit_thread u32,
+        /// From what to what.
+        entry: JitEntry = jit_entry u32,
+        /// What was done.
+        operation: JitOperation = jit_operation u32,
+        /// Shared by the operations on one piece of code.
+        unit_id: u64 = jit_unit_id u64,
+        /// The size of the cache.
+        cache_bytes: u64 = jit_cache_bytes u64,
+        /// Where the code is cached.
+        cache_path: Option<Text<'a>> = jit_cache_path u32,
+        /// CUPTI's correlation id for the call that caused it.
+        correlation_id: Option<u32> = jit_correlation_id u32,
+        /// When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed.
+        start: Option<u64> = jit_start u64,
+        /// When it ended.
+        end: Option<u64> = jit_end u64,
+    }
+    /// Time that the driver or CUPTI spent on itself, such as loading a module or waiting on a full command buffer.
+    Overhead Overhead OverheadColumns overheads "overhead" {
+        /// The process that it belongs to.
+        process: u64 = overhead_process u64,
+        /// What the time went on.
+        cause: OverheadCause = overhead_cause u32,
+        /// What it is charged to.
+        object: OverheadObject = overhead_object u32,
+        /// The thread's system id, where a thread or process is charged.
+        thread: Option<u32> = overhead_thread u32,
+        /// The GPU, where it or a part of it is charged.
+        device: Option<u64> = overhead_device u64,
+        /// The context, where it or a stream is charged.
+        context: Option<u64> = overhead_context u64,
+        /// The stream, where one is charged.
+        stream: Option<u64> = overhead_stream u64,
+        /// CUPTI's correlation id for the call that caused it (CUPTI 12.3).
+        correlation_id: Option<u32> = overhead_correlation_id u32,
+        /// The space left in a full command buffer (CUPTI 12.4).
+        command_buffer_bytes: Option<u32> = overhead_command_buffer_bytes u32,
+        /// That buffer's hardware channel (CUPTI 12.4).
+        channel_id: Option<u32> = overhead_channel_id u32,
+        /// What that channel is for (CUPTI 12.4).
+        channel_type: Option<ChannelType> = overhead_channel_type u32,
+        /// When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed.
+        start: Option<u64> = overhead_start u64,
+        /// When it ended.
+        end: Option<u64> = overhead_end u64,
+    }
+    /// A reading of a GPU's clocks, temperature, power or fan. Only the columns of that reading are set.
+    Environment Environment EnvironmentColumns environment_readings "environment" {
+        /// The process that it belongs to.
+        process: u64 = environment_process u64,
+        /// The GPU.
+        device: u64 = environment_device u64,
+        /// When it was read.
+        time: u64 = environment_time u64,
+        /// What was read.
+        reading: EnvironmentReading = environment_reading u32,
+        /// The SMs' clock, in megahertz.
+        sm_clock_mhz: Option<u32> = environment_sm_clock_mhz u32,
+        /// The memory's clock, in megahertz.
+        memory_clock_mhz: Option<u32> = environment_memory_clock_mhz u32,
+        /// The PCIe link's generation.
+        pcie_generation: Option<u32> = environment_pcie_generation u32,
+        /// The PCIe link's lanes.
+        pcie_width: Option<u32> = environment_pcie_width u32,
+        /// Why clocks are low, as a sum: 1 idle, 2 set by the user, 4 power cap, 8 hardware slowdown, 2^30 unsupported, 2^31 unknown.
+        throttle_reasons: Option<u32> = environment_throttle_reasons u32,
+        /// The GPU's temperature.
+        temperature_celsius: Option<u32> = environment_temperature_celsius u32,
+        /// The power that it draws.
+        power_milliwatts: Option<u32> = environment_power_milliwatts u32,
+        /// The power at which it slows itself.
+        power_limit_milliwatts: Option<u32> = environment_power_limit_milliwatts u32,
+        /// The fan's speed, as a share of its highest.
+        fan_percent: Option<u32> = environment_fan_percent u32,
+    }
+    /// One run of a graph that the GPU launched (CUPTI 12.8). It needs `--graphs graph` and the switch for device graphs.
+    DeviceGraphTrace DeviceGraphTrace DeviceGraphTraceColumns device_graph_traces "device_graph_trace" {
+        /// NVIDIA's number for the graph.
+        graph_id: u32 = device_graph_trace_graph_id u32,
+        /// NVIDIA's number for the graph that launched it.
+        launcher_graph_id: Option<u32> = device_graph_trace_launcher_graph_id u32,
+        /// When it runs, relative to that graph.
+        launch_mode: DeviceLaunchMode = device_graph_trace_launch_mode u32,
+        /// The process that it belongs to.
+        process: u64 = device_graph_trace_process u64,
+        /// The GPU.
+        device: u64 = device_graph_trace_device u64,
+        /// The context.
+        context: u64 = device_graph_trace_context u64,
+        /// NVIDIA's number for the stream that the GPU launched it into.
+        stream_id: u64 = device_graph_trace_stream_id u64,
+        /// When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed.
+        start: Option<u64> = device_graph_trace_start u64,
+        /// When it ended.
+        end: Option<u64> = device_graph_trace_end u64,
+    }
+    /// A batch run by the GPU's decompression engine (CUPTI 12.8).
+    Decompression Decompression DecompressionColumns decompressions "decompression" {
+        /// How many buffers the batch holds.
+        operations: u32 = decompression_operations u32,
+        /// How much compressed data was read.
+        source_bytes: Option<u64> = decompression_source_bytes u64,
+        /// The process that it belongs to.
+        process: u64 = decompression_process u64,
+        /// The GPU.
+        device: u64 = decompression_device u64,
+        /// NVIDIA's number for the GPU, within the process.
+        device_index: u32 = decompression_device_index u32,
+        /// The context.
+        context: u64 = decompression_context u64,
+        /// NVIDIA's number for the context.
+        context_id: u32 = decompression_context_id u32,
+        /// The stream.
+        stream: u64 = decompression_stream u64,
+        /// NVIDIA's number for the stream.
+        stream_id: u32 = decompression_stream_id u32,
+        /// When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed.
+        start: Option<u64> = decompression_start u64,
+        /// When it ended.
+        end: Option<u64> = decompression_end u64,
+        /// CUPTI's correlation id, which wraps.
+        correlation_id: u32 = decompression_correlation_id u32,
+        /// The launch that it came from; null where none was found.
+        launch: Option<u64> = decompression_launch u64,
+        /// The launching function, such as `cuLaunchKernel`.
+        launch_call: Option<Text<'a>> = decompression_launch_call u32,
+        /// The launching thread's system id.
+        launch_thread: Option<u32> = decompression_launch_thread u32,
+        /// When the launching call was entered.
+        launch_time: Option<u64> = decompression_launch_time u64,
+        /// The Python `file:line` that launched it, under `--python-lines`.
+        line: Option<Text<'a>> = decompression_line u32,
+        /// The NVTX ranges open at the launch.
+        scope: Option<Scope<'a>> = decompression_scope u32,
+        /// The hardware channel that carried it.
+        channel_id: Option<u32> = decompression_channel_id u32,
+        /// What that channel is for.
+        channel_type: Option<ChannelType> = decompression_channel_type u32,
+    }
+    /// One run of a graph's host function (CUPTI 13.1). Its stream is the one that waits for it.
+    GraphHostNode GraphHostNode GraphHostNodeColumns graph_host_nodes "graph_host_node" {
+        /// The system id of the thread that ran it.
+        thread: u32 = graph_host_node_thread u32,
+        /// NVIDIA's number for the graph.
+        graph_id: u32 = graph_host_node_graph_id u32,
+        /// NVIDIA's number for its node.
+        graph_node_id: Option<u64> = graph_host_node_graph_node_id u64,
+        /// CUPTI's correlation id for the graph's launch.
+        correlation_id: u32 = graph_host_node_correlation_id u32,
+        /// The process that it belongs to.
+        process: u64 = graph_host_node_process u64,
+        /// The GPU.
+        device: u64 = graph_host_node_device u64,
+        /// NVIDIA's number for the GPU, within the process.
+        device_index: u32 = graph_host_node_device_index u32,
+        /// The context.
+        context: u64 = graph_host_node_context u64,
+        /// NVIDIA's number for the context.
+        context_id: u32 = graph_host_node_context_id u32,
+        /// The stream.
+        stream: u64 = graph_host_node_stream u64,
+        /// NVIDIA's number for the stream.
+        stream_id: u32 = graph_host_node_stream_id u32,
+        /// When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed.
+        start: Option<u64> = graph_host_node_start u64,
+        /// When it ended.
+        end: Option<u64> = graph_host_node_end u64,
+    }
+    /// One run of a host function that was queued in a stream (CUPTI 13.1).
+    HostLaunch HostLaunch HostLaunchColumns host_launches "host_launch" {
+        /// The system id of the thread that ran it.
+        thread: u32 = host_launch_thread u32,
+        /// CUPTI's correlation id for the call that queued it.
+        correlation_id: u32 = host_launch_correlation_id u32,
+        /// The process that it belongs to.
+        process: u64 = host_launch_process u64,
+        /// The GPU.
+        device: u64 = host_launch_device u64,
+        /// NVIDIA's number for the GPU, within the process.
+        device_index: u32 = host_launch_device_index u32,
+        /// The context.
+        context: u64 = host_launch_context u64,
+        /// NVIDIA's number for the context.
+        context_id: u32 = host_launch_context_id u32,
+        /// The stream.
+        stream: u64 = host_launch_stream u64,
+        /// NVIDIA's number for the stream.
+        stream_id: u32 = host_launch_stream_id u32,
+        /// When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed.
+        start: Option<u64> = host_launch_start u64,
+        /// When it ended.
+        end: Option<u64> = host_launch_end u64,
+    }
+    /// A context gaining or losing the GPU's compute engine (CUPTI 13.1).
+    ContextSwitch ContextSwitch ContextSwitchColumns context_switches "context_switch" {
+        /// The process that it belongs to.
+        process: u64 = context_switch_process u64,
+        /// The context.
+        context: u64 = context_switch_context u64,
+        /// When it happened.
+        time: u64 = context_switch_time u64,
+        /// Which of the two happened.
+        operation: SwitchOperation = context_switch_operation u32,
+    }
+    /// A context that has only part of a GPU (CUPTI 13.2).
+    GreenContext GreenContext GreenContextColumns green_contexts "green_context" {
+        /// The process that it belongs to.
+        process: u64 = green_context_process u64,
+        /// The green context.
+        context: u64 = green_context_context u64,
+        /// NVIDIA's number for it.
+        context_id: u32 = green_context_context_id u32,
+        /// The context that it belongs to.
+        parent_context: Option<u64> = green_context_parent_context u64,
+        /// The GPU.
+        device: u64 = green_context_device u64,
+        /// How many SMs it has.
+        multiprocessors: u32 = green_context_multiprocessors u32,
+        /// How many texture processing clusters it has.
+        tpcs: u32 = green_context_tpcs u32,
+        /// Which ones, as 32-bit masks joined by commas, lowest first.
+        tpc_mask: Text<'a> = green_context_tpc_mask u32,
+        /// NVIDIA's number for its work queue (CUPTI 13.2 update 1).
+        work_queue_id: Option<u64> = green_context_work_queue_id u64,
+        /// How many streams that queue expects to run at once (CUPTI 13.2 update 1).
+        work_queue_concurrency: Option<u32> = green_context_work_queue_concurrency u32,
+        /// With whom that queue is shared (CUPTI 13.2 update 1).
+        work_queue_sharing: Option<WorkQueueSharing> = green_context_work_queue_sharing u32,
+        /// How many hardware channels that queue has (CUPTI 13.4).
+        channel_count: Option<u32> = green_context_channel_count u32,
+        /// Their ids, joined by commas (CUPTI 13.4).
+        channel_ids: Option<Text<'a>> = green_context_channel_ids u32,
+    }
+    /// A step in changing a channel's encryption key, under confidential computing (CUPTI 12.9).
+    KeyRotation KeyRotation KeyRotationColumns key_rotations "key_rotation" {
+        /// The process that it belongs to.
+        process: u64 = key_rotation_process u64,
+        /// The GPU.
+        device: u64 = key_rotation_device u64,
+        /// The context.
+        context: u64 = key_rotation_context u64,
+        /// When it happened.
+        time: u64 = key_rotation_time u64,
+        /// What happened to the channel.
+        step: RotationStep = key_rotation_step u32,
+        /// The hardware channel.
+        channel_id: u32 = key_rotation_channel_id u32,
+        /// What that channel is for.
+        channel_type: ChannelType = key_rotation_channel_type u32,
+    }
+    /// A module of GPU code being loaded or unloaded.
+    CodeModule CodeModule CodeModuleColumns code_modules "code_module" {
+        /// The process that it belongs to.
+        process: u64 = code_module_process u64,
+        /// When it happened.
+        time: u64 = code_module_time u64,
+        /// The context.
+        context: Option<u64> = code_module_context u64,
+        /// NVIDIA's number for the module.
+        module_id: u32 = code_module_module_id u32,
+        /// The size of its code.
+        cubin_bytes: u64 = code_module_cubin_bytes u64,
+        /// True for a load, false for an unload.
+        loaded: bool = code_module_loaded u8,
+    }
+    /// A kernel function, once for each context that runs it.
+    KernelFunction KernelFunction KernelFunctionColumns kernel_functions "kernel_function" {
+        /// The process that it belongs to.
+        process: u64 = kernel_function_process u64,
+        /// The context.
+        context: u64 = kernel_function_context u64,
+        /// The demangled name.
+        name: Text<'a> = kernel_function_name u32,
+        /// The name as the compiler wrote it.
+        symbol: Text<'a> = kernel_function_symbol u32,
+    }
+    /// One answer of `cuDeviceGetAttribute`, for a GPU that a process uses.
+    DeviceAttribute DeviceAttribute DeviceAttributeColumns device_attributes "device_attribute" {
+        /// The process that it belongs to.
+        process: u64 = device_attribute_process u64,
+        /// The GPU.
+        device: u64 = device_attribute_device u64,
+        /// The `CUdevice_attribute`.
+        attribute: u32 = device_attribute_attribute u32,
+        /// Its name in lower case, without `CU_DEVICE_ATTRIBUTE_`.
+        name: Text<'a> = device_attribute_name u32,
+        /// Its value.
+        value: i64 = device_attribute_value i64,
+    }
 }
 
 spans! {
@@ -676,6 +1292,13 @@ spans! {
     GraphTrace optional
     Synchronization optional
     MetricSample required
+    ApiActivity optional
+    Jit optional
+    Overhead optional
+    DeviceGraphTrace optional
+    Decompression optional
+    GraphHostNode optional
+    HostLaunch optional
 }
 
 enumerations! {
@@ -760,5 +1383,211 @@ enumerations! {
         STREAM_WAIT_EVENT = 2 "stream_wait_event",
         STREAM_SYNCHRONIZE = 3 "stream_synchronize",
         CONTEXT_SYNCHRONIZE = 4 "context_synchronize",
+    }
+    /// What a hardware channel is for.
+    ChannelType {
+        INVALID = 0 "invalid",
+        COMPUTE = 1 "compute",
+        ASYNC_COPY = 2 "async_copy",
+        DECOMPRESSION = 3 "decompression",
+    }
+    /// How a context reaches its GPU.
+    ComputeApi {
+        UNKNOWN = 0 "unknown",
+        CUDA = 1 "cuda",
+        CUDA_MPS = 2 "cuda_mps",
+    }
+    /// Whether a context uses CUDA in Graphics.
+    CigMode {
+        OFF = 0 "off",
+        CIG = 1 "cig",
+        FALLBACK = 2 "fallback",
+    }
+    /// How a stream synchronises with the default stream.
+    StreamType {
+        UNKNOWN = 0 "unknown",
+        BLOCKING = 1 "blocking",
+        NON_BLOCKING = 2 "non_blocking",
+        DEFAULT_STREAM = 3 "default_stream",
+    }
+    /// A kernel's limit on dynamic shared memory.
+    SharedLimit {
+        STANDARD = 0 "standard",
+        OPT_IN = 1 "opt_in",
+    }
+    /// The width of shared memory's banks.
+    SharedBankSize {
+        STANDARD = 0 "standard",
+        FOUR_BYTES = 1 "four_bytes",
+        EIGHT_BYTES = 2 "eight_bytes",
+    }
+    /// A split between L1 cache and shared memory.
+    CachePreference {
+        NO_PREFERENCE = 0 "no_preference",
+        PREFER_SHARED = 1 "prefer_shared",
+        PREFER_L1 = 2 "prefer_l1",
+        PREFER_EQUAL = 3 "prefer_equal",
+    }
+    /// The state of partitioned global caching.
+    PartitionedCache {
+        UNKNOWN = 0 "unknown",
+        NOT_SUPPORTED = 1 "not_supported",
+        OFF = 2 "off",
+        ON = 3 "on",
+    }
+    /// How a kernel was launched.
+    LaunchType {
+        REGULAR = 0 "regular",
+        COOPERATIVE = 1 "cooperative",
+        COOPERATIVE_MULTI_DEVICE = 2 "cooperative_multi_device",
+        COMMAND_LIST = 3 "command_list",
+    }
+    /// What a kernel is written in terms of.
+    ExecutionModel {
+        UNKNOWN = 0 "unknown",
+        SIMT = 1 "simt",
+        TILE = 2 "tile",
+        HYBRID = 3 "hybrid",
+    }
+    /// How a cluster's blocks are placed.
+    ClusterScheduling {
+        STANDARD = 0 "standard",
+        SPREAD = 1 "spread",
+        LOAD_BALANCING = 2 "load_balancing",
+        SHARED_MEMORY_LOCALITY = 3 "shared_memory_locality",
+    }
+    /// How the L2 cache treats an access.
+    AccessProperty {
+        NORMAL = 0 "normal",
+        STREAMING = 1 "streaming",
+        PERSISTING = 2 "persisting",
+    }
+    /// Whose memory pool it is.
+    PoolType {
+        INVALID = 0 "invalid",
+        LOCAL = 1 "local",
+        IMPORTED = 2 "imported",
+    }
+    /// A stack of external correlation ids.
+    ExternalType {
+        INVALID = 0 "invalid",
+        UNKNOWN = 1 "unknown",
+        OPENACC = 2 "openacc",
+        CUSTOM0 = 3 "custom0",
+        CUSTOM1 = 4 "custom1",
+        CUSTOM2 = 5 "custom2",
+    }
+    /// What happened to a memory pool.
+    PoolOperation {
+        INVALID = 0 "invalid",
+        CREATED = 1 "created",
+        DESTROYED = 2 "destroyed",
+        TRIMMED = 3 "trimmed",
+    }
+    /// An event of managed memory.
+    UnifiedMemoryCounter {
+        UNKNOWN = 0 "unknown",
+        HOST_TO_DEVICE = 1 "host_to_device",
+        DEVICE_TO_HOST = 2 "device_to_host",
+        CPU_PAGE_FAULT = 3 "cpu_page_fault",
+        GPU_PAGE_FAULT = 4 "gpu_page_fault",
+        THRASHING = 5 "thrashing",
+        THROTTLING = 6 "throttling",
+        REMOTE_MAP = 7 "remote_map",
+        DEVICE_TO_DEVICE = 8 "device_to_device",
+    }
+    /// Why managed memory moved.
+    MigrationCause {
+        UNKNOWN = 0 "unknown",
+        USER = 1 "user",
+        COHERENCE = 2 "coherence",
+        PREFETCH = 3 "prefetch",
+        EVICTION = 4 "eviction",
+        ACCESS_COUNTERS = 5 "access_counters",
+    }
+    /// The access that faulted on managed memory.
+    AccessType {
+        UNKNOWN = 0 "unknown",
+        READ = 1 "read",
+        WRITE = 2 "write",
+        ATOMIC = 3 "atomic",
+        PREFETCH = 4 "prefetch",
+    }
+    /// Why managed memory was mapped in place of being moved.
+    RemoteMapCause {
+        UNKNOWN = 0 "unknown",
+        COHERENCE = 1 "coherence",
+        THRASHING = 2 "thrashing",
+        POLICY = 3 "policy",
+        OUT_OF_MEMORY = 4 "out_of_memory",
+        EVICTION = 5 "eviction",
+    }
+    /// What the driver compiles.
+    JitEntry {
+        INVALID = 0 "invalid",
+        PTX_TO_CUBIN = 1 "ptx_to_cubin",
+        NVVM_IR_TO_PTX = 2 "nvvm_ir_to_ptx",
+    }
+    /// A step of just-in-time compilation.
+    JitOperation {
+        INVALID = 0 "invalid",
+        CACHE_LOAD = 1 "cache_load",
+        CACHE_STORE = 2 "cache_store",
+        COMPILE = 3 "compile",
+    }
+    /// What the driver or CUPTI spent time on.
+    OverheadCause {
+        UNKNOWN = 0 "unknown",
+        DRIVER_COMPILER = 1 "driver_compiler",
+        CUPTI_BUFFER_FLUSH = 65536 "cupti_buffer_flush",
+        CUPTI_INSTRUMENTATION = 131072 "cupti_instrumentation",
+        CUPTI_RESOURCE = 196608 "cupti_resource",
+        MODULE_LOADING = 262144 "module_loading",
+        LAZY_FUNCTION_LOADING = 327680 "lazy_function_loading",
+        COMMAND_BUFFER_FULL = 393216 "command_buffer_full",
+        ACTIVITY_BUFFER_REQUEST = 458752 "activity_buffer_request",
+        UNIFIED_MEMORY_INIT = 524288 "unified_memory_init",
+    }
+    /// What overhead is charged to.
+    OverheadObject {
+        UNKNOWN = 0 "unknown",
+        PROCESS = 1 "process",
+        THREAD = 2 "thread",
+        DEVICE = 3 "device",
+        CONTEXT = 4 "context",
+        STREAM = 5 "stream",
+    }
+    /// What was read from a GPU.
+    EnvironmentReading {
+        UNKNOWN = 0 "unknown",
+        SPEED = 1 "speed",
+        TEMPERATURE = 2 "temperature",
+        POWER = 3 "power",
+        COOLING = 4 "cooling",
+    }
+    /// When a graph that the GPU launched runs.
+    DeviceLaunchMode {
+        INVALID = 0 "invalid",
+        FIRE_AND_FORGET = 1 "fire_and_forget",
+        TAIL = 2 "tail",
+        FIRE_AND_FORGET_AS_SIBLING = 3 "fire_and_forget_as_sibling",
+    }
+    /// What a context switch did to a context.
+    SwitchOperation {
+        INVALID = 0 "invalid",
+        START = 1 "start",
+        END = 2 "end",
+    }
+    /// With whom a green context's work queue is shared.
+    WorkQueueSharing {
+        DEVICE_CONTEXT = 0 "device_context",
+        GREEN_CONTEXT_BALANCED = 1 "green_context_balanced",
+    }
+    /// What a key rotation did to a channel.
+    RotationStep {
+        INVALID = 0 "invalid",
+        BLOCKED = 1 "blocked",
+        DRAINED = 2 "drained",
+        UNBLOCKED = 3 "unblocked",
     }
 }
