@@ -19,5 +19,5 @@ pub use generated::{enums, kinds};
 pub use run::{RunHeader, Subscription};
 pub use schema::{Col, Column, ColumnId, ColumnType, Enumeration, Kind, KindId, Projection, Width};
 pub use select::{MaskError, Selection};
-pub use strings::{Interner, LOCAL_STRING, STABLE_STRING_BYTES, StringId, Strings};
+pub use strings::{Interner, LOCAL_STRING, STABLE_STRING_BYTES, StringId, StringLog, Strings};
 pub use table::{RowWriter, Table};

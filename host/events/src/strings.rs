@@ -44,6 +44,25 @@ impl Strings {
     }
 }
 
+/// Rebuilds the strings of a stream of batches whose ids were given elsewhere.
+#[derive(Debug)]
+pub struct StringLog(StableTexts);
+
+impl Default for StringLog {
+    fn default() -> Self {
+        StringLog(Arc::new(RwLock::new(vec!["".into()])))
+    }
+}
+
+impl StringLog {
+    /// The strings of the next batch. Those in `stable` take the next stable ids.
+    pub fn next_batch(&mut self, stable: Vec<Arc<str>>, local: Vec<Arc<str>>) -> Strings {
+        let mut texts = self.0.write().expect("no writer panics");
+        texts.extend(stable);
+        Strings { stable: self.0.clone(), stable_count: texts.len() as u32, local: local.into() }
+    }
+}
+
 /// Gives ids to the strings of a stream of batches.
 #[derive(Debug)]
 pub struct Interner {

@@ -1,0 +1,63 @@
+//! A run of bytes whose length the reader knows: one byte repeated, stored as it is, or compressed.
+
+use std::io;
+
+use super::varint::{self, Input};
+use super::{Malformed, Parsed};
+
+const LEVEL: i32 = 1;
+
+/// Below this length, a zstd frame's own header outweighs what it saves.
+const SHORTEST_COMPRESSED: usize = 32;
+
+pub struct Packer {
+    zstd: zstd::bulk::Compressor<'static>,
+    packed: Vec<u8>,
+}
+
+impl Packer {
+    pub fn new() -> io::Result<Self> {
+        Ok(Packer { zstd: zstd::bulk::Compressor::new(LEVEL)?, packed: Vec::new() })
+    }
+
+    pub fn put(&mut self, out: &mut Vec<u8>, bytes: &[u8]) -> io::Result<()> {
+        let mut stored = bytes;
+        if bytes.len() > 1 && bytes[1..] == bytes[..bytes.len() - 1] {
+            stored = &bytes[..1];
+        } else if bytes.len() >= SHORTEST_COMPRESSED {
+            self.packed.clear();
+            self.packed.reserve(zstd::zstd_safe::compress_bound(bytes.len()));
+            if self.zstd.compress_to_buffer(bytes, &mut self.packed)? < bytes.len() {
+                stored = &self.packed;
+            }
+        }
+        varint::put_bytes(out, stored);
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub struct Unpacker {
+    zstd: zstd::bulk::Decompressor<'static>,
+    bytes: Vec<u8>,
+}
+
+impl Unpacker {
+    /// Reads a block of `length` bytes. The caller has checked `length` against a limit.
+    pub fn get<'a, 'input: 'a>(&'a mut self, input: &mut Input<'input>, length: usize) -> Parsed<&'a [u8]> {
+        let stored = input.bytes()?;
+        if stored.len() == length {
+            return Ok(stored);
+        }
+        self.bytes.clear();
+        if let [byte] = stored {
+            self.bytes.resize(length, *byte);
+        } else {
+            self.bytes.reserve(length);
+            if self.zstd.decompress_to_buffer(stored, &mut self.bytes).ok() != Some(length) {
+                return Err(Malformed("a block does not decompress to its stated size"));
+            }
+        }
+        Ok(&self.bytes)
+    }
+}
