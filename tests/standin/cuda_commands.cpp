@@ -23,11 +23,16 @@ struct Call {
 };
 
 // The parameters live until the end of the full expression that makes the call.
-template <class Params> const void *address(const Params &params) { return &params; }
-#define DRIVER(name, ...) Call{CUPTI_DRIVER_TRACE_CBID_##name, #name, address(name##_params{__VA_ARGS__})}
+template <class Params>
+const void *address(const Params &params) {
+  return &params;
+}
+#define DRIVER(name, ...) \
+  Call { CUPTI_DRIVER_TRACE_CBID_##name, #name, address(name##_params{__VA_ARGS__}) }
 #define RUNTIME(name, version, ...) \
-  Call{CUPTI_RUNTIME_TRACE_CBID_##name##_##version, #name, address(name##_##version##_params{__VA_ARGS__})}
-#define BARE(domain, id, name) Call{CUPTI_##domain##_TRACE_CBID_##id, name, nullptr}
+  Call { CUPTI_RUNTIME_TRACE_CBID_##name##_##version, #name, address(name##_##version##_params{__VA_ARGS__}) }
+#define BARE(domain, id, name) \
+  Call { CUPTI_##domain##_TRACE_CBID_##id, name, nullptr }
 
 // The functions of one statement: the driver's alone under `api=driver`, else the runtime's around it.
 struct Api {
@@ -35,13 +40,16 @@ struct Api {
   explicit Api(Statement &s) : driver_only(s.choice("api", {"runtime", "driver"})) {}
 
   void operator()(Call runtime, Call driver, const Body &body, const char *symbol = nullptr) const {
-    auto inner = [&] { return api_call(CUPTI_CB_DOMAIN_DRIVER_API, driver.id, driver.name, driver.params, symbol, body); };
+    auto inner = [&] {
+      return api_call(CUPTI_CB_DOMAIN_DRIVER_API, driver.id, driver.name, driver.params, symbol, body);
+    };
     if (driver_only) inner();
     else api_call(CUPTI_CB_DOMAIN_RUNTIME_API, runtime.id, runtime.name, runtime.params, symbol, std::ref(inner));
   }
 };
 
-template <class Value> class Named {
+template <class Value>
+class Named {
  public:
   void set(const std::string &name, Value value) {
     std::lock_guard guard(lock);
@@ -168,10 +176,11 @@ Action copy(Statement &s) {
       CUresult result = submit(resolve(stream), work);
       return result || work.async ? result : wait_for(resolve(stream));
     };
-#define COPY(name, destination, source)                                                    \
-  work.async ? api(RUNTIME(cudaMemcpyAsync, v3020, to, from, bytes, kind, stream),         \
-                   DRIVER(name##Async_v2, destination, source, bytes, stream), body)       \
-             : api(RUNTIME(cudaMemcpy, v3020, to, from, bytes, kind), DRIVER(name##_v2, destination, source, bytes), body)
+#define COPY(name, destination, source)                                       \
+  work.async                                                                  \
+      ? api(RUNTIME(cudaMemcpyAsync, v3020, to, from, bytes, kind, stream),   \
+            DRIVER(name##Async_v2, destination, source, bytes, stream), body) \
+      : api(RUNTIME(cudaMemcpy, v3020, to, from, bytes, kind), DRIVER(name##_v2, destination, source, bytes), body)
     if (kind == cudaMemcpyHostToDevice) COPY(cuMemcpyHtoD, DEVICE_MEMORY, from);
     else if (kind == cudaMemcpyDeviceToHost) COPY(cuMemcpyDtoH, to, DEVICE_MEMORY);
     else COPY(cuMemcpyDtoD, DEVICE_MEMORY, DEVICE_MEMORY);
@@ -187,7 +196,8 @@ Action fill(Statement &s) {
     CUstream stream = choose();
     auto value = static_cast<unsigned char>(work.value);
     api(RUNTIME(cudaMemsetAsync, v3020, DEVICE_POINTER, value, work.bytes, stream),
-        DRIVER(cuMemsetD8Async, DEVICE_MEMORY, value, work.bytes, stream), [&] { return submit(resolve(stream), work); });
+        DRIVER(cuMemsetD8Async, DEVICE_MEMORY, value, work.bytes, stream),
+        [&] { return submit(resolve(stream), work); });
   });
 }
 
@@ -290,8 +300,11 @@ Action profiler(Statement &s) {
   return with_cuda([start = s.word(0) == "start", api = Api(s)] {
     Body body = [] { return CUDA_SUCCESS; };
     if (start)
-      api(BARE(RUNTIME, cudaProfilerStart_v4000, "cudaProfilerStart"), BARE(DRIVER, cuProfilerStart, "cuProfilerStart"), body);
-    else api(BARE(RUNTIME, cudaProfilerStop_v4000, "cudaProfilerStop"), BARE(DRIVER, cuProfilerStop, "cuProfilerStop"), body);
+      api(BARE(RUNTIME, cudaProfilerStart_v4000, "cudaProfilerStart"), BARE(DRIVER, cuProfilerStart, "cuProfilerStart"),
+          body);
+    else
+      api(BARE(RUNTIME, cudaProfilerStop_v4000, "cudaProfilerStop"), BARE(DRIVER, cuProfilerStop, "cuProfilerStop"),
+          body);
   });
 }
 

@@ -114,8 +114,9 @@ int api_call(CUpti_CallbackDomain domain, uint32_t id, const char *name, const v
   bool outermost = correlation == 0;
   while (correlation == 0) correlation = next_correlation++;
   uint64_t scratch = 0;
-  CUpti_CallbackData data{CUPTI_API_ENTER, name, params, nullptr, symbol, thread_context,
-                          thread_context ? thread_context->id : 0, &scratch, correlation};
+  CUpti_CallbackData data{
+      CUPTI_API_ENTER, name,       params, nullptr, symbol, thread_context, thread_context ? thread_context->id : 0,
+      &scratch,        correlation};
   Tool *cupti = attached;
   if (cupti) cupti->callback(domain, id, &data);
   Time start = now();

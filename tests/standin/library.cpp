@@ -49,11 +49,12 @@ CUptiResult planted_error(const std::string &function, long argument) {
   return CUPTI_SUCCESS;
 }
 
-bool knows_gpu(unsigned capability) { return cupti_version() >= 130400 || capability < (cupti_version() < 26 ? 100 : 130); }
+bool knows_gpu(unsigned capability) {
+  return cupti_version() >= 130400 || capability < (cupti_version() < 26 ? 100 : 130);
+}
 
 CUptiResult subscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc function, void *userdata, const char *name) {
-  if (!attach(this_library()) || subscriber.taken.exchange(true))
-    return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+  if (!attach(this_library()) || subscriber.taken.exchange(true)) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
   snprintf(subscriber.name, sizeof subscriber.name, "%s", name ? name : "");
   subscriber.userdata = userdata;
   subscriber.function = function;
@@ -98,7 +99,10 @@ CUptiResult cuptiGetVersion(uint32_t *version) {
 }
 
 CUptiResult cuptiGetResultString(CUptiResult result, const char **text) {
-#define NAMED(code) {code, #code}
+#define NAMED(code) \
+  {                 \
+    code, #code     \
+  }
   static const auto &names = *new std::map<CUptiResult, const char *>{
       NAMED(CUPTI_SUCCESS),
       NAMED(CUPTI_ERROR_INVALID_PARAMETER),

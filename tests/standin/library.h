@@ -11,9 +11,8 @@ unsigned cupti_version();
 
 // Logs a call, and returns the error that the driver, the GPU or STANDIN_FAIL gives it.
 CUptiResult admit(const char *function, long argument = -1);
-#define ADMIT(...)                                                               \
-  if (CUptiResult refusal = standin::admit(__func__ __VA_OPT__(, ) __VA_ARGS__)) \
-  return refusal
+#define ADMIT(...) \
+  if (CUptiResult refusal = standin::admit(__func__ __VA_OPT__(, ) __VA_ARGS__)) return refusal
 
 // Above zero inside the callbacks from which CUPTI must not be flushed.
 extern thread_local int flush_forbidden;

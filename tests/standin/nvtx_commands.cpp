@@ -30,7 +30,8 @@ std::wstring widen(const std::string &text) {
 }
 
 // The ways in which one of push, start and mark can be called.
-template <class Result> struct Family {
+template <class Result>
+struct Family {
   Result (*ascii)(const char *);
   Result (*wide)(const wchar_t *);
   Result (*ex)(const nvtxEventAttributes_t *);
@@ -50,12 +51,13 @@ nvtxEventAttributes_t attribute_options(Statement &s) {
 }
 
 // Makes the call, then overwrites its text, as an app that reuses a buffer does.
-template <class Result> std::function<Result()> annotate(Statement &s, Family<Result> family) {
+template <class Result>
+std::function<Result()> annotate(Statement &s, Family<Result> family) {
   enum Form { ASCII, WIDE, REGISTERED };
   bool in_domain = s.has("domain");
   bool simple = !in_domain && !s.has("category") && !s.has("color") && !s.has("int") && !s.has("real");
-  return [=, text = Text{s.word(0)}, form = s.choice("text", {"ascii", "wide", "registered"}), domain = domain_option(s),
-          given = attribute_options(s)] {
+  return [=, text = Text{s.word(0)}, form = s.choice("text", {"ascii", "wide", "registered"}),
+          domain = domain_option(s), given = attribute_options(s)] {
     struct Scratch {
       std::string narrow;
       std::wstring wide;
@@ -90,7 +92,8 @@ Action push(Statement &s) {
 
 Action pop(Statement &s) {
   bool in_domain = s.has("domain");
-  return showing_depth(s, [=, domain = domain_option(s)] { return in_domain ? nvtxDomainRangePop(domain()) : nvtxRangePop(); });
+  return showing_depth(
+      s, [=, domain = domain_option(s)] { return in_domain ? nvtxDomainRangePop(domain()) : nvtxRangePop(); });
 }
 
 Action range(Statement &s) {
@@ -104,8 +107,8 @@ Action range(Statement &s) {
 }
 
 Action start(Statement &s) {
-  return [key = Text{s.word(0)},
-          call = annotate<nvtxRangeId_t>(s, {nvtxRangeStartA, nvtxRangeStartW, nvtxRangeStartEx, nvtxDomainRangeStartEx})] {
+  return [key = Text{s.word(0)}, call = annotate<nvtxRangeId_t>(
+                                     s, {nvtxRangeStartA, nvtxRangeStartW, nvtxRangeStartEx, nvtxDomainRangeStartEx})] {
     nvtxRangeId_t id = call();
     std::lock_guard guard(lock);
     open_ranges[key()] = id;

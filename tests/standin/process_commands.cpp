@@ -46,7 +46,8 @@ void *open_library(const std::string &path) {
   return library;
 }
 
-template <class Function> Function *symbol(void *library, const char *name) {
+template <class Function>
+Function *symbol(void *library, const char *name) {
   void *address = dlsym(library, name);
   if (!address) fail(dlerror());
   return reinterpret_cast<Function *>(address);

@@ -20,18 +20,21 @@ constexpr uint32_t NO_ID = 0xFFFFFFFF;
 // How many graph kernels arrive before CUPTI's silent loss sets in.
 constexpr int GRAPH_KERNELS_BEFORE_LEAK = 100;
 
-template <class Record> Record blank(CUpti_ActivityKind kind) {
+template <class Record>
+Record blank(CUpti_ActivityKind kind) {
   Record record;
   memset(&record, 0, sizeof record);
   record.kind = kind;
   return record;
 }
 
-template <class Record> void emit(const Record &record) {
+template <class Record>
+void emit(const Record &record) {
   if (enabled[record.kind]) append(&record, sizeof record);
 }
 
-template <class Record> void emit_work(Record &record, const Work &work) {
+template <class Record>
+void emit_work(Record &record, const Work &work) {
   static_assert(offsetof(Record, end) == offsetof(Record, start) + 8);
   if (!enabled[record.kind] || work.fate == Fate::vanished) return;
   if (work.fate == Fate::dropped) return count_dropped();
@@ -51,7 +54,8 @@ template <class Record> void emit_work(Record &record, const Work &work) {
 // Before 13.4, tracing kernels alone loses those of graphs that also copy or fill, and counts nothing.
 bool leaks(const Work &work) {
   static std::atomic<int> traced;
-  bool cured = cupti_version() >= 130400 || (enabled[CUPTI_ACTIVITY_KIND_MEMCPY] && enabled[CUPTI_ACTIVITY_KIND_MEMSET]);
+  bool cured =
+      cupti_version() >= 130400 || (enabled[CUPTI_ACTIVITY_KIND_MEMCPY] && enabled[CUPTI_ACTIVITY_KIND_MEMSET]);
   return work.graph_moves_memory && !cured && traced++ >= GRAPH_KERNELS_BEFORE_LEAK;
 }
 
@@ -72,7 +76,8 @@ void emit_kernel(const Work &work) {
   emit_work(kernel, work);
 }
 
-template <class Record> void emit_copy(Record &copy, const Work &work) {
+template <class Record>
+void emit_copy(Record &copy, const Work &work) {
   uint8_t host = work.pinned ? CUPTI_ACTIVITY_MEMORY_KIND_PINNED : CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE;
   uint8_t device = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
   copy.copyKind = work.direction;
@@ -239,8 +244,9 @@ uint64_t timestamp(Time time) {
 }
 
 size_t record_size(uint32_t kind) {
-#define SIZE(name, type) \
-  case CUPTI_ACTIVITY_KIND_##name: return sizeof(type);
+#define SIZE(name, type)           \
+  case CUPTI_ACTIVITY_KIND_##name: \
+    return sizeof(type);
   switch (kind) { RECORDS(SIZE) }
   return 0;
 }

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[3] / "examples/workloads"))
-import train_step  # noqa: E402
+import train_step
 
 
 def summarize(events):

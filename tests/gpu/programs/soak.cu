@@ -37,7 +37,8 @@ int main(int, char **argv) {
     cudaStreamSynchronize(stream);
     size_t free, total;
     cudaMemGetInfo(&free, &total);
-    printf("{\"gpu\":%zu,\"app\":%ld,\"cuhost\":%ld}\n", total - free, resident_bytes(getpid()), resident_bytes(getppid()));
+    printf("{\"gpu\":%zu,\"app\":%ld,\"cuhost\":%ld}\n", total - free, resident_bytes(getpid()),
+           resident_bytes(getppid()));
   }
   return cudaGetLastError() != cudaSuccess;
 }
