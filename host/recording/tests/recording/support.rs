@@ -1,0 +1,53 @@
+//! Plays files, and reads their columns as text.
+
+use std::path::PathBuf;
+
+use cuhost_events::kinds::scope;
+use cuhost_events::{Batch, ColumnId, ColumnType, Enumeration};
+use cuhost_recording::Replay;
+use tempfile::TempDir;
+
+pub fn save(files: &[impl AsRef<[u8]>], extension: &str) -> (TempDir, Vec<PathBuf>) {
+    let folder = tempfile::tempdir().unwrap();
+    let paths: Vec<_> = (0..files.len()).map(|number| folder.path().join(format!("{number}.{extension}"))).collect();
+    paths.iter().zip(files).for_each(|(path, bytes)| std::fs::write(path, bytes).unwrap());
+    (folder, paths)
+}
+
+pub fn drain(replay: &mut Replay) -> Vec<Batch> {
+    std::iter::from_fn(|| replay.next_batch()).collect()
+}
+
+pub fn play(scenario: &str) -> Vec<Batch> {
+    let (_folder, paths) = save(&[scenario], "scenario");
+    let mut replay = Replay::open(&paths).unwrap();
+    let batches = drain(&mut replay);
+    assert_eq!(replay.damage(), [""; 0]);
+    batches
+}
+
+/// Every value of a column such as `kernel.name`. A scope reads `outer/inner`, with `^` before an inherited range.
+pub fn column(batches: &[Batch], name: &str) -> Vec<String> {
+    let column = ColumnId::named(name).unwrap();
+    batches.iter().flat_map(|batch| (0..batch.rows(column.kind)).map(move |row| cell(batch, column, row))).collect()
+}
+
+pub fn cell(batch: &Batch, column: ColumnId, row: usize) -> String {
+    let Some(bits) = batch.table(column.kind).unwrap().column(column).and_then(|data| data.bits(row)) else {
+        return "null".into();
+    };
+    match column.schema().ty {
+        ColumnType::String => batch.strings.get(bits as u32).unwrap().to_string(),
+        ColumnType::F64 => f64::from_bits(bits).to_string(),
+        ColumnType::Enum(name) => {
+            Enumeration::named(name).unwrap().name_of(bits as u32).map_or(bits.to_string(), Into::into)
+        }
+        ColumnType::Row(scope::KIND) => {
+            let [outer, inherited, name] = [scope::PARENT.id, scope::INHERITED.id, scope::NAME.id]
+                .map(|column| cell(batch, column, bits as usize));
+            let outer = if outer == "null" { String::new() } else { outer + "/" };
+            outer + if inherited == "1" { "^" } else { "" } + &name
+        }
+        _ => bits.to_string(),
+    }
+}
