@@ -246,7 +246,6 @@ CUgraph end_capture(CUstream stream) { return std::exchange(stream->capture, nul
 
 // An executable graph is a clone, and records carry the clone's ids.
 CUgraphExec instantiate(CUgraph graph) {
-  graph_callback(CUPTI_CBID_RESOURCE_GRAPHEXEC_CREATE_STARTING, {.graph = graph});
   CUgraph clone = create_graph();
   for (CUgraphNode original : graph->nodes) {
     CUpti_GraphData data = add_node(clone, original->work);
@@ -254,9 +253,9 @@ CUgraphExec instantiate(CUgraph graph) {
     data.originalNode = original;
     graph_callback(CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED, data);
   }
-  graph_callback(CUPTI_CBID_RESOURCE_GRAPH_CLONED, {.graph = clone, .originalGraph = graph});
   Tool *cupti = attached;
   auto exec = new CUgraphExec_st{clone, cupti && cupti->traces_whole_graphs()};
+  graph_callback(CUPTI_CBID_RESOURCE_GRAPHEXEC_CREATE_STARTING, {.graph = graph, .graphExec = exec});
   graph_callback(CUPTI_CBID_RESOURCE_GRAPHEXEC_CREATED, {.graph = graph, .graphExec = exec});
   return exec;
 }

@@ -49,6 +49,7 @@ def run_jax():
 
 
 def run_numba():
+    np.row_stack = np.vstack  # numba-cuda still refers to this alias, which NumPy 2.5 removed.
     from numba import cuda
 
     @cuda.jit
