@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::message::{Annotation, Field, Push};
+use crate::payload::{Entry, MAX_VALUES, Members, Output, Role, Schema, Value, decode};
 use crate::{Event, Lost, MIN_BYTES, Origin, Reader, Region, Texts, Visitor, Writer};
 
 /// Looks at everything that it is given.
@@ -59,4 +60,44 @@ pub fn reader(script: &[u8]) {
     }
     drop(writers);
     reader.poll(&mut Inspector);
+}
+
+/// Reads four schemas, which may refer to each other, from `input`, and decodes the rest with them.
+pub fn payload(input: &[u8]) {
+    const FIRST_ID: u64 = 1 << 24;
+    struct Counter(usize);
+    impl Output for Counter {
+        fn value(&mut self, name: &[u8], _: Value<'_>, _: Role) {
+            assert!(!name.is_empty());
+            self.0 += 1;
+        }
+    }
+
+    let mut rest = input.iter();
+    let mut byte = || u64::from(rest.next().copied().unwrap_or_default());
+    // Mostly small, and sometimes huge.
+    let size = |byte: u64| if byte < 250 { byte % 24 } else { u64::MAX >> (255 - byte) };
+    let schemas = [(); 4].map(|()| {
+        let (shape, entries) = (byte(), byte() % 8);
+        let entry = |_| Entry {
+            flags: [0, 0, 0, byte() << 1, byte() << 4][byte() as usize % 5],
+            type_id: match byte() {
+                id @ 201.. => FIRST_ID + id % 4,
+                id => id % 101,
+            },
+            name: vec![b'n'; byte() as usize % 2],
+            detail: size(byte()),
+            offset: size(byte()) * (byte() % 2),
+        };
+        let entries = (0..entries).map(entry).collect();
+        let members = Members { entries, size: size(byte()) as usize, packing: size(byte()) as usize };
+        match shape % 6 {
+            0 => Schema::Enumeration { size: members.size, names: vec![(byte(), b"name".to_vec())] },
+            1 => Schema::Union(members),
+            _ => Schema::Struct(members),
+        }
+    });
+    let mut values = Counter(0);
+    decode(&|id| schemas.get(id.wrapping_sub(FIRST_ID) as usize), FIRST_ID, rest.as_slice(), &mut values);
+    assert!(values.0 <= MAX_VALUES);
 }

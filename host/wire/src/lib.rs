@@ -12,6 +12,7 @@ mod clock;
 mod config;
 pub mod fuzz;
 pub mod message;
+pub mod payload;
 mod reader;
 mod region;
 mod socket;

@@ -137,7 +137,7 @@ messages! {
     /// Everything so far is flushed, because the process exits or calls `exec`. Events of later
     /// exit handlers may follow. A process that ends without it is partial, if it was `Attached`.
     8 Finished { exec: u32, }
-    /// The `exec` failed, so `Finished` no longer holds.
+    /// `Finished` no longer holds: the `exec` failed, or a later exit handler launches work.
     9 Resumed { }
 
     /// A run of activity records of one kind, laid out as CUPTI wrote them, `stride` bytes apart
@@ -284,6 +284,9 @@ pub struct Field {
     pub value_type: u32,
     /// An integer, the bits of an `f64`, or a [`TextId`] for text and raw bytes.
     pub value: u64,
+    /// The name of an enumeration's value.
+    pub label: TextId,
+    pub padding: u32,
 }
 
 /// The values of [`Field::value_type`], which are those of the schema's `ValueType`.

@@ -7,10 +7,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use rustc_hash::FxHashMap;
 
 use crate::clock::Timebase;
-use crate::message::{HEADER_WORDS, Header, TEXT_TAG, TextPart, split};
+use crate::message::{Flushed, HEADER_WORDS, Header, TEXT_TAG, TextPart, Window, split};
 use crate::region::{CHUNK_WORDS, Chunk, LOSS_COUNTERS};
 use crate::writer::MAX_TEXT_ID;
-use crate::{Event, Lost, MAX_TEXT_BYTES, Region, TextId, monotonic_ns};
+use crate::{Commands, Event, Lost, MAX_TEXT_BYTES, Region, TextId, monotonic_ns};
 
 /// Limits on what one process can make the host hold.
 const MAX_STREAMS: usize = 1 << 16;
@@ -220,6 +220,7 @@ pub struct Reader<T> {
     held: Vec<u64>,
     text_bytes: usize,
     reported_losses: [u64; LOSS_COUNTERS],
+    answered: Commands,
 }
 
 impl<T> Reader<T> {
@@ -232,6 +233,7 @@ impl<T> Reader<T> {
             held: vec![0; region.bitmap().len()],
             text_bytes: 0,
             reported_losses: [0; LOSS_COUNTERS],
+            answered: region.commands(),
             region,
         }
     }
@@ -248,6 +250,7 @@ impl<T> Reader<T> {
     /// Nothing signals new events, so call this every few milliseconds, and once after the process
     /// ends.
     pub fn poll(&mut self, visitor: &mut impl Visitor<Text = T>) -> usize {
+        let commands = self.region.commands();
         // The first look fixes what is owed. Whatever led to an owed event was committed before
         // that look ended, so the second sees it, on whichever stream it is.
         self.look();
@@ -259,7 +262,24 @@ impl<T> Reader<T> {
         let words = self.merge(visitor);
         self.retire_streams(visitor);
         self.report_losses(visitor);
+        self.answer(commands, visitor);
         words * 8
+    }
+
+    /// A process without CUDA has nothing to flush, and is spared a thread to say so.
+    fn answer(&mut self, commands: Commands, visitor: &mut impl Visitor<Text = T>) {
+        let answered = std::mem::replace(&mut self.answered, commands);
+        if commands == answered || self.region.header().answers_commands.load(Acquire) != 0 {
+            return;
+        }
+        let origin = Origin { thread: 0, time: monotonic_ns() };
+        let texts = Texts { slots: Vec::new(), unfinished: Vec::new() };
+        if commands.window_serial != answered.window_serial {
+            visitor.event(origin, Event::Window(&Window { open: commands.window_open.into(), triggered: 0 }), &texts);
+        }
+        if commands.flush != answered.flush {
+            visitor.event(origin, Event::Flushed(&Flushed { ticket: commands.flush, forced: 0 }), &texts);
+        }
     }
 
     fn look(&mut self) {

@@ -84,6 +84,8 @@ pub(crate) struct Header {
     triggers_disarmed: AtomicU32,
     flush: AtomicU32,
     forced_flush: AtomicU32,
+    /// Set once the process has a thread that answers commands. Until then the reader does.
+    pub answers_commands: AtomicU32,
     pub writers: AtomicU32,
     /// How many chunks have been taken.
     pub sequence: AtomicU64,
@@ -185,7 +187,13 @@ impl Region {
         ticket
     }
 
-    fn ring(&self) {
+    /// Takes over the answering of commands from the reader.
+    pub fn answer_commands(&self) {
+        self.header().answers_commands.store(1, Release);
+    }
+
+    /// Ends a [`wait_for_command`](Self::wait_for_command). Safe in a signal handler.
+    pub fn ring(&self) {
         self.header().doorbell.fetch_add(1, Release);
         // A sleeper that misses this wakes by its timeout.
         let _ = futex::wake(&self.header().doorbell, futex::Flags::empty(), 1);

@@ -1,0 +1,148 @@
+//! The CUPTI subscription: attaching, and starting and stopping collection. `cuptiFinalize` is never called.
+
+mod buffers;
+mod calls;
+mod kinds;
+mod resources;
+mod worker;
+
+use std::ffi::c_void;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::Duration;
+
+use cuhost_cupti::{Cupti, Search, Subscriber, callback};
+use cuhost_wire::message::{ABSENT, Attached};
+
+pub use calls::OpenCall;
+
+use crate::exit::{self, Departure};
+use crate::session::{self, Session};
+use crate::{guarded, wait_for, window};
+
+/// How long the work that is in flight as a window closes has to finish. After that it arrives untimed.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Tracer {
+    session: &'static Session,
+    cupti: Cupti,
+    subscriber: Subscriber,
+    calls: calls::Calls,
+    kinds: kinds::Kinds,
+    buffers: buffers::Buffers,
+    pub departure: Departure,
+    /// True from the opening of a window until its last record is sent.
+    collecting: AtomicBool,
+    windows_opened: AtomicU32,
+    has_launched: AtomicBool,
+    /// Set when CUPTI has shut itself down.
+    failed: AtomicBool,
+}
+
+#[inline]
+pub fn tracer() -> Option<&'static Tracer> {
+    session::existing()?.tracer.get()
+}
+
+pub fn attach(session: &'static Session) {
+    let Some(window) = window::lock(session).filter(|_| session.tracer.get().is_none()) else { return };
+    let host = std::fs::read_link(format!("/proc/{}/exe", session.host_pid())).ok();
+    let search = Search { explicit: session.config.cupti.clone(), cuhost: host };
+    let (cupti, subscriber) = match Cupti::find(&search, |cupti| cupti.subscribe(on_callback)) {
+        Ok(found) => found,
+        Err(error) => return session.not_collected(&error.to_string()),
+    };
+    session.report(|writer| {
+        let path = writer.text(cupti.path().as_os_str().as_encoded_bytes())?;
+        Some(Attached { cupti_version: cupti.version().0, driver_version: cupti.driver_version(), path })
+    });
+    let tracer = session.tracer.get_or_init(|| Tracer {
+        calls: calls::Calls::new(&session.config),
+        kinds: kinds::Kinds::new(&session.config, cupti.version()),
+        buffers: buffers::Buffers::new(session),
+        departure: Departure::default(),
+        collecting: AtomicBool::new(false),
+        windows_opened: AtomicU32::new(0),
+        has_launched: AtomicBool::new(false),
+        failed: AtomicBool::new(false),
+        session,
+        cupti,
+        subscriber,
+    });
+    if let Err(error) = tracer.cupti.register_buffers(buffers::requested, buffers::completed) {
+        return session.not_collected(&error.to_string());
+    }
+    if let Err(error) = worker::spawn(tracer) {
+        return session.not_collected(&format!("the collector's thread could not start: {error}"));
+    }
+    tracer.send_clock();
+    tracer.prepare_kinds();
+    tracer.enable_lasting_calls(true);
+    tracer.enable_lasting_resources(true);
+    if window.open {
+        tracer.start();
+    }
+    exit::install();
+}
+
+unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
+    guarded(|| {
+        let tracer = tracer().filter(|_| !data.is_null())?;
+        // SAFETY: the domain fixes the type of the data, which lives until this returns.
+        unsafe {
+            match domain {
+                callback::DRIVER | callback::RUNTIME => tracer.on_call(domain, id, &*data.cast()),
+                callback::RESOURCE => tracer.on_resource(id, &*data.cast()),
+                callback::SYNCHRONIZE => tracer.on_synchronized(id, &*data.cast()),
+                callback::STATE => tracer.on_state(id, &*data.cast()),
+                _ => None,
+            }
+        }
+    });
+}
+
+/// Each of these but `stream_id` needs the window's lock.
+impl Tracer {
+    /// Callbacks come first and go last, so that no record lacks its launch.
+    pub fn start(&self) {
+        if self.is_usable() {
+            self.windows_opened.fetch_add(1, Relaxed);
+            self.collecting.store(true, SeqCst);
+            self.enable_window_calls(true);
+            self.enable_window_resources(true);
+            self.enable_window_kinds(true);
+        }
+    }
+
+    /// Stops collecting, and sends the records of all that was launched.
+    pub fn stop(&self) {
+        if self.is_usable() {
+            self.enable_window_kinds(false);
+            self.enable_window_resources(false);
+            self.enable_window_calls(false);
+            let drained =
+                || (!self.flush(false) || buffers::all_returned() || self.session.host_is_gone()).then_some(());
+            if wait_for(DRAIN_PATIENCE, drained).is_none() {
+                self.flush(true);
+            }
+        }
+        self.collecting.store(false, SeqCst);
+    }
+
+    fn flush(&self, forced: bool) -> bool {
+        !self.failed.load(Relaxed) && self.cupti.flush(forced).is_ok()
+    }
+
+    fn is_usable(&self) -> bool {
+        !self.failed.load(Relaxed) && !self.departure.is_exiting()
+    }
+
+    /// CUPTI's number for a stream, or [`ABSENT`].
+    ///
+    /// # Safety
+    /// Each handle is null or alive.
+    pub unsafe fn stream_id(&self, context: *mut c_void, stream: *mut c_void) -> u32 {
+        // SAFETY: as above.
+        unsafe { self.cupti.stream_id(context, stream, false) }.unwrap_or(ABSENT)
+    }
+}
