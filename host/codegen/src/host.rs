@@ -11,10 +11,15 @@ pub fn schema(schema: &Schema) -> String {
 
     out += "pub(crate) static KINDS: [Kind; KIND_COUNT] = [\n";
     for kind in &schema.kinds {
-        out += &format!("    Kind {{ name: {:?}, always: {}, cupti: &{:?}, columns: &[\n", kind.name, kind.always, kind.cupti);
+        out += &format!(
+            "    Kind {{ name: {:?}, always: {}, cupti: &{:?}, columns: &[\n",
+            kind.name, kind.always, kind.cupti
+        );
         for column in &kind.columns {
             let (name, ty, optional, cupti) = (&column.name, column_type(&column.ty), column.optional, &column.cupti);
-            out += &format!("        Column {{ name: {name:?}, ty: ColumnType::{ty}, optional: {optional}, cupti: {cupti:?} }},\n");
+            out += &format!(
+                "        Column {{ name: {name:?}, ty: ColumnType::{ty}, optional: {optional}, cupti: {cupti:?} }},\n"
+            );
         }
         out += "    ] },\n";
     }
@@ -27,7 +32,10 @@ pub fn schema(schema: &Schema) -> String {
 
     out += "];\n\n/// A module for each kind, with a constant for each column.\npub mod kinds {\n";
     for (number, kind) in schema.kinds.iter().enumerate() {
-        out += &format!("    pub mod {} {{\n        pub const KIND: crate::KindId = crate::KindId({number});\n", kind.name);
+        out += &format!(
+            "    pub mod {} {{\n        pub const KIND: crate::KindId = crate::KindId({number});\n",
+            kind.name
+        );
         for (index, column) in kind.columns.iter().enumerate() {
             let (name, scalar) = (column.name.to_shouty_snake_case(), column.ty.scalar());
             out += &format!("        pub const {name}: crate::Col<{scalar}> = crate::Col::new(KIND, {index});\n");

@@ -2,7 +2,10 @@
 //!
 //! `cargo run -p cuhost-codegen [ROOT]` rewrites them from `ROOT/wit/schema`.
 
+mod c_sdk;
 mod host;
+mod js_sdk;
+mod python_sdk;
 mod reference;
 mod rust_sdk;
 mod schema;
@@ -25,6 +28,9 @@ fn generate(root: &Path) -> Result<Vec<(&'static str, String)>> {
         ("wit/events.wit", wit::events(&schema)),
         ("host/events/src/generated.rs", host::schema(&schema)),
         ("sdk/rust/src/generated.rs", rust_sdk::kinds(&schema)),
+        ("sdk/python/cuhost/generated.py", python_sdk::kinds(&schema)),
+        ("sdk/js/generated.ts", js_sdk::kinds(&schema)),
+        ("sdk/c/cuhost_generated.h", c_sdk::kinds(&schema)),
         ("docs/events.md", reference::page(&schema)),
     ])
 }

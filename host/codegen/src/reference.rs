@@ -19,7 +19,8 @@ pub fn page(schema: &Schema) -> String {
                 Type::Enum(name) => format!("[{name}](#enumerations)"),
                 _ => column.spelling.clone(),
             };
-            out += &format!("| `{}` | {ty}{} | {} |\n", column.name, if column.optional { "?" } else { "" }, column.doc);
+            out +=
+                &format!("| `{}` | {ty}{} | {} |\n", column.name, if column.optional { "?" } else { "" }, column.doc);
         }
     }
     out += "\n## Enumerations\n\nA newer CUPTI may give values that are not listed.\n\n| Name | Meaning | Values |\n|---|---|---|\n";

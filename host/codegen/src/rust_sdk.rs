@@ -3,14 +3,15 @@
 use heck::{ToShoutySnakeCase, ToSnakeCase, ToUpperCamelCase};
 
 use crate::MARK;
-use crate::schema::{Schema, Type};
+use crate::schema::{Schema, Type, row_type};
 
 pub fn kinds(schema: &Schema) -> String {
     let mut out = format!("// {MARK}\n\nuse crate::Text;\n\nkinds! {{\n");
     for kind in &schema.kinds {
         let row = row_type(&kind.name);
         let variant = kind.name.to_upper_camel_case();
-        out += &format!("    /// {}\n    {variant} {row} {variant}Columns {} {:?} {{\n", kind.doc, kind.plural, kind.name);
+        out +=
+            &format!("    /// {}\n    {variant} {row} {variant}Columns {} {:?} {{\n", kind.doc, kind.plural, kind.name);
         for column in &kind.columns {
             let value = match &column.ty {
                 Type::Bool => "bool".into(),
@@ -27,8 +28,11 @@ pub fn kinds(schema: &Schema) -> String {
     }
     out += "}\n\nspans! {\n";
     for kind in schema.kinds.iter().filter(|kind| kind.has_span()) {
-        let optional = kind.columns.iter().any(|c| ["start", "end"].contains(&c.name.as_str()) && c.optional);
-        out += &format!("    {} {}\n", row_type(&kind.name), if optional { "optional" } else { "required" });
+        out += &format!(
+            "    {} {}\n",
+            row_type(&kind.name),
+            if kind.has_optional_span() { "optional" } else { "required" }
+        );
     }
     out += "}\n\nenumerations! {\n";
     for enumeration in &schema.enums {
@@ -39,9 +43,4 @@ pub fn kinds(schema: &Schema) -> String {
         out += "    }\n";
     }
     out + "}\n"
-}
-
-/// `Copy` would hide the trait of that name.
-fn row_type(kind: &str) -> String {
-    if kind == "copy" { "MemoryCopy".into() } else { kind.to_upper_camel_case() }
 }

@@ -5,9 +5,15 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use heck::ToKebabCase;
+use heck::{ToKebabCase, ToUpperCamelCase};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+
+/// The batch's own functions whose names a column's could take.
+const BATCH_FUNCTIONS: [&str; 3] = ["raw-values", "keep-rows", "keep-scopes"];
+
+/// Types that the SDKs export beside the generated ones.
+const SDK_TYPES: [&str; 9] = ["Batch", "Cell", "Column", "Option", "Plugin", "Report", "Row", "Table", "Text"];
 
 pub struct Schema {
     pub kinds: Vec<Kind>,
@@ -114,9 +120,13 @@ impl Schema {
         let mut all = FileText::default();
         for path in paths {
             let file: FileText = toml::from_str(&fs::read_to_string(&path)?).context(path.display().to_string())?;
-            all.groups.extend(file.groups);
-            all.kinds.extend(file.kinds);
-            all.enums.extend(file.enums);
+            let sections = [(&mut all.groups, file.groups), (&mut all.kinds, file.kinds), (&mut all.enums, file.enums)];
+            for (known, new) in sections {
+                for (name, entry) in new {
+                    ensure!(!known.contains_key(&name), "{} defines {name} a second time", path.display());
+                    known.insert(name, entry);
+                }
+            }
         }
         let kind = |(name, text): (String, KindText)| {
             let mut own = columns(text.columns).with_context(|| name.clone())?;
@@ -127,7 +137,8 @@ impl Schema {
             let plural = text.plural.unwrap_or_else(|| format!("{name}s"));
             Ok(Kind { name, plural, doc: text.doc, always: text.always, cupti: text.cupti, columns: own })
         };
-        let enumeration = |(name, text): (String, EnumText)| Ok(Enum { name, doc: text.doc, values: entries(text.values)? });
+        let enumeration =
+            |(name, text): (String, EnumText)| Ok(Enum { name, doc: text.doc, values: entries(text.values)? });
         let schema = Schema {
             kinds: entries(all.kinds)?.into_iter().map(kind).collect::<Result<_>>()?,
             enums: entries(all.enums)?.into_iter().map(enumeration).collect::<Result<_>>()?,
@@ -136,9 +147,32 @@ impl Schema {
         Ok(schema)
     }
 
+    /// The child tables of `parent`, each with the name that a row gives it: `parameters` for `api_parameters`.
+    pub fn children<'a>(&'a self, parent: &'a Kind) -> impl Iterator<Item = (&'a str, &'a Kind)> {
+        let link = Type::Row(parent.name.clone());
+        let is_child = move |kind: &&Kind| kind.name != parent.name && kind.has("parent", &link);
+        self.kinds.iter().filter(is_child).map(|kind| (kind.plural.rsplit('_').next().unwrap_or(&kind.plural), kind))
+    }
+
+    /// What the SDKs put on a row beside its columns.
+    fn row_members<'a>(&'a self, kind: &'a Kind) -> impl Iterator<Item = &'a str> {
+        let members = [("duration", kind.has_span()), ("scopes", kind.has_scope()), ("value", kind.has_value())];
+        let members = members.into_iter().filter_map(|(name, present)| present.then_some(name));
+        members.chain(["to_dict"]).chain(self.children(kind).map(|(name, _)| name))
+    }
+
     fn check(&self) -> Result<()> {
-        let mut functions = HashSet::new();
+        let mut functions = HashSet::from(BATCH_FUNCTIONS.map(String::from));
+        let mut types = HashSet::from(SDK_TYPES.map(String::from));
+        let kind_types = self.kinds.iter().map(|kind| row_type(&kind.name));
+        for name in kind_types.chain(self.enums.iter().map(|enumeration| enumeration.name.clone())) {
+            ensure!(types.insert(name.clone()), "the SDKs would have two types named {name}");
+        }
         for kind in &self.kinds {
+            let mut members = HashSet::new();
+            for name in kind.columns.iter().map(|column| column.name.as_str()).chain(self.row_members(kind)) {
+                ensure!(members.insert(name), "a row of {} would have two members named {name}", kind.name);
+            }
             for column in &kind.columns {
                 let function = kind.function(column);
                 ensure!(functions.insert(function.clone()), "two columns would both be the function {function}");
@@ -162,8 +196,32 @@ impl Kind {
 
     /// Whether rows have a start and an end, and so a duration.
     pub fn has_span(&self) -> bool {
-        ["start", "end"].iter().all(|name| self.columns.iter().any(|c| c.name == *name && c.ty == Type::Timestamp))
+        self.has("start", &Type::Timestamp) && self.has("end", &Type::Timestamp)
     }
+
+    /// Whether a row's duration may be null.
+    pub fn has_optional_span(&self) -> bool {
+        self.columns.iter().any(|column| ["start", "end"].contains(&column.name.as_str()) && column.optional)
+    }
+
+    /// Whether rows name the NVTX ranges around them.
+    pub fn has_scope(&self) -> bool {
+        self.has("scope", &Type::Row("scope".into()))
+    }
+
+    /// Whether each row is a parameter or payload field, whose type varies.
+    pub fn has_value(&self) -> bool {
+        self.has("value_type", &Type::Enum("ValueType".into())) && self.has("integer", &Type::U64)
+    }
+
+    fn has(&self, name: &str, ty: &Type) -> bool {
+        self.columns.iter().any(|column| column.name == name && column.ty == *ty)
+    }
+}
+
+/// The type of a kind's rows in the SDKs. `Copy` would hide Rust's trait of that name.
+pub fn row_type(kind: &str) -> String {
+    if kind == "copy" { "MemoryCopy".into() } else { kind.to_upper_camel_case() }
 }
 
 impl Type {

@@ -1,0 +1,7 @@
+//! `include_dir!` does not tell cargo what it read.
+
+fn main() {
+    for folder in ["../../sdk", "../../wit", "template"] {
+        println!("cargo::rerun-if-changed={folder}");
+    }
+}

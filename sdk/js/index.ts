@@ -1,0 +1,10 @@
+// Write cuhost plugins in JavaScript or TypeScript: export `definePlugin({...})` as the default of plugin.js.
+
+export type * from "./generated.ts";
+export { fileOption, option, optionalOption, repeatedOption } from "./options.ts";
+export { log, writeFile } from "./output.ts";
+export type { Plugin } from "./plugin.ts";
+export { definePlugin, PluginError, subscribe, subscribeMetrics } from "./plugin.ts";
+export type { Cell, Report, Unit } from "./report.ts";
+export { key, label, measure, total } from "./report.ts";
+export type { Batch, Kind, Row, Table } from "./rows.ts";

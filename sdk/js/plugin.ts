@@ -1,0 +1,93 @@
+// What a plugin is, and how it becomes the exports of the WIT's `filter-plugin` world.
+
+import * as manifest from "cuhost:plugin/manifest@0.1.0";
+import * as setup from "cuhost:plugin/setup@0.1.0";
+import type { Option, Values } from "./options.ts";
+import { Report } from "./report.ts";
+import { type Batch, type Handle, type Kind, withBatch } from "./rows.ts";
+
+type Options = Record<string, Option<unknown>>;
+
+/** Each method is optional, and is also given the options' values. None may be async. */
+export interface Plugin<Declared extends Options = Options> {
+  name: string;
+  version?: string;
+  /** One line that describes it. */
+  about?: string;
+  /** The kinds that it needs. `subscribe` has more choices. */
+  kinds?: readonly Kind[];
+  options?: Declared;
+  /** The oldest interface version that it can run on. */
+  needsInterface?: string;
+  /** Called once, before the app starts. */
+  start?(options: Values<Declared>): void;
+  /** Called for each batch: in a live run at least every 250 ms, even with no rows. */
+  onBatch?(batch: Batch, options: Values<Declared>): void;
+  /** Having this makes the plugin a filter. Call `batch.keepScopes`, or a table's `keep`. */
+  select?(batch: Batch, options: Values<Declared>): void;
+  /** Called once, after the last batch. */
+  finish?(options: Values<Declared>): void;
+  /** Called at any time after `start`, to build the whole report anew. It must not change the plugin's state. */
+  report?(report: Report, options: Values<Declared>): void;
+}
+
+/** Gives a plugin's methods their types. */
+export const definePlugin = <Declared extends Options>(plugin: Plugin<Declared>) => plugin;
+
+/** Stops the plugin. The user sees the message, with no stack. */
+export class PluginError extends Error {}
+
+/** From `start`: asks for a kind. `functions` limits API calls and parameters to these names or globs. */
+export function subscribe(kind: Kind, { functions = [] as readonly string[], required = true } = {}) {
+  setup.subscribe(kind, functions, required);
+}
+
+/** From `start`: asks for hardware metrics, which arrive as `metricSamples`. */
+export function subscribeMetrics(metrics: readonly string[], intervalNs: number) {
+  setup.subscribeMetrics(metrics, BigInt(intervalNs));
+}
+
+/** Turns an exception into the WIT's error, which is a thrown string: its message, then its stack. */
+function call(method: () => unknown) {
+  try {
+    if (method() instanceof Promise) throw new PluginError("a plugin's methods cannot be async");
+  } catch (error) {
+    if (error instanceof PluginError) throw error.message;
+    throw error instanceof Error ? `${error}\n${error.stack}`.trimEnd() : String(error);
+  }
+}
+
+function optionValue(name: string, option: Option<unknown>) {
+  try {
+    return option.convert(setup.optionValues(name));
+  } catch (error) {
+    throw `option ${name}: ${error instanceof Error ? error.message : error}`;
+  }
+}
+
+export function worldExports(plugin: Plugin) {
+  if (typeof plugin?.name !== "string") throw new TypeError("the default export must be a plugin with a `name`");
+  const declared = Object.entries(plugin.options ?? {});
+  const options: Values<Options> = {};
+  const lifecycle = {
+    describe() {
+      manifest.identify(plugin.name, plugin.version ?? "0.1.0", plugin.about ?? "");
+      if (plugin.needsInterface) manifest.needInterface(plugin.needsInterface);
+      for (const [name, { help, fallback, isFile }] of declared) {
+        if (isFile) manifest.declareFileOption(name, help);
+        else manifest.declareOption(name, help, fallback ?? null);
+      }
+      if (plugin.select) manifest.declareFilter();
+      for (const kind of plugin.kinds ?? []) subscribe(kind);
+    },
+    start() {
+      for (const [name, option] of declared) options[name] = optionValue(name, option);
+      call(() => plugin.start?.(options));
+    },
+    onBatch: (handle: Handle) => withBatch(handle, (batch) => call(() => plugin.onBatch?.(batch, options))),
+    finish: () => call(() => plugin.finish?.(options)),
+    report: () => call(() => plugin.report?.(new Report(), options)),
+  };
+  const select = (handle: Handle) => withBatch(handle, (batch) => call(() => plugin.select?.(batch, options)));
+  return { lifecycle, filter: { select } };
+}

@@ -1,0 +1,303 @@
+// Tables and rows, as lazy views of a batch's columns. A column crosses from the host when it is first read.
+
+/// <reference path="./host.d.ts" />
+
+import * as schema from "cuhost:plugin/schema@0.1.0";
+import { ENUMERATIONS, KINDS, type Scope, type Tables } from "./generated.ts";
+
+export type Kind = keyof typeof KINDS;
+
+/** One event. It can be read only during the call that delivered its batch: `toJSON` makes a lasting copy. */
+export interface Row {
+  /** Every column, except links to other rows. */
+  toJSON(): Record<string, unknown>;
+}
+
+export interface Span<T> {
+  /** Nanoseconds from `start` to `end`. */
+  readonly duration: T;
+}
+
+export interface Scoped {
+  /** The NVTX ranges around the row, innermost first. */
+  readonly scopes: readonly Scope[];
+}
+
+export interface Valued {
+  /** The parameter or field, as the type that `valueType` names. An integer keeps all its 64 bits. */
+  readonly value: bigint | number | string | null;
+}
+
+/** A batch's rows of one kind, in no particular order. */
+export interface Table<R> extends Iterable<R> {
+  readonly kind: Kind;
+  readonly length: number;
+  /** A value for each row, as in `batch.kernels.column("name")`. It is faster than reading rows. */
+  column<Name extends Exclude<keyof R, "toJSON">>(name: Name): readonly R[Name][];
+  /** From `select`: the plugins after this one get only the wanted rows, and their children. */
+  keep(wanted: (row: R) => unknown): void;
+}
+
+/** A table for each kind, such as `kernels`. Iterating gives those that have rows. */
+export interface Batch extends Tables, Iterable<Table<Row>> {
+  /** Later batches should hold nothing that ended before this time. It never falls. */
+  readonly watermark: number;
+  /** From `select`: the plugins after this one get only what happened inside a wanted range, at any depth. */
+  keepScopes(wanted: (scope: Scope) => unknown): void;
+}
+
+/** The WIT's batch resource. It also has a function for each column. */
+export interface Handle {
+  rows(kind: string): number;
+  kinds(): string[];
+  watermark(): bigint;
+  validity(column: string): ArrayLike<number>;
+  text(id: number): string;
+  keepRows(kind: string, mask: Uint8Array): void;
+  keepScopes(mask: Uint8Array): void;
+}
+
+/** Works out one attribute for every row of a table. */
+type Field = (table: LazyTable) => unknown[];
+
+/** A string id from here up holds only in its own batch. */
+const FIRST_LOCAL_STRING = 2 ** 31;
+
+const stableTexts = new Map<number, string>();
+const hostColumns = new Map<Kind, Set<string>>();
+
+const camelCase = (name: string) => name.replace(/_(.)/g, (_, letter) => letter.toUpperCase());
+
+function remember<K, V>(known: Map<K, V>, key: K, make: (key: K) => V): V {
+  let value = known.get(key);
+  if (value === undefined) {
+    value = make(key);
+    known.set(key, value);
+  }
+  return value;
+}
+
+function decode(values: number[], type: string, batch: LazyBatch): unknown[] {
+  const [sort, target] = type.split(":");
+  switch (sort) {
+    case "string": {
+      const texts = new Map<number, string>();
+      for (const id of new Set(values)) texts.set(id, batch.text(id));
+      return values.map(Map.prototype.get, texts);
+    }
+    case "row": {
+      const rows = batch.table(target as Kind).rows;
+      return values.map((index) => rows[index]);
+    }
+    case "enum":
+      return values.map((value) => ENUMERATIONS[target][value] ?? String(value));
+    case "bool":
+      return values.map(Boolean);
+    case "u64":
+    case "i64":
+    case "timestamp":
+      return values.map(Number);
+    default:
+      return values;
+  }
+}
+
+/** A column of the schema. One that the running cuhost is too old to have reads as null. */
+function columnField(kind: Kind, name: string, spelling: string): Field {
+  const method = camelCase(`${kind}_${name}`);
+  return (table) => {
+    const known = remember(hostColumns, kind, () => new Set(schema.columns(kind).map(([column]) => column)));
+    if (table.length === 0 || !known.has(name)) return new Array(table.length).fill(null);
+    const values = decode(table.raw(method) as number[], spelling.replace("?", ""), table.batch);
+    const validity = spelling.endsWith("?") ? table.batch.handle.validity(`${kind}.${name}`) : [];
+    return validity.length === 0 ? values : values.map((value, index) => (validity[index] ? value : null));
+  };
+}
+
+function childrenField(kind: Kind): Field {
+  return (table) => {
+    const groups = Array.from({ length: table.length }, (): LazyRow[] => []);
+    const children = table.batch.table(kind);
+    const parents = children.column("parent") as LazyRow[];
+    for (const child of children) groups[parents[child._index]._index].push(child);
+    return groups;
+  };
+}
+
+const durations: Field = (table) => {
+  const ends = table.column("end") as (number | null)[];
+  return (table.column("start") as (number | null)[]).map((start, index) => {
+    const end = ends[index];
+    return start === null || end === null ? null : Math.max(end - start, 0);
+  });
+};
+
+const scopeChains: Field = (table) => {
+  const chains = new Map<Scope, Scope[]>();
+  const chain = (innermost: Scope) => {
+    const scopes = [];
+    for (let scope: Scope | null = innermost; scope; scope = scope.parent) scopes.push(scope);
+    return scopes;
+  };
+  return (table.column("scope") as (Scope | null)[]).map((scope) => (scope ? remember(chains, scope, chain) : []));
+};
+
+const typedValues: Field = (table) => {
+  const [types, integers, reals, texts] = ["valueType", "integer", "real", "text"].map((name) => table.column(name));
+  return table.raw(camelCase(`${table.kind}_integer`)).map((bits, index) => {
+    if (integers[index] === null) return reals[index] ?? texts[index];
+    return types[index] === "signed" ? BigInt.asIntN(64, bits as bigint) : bits;
+  });
+};
+
+class LazyRow {
+  declare readonly _table: LazyTable;
+  declare readonly _index: number;
+
+  constructor(table: LazyTable, index: number) {
+    this._table = table;
+    this._index = index;
+  }
+
+  toJSON() {
+    const columns = Object.entries(KINDS[this._table.kind].columns).filter(([, type]) => !type.startsWith("row:"));
+    const names = columns.map(([name]) => camelCase(name));
+    return Object.fromEntries(names.map((name) => [name, this._table.column(name)[this._index]]));
+  }
+}
+
+/** The attributes of a kind's rows, and a class with a getter for each. */
+function rowType(kind: Kind) {
+  const { columns, children } = KINDS[kind] as Record<"columns" | "children", Record<string, string>>;
+  const fields = new Map<string, Field>();
+  if (columns.start?.startsWith("timestamp") && columns.end?.startsWith("timestamp")) fields.set("duration", durations);
+  if (columns.scope?.startsWith("row:scope")) fields.set("scopes", scopeChains);
+  if (columns.value_type === "enum:ValueType") fields.set("value", typedValues);
+  for (const [name, type] of Object.entries(columns)) fields.set(camelCase(name), columnField(kind, name, type));
+  for (const [name, child] of Object.entries(children)) fields.set(name, childrenField(child as Kind));
+
+  class KindRow extends LazyRow {}
+  for (const name of fields.keys()) {
+    Object.defineProperty(KindRow.prototype, name, {
+      get(this: LazyRow) {
+        return (this._table.values[name] ?? this._table.column(name))[this._index];
+      },
+    });
+  }
+  return { fields, KindRow };
+}
+
+const ROW_TYPES = Object.fromEntries(Object.keys(KINDS).map((kind) => [kind, rowType(kind as Kind)]));
+
+class LazyTable {
+  readonly batch: LazyBatch;
+  readonly kind: Kind;
+  readonly length: number;
+  /** The attributes that have been read so far. */
+  values: Record<string, unknown[]> = Object.create(null);
+  #rows?: LazyRow[];
+
+  constructor(batch: LazyBatch, kind: Kind) {
+    this.batch = batch;
+    this.kind = kind;
+    this.length = batch.handle.rows(kind);
+  }
+
+  get rows(): LazyRow[] {
+    if (!this.#rows) {
+      const { KindRow } = ROW_TYPES[this.kind];
+      this.#rows = [];
+      for (let index = 0; index < this.length; index++) this.#rows.push(new KindRow(this, index));
+    }
+    return this.#rows;
+  }
+
+  [Symbol.iterator]() {
+    return this.rows.values();
+  }
+
+  raw(method: string): unknown[] {
+    const values = (this.batch.handle as unknown as Record<string, () => ArrayLike<unknown>>)[method]();
+    return Array.isArray(values) ? values : Array.from(values);
+  }
+
+  column(name: string): unknown[] {
+    const field = ROW_TYPES[this.kind].fields.get(name);
+    if (!field) throw new RangeError(`${this.kind} has no column ${name}`);
+    this.values[name] ??= field(this);
+    return this.values[name];
+  }
+
+  mask(wanted: (row: never) => unknown) {
+    return Uint8Array.from(this.rows, (row) => (wanted(row as never) ? 1 : 0));
+  }
+
+  keep(wanted: (row: never) => unknown) {
+    this.batch.handle.keepRows(this.kind, this.mask(wanted));
+  }
+
+  /** Breaks the cycles that would hold the table's memory until a collection. */
+  close() {
+    this.values = Object.create(null);
+    this.#rows = undefined;
+  }
+}
+
+class LazyBatch {
+  #handle: Handle | null;
+  readonly #tables = new Map<Kind, LazyTable>();
+  readonly #localTexts = new Map<number, string>();
+
+  constructor(handle: Handle) {
+    this.#handle = handle;
+  }
+
+  get handle(): Handle {
+    if (this.#handle) return this.#handle;
+    throw new ReferenceError("a row was read after its batch ended: keep values or `toJSON()`, not rows");
+  }
+
+  get watermark() {
+    return Number(this.handle.watermark());
+  }
+
+  *[Symbol.iterator]() {
+    for (const kind of this.handle.kinds()) if (kind in KINDS) yield this.table(kind as Kind);
+  }
+
+  table(kind: Kind): LazyTable {
+    return remember(this.#tables, kind, () => new LazyTable(this, kind));
+  }
+
+  text(id: number): string {
+    return remember(id < FIRST_LOCAL_STRING ? stableTexts : this.#localTexts, id, () => this.handle.text(id));
+  }
+
+  keepScopes(wanted: (scope: Scope) => unknown) {
+    this.handle.keepScopes(this.table("scope").mask(wanted));
+  }
+
+  close() {
+    for (const table of this.#tables.values()) table.close();
+    this.#tables.clear();
+    this.#handle = null;
+  }
+}
+
+for (const [kind, { plural }] of Object.entries(KINDS)) {
+  Object.defineProperty(LazyBatch.prototype, plural, {
+    get(this: LazyBatch) {
+      return this.table(kind as Kind);
+    },
+  });
+}
+
+/** Lends `use` a view of the host's batch. */
+export function withBatch(handle: Handle, use: (batch: Batch) => void) {
+  const batch = new LazyBatch(handle);
+  try {
+    use(batch as unknown as Batch);
+  } finally {
+    batch.close();
+  }
+}

@@ -1,0 +1,27 @@
+"""What `on_batch` and `select` are given."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .generated import Scope, Tables
+from .rows import ROW_TYPES, Source, Table
+
+
+class Batch(Tables):
+    """A table for each kind, such as `kernels`. A kind that the plugin did not subscribe to has no rows."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    @property
+    def watermark(self) -> int:
+        """Later batches should hold nothing that ended before this time. It never falls."""
+        return int(self._source.handle.watermark())
+
+    def __iter__(self) -> Iterator[Table[Any]]:
+        """The tables that have rows."""
+        return (self._source.table(ROW_TYPES[kind]) for kind in self._source.handle.kinds() if kind in ROW_TYPES)
+
+    def keep_scopes(self, wanted: Callable[[Scope], object]) -> None:
+        """From `select`: the plugins after this one get only what happened inside a wanted range, at any depth."""
+        self._source.handle.keep_scopes(bytes(map(bool, map(wanted, self.scopes))))

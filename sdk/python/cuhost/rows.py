@@ -1,0 +1,271 @@
+"""Tables and rows, as lazy views of a batch's columns. A column crosses from the host when it is first read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from enum import IntEnum
+from functools import cache
+from itertools import repeat
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, overload
+
+from . import host
+
+if TYPE_CHECKING:
+    from .generated import Scope
+
+T = TypeVar("T")
+R = TypeVar("R", bound="Row")
+
+# A string id from here up holds only in its own batch.
+FIRST_LOCAL_STRING = 1 << 31
+
+ROW_TYPES: dict[str, type[Row]] = {}
+ENUMERATIONS: dict[str, type[Enumeration]] = {}
+STABLE_TEXTS: dict[int, str] = {}
+
+
+class Enumeration(IntEnum):
+    """A named number. One that this SDK does not know keeps its value, and has its digits as its name."""
+
+    def __init_subclass__(cls) -> None:
+        ENUMERATIONS[cls.__name__] = cls
+
+    @classmethod
+    def _missing_(cls, value: object) -> Self | None:
+        if not isinstance(value, int):
+            return None
+        member = int.__new__(cls, value)
+        member._name_, member._value_ = str(value), value
+        return member
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+    def __format__(self, spec: str) -> str:
+        return format(str(self), spec)
+
+
+class Row:
+    """One event. It can be read only during the call that delivered its batch: `to_dict` makes a lasting copy."""
+
+    __slots__ = ("_columns", "_index")
+    _kind: ClassVar[str]
+
+    def __init_subclass__(cls, kind: str = "") -> None:
+        if kind:
+            cls._kind = kind
+            ROW_TYPES[kind] = cls
+
+    def __init__(self, columns: Columns, index: int) -> None:
+        self._columns = columns
+        self._index = index
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every column, except links to other rows."""
+        columns = (column for column in vars(type(self)).values() if isinstance(column, Column))
+        return {column.name: self._columns[column][self._index] for column in columns if column.sort != "row"}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Row) and self._columns is other._columns and self._index == other._index
+
+    def __hash__(self) -> int:
+        return hash((id(self._columns), self._index))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.to_dict().items())})"
+
+
+class Field(Generic[T]):
+    """An attribute of a row, whose values are worked out for a whole table at once."""
+
+    name: str
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name.rstrip("_")
+
+    @overload
+    def __get__(self, row: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, row: Row, owner: type) -> T: ...
+    def __get__(self, row: Row | None, owner: type) -> Any:
+        return self if row is None else row._columns[self][row._index]
+
+    def read(self, table: Table[Any]) -> Sequence[Any]:
+        raise NotImplementedError
+
+
+@cache
+def host_columns(kind: str) -> frozenset[str]:
+    return frozenset(name for name, _ in host.schema.columns(kind))
+
+
+class Column(Field[T]):
+    """A column of the schema. One that the running cuhost is too old to have reads as None."""
+
+    def __init__(self, spelling: str, doc: str) -> None:
+        self.__doc__ = doc
+        self.optional = spelling.endswith("?")
+        self.sort, _, self.target = spelling.rstrip("?").partition(":")
+
+    def read(self, table: Table[Any]) -> Sequence[Any]:
+        source, kind = table._source, table.kind
+        if not table or self.name not in host_columns(kind):
+            return [None] * len(table)
+        values = getattr(source.handle, f"{kind}_{self.name}")()
+        if self.sort in ("string", "enum", "row", "bool"):
+            decode = self.decoder(source)
+            values = list(map({value: decode(value) for value in set(values)}.__getitem__, values))
+        if self.optional and (validity := source.handle.validity(f"{kind}.{self.name}")):
+            return [value if valid else None for value, valid in zip(values, validity, strict=True)]
+        return values  # type: ignore[no-any-return]
+
+    def decoder(self, source: Source) -> Callable[[int], Any]:
+        if self.sort == "row":
+            target = source.table(ROW_TYPES[self.target])
+            return lambda index: target._row_type(target._columns, index)
+        if self.sort == "enum":
+            return ENUMERATIONS[self.target]
+        return source.text if self.sort == "string" else bool
+
+
+class Children(Field[list[R]]):
+    """The rows of a child table that belong to a row. It is empty unless the plugin subscribes to their kind."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+
+    def read(self, table: Table[Any]) -> Sequence[Any]:
+        groups: list[list[Row]] = [[] for _ in range(len(table))]
+        children: Table[Any] = table._source.table(ROW_TYPES[self.kind])
+        for child in children:
+            groups[child.parent._index].append(child)
+        return groups
+
+
+class Duration(Field[T]):
+    """Nanoseconds from `start` to `end`; None where either is."""
+
+    def read(self, table: Table[Any]) -> Sequence[Any]:
+        spans = zip(table.column(table._row_type.start), table.column(table._row_type.end), strict=True)
+        return [None if start is None or end is None else end - start if end > start else 0 for start, end in spans]
+
+
+class Span(Row, Generic[T]):
+    __slots__ = ()
+    duration: Duration[T] = Duration()
+
+
+class Scoped(Row):
+    __slots__ = ()
+    scope: Column[Scope | None]
+
+    @property
+    def scopes(self) -> list[Scope]:
+        """The NVTX ranges around the row, innermost first."""
+        scopes, scope = [], self.scope
+        while scope is not None:
+            scopes.append(scope)
+            scope = scope.parent
+        return scopes
+
+
+class Valued(Row):
+    __slots__ = ()
+
+    @property
+    def value(self: Any) -> int | float | str | bytes | None:
+        """The parameter or field, as the type that `value_type` names."""
+        match str(self.value_type), self.integer, self.text:
+            case "signed", int(bits), _:
+                return bits - (bits >> 63 << 64)
+            case "bytes", _, str(digits):
+                return bytes.fromhex(digits)
+            case "real", _, _:
+                return self.real  # type: ignore[no-any-return]
+        return self.text if self.integer is None else self.integer  # type: ignore[no-any-return]
+
+
+class Columns(dict[Field[Any], Sequence[Any]]):
+    """The values of a table that have been read so far."""
+
+    table: Table[Any] | None = None
+
+    def __missing__(self, field: Field[Any]) -> Sequence[Any]:
+        if self.table is None:
+            raise ReferenceError(f"`{field.name}` was read after its batch ended: keep values or `to_dict()`, not rows")
+        values = self[field] = field.read(self.table)
+        return values
+
+
+class Table(Generic[R]):
+    """A batch's rows of one kind, in no particular order."""
+
+    def __init__(self, source: Source, row_type: type[R]) -> None:
+        self.kind = row_type._kind
+        self._source = source
+        self._row_type = row_type
+        self._length: int = source.handle.rows(self.kind)
+        self._columns = Columns()
+        self._columns.table = self
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[R]:
+        return map(self._row_type, repeat(self._columns), range(self._length))
+
+    def __getitem__(self, index: int) -> R:
+        return self._row_type(self._columns, range(self._length)[index])
+
+    def column(self, field: Field[T]) -> Sequence[T]:
+        """A value for each row, as in `batch.kernels.column(Kernel.name)`. It is faster than reading rows."""
+        return self._columns[field]
+
+    def keep(self, wanted: Callable[[R], object]) -> None:
+        """From `select`: the plugins after this one get only the wanted rows, and their children."""
+        self._source.handle.keep_rows(self.kind, bytes(map(bool, map(wanted, self))))
+
+
+class Source:
+    """The host's batch, and the tables that have been opened on it."""
+
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+        self._tables: dict[type[Row], Table[Any]] = {}
+        self._local_texts: dict[int, str] = {}
+
+    @property
+    def handle(self) -> Any:
+        if self._handle is None:
+            raise ReferenceError("a batch lasts only as long as the call that delivered it")
+        return self._handle
+
+    def table(self, row_type: type[R]) -> Table[R]:
+        if row_type not in self._tables:
+            self._tables[row_type] = Table(self, row_type)
+        return self._tables[row_type]
+
+    def text(self, string_id: int) -> str:
+        texts = STABLE_TEXTS if string_id < FIRST_LOCAL_STRING else self._local_texts
+        if string_id not in texts:
+            texts[string_id] = self.handle.text(string_id)
+        return texts[string_id]
+
+    def close(self) -> None:
+        """Ends the batch, and breaks the cycles that would hold its memory until a collection."""
+        for table in self._tables.values():
+            table._columns.table = None
+            table._columns.clear()
+        self._tables.clear()
+        self._handle = None
+
+
+class TableOf(Generic[R]):
+    """The attribute of a batch that gives one kind's table."""
+
+    def __init__(self, row_type: type[R]) -> None:
+        self.row_type = row_type
+
+    def __get__(self, batch: Any, owner: type) -> Table[R]:
+        source: Source = batch._source
+        return source.table(self.row_type)
