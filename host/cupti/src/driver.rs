@@ -85,7 +85,7 @@ impl Driver {
         device_attribute_names().into_iter().filter_map(read).collect()
     }
 
-    fn attribute(&self, ordinal: u32, id: u32) -> Result<i32, DriverError> {
+    pub(crate) fn attribute(&self, ordinal: u32, id: u32) -> Result<i32, DriverError> {
         let mut value = 0;
         call!(self.library, cuDeviceGetAttribute(&mut value => *mut i32, id => u32, ordinal => u32)).map(|()| value)
     }

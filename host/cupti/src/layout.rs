@@ -62,7 +62,11 @@ fn parse_field(line: &'static str) -> Option<(Version, &'static str, Field)> {
     let (offset, width, count) = (number()?, number()?, number()?);
     let class = words.next()?;
     let mut bit = || words.next()?.parse::<u8>().ok();
-    Some((since, name, Field { count, real: class == "f", bits: bit().zip(bit()), ..Field::scalar(offset, width, class == "i") }))
+    Some((
+        since,
+        name,
+        Field { count, real: class == "f", bits: bit().zip(bit()), ..Field::scalar(offset, width, class == "i") },
+    ))
 }
 
 impl Layout {

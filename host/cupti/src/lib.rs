@@ -12,7 +12,10 @@ mod field;
 mod layout;
 mod library;
 mod load;
+pub mod metrics;
 mod search;
+#[cfg(test)]
+mod tests;
 mod version;
 
 pub use activity::ActivityKind;

@@ -171,3 +171,34 @@ fn take_block<'a>(captured: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
         length => captured.split_off(..usize::from(length)).map(Some),
     }
 }
+
+#[cfg(test)]
+impl super::Function {
+    /// C assertions that `arguments`, and all that is read through it, is laid out as the tables say.
+    pub(crate) fn claims(&self, arguments: &str) -> String {
+        use crate::tests::witness::{claim, placed};
+        let place = |ty: &str, name: &str, field: Field| match name.rsplit_once('.') {
+            _ if name.ends_with("union") => claim(&format!("sizeof({ty}) >= {}", field.offset + field.width)),
+            Some((array, index)) if index.parse::<u8>().is_ok() => {
+                placed(ty, &format!("{array}[{index}]"), field.offset, field.width)
+            }
+            _ => placed(ty, name, field.offset, field.width),
+        };
+        let mut source = String::new();
+        for Argument { member, input, output } in &self.parameters().arguments {
+            source += &place(arguments, &member.name, member.field);
+            let target = format!("typeof(*(({arguments} *)0)->{})", member.name);
+            match input.as_ref().or(output.as_ref()) {
+                None => {}
+                Some(Pointee::Text { .. }) => source += &claim(&format!("sizeof({target}) == 1")),
+                Some(Pointee::Object { members, size }) => {
+                    source.extend(members.iter().map(|inner| match inner.name.split_once('.') {
+                        Some((_, name)) => place(&target, name, inner.field),
+                        None => claim(&format!("sizeof({target}) == {size}")),
+                    }))
+                }
+            }
+        }
+        source
+    }
+}

@@ -1,0 +1,130 @@
+//! The parameter structs of CUPTI's profiling functions, as of 12.6. Newer versions accept them unchanged.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::mem::offset_of;
+
+use crate::{Cupti, Error};
+
+type Text = *const c_char;
+pub type Handle = *mut c_void;
+type Function = unsafe extern "C" fn(*mut c_void) -> u32;
+
+/// A struct that starts with its own size and a private pointer.
+pub trait Parameters {}
+
+macro_rules! parameters {
+    ($($name:ident = $c_name:literal { $($field:ident: $ty:ty),* })*) => {
+        $(
+            #[doc = concat!("A `", $c_name, "`.")]
+            #[repr(C)]
+            pub struct $name {
+                pub struct_size: usize,
+                pub private: Handle,
+                $(pub $field: $ty,)*
+            }
+
+            impl Parameters for $name {}
+
+            impl Default for $name {
+                fn default() -> Self {
+                    // CUPTI wants the end of the last member, without the padding after it.
+                    let ends = [offset_of!(Self, private) + size_of::<Handle>() $(, offset_of!(Self, $field) + size_of::<$ty>())*];
+                    Self { struct_size: ends[ends.len() - 1], private: Handle::default() $(, $field: Default::default())* }
+                }
+            }
+        )*
+
+        /// Each struct's C name and the size that is passed for it.
+        #[cfg(test)]
+        fn sizes() -> Vec<(&'static str, usize)> {
+            vec![$(($c_name, $name::default().struct_size)),*]
+        }
+    };
+}
+
+parameters! {
+    Initialize = "CUpti_Profiler_Initialize_Params" {}
+    ChipName = "CUpti_Device_GetChipName_Params" { device: usize, name: Text }
+    SupportedChips = "CUpti_Profiler_Host_GetSupportedChips_Params" { count: usize, names: *const Text }
+    HostInitialize = "CUpti_Profiler_Host_Initialize_Params" {
+        profiler_type: u32, chip: Text, availability: *const u8, host: Handle
+    }
+    Object = "CUpti_PmSampling_Start_Params" { object: Handle }
+    BaseMetrics = "CUpti_Profiler_Host_GetBaseMetrics_Params" {
+        host: Handle, metric_type: u32, names: *const Text, count: usize
+    }
+    SubMetrics = "CUpti_Profiler_Host_GetSubMetrics_Params" {
+        host: Handle, metric_type: u32, metric: Text, count: usize, names: *const Text
+    }
+    Properties = "CUpti_Profiler_Host_GetMetricProperties_Params" {
+        host: Handle, metric: Text, description: Text, hardware_unit: Text, dimension: Text, metric_type: u32
+    }
+    AddMetrics = "CUpti_Profiler_Host_ConfigAddMetrics_Params" { host: Handle, names: *const Text, count: usize }
+    ConfigSize = "CUpti_Profiler_Host_GetConfigImageSize_Params" { host: Handle, size: usize }
+    Image = "CUpti_Profiler_Host_GetConfigImage_Params" { object: Handle, size: usize, image: *mut u8 }
+    Passes = "CUpti_Profiler_Host_GetNumOfPasses_Params" { size: usize, image: *const u8, passes: usize }
+    Evaluate = "CUpti_Profiler_Host_EvaluateToGpuValues_Params" {
+        host: Handle, image: *const u8, size: usize, index: usize, names: *const Text, count: usize, values: *mut f64
+    }
+    Availability = "CUpti_PmSampling_GetCounterAvailability_Params" { device: usize, size: usize, image: *mut u8 }
+    Enable = "CUpti_PmSampling_Enable_Params" { device: usize, sampler: Handle }
+    SetConfig = "CUpti_PmSampling_SetConfig_Params" {
+        sampler: Handle, size: usize, image: *const u8, hardware_buffer_bytes: usize, interval: u64, trigger: u32
+    }
+    DataSize = "CUpti_PmSampling_GetCounterDataSize_Params" {
+        sampler: Handle, names: *const Text, count: usize, max_samples: u32, size: usize
+    }
+    Decode = "CUpti_PmSampling_DecodeData_Params" {
+        sampler: Handle, image: *mut u8, size: usize, stop_reason: u32, overflow: u8
+    }
+    DataInfo = "CUpti_PmSampling_GetCounterDataInfo_Params" {
+        image: *const u8, size: usize, total: usize, populated: usize, completed: usize
+    }
+    SampleInfo = "CUpti_PmSampling_CounterData_GetSampleInfo_Params" {
+        sampler: Handle, image: *const u8, size: usize, index: usize, start: u64, end: u64
+    }
+}
+
+impl Cupti {
+    pub(super) fn profiling_function(&self, name: &'static str) -> Result<Function, Error> {
+        // SAFETY: every profiling function takes one pointer and returns a CUptiResult.
+        unsafe { self.library.get::<Function>(name) }.map(|symbol| *symbol).map_err(|_| Error::missing(name))
+    }
+
+    pub(super) fn profile<P: Parameters>(&self, name: &'static str, parameters: &mut P) -> Result<(), Error> {
+        let function = self.profiling_function(name)?;
+        // SAFETY: each caller in this module passes that function's struct, whose pointers outlive the call.
+        self.check(name, unsafe { function((parameters as *mut P).cast()) })
+    }
+}
+
+/// # Safety
+/// `text` is null or a C string.
+pub unsafe fn text(text: Text) -> String {
+    // SAFETY: the caller's promise.
+    if text.is_null() { String::new() } else { unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned() }
+}
+
+/// # Safety
+/// `list` holds `count` C strings.
+pub unsafe fn texts(list: *const Text, count: usize) -> Vec<String> {
+    // SAFETY: the caller's promise.
+    (0..count).map(|index| unsafe { text(*list.add(index)) }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::tests::witness;
+
+    #[test]
+    fn sizes_are_those_of_the_first_headers_with_sampling() {
+        let headers = ["profiler_target", "profiler_host", "pmsampling", "target"];
+        let texts = headers.map(|name| witness::header("12.6.80", &format!("cupti_{name}.h")));
+        // One of them includes a C++ header that it doesn't use.
+        let mut source = texts.concat().replace("#include <string>", "");
+        for (name, size) in super::sizes() {
+            source += &witness::claim(&format!("{name}_STRUCT_SIZE == {size}"));
+        }
+        witness::compile("12.6.80", &source);
+    }
+}
