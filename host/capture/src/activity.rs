@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use cuhost_cupti::{ActivityKind, Field, Version};
-use cuhost_events::kinds::device;
+use cuhost_cupti::{ActivityKind, Field, Version, api};
+use cuhost_events::kinds::{device, device_attribute, kernel, kernel_function};
 use cuhost_events::{ColumnData, ColumnId, Values, id};
 use cuhost_wire::TextId;
 use cuhost_wire::message::Activity;
+
+use rustc_hash::FxHashSet;
 
 use crate::captures::Captures;
 use crate::clock::CuptiClock;
@@ -21,8 +23,11 @@ use crate::windows::Phase;
 /// Higher device numbers are not remembered.
 const MAX_DEVICES: u64 = 1024;
 
+/// Past this many, the kernels seen so far are forgotten, so that their `kernel_function` rows may repeat.
+const MAX_FUNCTIONS: usize = 65_536;
+
 /// A record, and the place of its launch.
-pub type Record<'a> = (&'a [u8], Option<usize>);
+type Record<'a> = (&'a [u8], Option<usize>);
 
 /// The GPU's side of one process.
 #[derive(Default)]
@@ -35,6 +40,8 @@ pub struct Gpu {
     decodings: BTreeMap<u32, Option<Rc<Decoding>>>,
     /// Device ids by NVIDIA's number.
     devices: Vec<Option<u64>>,
+    /// Each context and kernel symbol that has a `kernel_function` row.
+    functions: FxHashSet<(u64, Text)>,
     /// Counts that the caller takes.
     pub finished_work: u64,
     pub untimed_work: u64,
@@ -64,6 +71,9 @@ impl Gpu {
             let end = decoding.layout.field("end")?;
             self.untimed_work += records.iter().filter(|record| end.read(record.0).is_none()).count() as u64;
         }
+        if decoding.kind == kernel::KIND && run.plan.delivers(kernel_function::KIND) {
+            self.add_functions(&decoding, &records, texts, &mut run.out)?;
+        }
         if records.is_empty() || !run.plan.delivers(decoding.kind) {
             return Some(());
         }
@@ -71,8 +81,12 @@ impl Gpu {
         let mut fill = Filler { records: &records, first, values: Vec::new(), validity: Vec::new() };
         if decoding.kind == device::KIND {
             let (index, uuid) = (decoding.layout.field("id")?, decoding.layout.field("uuid")?);
-            fill.column(device::ID.id, &mut run.out, |(record, _), _| {
-                Some(self.learn_device(index.read(record)?, uuid.bytes(record)?.try_into().ok()))
+            fill.column(device::ID.id, &mut run.out, |(record, _), out| {
+                let device = self.learn_device(index.read(record)?, uuid.bytes(record)?.try_into().ok());
+                if run.plan.delivers(device_attribute::KIND) {
+                    run.hardware.add_attributes(self.process, device, out);
+                }
+                Some(device)
             });
         }
         for &(column, source) in &decoding.columns {
@@ -94,6 +108,30 @@ impl Gpu {
             }
         }
         kept
+    }
+
+    /// Adds a row for each kernel that runs in a context for the first time.
+    fn add_functions(
+        &mut self,
+        decoding: &Decoding,
+        kernels: &[Record],
+        texts: &Texts,
+        out: &mut Output,
+    ) -> Option<()> {
+        use kernel_function::*;
+        let (name, context) = (decoding.layout.field("name")?, decoding.layout.field("contextId")?);
+        for (record, _) in kernels {
+            let Some((symbol, context)) = text(name, record, texts).zip(context.read(record)) else { continue };
+            if self.functions.len() >= MAX_FUNCTIONS {
+                out.anomaly(self.process, "evicted_kernel_functions", std::mem::take(&mut self.functions).len() as u64);
+            }
+            if self.functions.insert((context, symbol.clone())) {
+                let (name, symbol) = (symbol.demangled().id(out), symbol.id(out));
+                let context = id::within_process(self.process, context as u32);
+                out.row(KIND).set(PROCESS, self.process).set(CONTEXT, context).set(NAME, name).set(SYMBOL, symbol);
+            }
+        }
+        Some(())
     }
 
     /// A device's id is fixed at its first mention, which should be the record with its UUID.
@@ -136,6 +174,14 @@ impl Gpu {
             Source::Array(field) => {
                 fill.column(column, out, |(record, _), out| Some(out.intern(&field.text(record)?).into()))
             }
+            Source::Domain(domain) => fill.column(column, out, |_, _| Some(domain as u64)),
+            Source::Function(domain, field) => fill.column(column, out, |(record, _), out| {
+                let id = field.read(record)? as u32;
+                Some(match api::function(domain, id) {
+                    Some(function) => out.intern(function.name).into(),
+                    None => out.intern(&format!("{domain:?}_{id}").to_lowercase()).into(),
+                })
+            }),
             Source::Process => fill.column(column, out, |_, _| Some(process)),
             Source::Device(field) => fill.column(column, out, |(record, _), _| Some(self.device(field.read(record)?))),
             Source::WithinProcess(field) => {
@@ -159,7 +205,7 @@ impl Gpu {
 }
 
 #[inline]
-pub fn text<'t>(pointer: Field, record: &[u8], texts: &'t Texts) -> Option<&'t Text> {
+fn text<'t>(pointer: Field, record: &[u8], texts: &'t Texts) -> Option<&'t Text> {
     texts.get(TextId(pointer.read(record)? as u32))
 }
 
@@ -174,7 +220,7 @@ impl Member {
 }
 
 /// Fills the columns of rows that were just added, one for each record.
-pub struct Filler<'a> {
+struct Filler<'a> {
     records: &'a [Record<'a>],
     first: usize,
     values: Vec<u64>,
@@ -183,7 +229,7 @@ pub struct Filler<'a> {
 
 impl<'a> Filler<'a> {
     #[inline]
-    pub fn column(
+    fn column(
         &mut self,
         column: ColumnId,
         out: &mut Output,

@@ -1,9 +1,10 @@
 //! API calls, from their two callbacks, and the callbacks of the other domains.
 
 use cuhost_cupti::api;
+use cuhost_cupti::callback::resource;
 use cuhost_events::enums::api_domain;
 use cuhost_events::id;
-use cuhost_events::kinds::{api_call, api_parameter, resource_callback, state_callback, sync_callback};
+use cuhost_events::kinds::{api_call, api_parameter, code_module, resource_callback, state_callback, sync_callback};
 use cuhost_wire::Origin;
 use cuhost_wire::message::{self, ABSENT};
 use rustc_hash::FxHashMap;
@@ -125,13 +126,17 @@ impl Calls {
             return;
         }
 
-        let mut add = |name: &str, value: api::Value, output: bool| {
-            PARAMETERS.add(parent, name, value, out).set(api_parameter::OUTPUT, output.into());
-        };
         match (&call.inputs, api::Domain::of(enter.domain).and_then(|domain| api::function(domain, enter.callback_id)))
         {
-            (Inputs::Nvtx(fields), _) => fields.iter().for_each(|field| add(field.name(), field.value(), false)),
+            (Inputs::Nvtx(fields), _) => {
+                for field in fields {
+                    PARAMETERS.add_field(parent, field, out).set(api_parameter::OUTPUT, 0);
+                }
+            }
             (Inputs::Captured(inputs), Some(function)) if !inputs.is_empty() => {
+                let mut add = |name: &str, value: api::Value, output: bool| {
+                    PARAMETERS.add(parent, name, value, out).set(api_parameter::OUTPUT, output.into());
+                };
                 function.decode_inputs(inputs, |name, value| add(name, value, false));
                 if let Some(returned) = returned.filter(|returned| !returned.outputs.is_empty()) {
                     function.decode_outputs(returned.outputs, |name, value| add(name, value, true));
@@ -152,6 +157,17 @@ impl Calls {
             row.set_some(CONTEXT, self.id(resource.context_id)).set_some(STREAM, self.id(resource.stream_id));
             row.set_some(MODULE_ID, present(resource.module_id)).set_some(GRAPH_ID, present(resource.graph_id));
             row.set_some(GRAPH_NODE_ID, Some(resource.graph_node_id).filter(|&node| node != 0));
+        }
+    }
+
+    /// Modules are listed outside windows too, since later work may come from them.
+    pub fn module(&self, at: Origin, resource: &message::Resource, run: &mut Run) {
+        use code_module::*;
+        let loaded = resource.callback_id == resource::MODULE_LOADED;
+        if run.plan.delivers(KIND) && (loaded || resource.callback_id == resource::MODULE_UNLOAD_STARTING) {
+            let mut row = run.out.row(KIND);
+            row.set(PROCESS, self.process).set(TIME, at.time).set_some(CONTEXT, self.id(resource.context_id));
+            row.set(MODULE_ID, resource.module_id).set(CUBIN_BYTES, resource.cubin_bytes).set(LOADED, loaded.into());
         }
     }
 

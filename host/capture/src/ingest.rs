@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 
 use crate::Sink;
 use crate::control::{Action, Answer};
+use crate::hardware::Hardware;
 use crate::launcher::Ending;
 use crate::output::Output;
 use crate::peer::{Admitted, Peer};
@@ -65,12 +66,12 @@ struct Ingest<'a> {
 }
 
 /// Runs until [`Command::Finish`], or until the sender is dropped. `origin` is `CLOCK_MONOTONIC` at timestamp 0.
-pub fn run(plan: &Plan, origin: u64, commands: Receiver<Command>, sink: &mut dyn Sink) {
+pub fn run(plan: &Plan, hardware: Hardware, origin: u64, commands: Receiver<Command>, sink: &mut dyn Sink) {
     let mut out = Output::new(sink, origin, plan.watermark_lag().as_nanos() as u64);
     out.read_clock();
     let windows = Windows::new(plan, &mut out);
     let mut ingest = Ingest {
-        run: Run { plan, windows, out },
+        run: Run { plan, windows, hardware, out },
         peers: Vec::new(),
         departed: VecDeque::new(),
         requests: VecDeque::new(),
@@ -132,6 +133,7 @@ impl Ingest<'_> {
     fn upkeep(&mut self) {
         self.last_upkeep = self.run.out.now();
         self.remove(Peer::has_ended, false);
+        self.run.hardware.add_samples(self.run.plan, &self.run.windows, &mut self.run.out);
         self.peers.iter_mut().for_each(|peer| peer.process.add_anomalies(&mut self.run.out));
     }
 
@@ -184,6 +186,7 @@ impl Ingest<'_> {
             }
             return;
         }
+        self.run.hardware.catch_up();
         self.upkeep();
         for peer in &mut self.peers {
             if !peer.has_answered() {
@@ -248,6 +251,7 @@ impl Ingest<'_> {
                 std::thread::sleep(BUSY_POLL);
             }
         }
+        self.run.hardware.finish(self.run.plan, &self.run.windows, &mut self.run.out);
         self.run.windows.finish_closing(&mut self.run.out);
         if let Some(text) = self.explain_emptiness() {
             self.run.out.notice(None, &text);

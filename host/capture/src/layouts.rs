@@ -1,7 +1,8 @@
 //! Where each column of the schema comes from, for one kind of record in one version of CUPTI.
 
+use cuhost_cupti::api::Domain;
 use cuhost_cupti::{ActivityKind, Field, Layout, Version};
-use cuhost_events::kinds::{copy, graph_trace, kernel, memset, scope};
+use cuhost_events::kinds::{api_activity, copy, decompression, graph_trace, kernel, memset, scope};
 use cuhost_events::{ColumnId, ColumnType, KindId};
 use cuhost_wire::message::work;
 
@@ -28,6 +29,9 @@ pub enum Source {
     Text(Field),
     Demangled(Field),
     Array(Field),
+    /// The API domain of the record's kind, and the function with this callback id.
+    Domain(Domain),
+    Function(Domain, Field),
     Process,
     /// A device by NVIDIA's number, and a context or stream likewise.
     Device(Field),
@@ -64,6 +68,7 @@ impl Decoding {
             copy::KIND => work::COPY,
             memset::KIND => work::MEMSET,
             graph_trace::KIND => work::GRAPH,
+            decompression::KIND => work::OTHER,
             _ => work::NONE,
         };
         let is_joined = kind.columns().any(|column| column.schema().ty == ColumnType::Row(scope::KIND));
@@ -71,16 +76,19 @@ impl Decoding {
         let wanted = kind.columns().filter(|&column| plan.projection.has(column));
         let filled = wanted.filter(|column| plan.missing_flag(&column.to_string()).is_none());
         let columns = filled.filter_map(|column| Some((column, source(column, &layout, join.is_some())?))).collect();
-        Some(Decoding { kind, layout, join, is_work: work != work::NONE, columns })
+        Some(Decoding { kind, layout, join, is_work: work <= work::GRAPH, columns })
     }
 }
 
 fn source(column: ColumnId, layout: &Layout, is_joined: bool) -> Option<Source> {
     let schema = column.schema();
     let field_of = |name| layout.field(column.kind.column(name)?.schema().cupti?);
+    let domain = if layout.kind == ActivityKind::DRIVER { Domain::Driver } else { Domain::Runtime };
     let Some(name) = schema.cupti else {
         return Some(match schema.name {
             "process" => Source::Process,
+            "domain" if column.kind == api_activity::KIND => Source::Domain(domain),
+            "name" if column.kind == api_activity::KIND => Source::Function(domain, field_of("callback_id")?),
             "name" => Source::Demangled(field_of("symbol")?),
             "capture_scope" => Source::CaptureScope(field_of("graph_node_id")?),
             _ if !is_joined => return None,
@@ -95,8 +103,8 @@ fn source(column: ColumnId, layout: &Layout, is_joined: bool) -> Option<Source> 
     };
     let field = layout.field(name)?;
     let member = Member { pointer: name.split_once("->").and_then(|(pointer, _)| layout.field(pointer)), field };
-    // A span whose end is only sometimes there, as for unified memory, keeps its start.
-    let span = field_of("start").zip(field_of("end")).filter(|(_, end)| end.only_when.is_none());
+
+    let span = field_of("start").zip(field_of("end"));
     Some(match (schema.ty, span) {
         (ColumnType::Timestamp, Some((start, end))) if field == start || field == end => {
             Source::Span { start, end, is_end: field == end }

@@ -11,6 +11,7 @@ mod clock;
 pub mod control;
 mod error;
 mod folder;
+mod hardware;
 mod ingest;
 mod launcher;
 mod launches;
@@ -42,6 +43,7 @@ pub use error::Error;
 pub use options::{CaptureOptions, Graphs, UnifiedMemoryCounter};
 
 use crate::folder::RunFolder;
+use crate::hardware::Hardware;
 use crate::ingest::Command;
 use crate::plan::Plan;
 use crate::server::Sockets;
@@ -114,10 +116,11 @@ impl Capture {
     /// its children.
     pub fn run(self, sink: &mut (dyn Sink + Send)) -> Result<i32, Error> {
         let Capture { command, environment, plan, origin, sockets, folder: _folder, .. } = self;
+        let hardware = Hardware::start(&plan);
         std::thread::scope(|threads| {
             let (commands, received) = crossbeam_channel::unbounded();
             let ingest = std::thread::Builder::new().name("ingest".into());
-            let ingest = ingest.spawn_scoped(threads, || ingest::run(&plan, origin, received, sink));
+            let ingest = ingest.spawn_scoped(threads, || ingest::run(&plan, hardware, origin, received, sink));
             let ingest = ingest.context("cannot start a thread")?;
             let ending = server::serve(&command, &environment, sockets, &commands)?;
             let _ = commands.send(Command::Finish(ending));

@@ -44,7 +44,8 @@ impl Plan {
             // The app may change its working folder before it starts CUDA.
             *path = std::path::absolute(&*path).with_context(|| format!("--cupti {path:?}"))?;
         }
-        let traces_work = options.stall_timeout.is_some() || WORK.iter().any(|&kind| collected.has(kind));
+        let needs_kernels = options.stall_timeout.is_some() || collected.has(kernel_function::KIND);
+        let traces_work = needs_kernels || WORK.iter().any(|&kind| collected.has(kind));
         if traces_work && options.graphs == Graphs::Graph {
             collected.add(graph_trace::KIND, &[]);
         }
@@ -112,11 +113,12 @@ impl Plan {
     fn configure(&self) -> Config {
         let options = &self.options;
         let kinds = KindId::all().filter(|kind| self.delivers(*kind) || (self.traces_work && WORK.contains(kind)));
-        let activities = Vec::from_iter(kinds.flat_map(|kind| self.activities_of(kind)).map(|activity| activity.0));
+        let modules = self.delivers(code_module::KIND).then_some(ActivityKind::MODULE);
+        let activities = kinds.flat_map(|kind| self.activities_of(kind)).chain(modules);
         let has_launch = |kind: KindId| kind == launch::KIND || kind.column("launch").is_some();
         Config {
             cupti: options.cupti.clone(),
-            activities,
+            activities: activities.map(|activity| activity.0).collect(),
             switches: Switches {
                 latency_timestamps: options.queued_times,
                 launch_attributes: options.launch_attributes,
@@ -131,7 +133,14 @@ impl Plan {
                     .map(|&counter| counter as u32)
                     .collect(),
             },
-            api_activity_functions: Vec::new(),
+            api_activity_functions: self
+                .collected
+                .kinds
+                .get(api_activity::KIND.name())
+                .into_iter()
+                .flatten()
+                .cloned()
+                .collect(),
             launches: self.traces_work || self.subscribed().any(has_launch),
             launch_symbols: self.delivers(launch::KIND) && self.projection.has(launch::NAME.id),
             nvtx: true,

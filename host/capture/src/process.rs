@@ -1,6 +1,6 @@
 //! Everything that the host keeps for one process, and where each of its events goes.
 
-use std::mem::take;
+use std::mem::{replace, take};
 
 use cuhost_cupti::Version;
 use cuhost_events::KindId;
@@ -11,6 +11,7 @@ use cuhost_wire::{Event, Lost, Origin, Visitor};
 
 use crate::activity::Gpu;
 use crate::calls::Calls;
+use crate::hardware::Hardware;
 use crate::launches::Launch;
 use crate::nvtx::Nvtx;
 use crate::output::Output;
@@ -23,6 +24,7 @@ use crate::windows::Windows;
 pub struct Run<'a> {
     pub plan: &'a Plan,
     pub windows: Windows<'a>,
+    pub hardware: Hardware,
     pub out: Output<'a>,
 }
 
@@ -43,6 +45,8 @@ pub struct Process {
     pub window_open: bool,
     /// What it was last told, or said itself since.
     pub window_told: bool,
+    /// Whether its latest trigger was a stop.
+    has_stopped: bool,
     /// The ticket of the latest flush that it answered.
     pub flushed: u32,
     /// Since when launched work has waited with none finishing.
@@ -53,7 +57,17 @@ impl Process {
     pub fn new(status: Status, window_open: bool) -> Process {
         let id = status.id;
         let (gpu, nvtx, calls) = (Gpu::new(id), Nvtx::new(id, status.hello.pid), Calls::new(id));
-        Process { status, gpu, nvtx, calls, window_open, window_told: window_open, flushed: 0, waiting_since: None }
+        Process {
+            status,
+            gpu,
+            nvtx,
+            calls,
+            window_open,
+            window_told: window_open,
+            has_stopped: false,
+            flushed: 0,
+            waiting_since: None,
+        }
     }
 
     #[inline]
@@ -97,6 +111,7 @@ impl Process {
             }
             Event::ApiExit(exit, outputs) => self.calls.exit(at, exit, outputs, run),
             Event::Resource(resource) => {
+                self.calls.module(at, resource, run);
                 self.calls.resource(at, resource, self.nvtx.scopes.of_thread(at.thread), texts, run);
             }
             Event::Synchronized(synchronized) => {
@@ -115,6 +130,7 @@ impl Process {
             Event::Attached(attached) if self.gpu.version.is_none() => {
                 self.gpu.version = Some(Version(attached.cupti_version));
                 self.status.attach(attached, run);
+                run.hardware.offer_library(text(attached.path));
             }
             Event::Attached(_) => self.status.lost(Lost::Damaged, 1, run),
             Event::NotCollected(refusal) => self.status.not_collected(text(refusal.reason), run),
@@ -132,7 +148,8 @@ impl Process {
             }
             Event::Window(window) => {
                 (self.window_open, self.window_told) = (window.open != 0, window.open != 0);
-                if window.triggered != 0 {
+                // A stop may come twice, from the runtime's call and from the driver's.
+                if window.triggered != 0 && (!replace(&mut self.has_stopped, !self.window_open) || self.window_open) {
                     run.windows.trigger(self.status.id, self.window_open, at.time, &mut run.out);
                 }
             }

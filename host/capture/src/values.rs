@@ -51,17 +51,17 @@ impl Field {
     pub fn all(fields: &[message::Field], texts: &Texts) -> Vec<Field> {
         let own = |field: &message::Field| {
             let is_text = matches!(field.value_type, value_type::TEXT | value_type::BYTES);
-            let text = texts.get(TextId(field.value as u32)).filter(|_| is_text).cloned();
+            let text = texts.get(if is_text { TextId(field.value as u32) } else { field.label }).cloned();
             Field { name: texts.get(field.name).cloned(), value_type: field.value_type, bits: field.value, text }
         };
         fields.iter().map(own).collect()
     }
 
-    pub fn name(&self) -> &str {
+    fn name(&self) -> &str {
         self.name.as_ref().map_or("payload", Text::as_str)
     }
 
-    pub fn value(&self) -> api::Value<'_> {
+    fn value(&self) -> api::Value<'_> {
         let bytes = self.text.as_ref().map_or(&[][..], Text::bytes);
         match self.value_type {
             value_type::SIGNED => api::Value::Signed(self.bits as i64),
@@ -97,9 +97,17 @@ impl ValueTable {
         row
     }
 
+    pub fn add_field<'o>(&self, parent: u32, field: &Field, out: &'o mut Output) -> RowWriter<'o> {
+        let label =
+            field.text.as_ref().filter(|_| field.value_type == value_type::ENUMERATION).map(|label| label.id(out));
+        let mut row = self.add(parent, field.name(), field.value(), out);
+        row.set_some(self.text, label);
+        row
+    }
+
     pub fn add_fields(&self, parent: u32, fields: &[Field], out: &mut Output) {
         for field in fields {
-            self.add(parent, field.name(), field.value(), out);
+            self.add_field(parent, field, out);
         }
     }
 }
