@@ -1,0 +1,74 @@
+//! Perfetto pairs each end with the latest begin on its track, and silently shows wrong durations where slices
+//! overlap without nesting. So a slice that would clash moves to another lane, which is a track of its own.
+
+#[derive(Clone, Copy)]
+struct Block {
+    start: u64,
+    end: u64,
+    depth: Option<u32>,
+}
+
+/// What a lane holds that no later slice has enclosed, in order of time, with neighbours of one depth joined.
+#[derive(Default)]
+pub struct Lane(Vec<Block>);
+
+impl Lane {
+    /// Takes a slice if it is sure to be shown right. Slices fit best in order of their ends.
+    pub fn take(&mut self, start: u64, end: u64, depth: Option<u32>) -> bool {
+        // Of two slices with one start, Perfetto takes the first written for the outer one.
+        let inside = |block: &&Block| depth.is_some() && block.depth > depth && block.start > start && block.end <= end;
+        let kept = self.0.len() - self.0.iter().rev().take_while(inside).count();
+        if self.0[..kept].last().is_some_and(|block| block.end > start) {
+            return false;
+        }
+        self.0.truncate(kept);
+        let mut block = Block { start, end, depth };
+        while let Some(neighbour) = self.0.pop_if(|last| last.depth >= depth) {
+            block.start = neighbour.start;
+        }
+        self.0.push(block);
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn nested_ranges_share_a_lane() {
+        let mut lane = Lane::default();
+        for step in [0, 100] {
+            let ranges = [(2, 3, 2), (4, 5, 2), (1, 6, 1), (8, 9, 2), (7, 9, 1), (0, 100, 0)];
+            assert!(ranges.into_iter().all(|(start, end, depth)| lane.take(step + start, step + end, Some(depth))));
+        }
+        assert_eq!(lane.0.len(), 1);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn what_a_lane_takes_is_paired_rightly(
+            slices in prop::collection::vec((0..30u64, 0..12u64, prop::option::of(0..4u32)), 1..40),
+        ) {
+            let mut slices = Vec::from_iter(slices.into_iter().map(|(start, length, depth)| (start, start + length, depth)));
+            slices.sort_by_key(|(_, end, _)| end / 4);
+            let mut lane = Lane::default();
+            slices.retain(|&(start, end, depth)| lane.take(start, end, depth));
+            let edges = slices.iter().flat_map(|&(start, end, _)| [(start, Some(end)), (end, None)]);
+            let mut edges = Vec::from_iter(edges);
+            edges.sort_by_key(|(time, _)| *time);
+            let mut open = Vec::new();
+            for (time, end) in edges {
+                match end {
+                    Some(end) => open.push(end),
+                    None => prop_assert_eq!(open.pop(), Some(time)),
+                }
+            }
+        }
+    }
+}
