@@ -1,5 +1,7 @@
 //! Events at rest: the recording format, typed scenarios, merging, views and export.
 
+#[cfg(feature = "export")]
+mod export;
 mod format;
 mod paths;
 mod remap;
@@ -7,6 +9,8 @@ mod replay;
 mod scenario;
 mod view;
 
+#[cfg(feature = "export")]
+pub use export::{Exported, export};
 pub use format::{ReadError, Reader, Writer};
 pub use paths::{create_unique, expand_path};
 pub use replay::Replay;

@@ -1,2 +1,6 @@
+mod by_hand;
+mod format;
+mod merge;
 mod scenarios;
 mod support;
+mod view;

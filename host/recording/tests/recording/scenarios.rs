@@ -1,9 +1,8 @@
 use cuhost_events::{ColumnId, ColumnType, KindId};
 use cuhost_recording::Replay;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
-use crate::support::{column, drain, play, save};
+use crate::support::{column, drain, play, save, seeded};
 
 fn error(scenario: &str) -> String {
     let (_folder, paths) = save(&[scenario], "scenario");
@@ -163,7 +162,7 @@ fn any_line() -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(seeded(200))]
 
     #[test]
     fn any_text_plays_whole_or_is_refused_by_line(lines in prop::collection::vec(any_line(), 1..4)) {

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use cuhost_events::kinds::scope;
-use cuhost_events::{Batch, ColumnId, ColumnType, Enumeration};
-use cuhost_recording::Replay;
+use cuhost_events::{Batch, ColumnId, ColumnType, Enumeration, Projection, RunHeader};
+use cuhost_recording::{ReadError, Reader, Replay, Writer};
+use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
 
 pub fn save(files: &[impl AsRef<[u8]>], extension: &str) -> (TempDir, Vec<PathBuf>) {
@@ -50,4 +51,27 @@ pub fn cell(batch: &Batch, column: ColumnId, row: usize) -> String {
         }
         _ => bits.to_string(),
     }
+}
+
+pub fn record(header: &RunHeader, batches: &[Batch]) -> Vec<u8> {
+    let mut writer = Writer::new(Vec::new(), header).unwrap();
+    batches.iter().for_each(|batch| writer.write(batch).unwrap());
+    writer.finish().unwrap();
+    writer.into_inner()
+}
+
+/// The batches before the end or the first error.
+pub fn read(recording: &[u8], projection: Projection) -> (Vec<Batch>, Result<(), ReadError>) {
+    let mut batches = Vec::new();
+    let outcome = Reader::new(recording, projection).and_then(|mut reader| {
+        while let Some(batch) = reader.next_batch()? {
+            batches.push(batch);
+        }
+        Ok(())
+    });
+    (batches, outcome)
+}
+
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Config::default() }
 }
