@@ -26,8 +26,9 @@ fn halves(node: u64) -> (u32, u32) {
 }
 
 impl Captures {
+    /// A node that instantiation clones is first announced as new, so a later scope replaces an earlier one.
     pub fn insert(&mut self, node: u64, scope: Scope) {
-        if scope.is_empty() {
+        if scope.is_empty() && self.scope_of(node).is_none() {
             return;
         }
         let (graph, number) = halves(node);

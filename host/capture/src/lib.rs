@@ -27,6 +27,8 @@ pub mod pytorch;
 mod scopes;
 mod server;
 mod status;
+#[cfg(test)]
+mod tests;
 mod text;
 mod values;
 mod windows;

@@ -13,6 +13,16 @@ use crate::values::{Field, MARK_FIELDS, RANGE_FIELDS};
 
 const MAX_CATEGORY_NAMES: usize = 65_536;
 
+/// By domain and category.
+#[derive(Default)]
+struct CategoryNames(FxHashMap<(Text, u32), Text>);
+
+impl CategoryNames {
+    fn of(&self, domain: &Text, details: &Details) -> Option<&Text> {
+        details.category.and_then(|category| self.0.get(&(domain.clone(), category)))
+    }
+}
+
 #[derive(Debug)]
 pub struct Details {
     category: Option<u32>,
@@ -25,7 +35,7 @@ pub struct Details {
 pub struct Nvtx {
     process: u64,
     pub scopes: Scopes<Details>,
-    category_names: FxHashMap<(Text, u32), Text>,
+    category_names: CategoryNames,
     empty: Text,
     /// The caller takes the count.
     pub stray_pops: u64,
@@ -44,7 +54,7 @@ impl Details {
 
 impl Nvtx {
     pub fn new(process: u64, main_thread: u32) -> Nvtx {
-        let (scopes, category_names) = (Scopes::new(main_thread), FxHashMap::default());
+        let (scopes, category_names) = (Scopes::new(main_thread), CategoryNames::default());
         Nvtx { process, scopes, category_names, empty: Text::new(""), stray_pops: 0 }
     }
 
@@ -140,7 +150,7 @@ impl Nvtx {
         }
         let (details, domain) = (Details::new(annotation, fields, texts), self.text(annotation.domain, texts));
         let out = &mut run.out;
-        let category_name = category_name(&self.category_names, &domain, &details).map(|name| name.id(out));
+        let category_name = self.category_names.of(&domain, &details).map(|name| name.id(out));
         let (name, domain) = (self.text(annotation.name, texts).id(out), domain.id(out));
         let scope = self.scopes.of_thread(at.thread).row(out);
         let mut row = out.row(mark::KIND);
@@ -154,8 +164,9 @@ impl Nvtx {
     }
 
     pub fn name_category(&mut self, naming: &message::CategoryName, texts: &Texts) {
-        if self.category_names.len() < MAX_CATEGORY_NAMES {
+        if self.category_names.0.len() < MAX_CATEGORY_NAMES {
             self.category_names
+                .0
                 .insert((self.text(naming.domain, texts), naming.category), self.text(naming.name, texts));
         }
     }
@@ -171,18 +182,8 @@ impl Nvtx {
     }
 }
 
-fn category_name<'a>(names: &'a FxHashMap<(Text, u32), Text>, domain: &Text, details: &Details) -> Option<&'a Text> {
-    details.category.and_then(|category| names.get(&(domain.clone(), category)))
-}
-
 /// `closer` is the thread that ended the range, where one did.
-fn add_range(
-    open: &mut Open<Details>,
-    end: u64,
-    closer: Option<u32>,
-    category_names: &FxHashMap<(Text, u32), Text>,
-    run: &mut Run,
-) {
+fn add_range(open: &mut Open<Details>, end: u64, closer: Option<u32>, category_names: &CategoryNames, run: &mut Run) {
     let Open { range, around, depth, details } = open;
     let end = end.max(range.start);
     if details.has_row || !run.plan.delivers(range::KIND) || !run.windows.overlaps(range.start, end) {
@@ -190,7 +191,7 @@ fn add_range(
     }
     details.has_row = true;
     let out = &mut run.out;
-    let category_name = category_name(category_names, &range.domain, details).map(|name| name.id(out));
+    let category_name = category_names.of(&range.domain, details).map(|name| name.id(out));
     let (name, domain, scope) = (range.name.id(out), range.domain.id(out), around.row(out));
     let mut row = out.row(range::KIND);
     row.set(range::PROCESS, range.process).set(range::THREAD, range.thread).set_some(range::SCOPE, scope);
