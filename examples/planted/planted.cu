@@ -14,10 +14,10 @@
 #include <string>
 #include <vector>
 
-#define CHECK(call)                                                       \
-  if (int error = (call)) {                                               \
-    std::fprintf(stderr, "line %d: CUDA error %d\n", __LINE__, error);    \
-    std::exit(1);                                                         \
+#define CHECK(call)                                                    \
+  if (int error = (call)) {                                            \
+    std::fprintf(stderr, "line %d: CUDA error %d\n", __LINE__, error); \
+    std::exit(1);                                                      \
   }
 
 constexpr int kSteps = 60;
@@ -36,7 +36,7 @@ __global__ void work(unsigned microseconds) {
 
 __global__ void tiny() {}
 
-__global__ void scale(float* values, size_t count) {
+__global__ void scale(float *values, size_t count) {
   for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x) values[i] *= 2;
 }
 
@@ -126,7 +126,7 @@ static void synchronous_copy(bool cured) {
 }
 
 static void allocation_in_loop(bool cured) {
-  void* scratch;
+  void *scratch;
   if (cured) CHECK(cudaMalloc(&scratch, 16 * kBytes));
   loop([&] {
     if (!cured) CHECK(cudaMalloc(&scratch, 16 * kBytes));
@@ -137,7 +137,7 @@ static void allocation_in_loop(bool cured) {
 
 // Through the driver API alone.
 static void module_load_in_loop(bool cured) {
-  const char* ptx = R"(.version 7.0
+  const char *ptx = R"(.version 7.0
     .target sm_75
     .address_size 64
     .visible .entry nap() { nanosleep.u32 100000; ret; })";
@@ -153,7 +153,7 @@ static void module_load_in_loop(bool cured) {
 }
 
 static void small_grid(bool cured) {
-  float* values;
+  float *values;
   CHECK(cudaMalloc(&values, kBytes));
   loop([&] {
     scale<<<cured ? 4096 : 4, 256, 0, stream>>>(values, kBytes / sizeof(float));
@@ -170,7 +170,7 @@ static void stream_dependency(bool cured) {
     gpu_work(1000);
     CHECK(cudaEventRecord(computed, stream));
     CHECK(cudaStreamWaitEvent(side_stream, computed));
-    CHECK(cudaLaunchHostFunc(side_stream, [](void*) { cpu_work(600); }, nullptr));
+    CHECK(cudaLaunchHostFunc(side_stream, [](void *) { cpu_work(600); }, nullptr));
     CHECK(cudaEventRecord(logged, side_stream));
     if (!cured) CHECK(cudaStreamWaitEvent(stream, logged));
   });
@@ -185,7 +185,7 @@ static void host_gap(bool cured) {
   });
 }
 
-int main(int argc, char** argv) {
+int main(int argc, char **argv) {
   const std::map<std::string, void (*)(bool)> cases = {
       {"launch_bound", launch_bound},
       {"short_graphs", short_graphs},
@@ -201,7 +201,7 @@ int main(int argc, char** argv) {
   bool cured = argc == 3 && !std::strcmp(argv[2], "cured");
   if (argc != 2 + cured || !cases.count(argv[1])) {
     std::fprintf(stderr, "usage: planted CASE [cured]\ncases:\n");
-    for (auto& entry : cases) std::fprintf(stderr, "  %s\n", entry.first.c_str());
+    for (auto &entry : cases) std::fprintf(stderr, "  %s\n", entry.first.c_str());
     return 2;
   }
   CHECK(cudaStreamCreate(&stream));

@@ -20,9 +20,9 @@ __device__ void spin(unsigned microseconds) {
 
 __global__ void healthy(unsigned microseconds) { spin(microseconds); }
 __global__ void wait_for_peer() { spin(4000000); }
-__global__ void write_through(int* pointer) { *pointer = 1; }
+__global__ void write_through(int *pointer) { *pointer = 1; }
 
-int main(int argc, char** argv) {
+int main(int argc, char **argv) {
   std::string trouble = argc == 2 ? argv[1] : "";
   if (trouble != "slow" && trouble != "stall" && trouble != "fault" && trouble != "crash" && trouble != "none") {
     std::fprintf(stderr, "usage: trouble slow|stall|fault|crash|none\n");

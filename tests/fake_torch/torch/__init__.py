@@ -1,0 +1,37 @@
+"""The few names of PyTorch that cuhost's hook touches, on the stand-in driver. tests/gpu tries the real thing."""
+
+import ctypes
+import os
+from types import SimpleNamespace
+
+from torch.nn.modules.module import Module  # noqa: F401
+
+# As in PyTorch, the GIL is released during each call.
+standin = ctypes.CDLL(os.environ["STANDIN_LIBRARY"])
+
+
+def run(script):
+    standin.standin_run(script.encode())
+
+
+class BaseIterator:
+    def __next__(self):
+        raise StopIteration
+
+
+class DataLoader:
+    def __iter__(self):
+        return BaseIterator()
+
+
+class Optimizer:
+    profile_hook_step = staticmethod(lambda step: step)
+
+
+_C = SimpleNamespace(_nvtx=SimpleNamespace(rangePushA=lambda text: run(f'push "{text}"'), rangePop=lambda: run("pop")))
+autograd = SimpleNamespace(_engine_run_backward=lambda: run("thread { kernel gradient }"))
+backends = SimpleNamespace(cuda=SimpleNamespace(is_built=lambda: True))
+compiler = SimpleNamespace(is_dynamo_compiling=lambda: False)
+optim = SimpleNamespace(Optimizer=Optimizer)
+dataloader = SimpleNamespace(DataLoader=DataLoader, _BaseDataLoaderIter=BaseIterator)
+utils = SimpleNamespace(data=SimpleNamespace(dataloader=dataloader))
