@@ -1,12 +1,9 @@
 //! How a process introduces itself.
 
-use std::{env, fs};
+use std::fs;
 
 use cuhost_wire::Hello;
 
-/// In order of preference: torchrun may run under MPI or Slurm, and MPI under Slurm.
-const RANK_VARIABLES: [&str; 6] =
-    ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "SLURM_PROCID"];
 const MAX_COMMAND_LINE_BYTES: usize = 4096;
 
 pub fn hello() -> Hello {
@@ -19,7 +16,7 @@ pub fn hello() -> Hello {
         parent_pid: std::os::unix::process::parent_id(),
         start_ticks: start_ticks().unwrap_or_default(),
         host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
-        rank: RANK_VARIABLES.iter().find_map(|name| env::var(name).ok()?.parse().ok()),
+        rank: cuhost_wire::rank(),
         name: program.rsplit('/').next().unwrap_or_default().to_owned(),
         command_line: command_line.trim_end_matches('\0').replace('\0', " "),
     }

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use cuhost_wire::message::Field;
 use cuhost_wire::{Lost, Writer};
 
-use crate::cuda::OpenCall;
+use crate::cuda::{Instantiation, OpenCall};
 use crate::nvtx::Stacks;
 use crate::session::{self, Session};
 
@@ -31,6 +31,7 @@ pub struct Link {
     pub bytes: Vec<u8>,
     pub fields: Vec<Field>,
     pub open_calls: Vec<OpenCall>,
+    pub instantiation: Option<Instantiation>,
 }
 
 impl Link {
@@ -80,7 +81,14 @@ impl Thread {
         };
         if self.link.is_none() {
             let writer = Writer::new(session.region.clone(), rustix::thread::gettid().as_raw_pid() as u32);
-            self.link = Some(Link { session, writer, bytes: Vec::new(), fields: Vec::new(), open_calls: Vec::new() });
+            self.link = Some(Link {
+                session,
+                writer,
+                bytes: Vec::new(),
+                fields: Vec::new(),
+                open_calls: Vec::new(),
+                instantiation: None,
+            });
         }
     }
 }

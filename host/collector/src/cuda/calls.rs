@@ -10,7 +10,7 @@ use cuhost_cupti::callback::{ApiData, SITE_ENTER};
 use cuhost_wire::message::{ABSENT, ApiEnter, ApiExit, Launch, LaunchFailed, work};
 use cuhost_wire::{Config, Lost, TextId, Trigger};
 
-use super::Tracer;
+use super::{Tracer, graphs};
 use crate::session::matcher;
 use crate::thread::{self, Link};
 use crate::{c_bytes, window};
@@ -47,6 +47,7 @@ enum Steering {
     CloseWindow,
     BeginCapture,
     EndCapture,
+    Instantiate,
     /// The records of a context are flushed while it still exists.
     DestroyContext,
 }
@@ -156,6 +157,7 @@ fn steering(name: &str, config: &Config) -> Option<Steering> {
         "cuProfilerStart" | "cudaProfilerStart" if profiler_api => Steering::OpenWindow,
         "cuProfilerStop" | "cudaProfilerStop" if profiler_api => Steering::CloseWindow,
         "cuStreamEndCapture" => Steering::EndCapture,
+        _ if config.graph_nodes && name.starts_with("cuGraphInstantiate") => Steering::Instantiate,
         "cuCtxDestroy" | "cuDevicePrimaryCtxReset" | "cudaDeviceReset" => Steering::DestroyContext,
         _ if name.starts_with("cuStreamBegin") && name.contains("apture") => Steering::BeginCapture,
         _ => return None,
@@ -247,6 +249,7 @@ impl Tracer {
         match steering {
             Steering::CloseWindow => window::trigger(self.session, false),
             Steering::DestroyContext => self.flush_from_call(),
+            Steering::Instantiate => graphs::begin_instantiation(),
             _ => {}
         }
     }
@@ -257,6 +260,7 @@ impl Tracer {
         let captures = &self.calls.captures;
         match (steering, failure) {
             (Steering::OpenWindow, _) => window::trigger(self.session, true),
+            (Steering::Instantiate, _) => self.end_instantiation(failure.is_none()),
             (Steering::BeginCapture, None) => drop(captures.fetch_add(1, Relaxed)),
             (Steering::EndCapture, None | Some(CAPTURE_INVALIDATED)) => {
                 let _ = captures.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));

@@ -2,6 +2,7 @@
 
 mod buffers;
 mod calls;
+mod graphs;
 mod kinds;
 mod resources;
 mod worker;
@@ -15,6 +16,7 @@ use cuhost_cupti::{Cupti, Search, Subscriber, callback};
 use cuhost_wire::message::{ABSENT, Attached};
 
 pub use calls::OpenCall;
+pub use graphs::Instantiation;
 
 use crate::exit::{self, Departure};
 use crate::session::{self, Session};

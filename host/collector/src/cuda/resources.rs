@@ -1,4 +1,4 @@
-//! Resource, synchronize and state callbacks, and the graph nodes that capture scopes hang on.
+//! Resource, synchronize and state callbacks.
 
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,28 +6,22 @@ use std::sync::atomic::Ordering::Relaxed;
 use cuhost_cupti::ActivityKind;
 use cuhost_cupti::callback::{self, GraphData, ModuleData, ResourceData, StateData, SyncData, resource};
 use cuhost_wire::Lost;
-use cuhost_wire::message::{ABSENT, GraphDestroyed, GraphNode, Message, Resource, State, Synchronized};
+use cuhost_wire::message::{ABSENT, Message, Resource, State, Synchronized};
 
-use super::Tracer;
+use super::{Tracer, graphs};
 use crate::{c_bytes, thread, window};
 
-const GRAPH_IDS: [u32; 4] = [
-    resource::GRAPHNODE_CREATED,
-    resource::GRAPHNODE_CLONED,
-    resource::GRAPH_DESTROY_STARTING,
-    resource::GRAPHEXEC_DESTROY_STARTING,
-];
 const MODULE_IDS: [u32; 2] = [resource::MODULE_LOADED, resource::MODULE_UNLOAD_STARTING];
 const FATAL: u32 = 1;
 
-fn send<M: Message>(message: &M) -> Option<()> {
+pub(super) fn send<M: Message>(message: &M) -> Option<()> {
     thread::with_link(|link| link.send_or_count(Lost::Other, |link| link.writer.send(message, &[]))).map(drop)
 }
 
 impl Tracer {
     /// Whether a resource callback is needed outside windows too.
     fn lasts(&self, id: u32) -> bool {
-        (self.session.config.graph_nodes && GRAPH_IDS.contains(&id))
+        (self.session.config.graph_nodes && graphs::TRACKED.contains(&id))
             || (id == resource::CU_INIT_FINISHED && self.waits_for_driver())
     }
 
@@ -82,28 +76,12 @@ impl Tracer {
         Some(())
     }
 
-    unsafe fn track_graph(&self, id: u32, graph: &GraphData) -> Option<()> {
-        // SAFETY: as above.
-        unsafe {
-            match id {
-                resource::GRAPHNODE_CREATED => send(&GraphNode { node: self.node_id(graph.node)?, original: 0 }),
-                resource::GRAPHNODE_CLONED => {
-                    send(&GraphNode { node: self.node_id(graph.node)?, original: self.node_id(graph.original_node)? })
-                }
-                resource::GRAPH_DESTROY_STARTING | resource::GRAPHEXEC_DESTROY_STARTING => {
-                    send(&GraphDestroyed { graph_id: self.graph_id(id, graph)? })
-                }
-                _ => None,
-            }
-        }
-    }
-
-    unsafe fn node_id(&self, node: *mut c_void) -> Option<u64> {
+    pub(super) unsafe fn node_id(&self, node: *mut c_void) -> Option<u64> {
         // SAFETY: as above.
         (!node.is_null()).then(|| unsafe { self.cupti.graph_node_id(node) }.ok())?
     }
 
-    unsafe fn graph_id(&self, id: u32, graph: &GraphData) -> Option<u32> {
+    pub(super) unsafe fn graph_id(&self, id: u32, graph: &GraphData) -> Option<u32> {
         // SAFETY: as above. Only these ids have an executable graph that is whole.
         unsafe {
             match id {

@@ -1,0 +1,220 @@
+//! Writers and a reader on one region, and the handshake that shares it.
+#![cfg(target_os = "linux")]
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::thread;
+
+use cuhost_wire::message::{Annotation, Launch, Mark};
+use cuhost_wire::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+#[derive(Debug, PartialEq)]
+enum Seen {
+    Mark(Vec<u8>),
+    Launch(u32),
+    Record(u64),
+    Window(u32),
+    Flushed(u32),
+    ThreadEnd,
+}
+
+#[derive(Default)]
+struct Log {
+    events: Vec<(Origin, Seen)>,
+    lost: HashMap<String, u64>,
+}
+
+impl Visitor for Log {
+    type Text = Vec<u8>;
+
+    fn text(&mut self, bytes: &[u8]) -> Vec<u8> {
+        bytes.to_vec()
+    }
+
+    fn event(&mut self, origin: Origin, event: Event<'_>, texts: &Texts<Vec<u8>>) {
+        let mut add = |seen| self.events.push((origin, seen));
+        match event {
+            Event::Mark(mark, _) => add(Seen::Mark(texts.get(mark.annotation.name).unwrap().clone())),
+            Event::Launch(launch) => add(Seen::Launch(launch.correlation_id)),
+            Event::Activity(run, records) => {
+                let words = bytemuck::cast_slice::<u8, u64>(records);
+                words.iter().step_by(run.stride as usize / 8).for_each(|&first| add(Seen::Record(first)));
+            }
+            Event::Window(window) => add(Seen::Window(window.open)),
+            Event::Flushed(flushed) => add(Seen::Flushed(flushed.ticket)),
+            Event::ThreadEnd => add(Seen::ThreadEnd),
+            other => panic!("nobody sent {other:?}"),
+        }
+    }
+
+    fn lost(&mut self, what: Lost, count: u64) {
+        *self.lost.entry(format!("{what:?}")).or_default() += count;
+    }
+}
+
+impl Log {
+    fn seen(self) -> Vec<Seen> {
+        self.events.into_iter().map(|(_, seen)| seen).collect()
+    }
+}
+
+fn shared(bytes: usize) -> (Reader<Vec<u8>>, Arc<Region>) {
+    let (region, file) = Region::create(bytes).unwrap();
+    (Reader::new(region), Arc::new(Region::open(&file).unwrap()))
+}
+
+fn mark(writer: &mut Writer, name: &[u8]) -> Option<()> {
+    let annotation = Annotation { name: writer.text(name)?, ..Default::default() };
+    writer.send(&Mark { annotation }, &[])
+}
+
+fn launch(writer: &mut Writer, correlation_id: u32) -> Option<()> {
+    writer.send(&Launch { correlation_id, ..Default::default() }, &[])
+}
+
+#[test]
+fn texts_of_any_size_survive_the_reuse_of_their_ids() {
+    let (mut reader, region) = shared(DEFAULT_BYTES);
+    let mut names: Vec<Vec<u8>> = (0..20_000).map(|number| format!("step {}", number % 9000).into_bytes()).collect();
+    names.extend(
+        [0, 1, MAX_TAIL_BYTES, MAX_TAIL_BYTES + 1, MAX_TEXT_BYTES].map(|size| (0..size).map(|at| at as u8).collect()),
+    );
+    let mut writer = Writer::new(region, 7);
+    names.iter().for_each(|name| mark(&mut writer, name).unwrap());
+    drop(writer);
+
+    let mut log = Log::default();
+    reader.poll(&mut log);
+    assert!(log.lost.is_empty() && log.events.iter().all(|(origin, _)| origin.thread == 7));
+    assert!(log.seen() == Vec::from_iter(names.into_iter().map(Seen::Mark).chain([Seen::ThreadEnd])));
+}
+
+#[test]
+fn times_are_monotonic_nanoseconds() {
+    let (mut reader, region) = shared(MIN_BYTES);
+    let mut writer = Writer::new(region, 1);
+    thread::sleep(std::time::Duration::from_millis(5));
+    let before = monotonic_ns();
+    launch(&mut writer, 1).unwrap();
+    let after = monotonic_ns();
+    thread::sleep(std::time::Duration::from_millis(5));
+    let mut log = Log::default();
+    reader.poll(&mut log);
+    assert!((before - 100_000..after + 100_000).contains(&log.events[0].0.time));
+}
+
+#[test]
+fn events_follow_what_led_to_them_on_other_threads() {
+    const TURNS: u32 = 20_000;
+    let (mut reader, region) = shared(DEFAULT_BYTES);
+    let (turn, mut log) = (AtomicU32::new(0), Log::default());
+    let baton = std::sync::Mutex::new(());
+    thread::scope(|scope| {
+        for id in 1..=3 {
+            let (region, turn, baton) = (region.clone(), &turn, &baton);
+            scope.spawn(move || {
+                let mut writer = Writer::new(region, id);
+                while let (_held, next @ ..TURNS) = (baton.lock(), turn.load(Ordering::Acquire)) {
+                    launch(&mut writer, next).unwrap();
+                    turn.store(next + 1, Ordering::Release);
+                }
+            });
+        }
+        while turn.load(Ordering::Acquire) < TURNS {
+            reader.poll(&mut log);
+        }
+    });
+    reader.poll(&mut log);
+    let launches: Vec<_> = log.seen().into_iter().filter(|seen| *seen != Seen::ThreadEnd).collect();
+    assert!(launches == Vec::from_iter((0..TURNS).map(Seen::Launch)));
+}
+
+#[test]
+fn a_full_region_counts_each_lost_record_and_recovers() {
+    let (mut reader, region) = shared(MIN_BYTES);
+    let (mut writer, mut status) = (Writer::new(region.clone(), 0), Writer::for_status(region));
+    let mut log = Log::default();
+    for _ in 0..100 {
+        writer.send_records(10, 216, &[0; 216 * 100]);
+    }
+    assert_eq!(mark(&mut status, b"status has room"), Some(()));
+    reader.poll(&mut log);
+    let (delivered, lost) = (log.events.len() as u64 - 1, log.lost["Activity(10)"]);
+    assert!(delivered > 0 && lost > 0 && delivered + lost == 10_000, "{delivered} and {lost}");
+
+    let mut log = Log::default();
+    writer.send_records(10, 8, &5u64.to_ne_bytes());
+    reader.poll(&mut log);
+    assert!(log.lost.is_empty());
+    assert_eq!(log.seen(), [Seen::Record(5)]);
+}
+
+#[test]
+fn threads_that_end_give_their_room_back() {
+    let (mut reader, region) = shared(MIN_BYTES);
+    let mut log = Log::default();
+    for thread in 0..1000 {
+        mark(&mut Writer::new(region.clone(), thread), b"once").unwrap();
+        reader.poll(&mut log);
+    }
+    assert_eq!(log.events.len(), 2000);
+}
+
+#[test]
+fn the_reader_answers_until_the_process_does() {
+    let (mut reader, region) = shared(MIN_BYTES);
+    let mut log = Log::default();
+    reader.region().set_window(false);
+    let ticket = reader.region().request_flush(true);
+    reader.poll(&mut log);
+    reader.poll(&mut log);
+    let commands = region.commands();
+    assert_eq!((commands.window_open, commands.flush, commands.forced_flush), (false, ticket, ticket));
+    region.answer_commands();
+    reader.region().set_window(true);
+    reader.poll(&mut log);
+    assert_eq!(log.seen(), [Seen::Window(0), Seen::Flushed(ticket)]);
+}
+
+#[test]
+fn the_app_cannot_resize_the_region() {
+    let (_region, file) = Region::create(MIN_BYTES).unwrap();
+    let file = std::fs::File::from(file);
+    assert!(file.set_len(0).is_err() && file.set_len(2 * MIN_BYTES as u64).is_err());
+}
+
+#[test]
+fn a_process_is_welcomed_or_left_alone() {
+    let name = std::ffi::OsString::from(format!("@cuhost-wire-test-{}", std::process::id()));
+    let listener = Listener::bind(&name).unwrap();
+    let accept = || std::iter::repeat_with(|| listener.accept()).find_map(Result::ok).unwrap();
+    let hello = Hello { name: "app".into(), rank: Some(3), ..Default::default() };
+    let config = Config { activities: vec![10], trigger: Some(Trigger::Range("step*".into())), ..Default::default() };
+    thread::scope(|scope| {
+        let app = scope.spawn(|| Connection::join(&name, &hello));
+        let host = accept();
+        assert_eq!((host.hello().unwrap(), host.peer_pid()), (hello.clone(), std::process::id()));
+        host.welcome(&config, Region::create(MIN_BYTES).unwrap().1).unwrap();
+        let (connection, received, _) = app.join().unwrap().unwrap();
+        assert_eq!(received, config);
+        assert!(!connection.is_closed());
+        drop(host);
+        assert!(connection.is_closed());
+
+        let app = scope.spawn(|| Connection::join(&name, &hello).is_ok());
+        accept().hello().unwrap();
+        assert!(!app.join().unwrap());
+    });
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn scribbles_never_break_the_reader(script in prop::collection::vec(any::<u8>(), 0..1200)) {
+        fuzz::reader(&script);
+    }
+}
