@@ -42,7 +42,7 @@ class ImportWatcher:
             if self.patches is None:
                 self.patches = load_patches()
             self.patches.after_import(module)
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 (whatever went wrong, the import must succeed)
             print(f"cuhost: could not instrument {module.__name__}, which runs as it is: {error!r}", file=sys.stderr)
 
 
