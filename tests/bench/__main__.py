@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bench import footprint, storm, train
 
-GPU_PARTS = ["storm", "train", "memory", "size"]
+GPU_PARTS = ["storm", "train", "python", "memory", "size"]
 
 
 def describe_machine() -> None:
@@ -33,6 +33,7 @@ def main() -> None:
         parts = {
             "storm": lambda: storm.measure(chosen(storm.TRACERS), args.rounds, folder).print(),
             "train": lambda: train.measure(chosen(train.TRACERS), args.rounds, args.copies, folder).print(),
+            "python": lambda: train.measure(chosen(train.PYTHON_OPTIONS), args.rounds, args.copies, folder).print(),
             "memory": lambda: footprint.memory(folder),
             "size": lambda: footprint.recording_size(folder),
         }

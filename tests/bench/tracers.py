@@ -21,7 +21,15 @@ APP_CORES = CORES[-4:]
 TRACER_CORES = CORES[:-4] or CORES
 
 STATS = ["--plugin", "kernel_stats", "--plugin", "nvtx_stats"]
-CUHOST_MODES = {"cuhost": [], "cuhost-graphs": ["--graphs", "graph"], "cuhost-paused": ["--paused"]}
+CUHOST_MODES = {
+    "cuhost": [],
+    "cuhost-graphs": ["--graphs", "graph"],
+    "cuhost-paused": ["--paused"],
+    "cuhost-diagnose": ["--plugin", "diagnose"],
+    "cuhost-pytorch": ["--pytorch"],
+    "cuhost-lines": ["--python-lines"],
+    "cuhost-operators": ["--pytorch-operators"],
+}
 
 
 def pinned(cores: list[int], command: list[str]) -> list[str]:

@@ -13,6 +13,7 @@ from bench.figures import Figures
 from bench.tracers import APP_CORES, CORES, PYTHON, WORKLOADS, Traced, pinned
 
 TRACERS = ["bare", "null", "nsys", "proton", "torch", "cuhost"]
+PYTHON_OPTIONS = ["bare", "cuhost", "cuhost-diagnose", "cuhost-pytorch", "cuhost-lines", "cuhost-operators"]
 WORKER = Path(__file__).with_name("train_worker.py")
 STEPS_IN_A_TURN = {"launch_bound_ms": 8, "gpu_bound_ms": 3}
 
