@@ -14,5 +14,5 @@ pub use export::{Exported, export};
 pub use format::{ReadError, Reader, Writer};
 pub use paths::{create_unique, expand_path};
 pub use replay::Replay;
-pub use scenario::{Scenario, ScenarioError};
+pub use scenario::{Recorded, Scenario, ScenarioError};
 pub use view::{View, ViewOptions};

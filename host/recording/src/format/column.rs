@@ -41,7 +41,8 @@ impl<'a> Coding<'a> {
     fn cost(&self, data: &ColumnData) -> u32 {
         let residual = |row| data.values.bits(row).wrapping_sub(self.base.map_or(0, |base| base.bits(row)));
         let rows = data.values.len();
-        let sample = (1..rows).step_by(rows / SAMPLES | 1).filter(|&row| data.is_valid(row) && data.is_valid(row - 1));
+        let sample =
+            (1..rows).step_by((rows / SAMPLES) | 1).filter(|&row| data.is_valid(row) && data.is_valid(row - 1));
         let mut first = None;
         let bits = |row| {
             let reference = if self.delta { residual(row - 1) } else { *first.get_or_insert(residual(row)) };

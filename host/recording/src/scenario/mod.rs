@@ -28,7 +28,7 @@ pub struct ScenarioError {
 }
 
 /// A scenario as a recording, with what is known only at its end.
-pub(crate) struct Recorded {
+pub struct Recorded {
     pub header: RunHeader,
     pub recording: Vec<u8>,
     pub watermarks: Vec<u64>,
@@ -55,7 +55,7 @@ impl Scenario {
         self.lines.iter().map(Line::lines_run).sum()
     }
 
-    pub(crate) fn record(&self) -> Result<Recorded, ScenarioError> {
+    pub fn record(&self) -> Result<Recorded, ScenarioError> {
         run::record(&self.lines)
     }
 }

@@ -142,11 +142,10 @@ impl Process {
         let (device, stream) = self.stream(place);
         row.fill("process", self.id).fill("thread", self.thread(place)).fill("device_index", device);
         row.fill("context_id", device.wrapping_add(1));
-        let is_on_a_stream = |name| row.kind.column(name).is_some_and(|column| !column.schema().optional);
+        let is_on_a_stream = |name| row.column(name).is_some_and(|column| !column.schema().optional);
         let has_stream = place.stream.is_some() || is_on_a_stream("stream") || is_on_a_stream("stream_id");
         for kind in [device::KIND, context::KIND, stream::KIND] {
-            let column =
-                row.kind.column(kind.name()).filter(|column| column.schema().ty == ColumnType::Id(kind.name()));
+            let column = row.column(kind.name()).filter(|column| column.schema().ty == ColumnType::Id(kind.name()));
             if column.is_some() && row.get(kind.name()).is_none() && (kind != stream::KIND || has_stream) {
                 row.fill(kind.name(), self.refer_to(kind, place, output)?);
             }

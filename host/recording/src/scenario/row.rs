@@ -1,9 +1,11 @@
 //! One row as a line states it, before it joins a batch.
 
 use std::rc::Rc;
+use std::sync::LazyLock;
 
 use cuhost_events::enums::value_type;
 use cuhost_events::{ColumnId, ColumnType, Enumeration, KindId};
+use rustc_hash::FxHashMap;
 
 use super::syntax::Word;
 use super::{Checked, shown, suggest, values};
@@ -87,7 +89,7 @@ impl Row {
 
     /// Gives a column a value, if the kind has that column, of such a type, and nothing has been said of it.
     pub fn fill(&mut self, name: &str, value: impl Into<Value>) -> &mut Self {
-        if let Some(column) = self.kind.column(name) {
+        if let Some(column) = self.column(name) {
             let value = value.into();
             let fits = match (&value, column.schema().ty) {
                 (Value::Null, _) | (Value::Text(_), ColumnType::String) | (Value::Scope(..), ColumnType::Row(_)) => {
@@ -103,12 +105,19 @@ impl Row {
         self
     }
 
+    pub fn column(&self, name: &str) -> Option<ColumnId> {
+        static BY_NAME: LazyLock<Vec<FxHashMap<&str, ColumnId>>> = LazyLock::new(|| {
+            KindId::all().map(|kind| kind.columns().map(|column| (column.name(), column)).collect()).collect()
+        });
+        BY_NAME[self.kind.index()].get(name).copied()
+    }
+
     pub fn has(&self, name: &str) -> bool {
-        self.kind.column(name).is_some()
+        self.column(name).is_some()
     }
 
     pub fn get(&self, name: &str) -> Option<&Value> {
-        self.values[self.kind.column(name)?.index()].as_ref()
+        self.values[self.column(name)?.index()].as_ref()
     }
 
     pub fn is_null(&self, name: &str) -> bool {
@@ -130,7 +139,7 @@ impl Row {
             if let Some(duration) = values::duration(text) {
                 return self.state_duration(duration);
             }
-            if let Some((size, column)) = values::size(text).zip(self.kind.column("bytes")) {
+            if let Some((size, column)) = values::size(text).zip(self.column("bytes")) {
                 return self.state(column, size.into());
             }
             if text.replace(',', ".").parse::<f64>().is_ok() && text.contains(|digit: char| digit.is_ascii_digit()) {
@@ -142,8 +151,7 @@ impl Row {
         }
         let is_text = |column: &ColumnId| column.schema().ty == ColumnType::String;
         let is_named = |column: &ColumnId| !column.schema().optional || self.has("call");
-        let name =
-            ["name", "text", "subject", "message"].iter().filter_map(|name| self.kind.column(name)).find(is_text);
+        let name = ["name", "text", "subject", "message"].iter().filter_map(|name| self.column(name)).find(is_text);
         if let Some((column, value)) = self.enumerated(word).filter(|_| !name.as_ref().is_some_and(is_named)) {
             return self.state(column, value.into());
         }

@@ -129,7 +129,8 @@ fn other_files_are_refused_by_name() {
 
 #[test]
 fn links_and_ids_that_lead_nowhere_are_damage() {
-    let planted: [(&str, fn(&mut BatchBuilder)); 5] = [
+    type Plant = fn(&mut BatchBuilder);
+    let planted: [(&str, Plant); 5] = [
         ("a string that is missing", |batch| _ = batch.row(kernel::KIND).set(kernel::NAME, 1)),
         ("a row that is missing", |batch| _ = batch.row(kernel::KIND).set(kernel::SCOPE, 0)),
         ("has no parent", |batch| _ = batch.row(api_parameter::KIND).set(api_parameter::INTEGER, 0)),

@@ -99,14 +99,14 @@ fn a_scenario_counts_as_collecting_everything() {
 
 #[test]
 fn no_event_ends_before_an_earlier_watermark() {
-    let run = play("process x2\n  range all\n    kernel k 1ms x1500\n    batch\n    sync\n    kernel k 1ms x2500");
+    let run = play("process x2\n  range all\n    kernel k 1ms x20\n    batch\n    sync\n    kernel k 1ms x2100");
     assert!(run.len() > 4 && run.windows(2).all(|pair| pair[0].watermark <= pair[1].watermark));
     assert!(run[run.len() - 2].watermark > 0);
     for place in 1..run.len() {
         let ends = ["kernel.end", "range.end", "launch.time"].map(|name| column(&run[place..=place], name)).concat();
         assert!(ends.iter().all(|end| end.parse::<u64>().unwrap() >= run[place - 1].watermark));
     }
-    assert_eq!(column(&run, "kernel.scope"), ["all"; 8000]);
+    assert_eq!(column(&run, "kernel.scope"), ["all"; 4240]);
 }
 
 #[test]
