@@ -1,0 +1,24 @@
+"""Reads the events of a run, through the `event_dump` plugin."""
+
+import json
+from collections import defaultdict
+
+
+def dump_options(folder, *kinds):
+    kinds = ",".join(kinds)
+    return ["--output-dir", folder, "--plugin", "event_dump", "--opt", "format=jsonl", "--opt", f"kind={kinds}"]
+
+
+def read_dump(folder):
+    """The rows of each kind."""
+    rows = defaultdict(list)
+    with open(folder / "events.jsonl", encoding="utf-8") as lines:
+        for row in map(json.loads, lines):
+            rows[row["kind"]].append(row)
+    return rows
+
+
+def trace_events(cuhost, kinds, *arguments, **options):
+    """Returns the rows of `kinds`, which are separated by spaces, and the report."""
+    report = cuhost.trace(*dump_options(cuhost.folder, *kinds.split()), *arguments, **options)
+    return read_dump(cuhost.folder), report
