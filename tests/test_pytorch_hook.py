@@ -41,7 +41,7 @@ def test_it_chains_to_another_sitecustomize_and_leaves_no_trace_before_torch(cuh
 
     owner, path, modules = state("--pytorch", "--python-lines")
     assert owner == "theirs"
-    assert [owner, path, [name for name in modules if name != "__future__"]] == state()
+    assert [owner, path, modules] == state()
 
 
 def test_a_torch_that_it_cannot_instrument_still_runs(cuhost, tmp_path):

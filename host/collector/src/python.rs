@@ -131,12 +131,13 @@ impl Interpreter {
     fn find() -> Option<Interpreter> {
         // SAFETY: each type is the one that CPython declares, and `Py_GetVersion` returns a static C string.
         unsafe {
-            // Free-threaded and reference-tracing builds give objects a longer header.
-            if [c"_Py_DecRefShared", c"_Py_ForgetReference"].iter().any(|name| symbol::<usize>(name).is_some()) {
-                return None;
-            }
             let version = CStr::from_ptr(symbol::<unsafe extern "C" fn() -> *const c_char>(c"Py_GetVersion")?());
             let minor = version.to_str().ok()?.strip_prefix("3.")?.split('.').next()?.parse().ok()?;
+            // Free-threaded builds give objects a longer header, as reference-tracing ones did before 3.13.
+            let mark = if minor < 13 { c"_Py_ForgetReference" } else { c"_Py_DecRefShared" };
+            if symbol::<usize>(mark).is_some() {
+                return None;
+            }
             Some(Interpreter {
                 layout: Layout::of(minor)?,
                 code_type: symbol(c"PyCode_Type")?,

@@ -106,7 +106,7 @@ impl Plugin for FlightRecorder {
             );
         }
         self.triggers = Triggers::new(setup)?;
-        cuhost_trace::subscribe(setup, &setup.values("functions").to_vec());
+        cuhost_trace::subscribe(setup);
         setup.subscribe_optional(Kind::Launch);
         Ok(())
     }

@@ -33,7 +33,7 @@ impl Plugin for Timeline {
                 format!("--opt file={} has a folder part; choose the folder with --output-dir", self.file).into()
             );
         }
-        cuhost_trace::subscribe(setup, &setup.values("functions").to_vec());
+        cuhost_trace::subscribe(setup);
         Ok(())
     }
 

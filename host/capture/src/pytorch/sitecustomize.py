@@ -1,13 +1,13 @@
-"""cuhost's start-up hook. It waits for PyTorch to be imported, and hands over to any other sitecustomize."""
+"""cuhost's start-up hook. It waits for PyTorch to be imported, and hands over to any other sitecustomize.
 
-from __future__ import annotations
+Every Python that the app starts runs this, a system's old one too, so it keeps to the syntax of 3.6.
+"""
 
 import os
 import sys
 
 TYPE_CHECKING = False  # Importing typing would slow the start of every Python process.
 if TYPE_CHECKING:
-    from collections.abc import Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
@@ -23,7 +23,7 @@ class ImportWatcher:
         self.searching: set[str] = set()
         self.patches: ModuleType | None = None
 
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: object, target: object = None) -> "ModuleSpec | None":
         if name not in WATCHED or name in self.searching:
             return None
         from importlib.util import find_spec
@@ -37,7 +37,7 @@ class ImportWatcher:
             spec.loader = WatchedLoader(spec.loader, self)  # type: ignore[assignment]
         return spec
 
-    def imported(self, module: ModuleType) -> None:
+    def imported(self, module: "ModuleType") -> None:
         try:
             if self.patches is None:
                 self.patches = load_patches()
@@ -49,14 +49,14 @@ class ImportWatcher:
 class WatchedLoader:
     """Stands in for a module's loader until the module runs."""
 
-    def __init__(self, loader: Any, watcher: ImportWatcher) -> None:
+    def __init__(self, loader: "Any", watcher: ImportWatcher) -> None:
         self.loader = loader
         self.watcher = watcher
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> "Any":
         return getattr(object.__getattribute__(self, "loader"), name)
 
-    def exec_module(self, module: ModuleType) -> None:
+    def exec_module(self, module: "ModuleType") -> None:
         module.__loader__ = self.loader
         if module.__spec__ is not None:
             module.__spec__.loader = self.loader
@@ -64,7 +64,7 @@ class WatchedLoader:
         self.watcher.imported(module)
 
 
-def load_patches() -> ModuleType:
+def load_patches() -> "ModuleType":
     from importlib.util import module_from_spec, spec_from_file_location
 
     spec = spec_from_file_location("cuhost_pytorch", os.path.join(FOLDER, "cuhost_pytorch.py"))

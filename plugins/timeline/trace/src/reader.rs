@@ -13,12 +13,13 @@ use crate::{Event, Launch, Shape, Size, Track};
 const MAX_RESOURCE_NAMES: usize = 1 << 14;
 const FLAT: Shape = Shape::Slice { depth: None };
 
-/// Subscribes to all that a trace shows, with the API calls that match `functions` beyond the blocking ones.
-pub fn subscribe(setup: &mut Setup, functions: &[String]) {
+/// Subscribes to all that a trace shows, with the API calls that the option `functions` names beyond the blocking ones.
+pub fn subscribe(setup: &mut Setup) {
     use Kind::*;
     for kind in [Kernel, Copy, Memset, GraphTrace, Range, Mark, Allocation, MetricSample, MetricValue] {
         setup.subscribe_optional(kind);
     }
+    let functions = setup.values("functions").to_owned();
     let more = functions.iter().flat_map(|list| list.split(',')).map(str::trim);
     setup.subscribe_functions(ApiCall, &Vec::from_iter(BLOCKING_CALLS.iter().copied().chain(more)), false);
 }

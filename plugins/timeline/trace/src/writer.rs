@@ -35,6 +35,9 @@ impl Strings {
     }
 }
 
+/// Each with the uuid of its track.
+type Lanes = Vec<(u64, Lane)>;
+
 struct WrittenProcess {
     uuid: u64,
     pid: u32,
@@ -53,7 +56,7 @@ pub struct Writer {
     uuids: u64,
     processes: FxHashMap<u64, WrittenProcess>,
     pids: FxHashSet<u32>,
-    tracks: FxHashMap<(Option<u64>, Track), Vec<(u64, Lane)>>,
+    tracks: FxHashMap<(Option<u64>, Track), Lanes>,
     /// The launches that have their arrow. A graph gets one, to its first node.
     flows: FxHashSet<u64>,
 }
