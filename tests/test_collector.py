@@ -79,6 +79,13 @@ def test_an_app_that_subscribes_later_is_refused_unless_left_alone(cuhost, stand
     assert (alone.done.stdout, calls(alone)) == ("subscribe 0\n", {})
 
 
+def test_a_later_profiler_is_named_once(cuhost, standin, tmp_path):
+    libraries = [standin.library, standin.cupti, f"-Wl,-rpath,{standin.library.parent}"]
+    subprocess.run(["cc", PROGRAMS / "rival.c", *libraries, "-o", tmp_path / "rival"], check=True)
+    report = cuhost.trace(*KERNELS, "--", tmp_path / "rival", env=standin.env, status=39)
+    assert calls(report) == {"k": 1} and str(report["run"]).count("a CUPTI profiler of its own") == 1
+
+
 def test_each_kernel_of_forks_and_execs_arrives_once_under_its_process(cuhost, standin):
     script = """
         mark early

@@ -50,8 +50,14 @@ def test_a_hundred_windows_close_while_eight_threads_launch(cuhost, lifecycle):
 
 def test_graphs_captured_outside_a_window_keep_their_scopes(cuhost, lifecycle):
     report = cuhost.trace(*STATS, "--capture-range", "nvtx:measured", "--", lifecycle, "graphs")
+    assert report.done.stdout == UNHARMED
     assert calls(report) == {"captured": 5, "nested": 5}
     assert report.by_name("nvtx_stats", "ranges", "kernels") == {"measured": 10, "top": 5, "child": 5}
+
+
+def test_flushes_do_not_spoil_a_capture(cuhost, lifecycle):
+    report = cuhost.trace(*STATS, "--", lifecycle, "graphs")
+    assert (report.done.stdout, calls(report)) == (UNHARMED, {"captured": 7, "nested": 7})
 
 
 def test_graphs_instantiated_outside_a_window_are_traced_whole(cuhost, lifecycle):
@@ -95,6 +101,12 @@ def test_torch_loads_after_cuda_has_started_and_runs_its_own_profiler(cuhost, py
     report = cuhost.trace(*STATS, "--", python, "-c", LATE_TORCH)
     assert report.done.stdout == "16\n" and report["run"]["complete"]
     assert sum(calls(report).values()) == 3
+
+
+def test_torch_profiler_is_named_as_a_rival(cuhost, python):
+    report = cuhost.trace(*STATS, "--", python, "-c", "import torch" + LATE_TORCH)
+    assert report.done.stdout == "16\n" and sum(calls(report).values()) == 3
+    assert str(report["run"]).count("a CUPTI profiler of its own") == 1
 
 
 def test_nccl_payloads_are_named_fields(cuhost, python):

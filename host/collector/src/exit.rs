@@ -3,15 +3,13 @@
 //! The collector's own thread does the flushing. The app may be leaving from a signal handler that interrupted CUDA,
 //! where a call into CUPTI would never return; a wait for another thread can give up.
 
-use std::arch::naked_asm;
-use std::ffi::CStr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize};
 use std::time::Duration;
 
 use cuhost_wire::message::{Finished, Resumed};
 
-use crate::imports::{self, Hook};
+use crate::hook::{Hook, hooks};
 use crate::session::{self, Session};
 use crate::wait_for;
 
@@ -81,7 +79,7 @@ fn thread_id() -> usize {
 }
 
 /// Safe in a signal handler and after `vfork`.
-extern "C" fn depart(exec: u32) {
+fn depart(exec: u32) {
     let Some(session) = session::existing().filter(|session| session.pid == std::process::id()) else { return };
     let Some(tracer) = session.tracer.get() else { return };
     let departure = &tracer.departure;
@@ -101,60 +99,17 @@ fn flush_at_exit() {
     unsafe { libc::atexit(handler) };
 }
 
-/// Calls `depart`, then jumps to the real function with every argument in place, a variadic list included.
-#[cfg(target_arch = "x86_64")]
-macro_rules! trampoline {
-    ($exec:literal, $real:ident) => {
-        naked_asm!(
-            "endbr64",
-            "push rax; push rdi; push rsi; push rdx; push rcx; push r8; push r9",
-            "mov edi, {exec}",
-            "call {depart}",
-            "pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi; pop rax",
-            "jmp qword ptr [rip + {real}]",
-            exec = const $exec, depart = sym depart, real = sym $real,
-        )
-    };
-}
-
-#[cfg(target_arch = "aarch64")]
-macro_rules! trampoline {
-    ($exec:literal, $real:ident) => {
-        naked_asm!(
-            "hint #34",
-            "stp x29, x30, [sp, #-80]!",
-            "stp x0, x1, [sp, #16]; stp x2, x3, [sp, #32]; stp x4, x5, [sp, #48]; stp x6, x7, [sp, #64]",
-            "mov w0, #{exec}",
-            "bl {depart}",
-            "ldp x0, x1, [sp, #16]; ldp x2, x3, [sp, #32]; ldp x4, x5, [sp, #48]; ldp x6, x7, [sp, #64]",
-            "ldp x29, x30, [sp], #80",
-            "adrp x16, {real}",
-            "ldr x16, [x16, :lo12:{real}]",
-            "br x16",
-            exec = const $exec, depart = sym depart, real = sym $real,
-        )
-    };
-}
-
-macro_rules! hooks {
-    ($($name:literal $exec:literal)*) => {
-        [$({
-            static REAL: AtomicUsize = AtomicUsize::new(0);
-            #[unsafe(naked)]
-            extern "C" fn replacement() {
-                trampoline!($exec, REAL)
-            }
-            let name: &CStr = $name;
-            Hook { name, replacement: replacement as *const () as usize, real: &REAL }
-        }),*]
-    };
-}
-
-pub fn install() {
+/// Arranges the last flush. The hooks are for the caller to install.
+pub fn prepare() -> [Hook; 12] {
+    extern "C" fn exit() {
+        depart(0);
+    }
+    extern "C" fn exec() {
+        depart(1);
+    }
     flush_at_exit();
-    imports::redirect(&hooks! {
-        c"_exit" 0 c"_Exit" 0 c"quick_exit" 0
-        c"execve" 1 c"execv" 1 c"execvp" 1 c"execvpe" 1 c"execveat" 1 c"fexecve" 1
-        c"execl" 1 c"execle" 1 c"execlp" 1
-    });
+    hooks! {
+        exit: c"_exit" c"_Exit" c"quick_exit";
+        exec: c"execve" c"execv" c"execvp" c"execvpe" c"execveat" c"fexecve" c"execl" c"execle" c"execlp";
+    }
 }

@@ -1,4 +1,4 @@
-//! Redirects calls to libc by rewriting the import tables of the objects that are loaded now.
+//! Redirects calls by rewriting the import tables of the objects that are loaded now.
 //!
 //! `LD_PRELOAD` would do the same, but programs built with AddressSanitizer refuse to start under it.
 
@@ -10,12 +10,7 @@ use std::{ptr, slice};
 
 use libc::{Elf64_Phdr, Elf64_Sym};
 
-pub struct Hook {
-    pub name: &'static CStr,
-    pub replacement: usize,
-    /// Gets the function's address before any call is redirected.
-    pub real: &'static AtomicUsize,
-}
+use crate::hook::Hook;
 
 /// The relocations that fill a slot with a function's address: `GLOB_DAT` and `JUMP_SLOT`.
 const SLOT_RELOCATIONS: [u32; 2] = if cfg!(target_arch = "x86_64") { [6, 7] } else { [1025, 1026] };
@@ -54,35 +49,17 @@ pub fn redirect(hooks: &[Hook]) {
         unsafe {
             let handle = libc::dlopen(name, libc::RTLD_LAZY | libc::RTLD_NOLOAD);
             if handle.is_null() {
-                libc::dlerror();
                 continue;
             }
             let mut map: *const usize = ptr::null();
             if libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut map).cast()) == 0 && *map == object.base {
-                object.redirect(&hooks);
+                object.redirect(&Vec::from_iter(hooks.iter().copied().filter(|hook| hook.applies_to(handle))));
             }
             libc::dlclose(handle);
         }
     }
-}
-
-impl Hook {
-    fn find_real(&self) -> bool {
-        const RTLD_DL_SYMENT: c_int = 1;
-        // SAFETY: the name is a C string, and the out-parameters are valid to write.
-        let address = unsafe {
-            let address = libc::dlsym(libc::RTLD_DEFAULT, self.name.as_ptr());
-            let (mut info, mut symbol) = (std::mem::zeroed(), ptr::null::<Elf64_Sym>());
-            libc::dladdr1(address, &mut info, (&raw mut symbol).cast(), RTLD_DL_SYMENT);
-            // A program that isn't position-independent may answer with its own stub, which would lead back here.
-            let is_defined = symbol.as_ref().is_some_and(|symbol| symbol.st_shndx != 0);
-            let address = if is_defined { address } else { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()) };
-            libc::dlerror();
-            address
-        };
-        self.real.store(address as usize, Release);
-        !address.is_null()
-    }
+    // SAFETY: this only clears the error of a failed lookup, which the app would take for its own.
+    unsafe { libc::dlerror() };
 }
 
 fn loaded_objects() -> Vec<Object> {

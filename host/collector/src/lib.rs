@@ -6,6 +6,7 @@
 
 mod cuda;
 mod exit;
+mod hook;
 mod identity;
 mod imports;
 mod nvtx;

@@ -7,7 +7,7 @@ mod kinds;
 mod resources;
 mod worker;
 
-use std::ffi::c_void;
+use std::ffi::{CString, c_void};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
@@ -19,8 +19,9 @@ pub use calls::OpenCall;
 pub use graphs::Instantiation;
 
 use crate::exit::{self, Departure};
+use crate::hook::{Hook, hooks};
 use crate::session::{self, Session};
-use crate::{guarded, wait_for, window};
+use crate::{guarded, imports, wait_for, window};
 
 /// How long the work that is in flight as a window closes has to finish. After that it arrives untimed.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(2);
@@ -84,7 +85,25 @@ pub fn attach(session: &'static Session) {
     if window.open {
         tracer.start();
     }
-    exit::install();
+    imports::redirect(&Vec::from_iter(exit::prepare().into_iter().chain(rival_hooks(&tracer.cupti))));
+}
+
+/// CUPTI refuses a second subscriber without telling the first, so the app's own calls are watched.
+fn rival_hooks(cupti: &Cupti) -> impl Iterator<Item = Hook> {
+    extern "C" fn explain() {
+        static EXPLAINED: AtomicBool = AtomicBool::new(false);
+        if let Some(tracer) = tracer().filter(|_| !EXPLAINED.swap(true, Relaxed)) {
+            tracer.session.notice(
+                "the app tried to start a CUPTI profiler of its own, such as torch.profiler, which gets no GPU events \
+                 while cuhost holds the process's one subscription. Pass --leave-alone for this program to let it work",
+            );
+        }
+    }
+    let path = CString::new(cupti.path().as_os_str().as_encoded_bytes()).unwrap_or_default();
+    // SAFETY: this only finds a library that is loaded for good.
+    let library = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+    let hooks = hooks! { explain: c"cuptiSubscribe" c"cuptiSubscribe_v2"; };
+    hooks.into_iter().filter(move |_| !library.is_null()).map(move |hook| Hook { library, ..hook })
 }
 
 unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
