@@ -85,6 +85,11 @@ impl Default for BatchBuilder {
 }
 
 impl BatchBuilder {
+    /// A builder whose strings are all batch-local, so that its batches can join any stream.
+    pub fn standalone() -> Self {
+        BatchBuilder { strings: Interner::with_room(0), ..Self::default() }
+    }
+
     #[inline]
     pub fn intern(&mut self, text: &str) -> StringId {
         self.strings.intern(text)

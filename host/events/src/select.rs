@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::kinds::scope;
-use crate::{Batch, ColumnType, KindId, Table, Values};
+use crate::{Batch, ColumnId, ColumnType, KindId, Table, Values};
 
 /// The rows that a filter keeps. Masks hold one byte a row, where 0 drops the row.
 #[derive(Clone, Debug, Default)]
@@ -43,31 +43,52 @@ impl Selection {
         Ok(())
     }
 
+    /// Restates a choice that was made on `seen.apply(batch)` for `batch` itself. Unseen rows are kept.
+    pub fn widened(mut self, seen: &Selection, batch: &Batch) -> Selection {
+        for (kind, chosen) in &mut self.rows {
+            let visible = batch.table(*kind).and_then(|table| seen.full_mask(batch, table));
+            let mut choices = chosen.iter().copied();
+            *chosen = match visible {
+                Some(visible) => {
+                    visible.iter().map(|&v| if v == 0 { 1 } else { choices.next().unwrap_or(1) }).collect()
+                }
+                None => choices.chain(std::iter::repeat(1)).take(batch.rows(*kind)).collect(),
+            };
+        }
+        self
+    }
+
     /// The batch without the dropped rows, and without their children.
     pub fn apply(&self, batch: &Batch) -> Batch {
-        let masks: BTreeMap<KindId, Vec<u8>> =
-            batch.tables().filter_map(|table| Some((table.kind(), self.mask(table)?))).collect();
         let mut kept = batch.clone();
         for table in batch.tables() {
-            let own = masks.get(&table.kind());
-            let parent = table.kind().parent().and_then(|(column, kind)| Some((column, masks.get(&kind)?)));
-            match (own, parent) {
-                (_, Some((column, parent_mask))) => {
-                    let Some(Values::W32(parents)) = table.column(column).map(|data| &data.values) else { continue };
-                    let keep =
-                        |row: usize| own.is_none_or(|own| own[row] != 0) && parent_mask[parents[row] as usize] != 0;
-                    let mask: Vec<u8> = (0..table.rows()).map(|row| keep(row).into()).collect();
-                    let new_rows = renumber(parent_mask);
-                    let moved = (0..table.rows()).filter(|&row| keep(row)).map(|row| new_rows[parents[row] as usize]);
-                    let mut children = table.compact(&mask);
-                    children.set_column(column, Values::W32(moved.collect()).into());
-                    kept.insert(children);
-                }
-                (Some(mask), None) if mask.contains(&0) => kept.insert(table.compact(mask)),
-                _ => {}
+            let Some(mask) = self.full_mask(batch, table) else { continue };
+            let mut rows = table.compact(&mask);
+            if let Some((link, parent_mask)) = self.parent_mask(batch, table)
+                && let Some(Values::W32(parents)) = rows.column(link).map(|data| &data.values)
+            {
+                let new_rows = renumber(&parent_mask);
+                rows.set_column(link, Values::W32(parents.iter().map(|&row| new_rows[row as usize]).collect()).into());
             }
+            kept.insert(rows);
         }
         kept
+    }
+
+    /// A table's own mask, less the children of dropped rows.
+    fn full_mask(&self, batch: &Batch, table: &Table) -> Option<Vec<u8>> {
+        let Some((link, parent_mask)) = self.parent_mask(batch, table) else { return self.mask(table) };
+        let mut mask = self.mask(table).unwrap_or_else(|| vec![1; table.rows()]);
+        let parents = &table.column(link)?.values;
+        for (row, keep) in mask.iter_mut().enumerate() {
+            *keep = u8::from(*keep != 0 && parent_mask[parents.bits(row) as usize] != 0);
+        }
+        Some(mask)
+    }
+
+    fn parent_mask(&self, batch: &Batch, child: &Table) -> Option<(ColumnId, Vec<u8>)> {
+        let (link, parent) = child.kind().parent()?;
+        Some((link, self.mask(batch.table(parent)?)?))
     }
 
     fn mask(&self, table: &Table) -> Option<Vec<u8>> {
@@ -150,6 +171,12 @@ mod tests {
         let rows =
             [0, 1].map(|row| (parameters.get(api_parameter::PARENT, row), parameters.get(api_parameter::INTEGER, row)));
         assert_eq!((parameters.rows(), rows), (2, [(Some(0), Some(1)), (Some(1), Some(2))]));
+
+        let mut second = Selection::default();
+        second.keep_rows(&kept, api_call::KIND, vec![0, 1]).unwrap();
+        let widened = second.widened(&selection, &batch).apply(&batch);
+        let calls = &widened.table(api_call::KIND).unwrap().column(api_call::CALLBACK_ID.id).unwrap().values;
+        assert_eq!(calls, &Values::W32(vec![0, 2]));
 
         let short = selection.keep_rows(&batch, api_call::KIND, vec![1]);
         assert_eq!(short, Err(MaskError::Length { kind: api_call::KIND, rows: 3, mask: 1 }));

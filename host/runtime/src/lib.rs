@@ -1,1 +1,35 @@
 //! Loads, sandboxes and feeds plugins.
+//!
+//! A [`Runtime`] compiles a `.wasm` file, [`Plugin`] is one running copy of it, and a [`Pipeline`] feeds
+//! several, each on a thread of its own.
+
+mod cache;
+mod compile;
+mod draft;
+mod files;
+mod limits;
+mod link;
+mod log;
+mod manifest;
+mod narrow;
+mod pipeline;
+mod plugin;
+mod queue;
+mod state;
+mod worker;
+
+pub use compile::{Compiled, Runtime};
+pub use files::OutputFolder;
+pub use limits::Limits;
+pub use manifest::{Manifest, OptionDeclaration, Wants};
+pub use pipeline::{Pace, Pipeline, Viewer};
+pub use plugin::{DirGrant, Plugin, Settings};
+pub use worker::Outcome;
+
+/// The version of the `cuhost:plugin` package that this build serves.
+pub const INTERFACE_VERSION: &str = "0.1.0";
+
+#[test]
+fn the_interface_version_is_the_wits() {
+    assert!(include_str!("../../../wit/plugin.wit").contains(&format!("package cuhost:plugin@{INTERFACE_VERSION};")));
+}

@@ -1,0 +1,104 @@
+//! What the host keeps for one running plugin.
+
+use std::collections::BTreeMap;
+
+use bytesize::ByteSize;
+use cuhost_events::{Batch, MaskError, Selection};
+use wasmtime::component::ResourceTable;
+use wasmtime::error::Context;
+use wasmtime::{ResourceLimiter, Result, format_err};
+use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+
+use crate::draft::Draft;
+use crate::files::Files;
+use crate::limits::Allowance;
+use crate::log::Log;
+use crate::{Limits, Manifest, OutputFolder, Settings, Wants, link};
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) enum Phase {
+    Describe,
+    Start,
+    Run,
+}
+
+pub(crate) struct State {
+    pub phase: Phase,
+    pub manifest: Manifest,
+    pub wants: Wants,
+    pub declarations: Allowance,
+    pub options: BTreeMap<String, Vec<String>>,
+    /// Set during `on-batch` and `select`.
+    pub batch: Option<Batch>,
+    /// Set during `select`.
+    pub selection: Option<Selection>,
+    /// Set during `report`.
+    pub draft: Option<Draft>,
+    pub log: Log,
+    pub files: Files,
+    pub memory: Allowance,
+    pub clock_ns: u64,
+    wasi: WasiCtx,
+    resources: ResourceTable,
+}
+
+impl State {
+    /// `label` names the plugin until it names itself.
+    pub fn new(label: &str, settings: &Settings, limits: &Limits, output: OutputFolder) -> anyhow::Result<State> {
+        let log = Log::new(label, limits.max_log);
+        let mut resources = ResourceTable::new();
+        resources.set_max_capacity(limits.max_handles);
+        Ok(State {
+            phase: Phase::Describe,
+            manifest: Manifest { name: label.into(), ..Manifest::default() },
+            wants: Wants::default(),
+            declarations: Allowance::new(ByteSize::mib(1), "its manifest and subscriptions"),
+            options: BTreeMap::new(),
+            batch: None,
+            selection: None,
+            draft: None,
+            files: Files::new(output, limits),
+            memory: Allowance::new(limits.max_memory, "its memory (--max-memory)"),
+            clock_ns: 0,
+            wasi: link::wasi::context(settings, &log)?,
+            log,
+            resources,
+        })
+    }
+
+    pub fn batch(&self) -> Result<&Batch> {
+        self.batch.as_ref().context("it used a batch after the call that lent it")
+    }
+
+    pub fn draft(&mut self) -> Result<&mut Draft> {
+        self.draft.as_mut().context("it built a report outside `report`")
+    }
+
+    pub fn select(&mut self, keep: impl FnOnce(&mut Selection, &Batch) -> Result<(), MaskError>) -> Result<()> {
+        let (selection, batch) =
+            self.selection.as_mut().zip(self.batch.as_ref()).context("it filtered outside `select`")?;
+        keep(selection, batch).map_err(|error| format_err!("it gave {error}"))
+    }
+}
+
+impl WasiView for State {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        WasiCtxView { ctx: &mut self.wasi, table: &mut self.resources }
+    }
+}
+
+/// All of a plugin's memories and tables share one limit. Refusing by an error, not `false`, lets the user see why.
+impl ResourceLimiter for State {
+    fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> Result<bool> {
+        self.memory.spend(desired - current).map(|()| true)
+    }
+
+    fn table_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> Result<bool> {
+        self.memory.spend((desired - current).saturating_mul(size_of::<usize>())).map(|()| true)
+    }
+
+    /// Each memory reserves gigabytes of address space.
+    fn memories(&self) -> usize {
+        16
+    }
+}
