@@ -1,0 +1,29 @@
+//! `cuhost completions`.
+
+use anyhow::Result;
+use clap::CommandFactory;
+use clap_complete::Shell;
+use cuhost_report::Stream;
+
+use crate::args::Cli;
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct Args {
+    /// The shell to complete for
+    shell: Option<Shell>,
+
+    /// Print the man page
+    #[arg(long)]
+    man: bool,
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    let mut text = Vec::new();
+    match args.shell {
+        Some(shell) => clap_complete::generate(shell, &mut Cli::command(), "cuhost", &mut text),
+        None => clap_mangen::Man::new(Cli::command()).render(&mut text)?,
+    }
+    crate::output::print(Stream::Stdout, &String::from_utf8(text)?)?;
+    Ok(0)
+}
