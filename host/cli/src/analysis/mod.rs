@@ -11,7 +11,7 @@ use cuhost_recording::{View, ViewOptions};
 use cuhost_report::{Report, Status};
 use cuhost_runtime::{Compiled, Limits, OutputFolder, Pipeline, Plugin};
 
-pub use replay::{replay, replay_windows};
+pub use replay::{progress_bar, replay, replay_windows};
 
 use crate::catalog::Catalog;
 use crate::config;

@@ -61,7 +61,7 @@ pub fn replay_windows(files: &[PathBuf], args: &AnalysisArgs, windows: Windows) 
     Ok(intake.summary.report(pipeline.finish()))
 }
 
-fn progress_bar(bytes: u64) -> ProgressBar {
+pub fn progress_bar(bytes: u64) -> ProgressBar {
     let style = ProgressStyle::with_template("replaying {wide_bar} {bytes} of {total_bytes}, {eta} left");
     ProgressBar::new(bytes).with_style(style.expect("the template is valid")).with_finish(ProgressFinish::AndClear)
 }
