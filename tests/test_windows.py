@@ -1,0 +1,87 @@
+"""Capture windows, `cuhost ctl` and `cuhost listen`."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+
+import pytest
+from live import Live, calls, eventually, statuses
+
+
+def window_reports(folder):
+    paths = [folder / "report.json", *sorted(folder.glob("report.window*.json"))]
+    return [json.loads(path.read_text()) for path in paths]
+
+
+def test_ctl_gives_each_window_its_report_while_the_app_runs(cuhost, standin):
+    serve = "readline; repeat 3 { kernel plain%i }; replay g; sync; print served"
+    script = f"capture g {{ range captured {{ kernel node }} }}; print ready; repeat 6 {{ {serve} }}; readline"
+    plugins = ["--plugin", "kernel_stats", "--plugin", "nvtx_stats"]
+    with Live(cuhost, "--paused", *plugins, *standin.arguments(script), env=standin.env) as live:
+        assert live.read() == "ready"
+        assert "no window is open" in live.ctl("stop", status=125).stderr
+        for window, requests in [(1, 1), (2, 2), (3, 0)]:
+            assert live.step() == "served"
+            assert live.ctl("start").stdout == f"window {window} is open\n"
+            assert [live.step() for _ in range(requests)] == ["served"] * requests
+            expected = dict.fromkeys(["plain0", "plain1", "plain2", "node"], requests) if requests else {}
+            assert calls(live.ask("report")) == expected
+            report = live.ask("stop")
+            assert (calls(report), report["run"]["window"], report["run"]["anomalies"]) == (expected, window, {})
+            ranges = report["plugins"][1]["tables"][0]["rows"]
+            assert [(row["name"], row["kernels"]) for row in ranges] == [("captured", requests)][:requests]
+        live.step()
+        live.finish()
+
+
+def test_ctl_names_what_is_wrong(cuhost):
+    with Live(cuhost, "--", "sh", "-c", "echo ready; read _") as live:
+        assert live.read() == "ready"
+        assert "already open" in live.ctl("start", status=125).stderr
+        assert "not a running cuhost" in cuhost.run("ctl", "start", "--pid", os.getpid(), status=125).stderr
+
+
+@pytest.mark.parametrize(
+    ("trigger", "start", "stop"), [("cuda", "profiler start", "profiler stop"), ("nvtx:step*", "push step%i", "pop")]
+)
+def test_a_capture_range_repeats_up_to_its_limit(cuhost, standin, trigger, start, stop):
+    script = f"init; repeat 4 {{ kernel outside; {start}; repeat 3 {{ kernel inside }}; {stop}; kernel outside; sync }}"
+    standin.trace(cuhost, script, "--capture-range", trigger, "--capture-repeat", "2")
+    assert [calls(report) for report in window_reports(cuhost.folder)] == [{"inside": 3}] * 2
+
+
+def test_one_process_opens_the_window_for_all(cuhost, standin):
+    worker = "kernel before; sync; touch ready; until stopped { kernel during; sync; sleep 2 }; kernel after; sync"
+    script = f"fork {{ {worker} }}; await ready; profiler start; print open; readline; profiler stop; sleep 100; touch stopped; wait"
+    with Live(cuhost, "--capture-range", "cuda", *standin.arguments(script), env=standin.env) as live:
+        assert live.read() == "open"
+        eventually(lambda: calls(live.ask("report")))
+        live.step()
+        assert list(calls(live.finish())) == ["during"]
+
+
+def test_delay_and_duration_bound_the_window(cuhost, standin):
+    script = "kernel early; sync; print ready; until stop { kernel steady; sync; sleep 2 }; kernel late; sync"
+    with Live(cuhost, "--delay", "1500ms", "--duration", "500ms", *standin.arguments(script), env=standin.env) as live:
+        eventually(lambda: live.output.exists() and live.output.stat().st_size)
+        (cuhost.folder / "stop").touch()
+        assert list(calls(live.finish())) == ["steady"]
+
+
+def test_a_window_that_never_opens_is_explained(cuhost, standin):
+    report = standin.trace(cuhost, "kernel work; sync", "--capture-range", "nvtx:absent")
+    assert calls(report) == {} and "no process reached the --capture-range" in report["run"]["notes"][0]
+
+
+def test_listen_traces_processes_that_are_not_its_children(cuhost, standin):
+    with Live(cuhost, command=["listen"]) as live:
+        exports = "\n".join(live.read() for _ in range(3))
+        for rank in (0, 1):
+            app = shlex.join([str(standin.app), f"repeat 5 {{ kernel rank{rank} }}; sync"])
+            subprocess.run(["sh", "-c", f"{exports}\nRANK={rank} {app}"], env=standin.env, check=True)
+        os.kill(live.pid, signal.SIGTERM)
+        report = live.finish()
+    assert (calls(report), statuses(report)) == ({"rank0": 5, "rank1": 5}, ["complete"] * 2)
+    assert [process["rank"] for process in report["run"]["processes"]] == [0, 1]
