@@ -124,8 +124,7 @@ impl Launcher {
     /// Sends the app those of `received` that did not reach it by themselves.
     fn forward(&mut self, received: &[c_int]) {
         let Some(app) = self.app else { return };
-        let group = rustix::process::getpgid(None).ok();
-        let shares_group = rustix::process::getpgid(Some(app)).ok() == group;
+        let shares_group = group_of(Some(app)) == group_of(None);
         let sent_to_group = match std::mem::replace(&mut self.witness, Witness::start()) {
             Some(witness) => Vec::from_iter(witness.finish()),
             None if holds_terminal() => vec![libc::SIGINT, libc::SIGQUIT],
@@ -197,7 +196,13 @@ impl Witness {
 
 fn holds_terminal() -> bool {
     let foreground = std::fs::File::open("/dev/tty").ok().and_then(|tty| rustix::termios::tcgetpgrp(tty).ok());
-    foreground.is_some() && foreground == rustix::process::getpgid(None).ok()
+    foreground.is_some_and(|foreground| foreground.as_raw_pid() == group_of(None))
+}
+
+/// 0 for a group that lies outside this pid namespace, which rustix's `Pid` cannot hold.
+fn group_of(process: Option<Pid>) -> libc::pid_t {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::getpgid(Pid::as_raw(process)) }
 }
 
 fn is_ignored(number: c_int) -> bool {
