@@ -16,7 +16,7 @@ def only_finding(report):
 
 
 def written(cuhost):
-    return sorted(path.name for path in cuhost.folder.glob("*.pftrace"))
+    return sorted(path.name for path in cuhost.folder.glob("cuhost-output/*"))
 
 
 def test_a_healthy_run_writes_nothing(cuhost):
@@ -29,7 +29,7 @@ def test_a_slow_run_writes_only_the_time_before_it(cuhost):
     slow = "range step\n  kernel straggler 90ms\n  sync\n"
     report = replay(cuhost, f"kernel ancient 1ms\nwait 9s\n{STEPS}{slow}wait 1ms\nkernel later 1ms\n")
     assert only_finding(report)["text"].startswith("`step` took 90.0ms, against a median of 10.0ms.")
-    names = perfetto_trace.names(cuhost.folder / "flight-1-slow_range.pftrace")
+    names = perfetto_trace.names(cuhost.folder / "cuhost-output/flight-1-slow_range.pftrace")
     assert names & {"ancient", "healthy", "straggler", "later"} == {"healthy", "straggler"}
 
 
@@ -44,11 +44,13 @@ def test_a_long_stall_keeps_what_came_before_and_skips_overtaken_kernels(cuhost)
     hang = "range exchange\n  kernel culprit start=null\nkernel queued start=null\nbatch\nstall at=60s\n"
     report = replay(cuhost, "kernel overtaken start=null\n" + STEPS + hang)
     assert "oldest unfinished kernel is `culprit` in `exchange`" in only_finding(report)["text"]
-    assert {"healthy", "culprit", "queued"} <= perfetto_trace.names(cuhost.folder / "flight-1-stall.pftrace")
+    assert {"healthy", "culprit", "queued"} <= perfetto_trace.names(
+        cuhost.folder / "cuhost-output/flight-1-stall.pftrace"
+    )
 
 
 def test_a_live_stall_is_written_while_the_app_still_hangs(cuhost, standin):
-    script = "kernel fine; range exchange { kernel stuck fate=hang }; kernel behind; await flight-1-stall.pftrace"
+    script = "kernel fine; range exchange { kernel stuck fate=hang }; kernel behind; await cuhost-output/flight-1-stall.pftrace"
     options = ["--stall-timeout", "300ms", "--plugin", "flight_recorder"]
     report = standin.trace(cuhost, script + "; release; sync", *options)
     assert "oldest unfinished kernel is `stuck` in `exchange`" in report.done.stderr

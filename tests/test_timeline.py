@@ -5,7 +5,7 @@ import perfetto_trace
 SCENARIO = """
 process trainer pid=7 rank={i} host=node{i} x2
   resource_name loader object=thread handle=7
-  allocation allocate device memory=device 4MiB
+  allocation allocate memory=device device=0 4MiB
   range step
     wait 1us
     range forward
@@ -38,7 +38,7 @@ FROM flow JOIN slice source ON source.id = slice_out JOIN slice target ON target
 def test_perfetto_shows_every_duration_as_it_was(cuhost, tmp_path):
     (tmp_path / "run.scenario").write_text(SCENARIO)
     [summary] = cuhost.replay("run.scenario", "--plugin", "timeline").rows("timeline", "trace")
-    trace = tmp_path / "timeline.pftrace"
+    trace = tmp_path / "cuhost-output/timeline.pftrace"
     assert (summary["untimed"], summary["bytes"]) == (2, trace.stat().st_size)
     assert "overlapping" in perfetto_trace.names(trace)
 

@@ -11,7 +11,7 @@ def trouble(cuhost, nvcc):
             "--plugin", "flight_recorder", "--stall-timeout", "1s", "--", program, case, status=status
         )
         finding = next(found for found in report.plugin("flight_recorder")["findings"] if found["code"] == code)
-        assert any(path.stat().st_size > 1000 for path in cuhost.folder.glob(f"flight-*-{code}.pftrace"))
+        assert any(path.stat().st_size > 1000 for path in cuhost.folder.glob(f"cuhost-output/flight-*-{code}.pftrace"))
         return finding["text"]
 
     return run

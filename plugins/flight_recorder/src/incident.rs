@@ -74,7 +74,7 @@ impl Incident {
                 )
             }
         };
-        format!("{what} The time before is in {}.", self.file)
+        format!("{what} The time before it is in the output folder, as {}.", self.file)
     }
 
     pub fn add_finding(&self, report: &mut Report) {
