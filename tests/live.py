@@ -101,11 +101,11 @@ def end_at_random(cuhost, arguments, env, seeds, workers):
         number = chance.choice(FATAL + CRASHES if target == "app" else FATAL)
         no_cores = ["prlimit", "--core=0"]
         with Live(cuhost, *arguments, env=env, name=f"seed{seed}", wrapper=no_cores) as live:
-            pid = {"app": int(live.read()), "cuhost": live.pid, "group": -live.pid}[target]
+            pid = {"app": int(live.read().removeprefix("pid ")), "cuhost": live.pid, "group": -live.pid}[target]
             time.sleep(chance.uniform(0, 0.4))
             os.kill(pid, number)
-            rounds = len(live.process.communicate(timeout=PATIENCE)[0].splitlines())
             report = live.finish(128 + number)
+            rounds = len(live.process.stdout.readlines())
         launched = sum(calls(report).values()) + report["run"]["anomalies"].get("launches_without_work", 0)
         story = f"seed {seed}: {number.name} to the {target} after {rounds} rounds: {report['run']}"
         assert rounds * KERNELS_PER_ROUND <= launched <= (rounds + 1) * KERNELS_PER_ROUND, story
