@@ -42,8 +42,8 @@ pub struct Gpu {
     devices: Vec<Option<u64>>,
     /// Each context and kernel symbol that has a `kernel_function` row.
     functions: FxHashSet<(u64, Text)>,
-    /// Counts that the caller takes.
-    pub finished_work: u64,
+    /// What has come since the caller last took these.
+    pub finished_work: bool,
     pub untimed_work: u64,
     pub unjoined_work: u64,
 }
@@ -99,7 +99,7 @@ impl Gpu {
     fn join<'a>(&mut self, decoding: &Decoding, records: impl Iterator<Item = &'a [u8]>, run: &Run) -> Vec<Record<'a>> {
         let collecting = decoding.kind.schema().always || run.windows.phase() != Phase::Closed;
         let mut kept = Vec::with_capacity(records.size_hint().0);
-        self.finished_work += u64::from(decoding.is_work);
+        self.finished_work |= decoding.is_work;
         for record in records {
             let place = decoding.join.and_then(|(id, work)| self.launches.claim(id.read(record)? as u32, work));
             if place.map_or(collecting, |place| self.launches.at(place).in_window) {

@@ -57,6 +57,8 @@ pub struct Launches {
     last_found: usize,
     sweep_at: usize,
     seconds: u32,
+    /// How many scope links are taken to be held by others.
+    links_elsewhere: usize,
     waiting: u64,
     /// Launches that were dropped while they waited. The caller takes the count.
     pub evicted: u64,
@@ -157,9 +159,14 @@ impl Launches {
             let is_spent = entry.matched && entry.launch.work == work_type::KERNEL as u8;
             entry.is_waiting() || !(is_spent || now.saturating_sub(entry.used) > KEEP_SECONDS)
         });
-        if self.entries.len() >= MAX_WAITING || scopes::live_links() > MAX_LINKS {
+        let links = scopes::live_links();
+        let has_too_many_links = links > self.links_elsewhere + MAX_LINKS;
+        if has_too_many_links || self.entries.len() >= MAX_WAITING {
             self.evict(self.entries.len() / 4);
         }
+        // Where evicting frees few links, graphs or other processes hold them, and evicting more would not help.
+        let is_futile = has_too_many_links && links - scopes::live_links() < MAX_LINKS / 16;
+        self.links_elsewhere = if is_futile { links } else { self.links_elsewhere.min(links) };
         let held = self.entries.len();
         self.sweep_at = (held + SWEEP_EVERY.max(held / 2)).min(MAX_WAITING + SWEEP_EVERY);
         self.entries.reserve_exact(self.sweep_at - held);

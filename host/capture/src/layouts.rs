@@ -126,6 +126,10 @@ pub fn gaps(version: Version, plan: &Plan) -> Vec<(String, String)> {
     for kind in plan.subscribed().filter(|kind| !kind.schema().cupti.is_empty()) {
         let layouts = Vec::from_iter(plan.activities_of(kind).filter_map(|activity| Layout::of(activity, version)));
         if layouts.is_empty() {
+            if kind == graph_trace::KIND && plan.delivers(kernel::KIND) {
+                // Nothing is missing: the graphs' work comes node by node.
+                continue;
+            }
             let first = plan.activities_of(kind).filter_map(ActivityKind::first_version).min();
             let too_old = first.map(|first| format!("it needs CUPTI {first}, and this process has {version}"));
             gaps.extend(without_flag(kind.name()).or(too_old).map(|reason| (kind.name().into(), reason)));

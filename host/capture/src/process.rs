@@ -2,7 +2,7 @@
 
 use std::mem::{replace, take};
 
-use cuhost_cupti::Version;
+use cuhost_cupti::{ActivityKind, Version};
 use cuhost_events::KindId;
 use cuhost_events::enums::state_severity;
 use cuhost_events::kinds::{launch, stall};
@@ -47,6 +47,7 @@ pub struct Process {
     pub window_told: bool,
     /// Whether its latest trigger was a stop.
     has_stopped: bool,
+    has_whole_graphs: bool,
     /// The ticket of the latest flush that it answered.
     pub flushed: u32,
     /// Since when launched work has waited with none finishing.
@@ -65,6 +66,7 @@ impl Process {
             window_open,
             window_told: window_open,
             has_stopped: false,
+            has_whole_graphs: false,
             flushed: 0,
             waiting_since: None,
         }
@@ -80,7 +82,12 @@ impl Process {
                 if self.gpu.decode(header, records, texts, run).is_none() {
                     self.status.lost(Lost::Damaged, 1, run);
                 }
-                if take(&mut self.gpu.finished_work) > 0 {
+                if header.kind == ActivityKind::GRAPH_TRACE.0 && !replace(&mut self.has_whole_graphs, true) {
+                    let text =
+                        "under --graphs graph, the work inside graphs is not listed: each replay is one graph_trace";
+                    self.status.notice(text, &mut run.out);
+                }
+                if take(&mut self.gpu.finished_work) {
                     self.waiting_since = (self.gpu.launches.waiting() > 0).then_some(at.time);
                 }
             }

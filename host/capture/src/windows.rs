@@ -106,7 +106,7 @@ impl<'a> Windows<'a> {
             self.phase = Phase::Closed;
             self.cover(self.closed, coverage_state::STOPPED, out);
             self.mark(self.closed, false, out);
-            out.send();
+            out.send_up_to(self.closed);
         }
     }
 
