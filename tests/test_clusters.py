@@ -1,0 +1,128 @@
+"""Many ranks: real Open MPI on the stand-in, shared paths, merging, and Parquet read by DuckDB."""
+
+import os
+import re
+import resource
+import shlex
+import subprocess
+
+import duckdb
+import pytest
+
+MPIRUN = ["mpirun", "-n", "4", "--oversubscribe", "--bind-to", "none"]
+MPI_ENV = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_plm": "isolated",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+}
+BY_RANK = ["--plugin", "kernel_stats", "--opt", "group=rank"]
+
+# Every rank uses the same stream and correlation ids. Rank N launches N + 1 kernels.
+RANK_SCRIPT = "range step { repeat $((OMPI_COMM_WORLD_RANK + 1)) { kernel _Z4tickv ns=800 } }; sync"
+EXPECTED = {rank: (rank + 1, 800 * (rank + 1)) for rank in range(4)}
+
+JOB = """
+process rank={i} host=node{i} x3
+  repeat 700 as step
+    range "step, seq = {step}"
+      kernel gemm 2{step}us
+      range backward
+        kernel "=a,\\"b\\"\\n'c'" 1{i}us x2
+  kernel untimed start=null
+  batch
+  range all_reduce
+    field bytes=1{i}
+  copy device_to_host 4MiB 1ms
+process status=partial reason=killed
+  kernel gemm 1ms
+"""
+
+
+def one_rank(standin):
+    return ["sh", "-c", f'exec {shlex.quote(str(standin.app))} "{RANK_SCRIPT}"']
+
+
+def totals(report, key="rank"):
+    return {row[key]: (row["calls"], row["total_ns"]) for row in report.rows("kernel_stats", "kernels")}
+
+
+@pytest.fixture
+def sql(cuhost):
+    database = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
+    return lambda query: database.sql(query.replace("'job/", f"'{cuhost.folder}/job/")).fetchall()
+
+
+def test_around_mpirun(cuhost, standin):
+    command = ["--cupti", standin.cupti, "--", *MPIRUN, *one_rank(standin)]
+    report = cuhost.trace(*BY_RANK, *command, env=standin.env | MPI_ENV)
+    assert totals(report) == EXPECTED
+    assert report["run"]["complete"]
+    assert {process["host"] for process in report["run"]["processes"]} == {os.uname().nodename}
+
+
+def test_under_mpirun_with_one_shared_path(cuhost, standin, sql):
+    options = ["--record", "run.cuhost", "--output", "{host}-{rank}.txt", "--cupti", standin.cupti]
+    command = [*MPIRUN, cuhost.path, *options, "--", *one_rank(standin)]
+    subprocess.run(command, cwd=cuhost.folder, env=cuhost.env | standin.env | MPI_ENV, check=True, timeout=180)
+    recordings = ["run.cuhost", "run.rank1.cuhost", "run.rank2.cuhost", "run.rank3.cuhost"]
+    reports = [f"{os.uname().nodename}-{rank}.txt" for rank in range(4)]
+    assert {path.name for path in cuhost.folder.iterdir()} == {*recordings, *reports}
+
+    merged = cuhost.replay(*recordings, *BY_RANK)
+    assert totals(merged) == EXPECTED
+    assert merged["run"]["complete"] and len(merged["run"]["processes"]) == 4
+    cuhost.run("export", *recordings, "--output", "job")
+    exported = sql("SELECT rank, count(*), sum(duration) FROM 'job/kernel/*/*.parquet' GROUP BY rank")
+    assert {rank: (calls, total) for rank, calls, total in exported} == EXPECTED
+    assert sql("SELECT count(DISTINCT launch), count(DISTINCT stream) FROM 'job/kernel/*/*.parquet'") == [(10, 4)]
+
+
+def test_256_files_merge_and_export_with_few_descriptors(cuhost, standin, sql):
+    script = "repeat 5 { kernel _Z4tickv ns=800 }; sync"
+    standin.trace(cuhost, script, "--record", "rank-{rank}.cuhost", env={"SLURM_PROCID": "7"})
+    recording = (cuhost.folder / "rank-7.cuhost").read_bytes()
+    files = [cuhost.folder / f"copy-{number}.cuhost" for number in range(256)]
+    for path in files:
+        path.write_bytes(recording)
+
+    def limit_descriptors():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+
+    report = cuhost.replay(*files, *BY_RANK, preexec_fn=limit_descriptors)
+    assert totals(report) == {7: (1280, 1280 * 800)}
+    assert len(report["run"]["processes"]) == 256
+
+    (cuhost.folder / "ranks.scenario").write_text("process rank={i} x100\n  kernel a")
+    cuhost.run("export", "ranks.scenario", "--output", "job", preexec_fn=limit_descriptors)
+    assert sql("SELECT count(DISTINCT rank) FROM 'job/kernel/*/*.parquet'") == [(100,)]
+
+
+def test_the_manuals_queries_agree_with_kernel_stats(cuhost, root, sql):
+    (cuhost.folder / "job.scenario").write_text(JOB)
+    listing = cuhost.run("export", "job.scenario", "--output", "job").stdout
+    assert re.search(r"^ +6304  job/kernel$", listing, re.MULTILINE)
+    queries = re.findall(r"```sql\n(.*?)```", (root / "docs/clusters.md").read_text(), re.DOTALL)
+    by_name, backward, fields, incomplete = map(sql, queries)
+
+    assert {name: (calls, ns) for name, calls, ns, _ in by_name} == totals(cuhost.replay("job.scenario"), "name")
+    assert backward == [(rank, 1400 * (10 + rank) * 1000) for rank in range(3)]
+    assert fields == [(rank, "all_reduce", "bytes", 10 + rank) for rank in range(3)]
+    assert incomplete == [(None, "host", 1003, "partial", "killed")]
+    assert sql("SELECT DISTINCT scope FROM 'job/kernel/*/*.parquet' ORDER BY ALL") == [
+        ([],),
+        (["step"],),
+        (["step", "backward"],),
+    ]
+    copies = sql("SELECT host, direction, bytes, recording FROM 'job/copy/*/*.parquet' WHERE rank = 2")
+    assert copies == [("node2", "device_to_host", 4 << 20, "job.scenario")]
+    innermost = """SELECT r.name, count(*) FROM 'job/kernel/*/*.parquet' k
+                   JOIN 'job/range/*/*.parquet' r ON k.scope_range = r.id GROUP BY ALL ORDER BY ALL"""
+    assert sql(innermost) == [("backward", 4200), ("step", 2100)]
+
+
+def test_export_takes_a_view_and_never_adds_to_old_files(cuhost, sql):
+    (cuhost.folder / "a.scenario").write_text("range step x3\n  kernel k{i}")
+    cuhost.run("export", "a.scenario", "--output", "job", "--step", "step", "--skip", "1")
+    assert "job is not empty" in cuhost.run("export", "a.scenario", "--output", "job", status=125).stderr
+    assert sql("SELECT name FROM 'job/kernel/*/*.parquet'") == [("k1",), ("k2",)]
