@@ -43,8 +43,7 @@ const SYSTEM_PREFIXES: [&str; 3] = ["/usr/local/cuda", "/usr/local/cuda-*", "/op
 const SYSTEM_FOLDERS: [&str; 3] = ["/usr/lib/*-linux-gnu", "/usr/lib64", "/usr/lib"];
 
 impl Search {
-    /// Groups of candidates, best first. Each is looked for only when it is reached, so the usual case reads few
-    /// folders.
+    /// The candidates, best first. Each origin is searched only when it is reached, so the usual case reads few folders.
     pub fn candidates(&self) -> impl Iterator<Item = Candidate> {
         let loaded = loaded_libraries();
         let runtime = loaded.iter().find_map(|path| major_of(path, "libcudart"));
@@ -65,7 +64,7 @@ impl Search {
             (Origin::Explicit, path) => return path.iter().cloned().collect(),
             (Origin::Loaded, _) => return loaded.iter().filter(|path| is_cupti(path)).cloned().collect(),
             (Origin::App, _) => app_places(loaded),
-            (Origin::Cuhost, _) => self.cuhost.iter().filter_map(|binary| prefix_of(binary)).map(under).collect(),
+            (Origin::Cuhost, _) => self.cuhost.iter().filter_map(|binary| Some(under(&prefix_of(binary)?))).collect(),
             (Origin::System, _) => system_places(),
         };
         let libraries = |folders: Vec<PathBuf>| {
@@ -82,38 +81,56 @@ impl Search {
 /// The folders of each environment that the app may take its own libraries from.
 fn app_places(loaded: &[PathBuf]) -> Vec<Vec<PathBuf>> {
     let is_packages = |path: &&Path| path.ends_with("site-packages") || path.ends_with("dist-packages");
-    let variable = |name| env::var_os(name).map_or_else(Vec::new, |value| env::split_paths(&value).collect());
     let mut packages: Vec<_> = loaded.iter().filter_map(|path| path.ancestors().find(is_packages)).collect();
     packages.dedup();
     let mut places: Vec<_> = packages.into_iter().map(in_packages).collect();
-    places.extend(variable("PYTHONPATH").iter().map(|folder| in_packages(folder)));
+    places.extend(folders_in("PYTHONPATH").iter().map(|folder| in_packages(folder)));
+
     // A virtual environment's `python` is a link, so the name that was run says more than `/proc/self/exe` does.
     let programs = [executed_path(), env::args_os().next().map(PathBuf::from), env::current_exe().ok()];
     let runtimes = loaded.iter().filter(|path| major_of(path, "libcudart").is_some()).cloned();
-    let prefixes = programs.into_iter().flatten().chain(runtimes).filter_map(|path| Some(prefix_of(&path)?.to_owned()));
-    let named = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().flat_map(variable);
+    let prefixes = programs.into_iter().flatten().chain(runtimes).filter_map(|path| prefix_of(&path));
+    let named = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().flat_map(folders_in);
     places.extend(prefixes.filter(|prefix| prefix != Path::new("/usr")).chain(named).map(|prefix| under(&prefix)));
-    if loaded.iter().any(|path| path.as_os_str().as_bytes().windows(6).any(|part| part == b"python")) {
-        let home = variable("HOME").into_iter().map(|home| home.join(".local"));
-        places.extend(home.chain(["/usr/local".into(), "/usr".into()]).map(|prefix| wheels_under(&prefix)));
+    if loaded.iter().any(|path| path.to_string_lossy().contains("python")) {
+        places.extend(shared_python_places());
     }
-    places.extend(variable("LD_LIBRARY_PATH").into_iter().filter(|folder| folder.is_absolute()).map(|one| vec![one]));
-    let compiler = variable("PATH").into_iter().map(|folder| folder.join("nvcc")).find(|path| path.exists());
-    let toolkit = compiler.and_then(|path| Some(prefix_of(&fs::canonicalize(path).ok()?)?.to_owned()));
-    places.extend(["CUDA_HOME", "CUDA_PATH"].into_iter().flat_map(variable).chain(toolkit).map(|root| under(&root)));
+
+    places.extend(folders_in("LD_LIBRARY_PATH").into_iter().map(|folder| vec![folder]));
+    let toolkit = on_path("nvcc").and_then(|path| prefix_of(&fs::canonicalize(path).ok()?));
+    places.extend(["CUDA_HOME", "CUDA_PATH"].into_iter().flat_map(folders_in).chain(toolkit).map(|root| under(&root)));
     places
+}
+
+/// Where pip installs outside a virtual environment.
+fn shared_python_places() -> impl Iterator<Item = Vec<PathBuf>> {
+    let home = folders_in("HOME").into_iter().map(|home| home.join(".local"));
+    home.chain(["/usr/local".into(), "/usr".into()]).map(|prefix| wheels_under(&prefix))
 }
 
 fn system_places() -> Vec<Vec<PathBuf>> {
     let everywhere = |patterns: [&str; 3]| patterns.map(|pattern| expand(Path::new("/"), pattern)).concat();
     let toolkits = everywhere(SYSTEM_PREFIXES).iter().flat_map(|prefix| under(prefix)).collect();
-    vec![toolkits, everywhere(SYSTEM_FOLDERS)]
+    let python = on_path("python3").and_then(|path| prefix_of(&path)).map(|prefix| wheels_under(&prefix));
+    [toolkits, everywhere(SYSTEM_FOLDERS)].into_iter().chain(python).chain(shared_python_places()).collect()
 }
 
-/// `PREFIX` for `PREFIX/bin/program` or `PREFIX/lib/library`.
-fn prefix_of(path: &Path) -> Option<&Path> {
-    let prefix = path.parent()?.parent()?;
-    Some(if prefix.as_os_str().is_empty() { Path::new(".") } else { prefix })
+/// The folders that an environment variable lists. An empty entry is left out: no library is taken from the working
+/// folder unasked.
+fn folders_in(variable: &str) -> Vec<PathBuf> {
+    let value = env::var_os(variable).unwrap_or_default();
+    env::split_paths(&value).filter_map(|folder| std::path::absolute(folder).ok()).collect()
+}
+
+fn on_path(program: &str) -> Option<PathBuf> {
+    folders_in("PATH").into_iter().map(|folder| folder.join(program)).find(|path| path.exists())
+}
+
+/// `PREFIX` for `PREFIX/bin/program` or `PREFIX/lib/library`. A file in any other folder belongs to no environment, and
+/// its neighbours, in `/tmp` say, may be anyone's.
+fn prefix_of(path: &Path) -> Option<PathBuf> {
+    let folder = path.parent().filter(|folder| ["bin", "lib", "lib64"].iter().any(|name| folder.ends_with(name)))?;
+    Some(std::path::absolute(folder).ok()?.parent()?.to_owned())
 }
 
 fn in_packages(packages: &Path) -> Vec<PathBuf> {

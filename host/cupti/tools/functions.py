@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from clang.cindex import Cursor, CursorKind, Type, TypeKind
-
+from clang.cindex import Cursor, CursorKind, Type, TypeKind  # type: ignore[import-untyped]
 from release import SIGNED, UNUSED, Release, enumerators, is_uuid
 
 FUNCTIONS_LEGEND = """\
@@ -29,11 +28,21 @@ WORK = {
     "graph": r"GraphLaunch\w*",
     "other": r"LaunchHostFunc|MemBatchDecompressAsync|Mem(DiscardAnd)?Prefetch(Batch)?Async",
 }
-RETURNS_A_VALUE = re.compile(r"cudaGetError(Name|String)|cudaCreateChannelDesc|__cuda(Un)?[Rr]egister\w+|__cudaInitModule")
+RETURNS_A_VALUE = re.compile(
+    r"cudaGetError(Name|String)|cudaCreateChannelDesc|__cuda(Un)?[Rr]egister\w+|__cudaInitModule"
+)
 
 # C doesn't say whether a pointer leads to one object or to an array, which may be empty. These rules do.
 COUNT = re.compile(r"(num|pNum|nb)[A-Z]\w*|\w*[cC]ount|len|tensorRank")
-NOT_A_LENGTH = {"ByteCount", "numBlocks", "numClusters", "numLevels", "numMipmapLevels", "numChannels", "NumPackedComponents"}
+NOT_A_LENGTH = {
+    "ByteCount",
+    "numBlocks",
+    "numClusters",
+    "numLevels",
+    "numMipmapLevels",
+    "numChannels",
+    "NumPackedComponents",
+}
 ALWAYS_ARRAY = {"args", "kernelParams", "extra", "pBorderColor", "luid", "buffer", "logBuffer"}
 SINGLE_BESIDE_A_COUNT = re.compile(
     r"ph?(Graph)?Node|ph?GraphExec|pctx|phCtx|phDesc|module|library|stateOut|nodeParams|pNodeParams|copyParams|"
@@ -97,7 +106,9 @@ class Types:
                 yield from self.leaves(inner.lstrip("."), offset + part.get_field_offsetof() // 8, part.type)
         elif plain.kind == TypeKind.CONSTANTARRAY and plain.element_count <= 4 and plain.element_type.get_size() > 1:
             for index in range(plain.element_count):
-                yield from self.leaves(f"{name}.{index}", offset + index * plain.element_type.get_size(), plain.element_type)
+                yield from self.leaves(
+                    f"{name}.{index}", offset + index * plain.element_type.get_size(), plain.element_type
+                )
         elif name.endswith("luid"):
             yield name, offset, f"b{plain.get_size()}"
         else:
@@ -157,7 +168,9 @@ def parameters(function: str, struct: Type, types: Types) -> Iterator[Parameter]
                     parameter.pointee = "text"
                 elif "len" in arguments:
                     parameter.pointee = f"text@{arguments['len'].get_field_offsetof() // 8}"
-            elif kind != TypeKind.FUNCTIONPROTO and (not counts or name in counts or SINGLE_BESIDE_A_COUNT.fullmatch(name)):
+            elif kind != TypeKind.FUNCTIONPROTO and (
+                not counts or name in counts or SINGLE_BESIDE_A_COUNT.fullmatch(name)
+            ):
                 parameter.pointee = types.pointee(target)
         yield parameter
 
@@ -216,7 +229,10 @@ def tables(releases: list[Release]) -> tuple[list[str], list[str]]:
     for (domain, id), symbol in sorted(symbols.items()):
         name = canonical(symbol)
         work = next((work for work, pattern in WORK.items() if re.fullmatch(rf"_*cu(da)?(?:{pattern})", name)), "-")
-        lines += ["", f"{domain} {id} {name} {symbol} {work} {'value' if RETURNS_A_VALUE.fullmatch(name) else 'status'}"]
+        lines += [
+            "",
+            f"{domain} {id} {name} {symbol} {work} {'value' if RETURNS_A_VALUE.fullmatch(name) else 'status'}",
+        ]
         for one in known.get((domain, id), []):
             pointee = f"{{{types.register(*one.pointee)}}}" if isinstance(one.pointee, tuple) else one.pointee
             followed = "".join(f" {direction} {pointee}" for direction in one.directions if pointee)

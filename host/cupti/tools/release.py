@@ -5,8 +5,7 @@ import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from clang.cindex import Cursor, CursorKind, Diagnostic, Index, TranslationUnit, Type, TypeKind
-
+from clang.cindex import Cursor, CursorKind, Diagnostic, Index, TranslationUnit, Type, TypeKind  # type: ignore[import-untyped]
 from headers import FOLDER
 
 SIGNED = {TypeKind.SCHAR, TypeKind.CHAR_S, TypeKind.SHORT, TypeKind.INT, TypeKind.LONG, TypeKind.LONGLONG}
@@ -25,7 +24,7 @@ SOURCE = """
 #include <generated_cuda_gl_interop_meta.h>
 #include <generated_cuda_vdpau_interop_meta.h>
 """
-UNUSED = re.compile(r"_*(pad|padding|reserved|unused|internal|future)_?\d*$|_*reserved", re.IGNORECASE)
+UNUSED = re.compile(r"_*(pad\d*$|(internal_)?padding|reserved|unused|internal$|future$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -36,27 +35,25 @@ class Member:
     bit_offset: int
     type: Type
     bits: int | None
-    in_union: bool
 
     @property
     def offset(self) -> int:
         return self.bit_offset // 8
 
 
-def members(struct: Type, prefix: str = "", bit_offset: int = 0, in_union: bool = False) -> Iterator[Member]:
+def members(struct: Type, prefix: str = "", bit_offset: int = 0) -> Iterator[Member]:
     """Flattens a struct, joining nested names by dots and leaving out padding."""
     struct = struct.get_canonical()
-    in_union = in_union or struct.get_declaration().kind == CursorKind.UNION_DECL
     for field in struct.get_fields():
         named = field.spelling.isidentifier()
         if named and UNUSED.match(field.spelling):
             continue
         offset = bit_offset + field.get_field_offsetof()
         if field.type.get_canonical().kind == TypeKind.RECORD and not is_uuid(field.type):
-            yield from members(field.type, f"{prefix}{field.spelling}." if named else prefix, offset, in_union)
+            yield from members(field.type, f"{prefix}{field.spelling}." if named else prefix, offset)
         else:
             bits = field.get_bitfield_width() if field.is_bitfield() else None
-            yield Member(prefix + field.spelling, offset, field.type, bits, in_union)
+            yield Member(prefix + field.spelling, offset, field.type, bits)
 
 
 def is_uuid(type: Type) -> bool:

@@ -115,6 +115,9 @@ fn callback_ids(release: &str, domain: Domain) -> Vec<(String, u32)> {
     witness::header(release, file).lines().filter_map(entry).collect()
 }
 
+/// The tables use the newest names, which older headers lack or swap for these functions.
+const RENAMED_PARAMETERS: [&str; 2] = ["cudaGraphKernelNodeCopyAttributes", "cuDevSmResourceSplitByCount"];
+
 /// Pointed-to structs follow the app's CUDA release, so the oldest and newest of both series are checked.
 #[test]
 fn every_parameter_lies_where_the_headers_put_it() {
@@ -131,8 +134,8 @@ fn every_parameter_lies_where_the_headers_put_it() {
             for (symbol, id) in callback_ids(release, domain).into_iter().filter(|one| declared.contains(&*one.0)) {
                 let function = api::function(domain, id).unwrap_or_else(|| panic!("{symbol} is missing"));
                 assert!(symbol.starts_with(function.name), "{symbol} is called {}", function.name);
-                if function.name == "cudaGraphKernelNodeCopyAttributes" && release != "13.5.76" {
-                    continue; // Older headers swap the names of its two parameters.
+                if RENAMED_PARAMETERS.contains(&function.name) && release != "13.5.76" {
+                    continue;
                 }
                 source += &function.claims(&format!("{symbol}_params"));
                 checked += 1;

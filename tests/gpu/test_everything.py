@@ -1,0 +1,62 @@
+"""Every activity kind and callback domain that this GPU can produce, with each CUPTI at hand.
+
+The one that cuhost finds is always tested. `CUPTI_12` and `CUPTI_NEWEST` name others.
+"""
+
+import json
+import os
+
+import pytest
+from everything import CHECKS, DUMP, SWITCHES, Events, check_whole_graphs
+
+LIBRARIES = {"found": []} | {name: ["--cupti", path] for name in ("CUPTI_12", "CUPTI_NEWEST") if (path := os.getenv(name))}
+each_cupti = pytest.mark.parametrize("cupti", LIBRARIES.values(), ids=LIBRARIES)
+
+
+@pytest.fixture
+def trace(cuhost, nvcc):
+    program = nvcc("tests/gpu/programs/everything.cu", "-lcuda", "-ldl")
+
+    def run(*options):
+        report = cuhost.trace(*options, *DUMP, "--record", "run.cuhost", "--", program, env={"CUDA_CACHE_DISABLE": "1"})
+        assert report["run"]["complete"], report["run"]
+        return Events(cuhost.folder)
+
+    return run
+
+
+@each_cupti
+def test_every_kind_has_the_right_values(trace, cupti, subtests):
+    events = trace(*cupti, *SWITCHES)
+    for check in CHECKS:
+        with subtests.test(check.__name__):
+            check(events)
+
+
+@each_cupti
+def test_graphs_can_be_traced_whole(trace, cupti):
+    check_whole_graphs(trace(*cupti, "--graphs", "graph", "--device-graphs"))
+
+
+@each_cupti
+def test_serialised_kernels_arrive(trace, cupti):
+    shaped = trace(*cupti, "--serialize-kernels").one("kernel", name="shaped(int*)", grid_z=4)
+    assert shaped["end"] > shaped["start"]
+
+
+def test_hardware_trace_times_kernels_or_says_why_not(cuhost, nvcc):
+    program = nvcc("tests/gpu/programs/everything.cu", "-lcuda", "-ldl")
+    report = cuhost.trace("--hardware-trace", *DUMP, "--", program)
+    events = Events(cuhost.folder)
+    assert events.one("kernel", name="shaped(int*)")["start"] is not None
+    assert any("hardware" in note for note in report["run"]["notes"]) == (events.facts["major"] < 10)
+
+
+def test_doctor_finds_this_machine_ready(cuhost):
+    result = json.loads(cuhost.run("doctor", "--format", "json").stdout)
+    assert {check["subject"] for check in result["checks"] if check["status"] == "ok"} >= {"driver", "GPU", "libcupti"}
+
+
+def test_metrics_lists_this_gpus_chip(cuhost):
+    result = json.loads(cuhost.run("metrics", "--format", "json", "sm__cycles_active*").stdout)
+    assert "sm__cycles_active" in [metric["name"] for metric in result["metrics"]]
