@@ -176,7 +176,9 @@ def check_api_activities(events):
     has(refused, domain="runtime", thread=events.facts["thread"])
     events.one("api_activity", name="cuMemcpy3D", domain="driver", result=0)
     tagged = events.one("api_activity", name="cudaMemGetInfo")["correlation_id"]
-    assert events.all("external_correlation", correlation_id=tagged, external_type="custom0", external_id=0x123456789ABC)
+    assert events.all(
+        "external_correlation", correlation_id=tagged, external_type="custom0", external_id=0x123456789ABC
+    )
 
 
 def check_callbacks(events):

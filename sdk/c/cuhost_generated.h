@@ -117,7 +117,7 @@ CUHOST_KIND(cuda_event) ///< A CUDA event being recorded in a stream.
 CUHOST_KIND(jit) ///< The driver compiling code, or using its cache of compiled code.
 CUHOST_KIND(overhead) ///< Time that the driver or CUPTI spent on itself, such as loading a module or waiting on a full command buffer.
 CUHOST_KIND(environment) ///< A reading of a GPU's clocks, temperature, power or fan. Only the columns of that reading are set.
-CUHOST_KIND(device_graph_trace) ///< One run of a graph that the GPU launched (CUPTI 12.8). It needs `--graphs graph` and the switch for device graphs.
+CUHOST_KIND(device_graph_trace) ///< One run of a graph that the GPU launched (CUPTI 12.8). It needs `--graphs graph` and `--device-graphs`.
 CUHOST_KIND(decompression) ///< A batch run by the GPU's decompression engine (CUPTI 12.8).
 CUHOST_KIND(graph_host_node) ///< One run of a graph's host function (CUPTI 13.1). Its stream is the one that waits for it.
 CUHOST_KIND(host_launch) ///< One run of a host function that was queued in a stream (CUPTI 13.1).
@@ -375,8 +375,8 @@ CUHOST_NUMBER(kernel, launch_type, uint32_t, cuhost_launch_type_e) ///< Whether 
 CUHOST_NUMBER(kernel, execution_model, uint32_t, cuhost_execution_model_e) ///< Whether it is made of threads or tiles (CUPTI 13.3). May be null.
 CUHOST_NUMBER(kernel, priority, int64_t, int64_t) ///< Its launch priority; lower runs first (CUPTI 13.1). May be null.
 CUHOST_NUMBER(kernel, grid_id, int64_t, int64_t) ///< NVIDIA's number for this run of it. May be null.
-CUHOST_NUMBER(kernel, queued, uint64_t, uint64_t) ///< When it was written to the command buffer. It needs the switch for latency timestamps. May be null.
-CUHOST_NUMBER(kernel, submitted, uint64_t, uint64_t) ///< When that buffer was given to the GPU. It needs the switch for latency timestamps. May be null.
+CUHOST_NUMBER(kernel, queued, uint64_t, uint64_t) ///< When it was written to the command buffer. It needs `--queued-times`. May be null.
+CUHOST_NUMBER(kernel, submitted, uint64_t, uint64_t) ///< When that buffer was given to the GPU. It needs `--queued-times`. May be null.
 CUHOST_NUMBER(kernel, completed, uint64_t, uint64_t) ///< When it and the kernels that it launched had all ended, where CUPTI knows. May be null.
 CUHOST_NUMBER(kernel, cluster_x, uint32_t, uint32_t) ///< Blocks in a cluster along x; null without clusters. May be null.
 CUHOST_NUMBER(kernel, cluster_y, uint32_t, uint32_t) ///< Blocks in a cluster along y. May be null.
@@ -384,7 +384,7 @@ CUHOST_NUMBER(kernel, cluster_z, uint32_t, uint32_t) ///< Blocks in a cluster al
 CUHOST_NUMBER(kernel, cluster_scheduling, uint32_t, cuhost_cluster_scheduling_e) ///< How its clusters are placed. May be null.
 CUHOST_NUMBER(kernel, max_cluster_size, uint32_t, uint32_t) ///< The largest cluster that it could have. May be null.
 CUHOST_NUMBER(kernel, max_active_clusters, uint32_t, uint32_t) ///< How many of its clusters the GPU can hold at once. May be null.
-CUHOST_NUMBER(kernel, access_window_address, uint64_t, uint64_t) ///< Where its L2 access policy window starts. The window needs the switch for launch attributes. May be null.
+CUHOST_NUMBER(kernel, access_window_address, uint64_t, uint64_t) ///< Where its L2 access policy window starts. The window needs `--launch-attributes`. May be null.
 CUHOST_NUMBER(kernel, access_window_bytes, uint64_t, uint64_t) ///< The window's size. May be null.
 CUHOST_NUMBER(kernel, access_window_hit_ratio, double, double) ///< The share of accesses in the window that count as hits. May be null.
 CUHOST_NUMBER(kernel, access_window_hit, uint32_t, cuhost_access_property_e) ///< How hits are cached. May be null.
@@ -515,7 +515,7 @@ CUHOST_NUMBER(allocation, stream, uint64_t, uint64_t) ///< The stream, for a str
 CUHOST_NUMBER(allocation, stream_ordered, uint8_t, bool) ///< True for `cudaMallocAsync` and its relatives. May be null.
 CUHOST_TEXT(allocation, name) ///< The variable, for static memory. May be null.
 CUHOST_NUMBER(allocation, program_counter, uint64_t, uint64_t) ///< The address of the code that did it. May be null.
-CUHOST_TEXT(allocation, source) ///< The program or library that did it (CUPTI 12.6). It needs the switch for allocation sources. May be null.
+CUHOST_TEXT(allocation, source) ///< The program or library that did it (CUPTI 12.6). It needs `--allocation-source`. May be null.
 CUHOST_NUMBER(allocation, pool_type, uint32_t, cuhost_pool_type_e) ///< Whose pool it is from; null outside a pool. May be null.
 CUHOST_NUMBER(allocation, pool_address, uint64_t, uint64_t) ///< The pool's base address. May be null.
 CUHOST_NUMBER(allocation, pool_release_threshold, uint64_t, uint64_t) ///< How many bytes the pool keeps when idle. May be null.
@@ -603,7 +603,7 @@ CUHOST_NUMBER(cuda_event, event_sync_id, uint64_t, uint64_t) ///< Identifies thi
 CUHOST_NUMBER(cuda_event, device, uint64_t, uint64_t) ///< The GPU (CUPTI 12.8). May be null.
 CUHOST_NUMBER(cuda_event, context, uint64_t, uint64_t) ///< The context.
 CUHOST_NUMBER(cuda_event, stream, uint64_t, uint64_t) ///< The stream.
-CUHOST_NUMBER(cuda_event, device_time, uint64_t, uint64_t) ///< When the GPU reached it (CUPTI 12.8). From 13.0 it needs the switch for event timestamps. May be null.
+CUHOST_NUMBER(cuda_event, device_time, uint64_t, uint64_t) ///< When the GPU reached it (CUPTI 12.8). From 13.0 it needs `--event-times`. May be null.
 CUHOST_NUMBER(cuda_event, correlation_id, uint32_t, uint32_t) ///< CUPTI's correlation id, which wraps.
 CUHOST_NUMBER(cuda_event, graph_id, uint32_t, uint32_t) ///< NVIDIA's number for the graph that recorded it (CUPTI 13.5). May be null.
 CUHOST_NUMBER(cuda_event, graph_node_id, uint64_t, uint64_t) ///< NVIDIA's number for that graph's node (CUPTI 13.5). May be null.

@@ -335,8 +335,8 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** Whether it is made of threads or tiles (CUPTI 13.3). */ readonly executionModel: ExecutionModel | null;
   /** Its launch priority; lower runs first (CUPTI 13.1). */ readonly priority: number | null;
   /** NVIDIA's number for this run of it. */ readonly gridId: number | null;
-  /** When it was written to the command buffer. It needs the switch for latency timestamps. */ readonly queued: number | null;
-  /** When that buffer was given to the GPU. It needs the switch for latency timestamps. */ readonly submitted: number | null;
+  /** When it was written to the command buffer. It needs `--queued-times`. */ readonly queued: number | null;
+  /** When that buffer was given to the GPU. It needs `--queued-times`. */ readonly submitted: number | null;
   /** When it and the kernels that it launched had all ended, where CUPTI knows. */ readonly completed: number | null;
   /** Blocks in a cluster along x; null without clusters. */ readonly clusterX: number | null;
   /** Blocks in a cluster along y. */ readonly clusterY: number | null;
@@ -344,7 +344,7 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** How its clusters are placed. */ readonly clusterScheduling: ClusterScheduling | null;
   /** The largest cluster that it could have. */ readonly maxClusterSize: number | null;
   /** How many of its clusters the GPU can hold at once. */ readonly maxActiveClusters: number | null;
-  /** Where its L2 access policy window starts. The window needs the switch for launch attributes. */ readonly accessWindowAddress: number | null;
+  /** Where its L2 access policy window starts. The window needs `--launch-attributes`. */ readonly accessWindowAddress: number | null;
   /** The window's size. */ readonly accessWindowBytes: number | null;
   /** The share of accesses in the window that count as hits. */ readonly accessWindowHitRatio: number | null;
   /** How hits are cached. */ readonly accessWindowHit: AccessProperty | null;
@@ -479,7 +479,7 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** True for `cudaMallocAsync` and its relatives. */ readonly streamOrdered: boolean | null;
   /** The variable, for static memory. */ readonly name: string | null;
   /** The address of the code that did it. */ readonly programCounter: number | null;
-  /** The program or library that did it (CUPTI 12.6). It needs the switch for allocation sources. */ readonly source: string | null;
+  /** The program or library that did it (CUPTI 12.6). It needs `--allocation-source`. */ readonly source: string | null;
   /** Whose pool it is from; null outside a pool. */ readonly poolType: PoolType | null;
   /** The pool's base address. */ readonly poolAddress: number | null;
   /** How many bytes the pool keeps when idle. */ readonly poolReleaseThreshold: number | null;
@@ -581,7 +581,7 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** The GPU (CUPTI 12.8). */ readonly device: bigint | null;
   /** The context. */ readonly context: bigint;
   /** The stream. */ readonly stream: bigint;
-  /** When the GPU reached it (CUPTI 12.8). From 13.0 it needs the switch for event timestamps. */ readonly deviceTime: number | null;
+  /** When the GPU reached it (CUPTI 12.8). From 13.0 it needs `--event-times`. */ readonly deviceTime: number | null;
   /** CUPTI's correlation id, which wraps. */ readonly correlationId: number;
   /** NVIDIA's number for the graph that recorded it (CUPTI 13.5). */ readonly graphId: number | null;
   /** NVIDIA's number for that graph's node (CUPTI 13.5). */ readonly graphNodeId: number | null;
@@ -635,7 +635,7 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** The fan's speed, as a share of its highest. */ readonly fanPercent: number | null;
 }
 
-/** One run of a graph that the GPU launched (CUPTI 12.8). It needs `--graphs graph` and the switch for device graphs. */ export interface DeviceGraphTrace extends Row, Span<number | null> {
+/** One run of a graph that the GPU launched (CUPTI 12.8). It needs `--graphs graph` and `--device-graphs`. */ export interface DeviceGraphTrace extends Row, Span<number | null> {
   /** NVIDIA's number for the graph. */ readonly graphId: number;
   /** NVIDIA's number for the graph that launched it. */ readonly launcherGraphId: number | null;
   /** When it runs, relative to that graph. */ readonly launchMode: DeviceLaunchMode;

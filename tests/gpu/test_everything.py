@@ -9,7 +9,9 @@ import os
 import pytest
 from everything import CHECKS, DUMP, SWITCHES, Events, check_whole_graphs
 
-LIBRARIES = {"found": []} | {name: ["--cupti", path] for name in ("CUPTI_12", "CUPTI_NEWEST") if (path := os.getenv(name))}
+LIBRARIES = {"found": []} | {
+    name: ["--cupti", path] for name in ("CUPTI_12", "CUPTI_NEWEST") if (path := os.getenv(name))
+}
 each_cupti = pytest.mark.parametrize("cupti", LIBRARIES.values(), ids=LIBRARIES)
 
 

@@ -516,9 +516,9 @@ kinds! {
         priority: Option<i64> = kernel_priority i64,
         /// NVIDIA's number for this run of it.
         grid_id: Option<i64> = kernel_grid_id i64,
-        /// When it was written to the command buffer. It needs the switch for latency timestamps.
+        /// When it was written to the command buffer. It needs `--queued-times`.
         queued: Option<u64> = kernel_queued u64,
-        /// When that buffer was given to the GPU. It needs the switch for latency timestamps.
+        /// When that buffer was given to the GPU. It needs `--queued-times`.
         submitted: Option<u64> = kernel_submitted u64,
         /// When it and the kernels that it launched had all ended, where CUPTI knows.
         completed: Option<u64> = kernel_completed u64,
@@ -534,7 +534,7 @@ kinds! {
         max_cluster_size: Option<u32> = kernel_max_cluster_size u32,
         /// How many of its clusters the GPU can hold at once.
         max_active_clusters: Option<u32> = kernel_max_active_clusters u32,
-        /// Where its L2 access policy window starts. The window needs the switch for launch attributes.
+        /// Where its L2 access policy window starts. The window needs `--launch-attributes`.
         access_window_address: Option<u64> = kernel_access_window_address u64,
         /// The window's size.
         access_window_bytes: Option<u64> = kernel_access_window_bytes u64,
@@ -792,7 +792,7 @@ kinds! {
         name: Option<Text<'a>> = allocation_name u32,
         /// The address of the code that did it.
         program_counter: Option<u64> = allocation_program_counter u64,
-        /// The program or library that did it (CUPTI 12.6). It needs the switch for allocation sources.
+        /// The program or library that did it (CUPTI 12.6). It needs `--allocation-source`.
         source: Option<Text<'a>> = allocation_source u32,
         /// Whose pool it is from; null outside a pool.
         pool_type: Option<PoolType> = allocation_pool_type u32,
@@ -970,7 +970,7 @@ kinds! {
         context: u64 = cuda_event_context u64,
         /// The stream.
         stream: u64 = cuda_event_stream u64,
-        /// When the GPU reached it (CUPTI 12.8). From 13.0 it needs the switch for event timestamps.
+        /// When the GPU reached it (CUPTI 12.8). From 13.0 it needs `--event-times`.
         device_time: Option<u64> = cuda_event_device_time u64,
         /// CUPTI's correlation id, which wraps.
         correlation_id: u32 = cuda_event_correlation_id u32,
@@ -1066,7 +1066,7 @@ kinds! {
         /// The fan's speed, as a share of its highest.
         fan_percent: Option<u32> = environment_fan_percent u32,
     }
-    /// One run of a graph that the GPU launched (CUPTI 12.8). It needs `--graphs graph` and the switch for device graphs.
+    /// One run of a graph that the GPU launched (CUPTI 12.8). It needs `--graphs graph` and `--device-graphs`.
     DeviceGraphTrace DeviceGraphTrace DeviceGraphTraceColumns device_graph_traces "device_graph_trace" {
         /// NVIDIA's number for the graph.
         graph_id: u32 = device_graph_trace_graph_id u32,

@@ -6,7 +6,9 @@ use std::process::{Command, Stdio};
 
 use anyhow::Result;
 use cuhost_cupti::metrics::{self, Profiler};
-use cuhost_cupti::{Candidate, Cupti, Device, Driver, DriverVersion, Origin, Rejection, Search, install_command, uuid_text};
+use cuhost_cupti::{
+    Candidate, Cupti, Device, Driver, DriverVersion, Origin, Rejection, Search, install_command, uuid_text,
+};
 use cuhost_report::{Stream, plain};
 use cuhost_scaffold::{Language, Readiness};
 use serde::{Deserialize, Serialize};
@@ -14,7 +16,9 @@ use serde::{Deserialize, Serialize};
 use super::metrics::CommonArgs;
 
 #[derive(clap::Args)]
-#[command(after_help = "Run it in the environment that the app will run in. The exit status is 3 where tracing can't work.")]
+#[command(
+    after_help = "Run it in the environment that the app will run in. The exit status is 3 where tracing can't work."
+)]
 pub struct Args {
     #[command(flatten)]
     common: CommonArgs,
@@ -80,7 +84,8 @@ pub fn run(args: Args) -> Result<u8> {
 
 /// The driver, the GPUs and each libcupti. It stops at the first that is missing, as the rest depend on it.
 fn tracing(search: &Search) -> Vec<Check> {
-    const UPDATE: &str = "install NVIDIA's driver, 525 or later. A container needs it passed in, as by `docker run --gpus all`";
+    const UPDATE: &str =
+        "install NVIDIA's driver, 525 or later. A container needs it passed in, as by `docker run --gpus all`";
     let driver = match Driver::load() {
         Ok(driver) if driver.version.major() >= 12 => driver,
         Ok(old) => return vec![Check::problem("driver", format!("supports only CUDA {}", old.version), UPDATE)],
@@ -123,9 +128,8 @@ fn libraries(search: &Search, driver: DriverVersion) -> Vec<Check> {
 
 /// A process takes one CUPTI subscription, and a library that doesn't fit may crash, so each gets a process of its own.
 fn probe_apart(library: &Path) -> Vec<Check> {
-    let output = std::env::current_exe().and_then(|cuhost| {
-        Command::new(cuhost).args(["doctor", "--probe"]).arg(library).stdin(Stdio::null()).output()
-    });
+    let output = std::env::current_exe()
+        .and_then(|cuhost| Command::new(cuhost).args(["doctor", "--probe"]).arg(library).stdin(Stdio::null()).output());
     let failure = |cause: String| vec![Check::warning("libcupti", format!("checking it failed ({cause})"), None)];
     match output {
         Ok(output) => serde_json::from_slice(&output.stdout).unwrap_or_else(|_| failure(output.status.to_string())),
@@ -176,7 +180,9 @@ fn toolchain(language: Language) -> Check {
     let subject = language.to_string();
     match cuhost_scaffold::check(language) {
         Readiness::Ready(tools) => Check::ok(&subject, format!("plugins build with {tools}")),
-        Readiness::WillDownload(tool) => Check::ok(&subject, format!("the first `cuhost plugin build` downloads {tool}")),
+        Readiness::WillDownload(tool) => {
+            Check::ok(&subject, format!("the first `cuhost plugin build` downloads {tool}"))
+        }
         Readiness::Missing(fix) => Check::warning(&subject, "plugins in this language can't be built", Some(fix)),
     }
 }

@@ -132,7 +132,8 @@ fn describe(entries: &[Entry]) -> String {
     const WIDEST_NAME: usize = 60;
     let width = entries.iter().map(|entry| entry.metric.name.len()).max().unwrap_or(0).min(WIDEST_NAME);
     let text = |Entry { metric, suffixes, detailed }: &Entry| {
-        let (Metric { name, description, hardware_unit, dimension, .. }, metric_type) = (metric, metric.metric_type.name());
+        let (Metric { name, description, hardware_unit, dimension, .. }, metric_type) =
+            (metric, metric.metric_type.name());
         if !detailed {
             return format!("{name:width$}  {metric_type:10}  {description}\n");
         }
