@@ -1,7 +1,7 @@
-"""Reads the events of a run, through the `event_dump` plugin."""
+"""Reads the events of a run, through the `event_dump` plugin, and the reports of its windows."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 
 def dump_options(folder, *kinds):
@@ -22,3 +22,12 @@ def trace_events(cuhost, kinds, *arguments, **options):
     """Returns the rows of `kinds`, which are separated by spaces, and the report."""
     report = cuhost.trace(*dump_options(cuhost.folder, *kinds.split()), *arguments, **options)
     return read_dump(cuhost.folder), report
+
+
+def calls_in_all_windows(folder):
+    """The kernels of each window's report, summed."""
+    total = Counter()
+    for report in folder.glob("report*.json"):
+        rows = json.loads(report.read_text())["plugins"][0]["tables"][0]["rows"]
+        total.update({row["name"]: row["calls"] for row in rows})
+    return total

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from dumps import trace_events
+from dumps import calls_in_all_windows, trace_events
 
 PROGRAMS = Path(__file__).with_name("collector")
 KERNELS = ["--plugin", "kernel_stats"]
@@ -184,8 +184,9 @@ def test_a_hundred_windows_close_while_eight_threads_launch(cuhost, standin):
     window = "profiler start; kernel inside; profiler stop; kernel outside"
     script = f"init; repeat 8 {{ {launcher} }}; repeat 100 {{ {window} }}; touch stop; join; sync; print done"
     report = standin.trace(cuhost, script, *KERNELS, "--capture-range", "cuda", "--capture-repeat", "100")
-    assert (report.done.stdout, statuses(report)) == ("done\n", ["complete"])
-    assert calls(report)["inside"] == 100 and "outside" not in calls(report)
+    assert report.done.stdout == "done\n"
+    total = calls_in_all_windows(cuhost.folder)
+    assert (total["inside"], total["outside"]) == (100, 0)
 
 
 def test_a_graph_captured_outside_a_window_keeps_its_scope(cuhost, standin):

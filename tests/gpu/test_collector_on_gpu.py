@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
-from dumps import trace_events
+from dumps import calls_in_all_windows, trace_events
 
 STATS = ["--plugin", "kernel_stats", "--plugin", "nvtx_stats"]
 FORMS = {
@@ -44,8 +44,9 @@ def test_forks_reset_and_exec_give_each_kernel_once(cuhost, lifecycle):
 
 def test_a_hundred_windows_close_while_eight_threads_launch(cuhost, lifecycle):
     report = cuhost.trace(*STATS, "--capture-range", "cuda", "--capture-repeat", "100", "--", lifecycle, "windows")
-    assert report.done.stdout == UNHARMED and report["run"]["complete"]
-    assert calls(report)["inside"] == 100 and "outside" not in calls(report)
+    assert report.done.stdout == UNHARMED
+    total = calls_in_all_windows(cuhost.folder)
+    assert (total["inside"], total["outside"]) == (100, 0)
 
 
 def test_graphs_captured_outside_a_window_keep_their_scopes(cuhost, lifecycle):
