@@ -69,10 +69,10 @@ pub struct Grouping {
 }
 
 impl Grouping {
-    pub fn parse(list: &str) -> Result<Grouping> {
+    pub fn parse(words: &[String]) -> Result<Grouping> {
         let mut fields = Vec::new();
-        for word in list.split(',').map(str::trim) {
-            let found = FIELDS.iter().find(|(name, _)| *name == word);
+        for word in words {
+            let found = FIELDS.iter().find(|(name, _)| name == word);
             let &(_, field) = found.ok_or_else(|| format!("cannot group by `{word}`; choose from {}", choices()))?;
             // A stream's number means something only within its process.
             for field in (field == Field::Stream).then_some(Field::Process).into_iter().chain([field]) {

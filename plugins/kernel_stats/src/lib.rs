@@ -75,7 +75,7 @@ impl Plugin for KernelStats {
     }
 
     fn start(&mut self, setup: &mut Setup) -> Result {
-        self.grouping = Grouping::parse(&setup.values("group").join(","))?;
+        self.grouping = Grouping::parse(&setup.list("group"))?;
         setup.subscribe(Kind::Kernel);
         Ok(())
     }

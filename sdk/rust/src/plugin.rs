@@ -112,6 +112,11 @@ impl Setup {
         self.values.get(name).map_or(&[], Vec::as_slice)
     }
 
+    /// An option's values, with those that are joined by commas taken apart.
+    pub fn list(&self, name: &str) -> Vec<String> {
+        self.values(name).iter().flat_map(|value| value.split(',')).map(|item| item.trim().into()).collect()
+    }
+
     /// The last value of an option that must have one.
     pub fn option<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T> {
         let value = self.values(name).last().ok_or_else(|| format!("it needs --opt {name}=..."))?;
