@@ -31,24 +31,30 @@ pub struct Outcome {
 /// A worker's latest outcome, for other threads.
 #[derive(Default)]
 pub(crate) struct Published {
-    /// The outcome, and how many have been published; `u64::MAX` for the last.
-    latest: Mutex<(Outcome, u64)>,
+    latest: Mutex<Latest>,
     changed: Condvar,
 }
 
+#[derive(Default)]
+struct Latest {
+    outcome: Outcome,
+    /// How many requests for a report have been answered.
+    answers: u64,
+    last: bool,
+}
+
 impl Published {
-    /// Calls `ask`, and gives the next outcome, or the latest one if none comes in time.
+    /// Calls `ask`, and gives the answer, or the latest outcome if none comes in time.
     pub fn fresh(&self, ask: impl FnOnce(), patience: Duration) -> Outcome {
         let latest = self.latest.lock().expect("no holder panics");
-        let seen = latest.1;
+        let seen = latest.answers;
         ask();
-        let waited = self.changed.wait_timeout_while(latest, patience, |latest| latest.1 == seen && seen != u64::MAX);
-        waited.expect("no holder panics").0.0.clone()
+        let waited = self.changed.wait_timeout_while(latest, patience, |latest| latest.answers == seen && !latest.last);
+        waited.expect("no holder panics").0.outcome.clone()
     }
 
-    fn publish(&self, outcome: &Outcome, last: bool) {
-        let mut latest = self.latest.lock().expect("no holder panics");
-        *latest = (outcome.clone(), if last { u64::MAX } else { latest.1 + 1 });
+    fn change(&self, change: impl FnOnce(&mut Latest)) {
+        change(&mut self.latest.lock().expect("no holder panics"));
         self.changed.notify_all();
     }
 }
@@ -71,7 +77,7 @@ impl Worker {
         let (name, version) = (plugin.manifest().name.clone(), plugin.manifest().version.clone());
         let cost = PluginCost { name: name.clone(), ..PluginCost::default() };
         let outcome = Outcome { report: PluginReport { name, version, ..PluginReport::default() }, cost, dropped: 0 };
-        published.publish(&outcome, false);
+        published.change(|latest| latest.outcome = outcome.clone());
         Worker {
             narrower: Narrower::new(&plugin.wants().all),
             plugin,
@@ -101,7 +107,8 @@ impl Worker {
                 Some(report.name.clone())
             }
         };
-        self.publish(true);
+        self.publish();
+        self.published.change(|latest| latest.last = true);
         self.downstream.into_iter().for_each(|feed| feed.end(failed_filter.clone()));
         self.outcome
     }
@@ -115,7 +122,10 @@ impl Worker {
                     self.outcome.dropped += events;
                     self.deliver(&loss_batch(events, self.watermark))?;
                 }
-                Next::Report => self.checkpoint()?,
+                Next::Report => {
+                    self.checkpoint()?;
+                    self.published.change(|latest| latest.answers += 1);
+                }
                 Next::End(failed_filter) => {
                     self.plugin.finish()?;
                     self.take_report()?;
@@ -144,7 +154,7 @@ impl Worker {
     fn checkpoint(&mut self) -> Result<()> {
         let began = Instant::now();
         self.take_report()?;
-        self.publish(false);
+        self.publish();
         self.next_checkpoint = Instant::now() + CHECKPOINT_PERIOD.max(began.elapsed() * CHECKPOINT_SHARE);
         Ok(())
     }
@@ -157,13 +167,13 @@ impl Worker {
         Ok(())
     }
 
-    fn publish(&mut self, last: bool) {
+    fn publish(&mut self) {
         let Outcome { report, cost, .. } = &mut self.outcome;
         report.files = self.plugin.files();
         cost.time_ns = self.plugin.busy().as_nanos() as u64;
         cost.memory_bytes = self.plugin.memory_bytes();
         cost.spooled_bytes = self.queue.spooled_bytes.load(Relaxed);
-        self.published.publish(&self.outcome, last);
+        self.published.change(|latest| latest.outcome = self.outcome.clone());
     }
 }
 

@@ -38,7 +38,10 @@ impl Budget {
         let gaps = [
             (batch.losses().len() > 0, "events were lost"),
             (batch.processes().any(|process| !whole.contains(&process.status())), "a process was not wholly collected"),
-            (batch.coverage().any(|row| row.state() == CoverageState::UNAVAILABLE && uses(row.subject())), "a kind is unavailable"),
+            (
+                batch.coverage().any(|row| row.state() == CoverageState::UNAVAILABLE && uses(row.subject())),
+                "a kind is unavailable",
+            ),
         ];
         self.gaps.extend(gaps.into_iter().filter(|(found, _)| *found).map(|(_, gap)| gap));
     }
@@ -46,13 +49,21 @@ impl Budget {
     fn checks(&self) -> Vec<Check<'_>> {
         let mut checks = Vec::new();
         for range in &self.ranges {
-            checks.extend(range.results().map(|(measure, unit, limit, worst)| {
-                Check { subject: format!("range {}", range.budget.name), measure, unit, limit, worst: range.matched().then_some(worst) }
+            checks.extend(range.results().map(|(measure, unit, limit, worst)| Check {
+                subject: format!("range {}", range.budget.name),
+                measure,
+                unit,
+                limit,
+                worst: range.matched().then_some(worst),
             }));
         }
         for KernelBudget { name, p99 } in &self.kernel_budgets {
-            let check = |name: &str, worst| {
-                Check { subject: format!("kernel {name}"), measure: "p99_ns", unit: Unit::Nanoseconds, limit: p99.as_nanos() as u64, worst }
+            let check = |name: &str, worst| Check {
+                subject: format!("kernel {name}"),
+                measure: "p99_ns",
+                unit: Unit::Nanoseconds,
+                limit: p99.as_nanos() as u64,
+                worst,
             };
             // `scale` matches `scale(float*, int)`.
             let globs = [WildMatch::new(name), WildMatch::new(&format!("{name}(*"))];
@@ -74,7 +85,11 @@ impl Plugin for Budget {
         self.ranges = file.range.into_iter().map(RangeCheck::new).collect();
         self.kernel_budgets = file.kernel;
         if let Some(empty) = self.ranges.iter().find(|range| range.results().next().is_none()) {
-            return Err(format!("the range `{}` has no limit: give launches, kernels, syncs or bytes", empty.budget.name).into());
+            return Err(format!(
+                "the range `{}` has no limit: give launches, kernels, syncs or bytes",
+                empty.budget.name
+            )
+            .into());
         }
         let any = |limit: fn(&RangeCheck) -> Option<u64>| self.ranges.iter().any(|range| limit(range).is_some());
         let needs = [
@@ -98,12 +113,19 @@ impl Plugin for Budget {
         }
         for range in &mut self.ranges {
             range.begin_batch(batch);
-            batch.launches().filter(|launch| !launch.captured()).for_each(|launch| range.add(launch.scope(), Measure::Launches, 1));
+            batch
+                .launches()
+                .filter(|launch| !launch.captured())
+                .for_each(|launch| range.add(launch.scope(), Measure::Launches, 1));
             batch.kernels().for_each(|kernel| range.add(kernel.scope(), Measure::Kernels, 1));
             batch.copies().for_each(|copy| range.add(copy.scope(), Measure::Bytes, copy.bytes()));
             for sync in batch.synchronizations() {
                 let is_query = sync.launch_call().is_some_and(|call| call.ends_with("Query"));
-                range.add(sync.scope(), Measure::Syncs, u64::from(sync.sync_type() != SyncType::STREAM_WAIT_EVENT && !is_query));
+                range.add(
+                    sync.scope(),
+                    Measure::Syncs,
+                    u64::from(sync.sync_type() != SyncType::STREAM_WAIT_EVENT && !is_query),
+                );
             }
         }
         Ok(())
@@ -113,7 +135,8 @@ impl Plugin for Budget {
         let checks = self.checks();
         let limit = Column::measure("limit", Unit::Count);
         let worst = Column::measure("worst", Unit::Count).higher_is_worse();
-        let table = report.table("checks", [Column::key("name"), Column::key("measure"), limit, worst, Column::label("result")]);
+        let table = report
+            .table("checks", [Column::key("name"), Column::key("measure"), limit, worst, Column::label("result")]);
         for Check { subject, measure, limit, worst, .. } in &checks {
             let result = match worst {
                 Some(worst) if worst > limit => "over",
@@ -124,9 +147,17 @@ impl Plugin for Budget {
         }
         for Check { subject, measure, unit, limit, worst } in checks {
             match worst {
-                None => drop(report.finding(Severity::Error, "no_match", format!("No {subject} ran, so its {measure} can't be checked."))),
+                None => drop(report.finding(
+                    Severity::Error,
+                    "no_match",
+                    format!("No {subject} ran, so its {measure} can't be checked."),
+                )),
                 Some(worst) if worst > limit => {
-                    let finding = report.finding(Severity::Error, "over_budget", format!("The {subject} is over its budget of {measure}."));
+                    let finding = report.finding(
+                        Severity::Error,
+                        "over_budget",
+                        format!("The {subject} is over its budget of {measure}."),
+                    );
                     finding.evidence("worst", worst, unit).evidence("limit", limit, unit);
                 }
                 Some(_) => {}

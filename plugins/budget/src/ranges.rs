@@ -70,6 +70,9 @@ impl RangeCheck {
         let RangeBudget { launches, kernels, syncs, bytes, .. } = self.budget;
         let limits = [("launches", launches), ("kernels", kernels), ("syncs", syncs), ("bytes", bytes)];
         let unit = |name| if name == "bytes" { Unit::Bytes } else { Unit::Count };
-        limits.into_iter().zip(self.worst).filter_map(move |((name, limit), worst)| Some((name, unit(name), limit?, worst)))
+        limits
+            .into_iter()
+            .zip(self.worst)
+            .filter_map(move |((name, limit), worst)| Some((name, unit(name), limit?, worst)))
     }
 }

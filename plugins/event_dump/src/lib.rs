@@ -50,10 +50,13 @@ impl Plugin for EventDump {
         for glob in globs {
             let pattern = WildMatch::new(&glob);
             let mut matching = layouts.iter().filter(|layout| pattern.matches(&layout.kind)).peekable();
-            matching.peek().ok_or_else(|| format!("no kind matches `{glob}`; the kinds are {}", schema::kinds().join(", ")))?;
+            matching
+                .peek()
+                .ok_or_else(|| format!("no kind matches `{glob}`; the kinds are {}", schema::kinds().join(", ")))?;
             for kind in matching.map(|layout| layout.parent().unwrap_or(&layout.kind)) {
                 let own = layouts.iter().find(|layout| layout.kind == kind).ok_or("a parent is not a kind")?;
-                let children: Vec<Layout> = layouts.iter().filter(|child| child.parent() == Some(kind)).cloned().collect();
+                let children: Vec<Layout> =
+                    layouts.iter().filter(|child| child.parent() == Some(kind)).cloned().collect();
                 for layout in children.iter().chain([own]) {
                     let limited = if layout.kind.starts_with("api_") { functions.as_slice() } else { &[] };
                     setup.subscribe_functions(&layout.kind, limited, layout.kind == glob);
@@ -72,7 +75,10 @@ impl Plugin for EventDump {
             *self.counts.entry(kind.clone()).or_default() += rows.len();
             for row in rows {
                 if self.json {
-                    serde_json::to_writer(&mut out, &Row::from_iter([("kind".into(), kind.as_str().into())].into_iter().chain(row)))?;
+                    serde_json::to_writer(
+                        &mut out,
+                        &Row::from_iter([("kind".into(), kind.as_str().into())].into_iter().chain(row)),
+                    )?;
                 } else {
                     write!(out, "{kind}")?;
                     for (name, value) in row.iter().filter(|(_, value)| !is_empty(value)) {

@@ -29,7 +29,9 @@ impl Layout {
         let mut rows = self.rows(batch);
         for child in children {
             let mut lists = vec![Vec::new(); rows.len()];
-            for (mut row, &parent) in child.rows(batch).into_iter().zip(batch.raw_values(&format!("{}.parent", child.kind)).iter()) {
+            for (mut row, &parent) in
+                child.rows(batch).into_iter().zip(batch.raw_values(&format!("{}.parent", child.kind)).iter())
+            {
                 row.shift_remove("parent");
                 lists[parent as usize].push(Value::Object(row));
             }

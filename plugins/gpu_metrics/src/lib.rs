@@ -72,7 +72,8 @@ impl GpuMetrics {
             }
         }
         for (row, fractions) in batch.metric_samples().zip(fractions) {
-            let (gpu, sample) = (self.gpus.entry(row.device()).or_default(), Sample { start: row.start(), end: row.end(), fractions });
+            let (gpu, sample) =
+                (self.gpus.entry(row.device()).or_default(), Sample { start: row.start(), end: row.end(), fractions });
             gpu.overall.add(&sample, row.duration());
             gpu.samples.insert(gpu.samples.partition_point(|other| other.start <= sample.start), sample);
             if gpu.samples.len() > MAX_SAMPLES {
@@ -100,7 +101,9 @@ impl Plugin for GpuMetrics {
 
     fn start(&mut self, setup: &mut Setup) -> Result {
         let interval: humantime::Duration = setup.option("interval")?;
-        setup.subscribe(Kind::Kernel).subscribe_metrics(&METRICS.map(|(_, metric)| metric), interval.as_nanos().try_into()?);
+        setup
+            .subscribe(Kind::Kernel)
+            .subscribe_metrics(&METRICS.map(|(_, metric)| metric), interval.as_nanos().try_into()?);
         Ok(())
     }
 
@@ -112,7 +115,11 @@ impl Plugin for GpuMetrics {
             let scopes = [kernel.scope(), kernel.capture_scope()];
             let ranges = known.entry(scopes.map(|scope| scope.map(Scope::row))).or_insert_with(|| {
                 let around = scopes.into_iter().flatten().flat_map(Scope::outwards);
-                around.map(|scope| self.names.number(scope.name())).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+                around
+                    .map(|scope| self.names.number(scope.name()))
+                    .collect::<std::collections::BTreeSet<_>>()
+                    .into_iter()
+                    .collect()
             });
             if let (Some(start), Some(end), false) = (kernel.start(), kernel.end(), ranges.is_empty()) {
                 // It waits by its end, so that its last sample has come when it leaves.
@@ -130,8 +137,13 @@ impl Plugin for GpuMetrics {
 
     fn report(&self, report: &mut Report) {
         let names = METRICS.map(|(column, _)| column);
-        let measures = || [Column::total("sampled_ns", Unit::Nanoseconds)].into_iter().chain(names.map(|name| Column::measure(name, Unit::Ratio)));
-        let table = report.table("devices", [Column::key("device"), Column::label("model").detail()].into_iter().chain(measures()));
+        let measures = || {
+            [Column::total("sampled_ns", Unit::Nanoseconds)]
+                .into_iter()
+                .chain(names.map(|name| Column::measure(name, Unit::Ratio)))
+        };
+        let table = report
+            .table("devices", [Column::key("device"), Column::label("model").detail()].into_iter().chain(measures()));
         for (id, gpu) in &self.gpus {
             let device = self.devices.get(id);
             let uuid = device.map_or_else(|| format!("{id:#x}"), |(uuid, _)| uuid.clone());
@@ -144,7 +156,11 @@ impl Plugin for GpuMetrics {
         table.sort_descending("sampled_ns");
         names.into_iter().for_each(|name| table.chart(ChartStyle::Bar, "name", &[name]));
         if self.gpus.is_empty() {
-            report.finding(Severity::Warning, "no_samples", "No hardware counters were sampled; `cuhost doctor` checks why.");
+            report.finding(
+                Severity::Warning,
+                "no_samples",
+                "No hardware counters were sampled; `cuhost doctor` checks why.",
+            );
         }
     }
 }

@@ -91,24 +91,38 @@ impl Allocations {
     }
 
     fn usages(&mut self, of: &Change) -> [&mut Usage; 2] {
-        [self.by_range.entry((of.range, of.memory)).or_default(), self.by_device.entry((of.device, of.memory)).or_default()]
+        [
+            self.by_range.entry((of.range, of.memory)).or_default(),
+            self.by_device.entry((of.device, of.memory)).or_default(),
+        ]
     }
 
     pub fn report(&self, report: &mut Report) {
         let devices = self.by_device.iter();
-        let devices = devices.map(|((device, memory), usage)| (device.and_then(|id| self.uuids.get(&id)).into(), *memory, usage));
+        let devices =
+            devices.map(|((device, memory), usage)| (device.and_then(|id| self.uuids.get(&id)).into(), *memory, usage));
         usage_table(report, "peaks", "device", devices);
         let ranges = self.by_range.iter();
-        let ranges = ranges.map(|((range, memory), usage)| (range.map(|name| self.ranges.text(name)).into(), *memory, usage));
+        let ranges =
+            ranges.map(|((range, memory), usage)| (range.map(|name| self.ranges.text(name)).into(), *memory, usage));
         usage_table(report, "allocations", "range", ranges);
         if self.unfollowed > 0 {
             let text = "Over a million allocations were live at once; peaks and never-freed leave out the rest.";
-            report.finding(Severity::Warning, "too_many_allocations", text).evidence("left_out", self.unfollowed, Unit::Count);
+            report.finding(Severity::Warning, "too_many_allocations", text).evidence(
+                "left_out",
+                self.unfollowed,
+                Unit::Count,
+            );
         }
     }
 }
 
-fn usage_table<'a>(report: &mut Report, name: &str, key: &str, rows: impl Iterator<Item = (Cell, MemoryKind, &'a Usage)>) {
+fn usage_table<'a>(
+    report: &mut Report,
+    name: &str,
+    key: &str,
+    rows: impl Iterator<Item = (Cell, MemoryKind, &'a Usage)>,
+) {
     let columns = [
         Column::key(key),
         Column::key("memory"),
@@ -120,7 +134,15 @@ fn usage_table<'a>(report: &mut Report, name: &str, key: &str, rows: impl Iterat
     ];
     let table = report.table(name, columns);
     for (key, memory, usage) in rows {
-        table.row(cells![key, memory.to_string(), usage.allocations, usage.bytes, usage.peak_bytes, usage.live, usage.live_bytes]);
+        table.row(cells![
+            key,
+            memory.to_string(),
+            usage.allocations,
+            usage.bytes,
+            usage.peak_bytes,
+            usage.live,
+            usage.live_bytes
+        ]);
     }
     table.sort_descending("peak_bytes");
 }

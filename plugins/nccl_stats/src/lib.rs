@@ -121,7 +121,10 @@ impl NcclStats {
         if operation != "SendRecv" {
             let host = self.processes.get(&member.0).map_or(0, |process| process.host);
             let all_wait = operation.starts_with("All") || operation == "ReduceScatter";
-            self.communicators.entry(call.communicator).or_default().add(member, Run { call, start, end, host, all_wait });
+            self.communicators
+                .entry(call.communicator)
+                .or_default()
+                .add(member, Run { call, start, end, host, all_wait });
         }
     }
 
@@ -149,7 +152,8 @@ impl NcclStats {
         for (member, run) in runs {
             let wait = run.end - run.start - transfer;
             self.ranks.entry(*member).or_default().times.wait_ns += wait;
-            (totals.transfer_ns, totals.transferred_bytes) = (totals.transfer_ns + transfer, totals.transferred_bytes + call.bytes);
+            (totals.transfer_ns, totals.transferred_bytes) =
+                (totals.transfer_ns + transfer, totals.transferred_bytes + call.bytes);
             caused += wait;
         }
         totals.times.wait_ns += caused;
@@ -163,7 +167,9 @@ impl NcclStats {
 
 /// The innermost of NCCL's ranges in which work was captured or launched, and whether it was captured.
 fn nccl_range(captured: Option<Scope>, launched: Option<Scope>) -> Option<(Option<u64>, bool)> {
-    let innermost = |scope: Option<Scope>| scope?.outwards().find(|s| s.domain() == calls::DOMAIN && !s.inherited()).map(Scope::range);
+    let innermost = |scope: Option<Scope>| {
+        scope?.outwards().find(|s| s.domain() == calls::DOMAIN && !s.inherited()).map(Scope::range)
+    };
     innermost(captured).map(|range| (Some(range), true)).or(innermost(launched).map(|range| (Some(range), false)))
 }
 
@@ -175,14 +181,17 @@ impl Plugin for NcclStats {
 
     fn on_batch(&mut self, batch: &Batch) -> Result {
         for row in batch.processes() {
-            self.processes.insert(row.id(), Process { rank: row.rank(), host: self.hosts.number(row.host()), pid: row.pid() });
+            self.processes
+                .insert(row.id(), Process { rank: row.rank(), host: self.hosts.number(row.host()), pid: row.pid() });
         }
         self.device_indexes.extend(batch.devices().map(|device| ((device.process(), device.id()), device.index())));
         self.calls.read(batch).into_iter().for_each(|call| self.count(call));
         for kernel in batch.kernels() {
             let (Some(start), Some(ns)) = (kernel.start(), kernel.duration()) else { continue };
-            let nccl = nccl_range(kernel.capture_scope(), kernel.scope()).or(kernel.name().starts_with("nccl").then_some((None, false)));
-            self.waiting.push(start, Work { member: (kernel.process(), kernel.device()), start, end: start + ns, nccl });
+            let nccl = nccl_range(kernel.capture_scope(), kernel.scope())
+                .or(kernel.name().starts_with("nccl").then_some((None, false)));
+            self.waiting
+                .push(start, Work { member: (kernel.process(), kernel.device()), start, end: start + ns, nccl });
         }
         // On one rank, NCCL copies in place of a kernel.
         for copy in batch.copies().filter(|copy| copy.direction() == CopyDirection::DEVICE_TO_DEVICE) {

@@ -22,7 +22,9 @@ impl NcclStats {
         let Some(process) = self.processes.get(&member.0) else { return format!("process {}", member.0) };
         let gpu = self.device_indexes.get(member).map(|index| format!(", GPU {index}")).unwrap_or_default();
         match process.rank {
-            Some(rank) if self.active_ranks().filter(|(other, _)| other.0 == member.0).count() == 1 => format!("rank {rank}"),
+            Some(rank) if self.active_ranks().filter(|(other, _)| other.0 == member.0).count() == 1 => {
+                format!("rank {rank}")
+            }
             Some(rank) => format!("rank {rank}{gpu}"),
             None => format!("pid {} on {}{gpu}", process.pid, self.hosts.text(process.host)),
         }
@@ -78,7 +80,16 @@ impl NcclStats {
         let table = report.table("ranks", columns);
         for (member, RankTotals { runs, times, arrived_last, caused_ns, .. }) in self.active_ranks() {
             let host = self.processes.get(&member.0).map(|process| self.hosts.text(process.host));
-            table.row(cells![self.label(member), host, *runs, times.gpu_ns, times.wait_ns, times.exposed_ns, *arrived_last, *caused_ns]);
+            table.row(cells![
+                self.label(member),
+                host,
+                *runs,
+                times.gpu_ns,
+                times.wait_ns,
+                times.exposed_ns,
+                *arrived_last,
+                *caused_ns
+            ]);
         }
         table.sort_descending("caused_wait_ns");
         table.chart(ChartStyle::Bar, "name", &["caused_wait_ns"]);
@@ -99,7 +110,9 @@ impl NcclStats {
             finding.evidence("caused_wait_ns", worst.caused_ns, Unit::Nanoseconds);
             finding.evidence("share_of_waiting", worst.caused_ns as f64 / waited, Unit::Ratio);
         }
-        let untraced = |(id, found): (&u64, &crate::Communicator)| self.calls.sizes.get(id).is_some_and(|&size| size > found.members() as u64);
+        let untraced = |(id, found): (&u64, &crate::Communicator)| {
+            self.calls.sizes.get(id).is_some_and(|&size| size > found.members() as u64)
+        };
         if self.communicators.iter().any(untraced) {
             let text = "Some ranks are not in this run, so waiting for them counts as transfer. Replay all ranks' recordings together.";
             report.finding(Severity::Info, "missing_ranks", text);

@@ -46,10 +46,7 @@ pub struct Args {
 
 pub fn run(mut args: Args, command: Vec<OsString>) -> Result<u8> {
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let rank = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"]
-        .iter()
-        .find_map(|name| std::env::var(name).ok()?.parse().ok());
-    let expand = |path: &Path| cuhost_recording::expand_path(path, &host, rank, std::process::id());
+    let expand = |path: &Path| cuhost_recording::expand_path(path, &host, cuhost_wire::rank(), std::process::id());
     args.output.output = args.output.output.as_deref().map(expand);
     args.analysis.output_dir = expand(&args.analysis.output_dir);
 
