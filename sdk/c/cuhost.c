@@ -209,7 +209,8 @@ static bool host_has_column(const char *kind, const char *name) {
 
 /// Returns whether to fetch the column's values. One that the running cuhost is too old to have is all null.
 bool cuhost_prepare_column(cuhost_loaded_column *column, const char *kind, const char *name) {
-  if (column->in_host == CUHOST_UNCHECKED) column->in_host = host_has_column(kind, name) ? CUHOST_PRESENT : CUHOST_ABSENT;
+  if (column->in_host == CUHOST_UNCHECKED)
+    column->in_host = host_has_column(kind, name) ? CUHOST_PRESENT : CUHOST_ABSENT;
   *column = (cuhost_loaded_column){.call = cuhost_call, .rows = cuhost_rows(kind), .in_host = column->in_host};
   if (column->in_host == CUHOST_ABSENT) {
     column->values = column->validity = cuhost_scratch(column->rows * sizeof(uint64_t));

@@ -52,9 +52,7 @@ void *cuhost_scratch(size_t bytes);
     } \
     return &column; \
   } \
-  static inline const element *cuhost_values_##kind##_##name(void) { \
-    return cuhost_column_##kind##_##name()->values; \
-  } \
+  static inline const element *cuhost_values_##kind##_##name(void) { return cuhost_column_##kind##_##name()->values; } \
   static inline bool cuhost_##kind##_has_##name(cuhost_##kind##_row row) { \
     const uint8_t *validity = cuhost_column_##kind##_##name()->validity; \
     return !validity || validity[row.index]; \

@@ -9,7 +9,10 @@ const sdkFile = (name) => fileURLToPath(new URL(name, import.meta.url));
 export default {
   external: [/^cuhost:/],
   resolve: {
-    alias: { cuhost: sdkFile("index.ts"), "cuhost-project": resolve(existsSync("plugin.ts") ? "plugin.ts" : "plugin.js") },
+    alias: {
+      cuhost: sdkFile("index.ts"),
+      "cuhost-project": resolve(existsSync("plugin.ts") ? "plugin.ts" : "plugin.js"),
+    },
   },
   transform: { inject: { console: [sdkFile("output.ts"), "console"] } },
 };

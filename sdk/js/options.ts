@@ -37,12 +37,12 @@ export function option(help: string, fallback: string | number | boolean): Optio
 }
 
 /** An option that is null unless it is given. */
-export function optionalOption<T = string>(help: string, parse = String as (text: string) => T): Option<T | null> {
+export function optionalOption<T = string>(help: string, parse = (text: string) => text as T): Option<T | null> {
   return { help, convert: (values) => (values.length ? strict(parse)(values[values.length - 1]) : null) };
 }
 
 /** An option that may be given any number of times. */
-export function repeatedOption<T = string>(help: string, parse = String as (text: string) => T): Option<T[]> {
+export function repeatedOption<T = string>(help: string, parse = (text: string) => text as T): Option<T[]> {
   return { help, convert: (values) => values.map((value) => strict(parse)(value)) };
 }
 

@@ -40,12 +40,19 @@ function push(cell: Cell, unit?: Unit) {
 /** What a plugin's `report` fills in. */
 export class Report {
   /** Adds a table. A row has a property for each column; give the most important rows first. */
-  table<Name extends string>(name: string, columns: Record<Name, Heading>, rows: Iterable<Record<NoInfer<Name>, Cell>>) {
+  table<Name extends string>(
+    name: string,
+    columns: Record<Name, Heading>,
+    rows: Iterable<Record<NoInfer<Name>, Cell>>,
+  ) {
     const headings = Object.entries(columns) as [Name, Heading][];
     host.beginTable(name);
     for (const [column, heading] of headings) {
       const attributes = Object.entries(heading).filter(([, value]) => value);
-      host.addColumn(column, attributes.map(([attribute, value]) => [attribute, String(value)]));
+      host.addColumn(
+        column,
+        attributes.map(([attribute, value]) => [attribute, String(value)]),
+      );
     }
     for (const row of rows) {
       for (const [column, { unit }] of headings) {

@@ -33,7 +33,7 @@ def call(method: Callable[..., None], *arguments: Any) -> None:
         raise host.Err(str(error)) from None
     except (Exception, SystemExit) as error:
         frames = traceback.format_tb(error.__traceback__)[1:]
-        raise host.Err(f"{type(error).__name__}: {error}\n{''.join(frames)}".rstrip()) from None
+        raise host.Err(f"{type(error).__name__}: {error}\n{''.join(frames)}".rstrip()) from error
     finally:
         sys.stdout.flush()
         sys.stderr.flush()

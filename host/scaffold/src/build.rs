@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use wasi_preview1_component_adapter_provider as adapter;
+use wasmparser::Payload;
 use wit_bindgen_core::Files;
 
 use crate::project::files_in;
@@ -32,9 +33,23 @@ fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
+/// The module without its DWARF, which is most of a C plugin's size. Function names stay, for backtraces.
+fn without_debug_info(module: &[u8]) -> Result<Vec<u8>> {
+    let (mut kept, mut start) = (Vec::new(), 0);
+    for payload in wasmparser::Parser::new(0).parse_all(module) {
+        let payload = payload?;
+        let Some((_, contents)) = payload.as_section() else { continue };
+        if !matches!(payload, Payload::CustomSection(section) if section.name().starts_with(".debug_")) {
+            kept.extend(&module[start..contents.end]);
+        }
+        start = contents.end;
+    }
+    Ok(kept)
+}
+
 /// Wraps a core module that carries its component type.
 fn component_of(module: &Path) -> Result<Vec<u8>> {
-    let encoder = wit_component::ComponentEncoder::default().validate(true).module(&read(module)?)?;
+    let encoder = wit_component::ComponentEncoder::default().validate(true).module(&without_debug_info(&read(module)?)?)?;
     let mut encoder = encoder
         .adapter(adapter::WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, adapter::WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER)?;
     encoder.encode().with_context(|| format!("{} is not a cuhost plugin", module.display()))

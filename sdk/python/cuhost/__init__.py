@@ -1,11 +1,21 @@
 """Write cuhost plugins in Python: subclass `Plugin` in `plugin.py`, then run `cuhost plugin build`."""
 
-# Everything here is re-exported.
-# ruff: noqa: F401, F403
-
-from .batch import Batch
+from .batch import Batch as Batch
 from .generated import *
-from .options import file_option, option, optional_option, repeated_option
-from .plugin import Plugin, PluginError, log, subscribe, subscribe_metrics, write_file
-from .report import Report, key, label, measure, total
-from .rows import Row, Table
+from .options import file_option as file_option
+from .options import option as option
+from .options import optional_option as optional_option
+from .options import repeated_option as repeated_option
+from .plugin import Plugin as Plugin
+from .plugin import PluginError as PluginError
+from .plugin import log as log
+from .plugin import subscribe as subscribe
+from .plugin import subscribe_metrics as subscribe_metrics
+from .plugin import write_file as write_file
+from .report import Report as Report
+from .report import key as key
+from .report import label as label
+from .report import measure as measure
+from .report import total as total
+from .rows import Row as Row
+from .rows import Table as Table

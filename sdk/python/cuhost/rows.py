@@ -28,6 +28,7 @@ class Enumeration(IntEnum):
     """A named number. One that this SDK does not know keeps its value, and has its digits as its name."""
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         ENUMERATIONS[cls.__name__] = cls
 
     @classmethod
@@ -52,6 +53,7 @@ class Row:
     _kind: ClassVar[str]
 
     def __init_subclass__(cls, kind: str = "") -> None:
+        super().__init_subclass__()
         if kind:
             cls._kind = kind
             ROW_TYPES[kind] = cls
