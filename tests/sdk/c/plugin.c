@@ -9,7 +9,8 @@ enum { MAX_ROWS = 16, MAX_TEXT = 64 };
 
 typedef struct {
   char name[MAX_TEXT], path[MAX_TEXT];
-  bool timed, has_future;
+  bool timed;
+  bool has_future;
   uint64_t start, ns;
 } kernel;
 
@@ -29,7 +30,8 @@ typedef struct {
 static kernel kernels[MAX_ROWS];
 static copy copies[MAX_ROWS];
 static value values[MAX_ROWS];
-static size_t kernel_count, copy_count, value_count, futures, grid;
+static size_t kernel_count, copy_count, value_count, grid;
+static size_t futures;
 static int64_t min_ns;
 
 static bool fails(const char *how) { return !strcmp(cuhost_option("fail"), how); }

@@ -1,8 +1,24 @@
 //! `cuhost plugin build`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::path::PathBuf;
 
-pub fn run(_: Args) -> anyhow::Result<u8> {
-    anyhow::bail!("this command is not built yet")
+use bytesize::ByteSize;
+use cuhost_scaffold::Project;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "The first Python, JavaScript or C build downloads its compiler into $CUHOST_TOOLS, or else the \
+    cuhost-tools folder of your cache."
+)]
+pub struct Args {
+    /// The plugin's folder
+    #[arg(default_value = ".", value_hint = clap::ValueHint::DirPath)]
+    dir: PathBuf,
+}
+
+pub fn run(args: Args) -> anyhow::Result<u8> {
+    let project = Project::open(&args.dir)?;
+    cuhost_scaffold::build(&project)?;
+    eprintln!("Built {} ({})", project.wasm().display(), ByteSize(project.wasm().metadata()?.len()));
+    Ok(0)
 }

@@ -1,8 +1,24 @@
 //! `cuhost plugin new`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::path::PathBuf;
 
-pub fn run(_: Args) -> anyhow::Result<u8> {
-    anyhow::bail!("this command is not built yet")
+use cuhost_scaffold::Language;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The plugin's name, and the folder to make
+    name: PathBuf,
+
+    /// The language to write it in
+    #[arg(long, value_enum, default_value = "rust")]
+    lang: Language,
+}
+
+pub fn run(args: Args) -> anyhow::Result<u8> {
+    let project = cuhost_scaffold::create(&args.name, args.lang)?;
+    let (folder, source, name) = (args.name.display(), args.lang.source_file(), project.name);
+    eprintln!("Made {folder}, a {} plugin. Its code is in {source}. Next:\n", args.lang);
+    eprintln!("  cd {folder}\n  cuhost plugin build\n  cuhost plugin test");
+    eprintln!("  cuhost replay tests/saxpy.cuhost --plugin {name}.wasm");
+    Ok(0)
 }
