@@ -201,6 +201,7 @@ impl Sandbox {
                 format!("it holds more than {} host resources (--max-handles)", self.limits.max_handles)
             }
             _ if text.contains("borrow handles still remain") => "it kept a batch past the call that lent it".into(),
+            _ if text.contains("unknown handle") => "it used a batch or other handle that it no longer holds".into(),
             _ => text,
         }
     }
