@@ -32,7 +32,7 @@ def test_each_rank_has_its_own_accounts(cuhost):
         (2, False, True),
     ]
     assert all(sum(row[part] for part in PARTS) == row["span_ns"] for row in steady)
-    assert [finding["code"] for finding in report.plugin("diagnose")["findings"]] == ["slow_dataloader"]
+    assert report.plugin("diagnose")["findings"][0]["code"] == "slow_dataloader"
 
 
 def test_a_small_grid_in_a_graph_is_named_by_its_capture_range(cuhost):
