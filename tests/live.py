@@ -67,7 +67,7 @@ def statuses(report):
 
 
 def dump_options(*kinds):
-    return ["--plugin", "event_dump", "--opt", "format=jsonl", "--opt", f"kind={','.join(kinds)}"]
+    return ["--output-dir", ".", "--plugin", "event_dump", "--opt", "format=jsonl", "--opt", f"kind={','.join(kinds)}"]
 
 
 def dumped(folder):
