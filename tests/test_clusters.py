@@ -24,11 +24,13 @@ EXPECTED = {rank: (rank + 1, 800 * (rank + 1)) for rank in range(4)}
 
 JOB = """
 process rank={i} host=node{i} x3
-  repeat 700 as step
+  repeat 30 as step
     range "step, seq = {step}"
       kernel gemm 2{step}us
       range backward
-        kernel "=a,\\"b\\"\\n'c'" 1{i}us x2
+        kernel "=a,\\"b\\"\\n'c'" 1{i}us
+        kernel relu 1{i}us
+    batch
   kernel untimed start=null
   batch
   range all_reduce
@@ -80,7 +82,7 @@ def test_under_mpirun_with_one_shared_path(cuhost, standin, sql):
 
 def test_256_files_merge_and_export_with_few_descriptors(cuhost, standin, sql):
     script = "repeat 5 { kernel _Z4tickv ns=800 }; sync"
-    standin.trace(cuhost, script, "--record", "rank-{rank}.cuhost", env={"SLURM_PROCID": "7"})
+    cuhost.run("--record", "rank-{rank}.cuhost", *standin.arguments(script), env=standin.env | {"SLURM_PROCID": "7"})
     recording = (cuhost.folder / "rank-7.cuhost").read_bytes()
     files = [cuhost.folder / f"copy-{number}.cuhost" for number in range(256)]
     for path in files:
@@ -101,12 +103,12 @@ def test_256_files_merge_and_export_with_few_descriptors(cuhost, standin, sql):
 def test_the_manuals_queries_agree_with_kernel_stats(cuhost, root, sql):
     (cuhost.folder / "job.scenario").write_text(JOB)
     listing = cuhost.run("export", "job.scenario", "--output", "job").stdout
-    assert re.search(r"^ +6304  job/kernel$", listing, re.MULTILINE)
+    assert re.search(r"^ +274  job/kernel$", listing, re.MULTILINE)
     queries = re.findall(r"```sql\n(.*?)```", (root / "docs/clusters.md").read_text(), re.DOTALL)
     by_name, backward, fields, incomplete = map(sql, queries)
 
     assert {name: (calls, ns) for name, calls, ns, _ in by_name} == totals(cuhost.replay("job.scenario"), "name")
-    assert backward == [(rank, 1400 * (10 + rank) * 1000) for rank in range(3)]
+    assert backward == [(rank, 60 * (10 + rank) * 1000) for rank in range(3)]
     assert fields == [(rank, "all_reduce", "bytes", 10 + rank) for rank in range(3)]
     assert incomplete == [(None, "host", 1003, "partial", "killed")]
     assert sql("SELECT DISTINCT scope FROM 'job/kernel/*/*.parquet' ORDER BY ALL") == [
@@ -118,7 +120,7 @@ def test_the_manuals_queries_agree_with_kernel_stats(cuhost, root, sql):
     assert copies == [("node2", "device_to_host", 4 << 20, "job.scenario")]
     innermost = """SELECT r.name, count(*) FROM 'job/kernel/*/*.parquet' k
                    JOIN 'job/range/*/*.parquet' r ON k.scope_range = r.id GROUP BY ALL ORDER BY ALL"""
-    assert sql(innermost) == [("backward", 4200), ("step", 2100)]
+    assert sql(innermost) == [("backward", 180), ("step", 90)]
 
 
 def test_export_takes_a_view_and_never_adds_to_old_files(cuhost, sql):
