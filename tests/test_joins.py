@@ -5,7 +5,7 @@ import shlex
 import signal
 import sys
 
-from live import Live, calls, dump_options, dumped, statuses
+from live import Live, calls, dump_options, dumped, eventually, statuses
 
 
 def events(cuhost, standin, script, *kinds, options=(), **keywords):
@@ -112,8 +112,14 @@ def test_kinds_that_cupti_never_emits_are_filled(cuhost, standin):
 
 
 def test_a_stall_hands_over_the_unfinished_kernel(cuhost, standin):
-    script = "kernel fine; sync; kernel stuck fate=hang; sleep 900; release; sync"
-    rows, _ = events(cuhost, standin, script, "kernel", "stall", options=["--stall-timeout", "300ms"])
+    script = "kernel fine; sync; kernel stuck fate=hang; print launched; readline; release; sync"
+    options = ["--stall-timeout", "300ms", "--plugin", "kernel_stats", *dump_options("kernel", "stall")]
+    with Live(cuhost, *options, *standin.arguments(script), env=standin.env) as live:
+        assert live.read() == "launched"
+        eventually(lambda: "stuck" in calls(live.ask("report")))
+        live.step()
+        live.finish()
+    rows = dumped(cuhost.folder)
     assert {row["name"]: row["end"] is None for row in rows["kernel"]} == {"fine": False, "stuck": True}
     assert len(rows["stall"]) == 1
 

@@ -15,6 +15,12 @@ def window_reports(folder):
     return [json.loads(path.read_text()) for path in paths]
 
 
+def stop_after_the_window(live):
+    eventually(lambda: live.output.exists() and live.output.stat().st_size)
+    (live.cuhost.folder / "stop").touch()
+    return live.finish()
+
+
 def test_ctl_gives_each_window_its_report_while_the_app_runs(cuhost, standin):
     serve = "readline; repeat 3 { kernel plain%i }; replay g; sync; print served"
     script = f"capture g {{ range captured {{ kernel node }} }}; print ready; repeat 6 {{ {serve} }}; readline"
@@ -53,21 +59,19 @@ def test_a_capture_range_repeats_up_to_its_limit(cuhost, standin, trigger, start
 
 
 def test_one_process_opens_the_window_for_all(cuhost, standin):
-    worker = "kernel before; sync; touch ready; until stopped { kernel during; sync; sleep 2 }; kernel after; sync"
-    script = f"fork {{ {worker} }}; await ready; profiler start; print open; readline; profiler stop; sleep 100; touch stopped; wait"
+    worker = "kernel before; sync; touch ready; until stop { kernel during; sync; sleep 2 }; kernel after; sync"
+    script = f"fork {{ {worker} }}; await ready; profiler start; print open; readline; profiler stop; wait"
     with Live(cuhost, "--capture-range", "cuda", *standin.arguments(script), env=standin.env) as live:
         assert live.read() == "open"
         eventually(lambda: calls(live.ask("report")))
-        live.step()
-        assert list(calls(live.finish())) == ["during"]
+        print(file=live.process.stdin, flush=True)
+        assert list(calls(stop_after_the_window(live))) == ["during"]
 
 
 def test_delay_and_duration_bound_the_window(cuhost, standin):
-    script = "kernel early; sync; print ready; until stop { kernel steady; sync; sleep 2 }; kernel late; sync"
-    with Live(cuhost, "--delay", "1500ms", "--duration", "500ms", *standin.arguments(script), env=standin.env) as live:
-        eventually(lambda: live.output.exists() and live.output.stat().st_size)
-        (cuhost.folder / "stop").touch()
-        assert list(calls(live.finish())) == ["steady"]
+    script = "kernel early; sync; until stop { kernel steady; sync; sleep 2 }; kernel late; sync"
+    with Live(cuhost, "--delay", "2s", "--duration", "1s", *standin.arguments(script), env=standin.env) as live:
+        assert list(calls(stop_after_the_window(live))) == ["steady"]
 
 
 def test_a_window_that_never_opens_is_explained(cuhost, standin):
