@@ -1,0 +1,11 @@
+.PHONY: wheel install-test cross-check
+
+# docs/install.md describes these three. Each rebuilds every dependency.
+wheel:
+	tests/install/wheel.sh
+
+install-test: setup wheel
+	.tools/venv/bin/pytest tests/install/check_installs.py
+
+cross-check:
+	tests/install/cross-check.sh

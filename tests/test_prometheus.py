@@ -1,0 +1,82 @@
+"""`--metrics-listen`, scraped by a real Prometheus server on loopback."""
+
+import contextlib
+import json
+import re
+import shutil
+import socket
+import subprocess
+import time
+import urllib.parse
+import urllib.request
+
+KERNELS = "cuhost_kernel_stats_kernels"
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+@contextlib.contextmanager
+def running(command, log, **options):
+    with open(log, "w") as output, subprocess.Popen(command, stderr=output, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def eventually(read, explain):
+    deadline = time.monotonic() + 120
+    while not (value := read()):
+        assert time.monotonic() < deadline, explain()
+        time.sleep(0.1)
+    return value
+
+
+def logged(pattern, log):
+    return eventually(lambda: re.search(pattern, log.read_text()), log.read_text)[1]
+
+
+def test_prometheus_gets_exact_totals_in_bounded_series(cuhost, standin, root, tmp_path):
+    script = (
+        r'range "a \x22quoted\x22\x0aname" { repeat 3 { kernel _Z4tickv ns=2000000 } }; sync; '
+        "repeat 500 { kernel generated_%i }; sync; readline"
+    )
+    plugins = ["--plugin", "kernel_stats", "--plugin", "nvtx_stats"]
+    app = [cuhost.path, *plugins, "--metrics-listen", "127.0.0.1:0", *standin.arguments(script)]
+    config, cuhost_log, server_log = (tmp_path / name for name in ["prometheus.yml", "cuhost.log", "server.log"])
+    server = [
+        shutil.which("prometheus", path=root / ".tools/prometheus/usr/bin") or "prometheus",
+        f"--config.file={config}",
+        f"--storage.tsdb.path={tmp_path / 'data'}",
+        "--web.listen-address=127.0.0.1:0",
+    ]
+    with running(app, cuhost_log, env=cuhost.env | standin.env, stdin=subprocess.PIPE) as traced:
+        target = logged(r"http://(127\.0\.0\.1:\d+)/metrics", cuhost_log)
+        job = {"job_name": "cuhost", "scrape_interval": "1s", "static_configs": [{"targets": [target]}]}
+        config.write_text(json.dumps({"scrape_configs": [job]}))
+        with running(server, server_log):
+            address = logged(r'(?s)address="?(127\.0\.0\.1:[1-9]\d*).*ready to receive', server_log)
+
+            def ask(request):
+                with DIRECT.open(f"http://{address}/api/v1/{request}") as response:
+                    return json.load(response)["data"]
+
+            def query(expression):
+                results = ask(f"query?query={urllib.parse.quote(expression)}")["result"]
+                return {result["metric"].get("name"): float(result["value"][1]) for result in results}
+
+            eventually(lambda: query(f"sum({KERNELS}_calls_total) == 503"), lambda: ask("targets"))
+            assert query(f'{KERNELS}_seconds_total{{name="tick()"}}') == {"tick()": 0.006}
+            assert query(f'{KERNELS}_mean_seconds{{name="tick()"}}') == {"tick()": 0.002}
+            assert query("cuhost_nvtx_stats_ranges_calls_total") == {r'a "quoted"\nname': 1}
+            calls = query(f"{KERNELS}_calls_total")
+            assert (len(calls), calls["(other)"]) == (201, 301)
+            assert query('cuhost_folded_rows{plugin="kernel_stats"}') == {None: 301}
+        traced.communicate(b"\n", timeout=120)
+        assert traced.returncode == 0
+
+
+def test_a_taken_port_stops_cuhost_before_the_app(cuhost):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        done = cuhost.run("--metrics-listen", address, "--", "touch", "started", status=125)
+    assert address in done.stderr and not (cuhost.folder / "started").exists()
