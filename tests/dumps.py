@@ -3,6 +3,9 @@
 import json
 from collections import Counter, defaultdict
 
+# The dump nests these in their parents.
+CHILDREN = ["range_field", "mark_field", "api_parameter"]
+
 
 def dump_options(folder, *kinds):
     kinds = ",".join(kinds)
@@ -15,6 +18,8 @@ def read_dump(folder):
     with open(folder / "events.jsonl", encoding="utf-8") as lines:
         for row in map(json.loads, lines):
             rows[row["kind"]].append(row)
+            for child in CHILDREN:
+                rows[child] += row.get(child, [])
     return rows
 
 

@@ -95,7 +95,6 @@ def test_extended_payloads_become_named_fields(cuhost, root, standin, tmp_path):
     shape = {"small": -3, "points[0].x": 1.5, "points[0].tag": 1, "points[1].x": 2.5, "points[1].tag": 2}
     shape |= {"label": "abc", "ratio": 0.25, "registered": "known"}
     collective = {"communicator": 0xFEDCBA9876543210, "Message size [bytes]": 4096, "operation": "Max"}
-    shape["small"] %= 1 << 64
     assert [(row["name"], row["color"]) for row in events["mark"]] == [("shape", 0xFF00FF00)]
     assert values(events["mark_field"]) == shape
     assert [(row["name"], row["domain"]) for row in events["range"]] == [("AllReduce", "library"), ("shape", "library")]
