@@ -96,7 +96,7 @@ def test_each_kernel_of_forks_and_execs_arrives_once_under_its_process(cuhost, s
         exec "kernel after_exec; sync"
     """
     events, report = trace_events(cuhost, "process kernel mark", *standin.arguments(script), env=standin.env)
-    worker, parent, spawned = map(int, report.done.stdout.split())
+    worker, parent, spawned = map(int, report.done.stdout.split()[1::2])
     pids = {row["id"]: row["pid"] for row in events["process"]}
     assert sorted((row["name"], pids[row["process"]]) for row in events["kernel"]) == [
         ("after_exec", parent),
