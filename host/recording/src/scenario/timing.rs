@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use cuhost_events::enums::{copy_direction, memory_kind, memory_operation, sync_type, work_type};
-use cuhost_events::kinds::{allocation, copy, graph_trace, kernel, launch, memset, synchronization};
+use cuhost_events::enums::{api_domain, copy_direction, memory_kind, memory_operation, sync_type, work_type};
+use cuhost_events::kinds::{allocation, api_call, copy, graph_trace, kernel, launch, memset, synchronization};
 
 use super::places::{Place, Process};
 use super::row::{OpenRange, Row, Value};
@@ -52,13 +52,16 @@ pub fn fill_usual(row: &mut Row) -> (&'static str, u32) {
             let is_release = row.bits("operation") == Some(memory_operation::RELEASE.into());
             (if is_release { "cuMemFree" } else { "cuMemAlloc" }, work_type::OTHER)
         }
-        synchronization::KIND if row.bits("stream").is_some() => {
-            row.fill("sync_type", sync_type::STREAM_SYNCHRONIZE);
-            ("cuStreamSynchronize", work_type::OTHER)
-        }
         synchronization::KIND => {
-            row.fill("sync_type", sync_type::CONTEXT_SYNCHRONIZE);
-            ("cuCtxSynchronize", work_type::OTHER)
+            let on_a_stream = row.bits("stream").map(|_| sync_type::STREAM_SYNCHRONIZE);
+            row.fill("sync_type", on_a_stream.unwrap_or(sync_type::CONTEXT_SYNCHRONIZE));
+            let call = match row.bits("sync_type").unwrap_or(0) as u32 {
+                sync_type::EVENT_SYNCHRONIZE => "cuEventSynchronize",
+                sync_type::STREAM_WAIT_EVENT => "cuStreamWaitEvent",
+                sync_type::STREAM_SYNCHRONIZE => "cuStreamSynchronize",
+                _ => "cuCtxSynchronize",
+            };
+            (call, work_type::OTHER)
         }
         launch::KIND => ("cuLaunchKernel", work_type::KERNEL),
         _ => ("cuLaunchHostFunc", work_type::OTHER),
@@ -67,6 +70,25 @@ pub fn fill_usual(row: &mut Row) -> (&'static str, u32) {
 
 fn blocks(row: &Row) -> bool {
     row.kind == copy::KIND && row.bits("flags").is_some_and(|flags| flags & ASYNCHRONOUS == 0)
+}
+
+/// Whether the row's call gives the GPU no work, and so has no launch row.
+pub fn is_only_a_call(row: &Row) -> bool {
+    matches!(row.kind, allocation::KIND | synchronization::KIND)
+}
+
+/// The API call behind `work`, if it can block: a recording holds such calls.
+pub fn blocking_call(work: &Row, launch: &Row, returned: u64) -> Option<Row> {
+    (is_only_a_call(work) || blocks(work)).then(|| {
+        let mut call = Row::new(api_call::KIND);
+        for (of_call, of_launch) in
+            [("name", "call"), ("start", "time"), ("correlation_id", "correlation_id"), ("line", "line")]
+        {
+            call.fill(of_call, launch.get(of_launch).cloned().unwrap_or(Value::Null));
+        }
+        call.fill("end", returned).fill("domain", api_domain::DRIVER).fill("result", 0u32);
+        call
+    })
 }
 
 /// The columns of work, each with the column of its launch that holds the same value.
@@ -108,8 +130,10 @@ pub fn schedule(row: &mut Row, process: &mut Process, place: Place, called: u64)
     }
     let stream = process.stream(place);
     if row.kind == synchronization::KIND {
-        let is_awaited =
-            |other: &(u32, u32)| if place.stream.is_some() { *other == stream } else { other.0 == stream.0 };
+        let holds_the_thread = row.bits("sync_type") != Some(sync_type::STREAM_WAIT_EVENT.into());
+        let is_awaited = |other: &(u32, u32)| {
+            holds_the_thread && if place.stream.is_some() { *other == stream } else { other.0 == stream.0 }
+        };
         let busy = process.busy_until.iter().filter(|(other, _)| is_awaited(other)).map(|(_, until)| *until);
         let start = row.bits("start").unwrap_or(called);
         let end = row.duration.map_or_else(|| busy.fold(start + TICK, u64::max), |duration| start + duration);

@@ -38,7 +38,9 @@ fn the_manuals_examples_do_what_it_says() {
     assert_eq!(column(job, "kernel.name").len(), 4 * 3 * 13);
     assert_eq!(column(job, "kernel.scope")[11..14], ["step 0", "^step 0/^backward", "step 1"]);
     assert_eq!(column(job, "kernel.capture_scope")[11..14], ["attention", "null", "attention"]);
-    assert_eq!(column(job, "launch.work")[..4], ["copy", "graph", "kernel", "other"]);
+    assert_eq!(column(job, "launch.work")[..4], ["copy", "graph", "kernel", "copy"]);
+    assert_eq!(column(job, "api_call.name"), ["cuCtxSynchronize"; 12]);
+    assert_eq!(column(job, "api_call.end"), column(job, "synchronization.end"));
     assert_eq!(column(job, "synchronization.end")[0], column(job, "kernel.end")[12]);
     assert_eq!(column(job, "kernel.graph_node_id")[1], column(job, "kernel.graph_node_id")[14]);
 
@@ -69,7 +71,7 @@ fn times_follow_streams_waits_and_skew() {
            mark done at=2ms",
     );
     assert_eq!(column(&run, "kernel.start"), ["1000001000", "1000002000", "1000027000"]);
-    assert_eq!(column(&run, "copy.end"), ["1000016000"]);
+    assert_eq!([column(&run, "copy.end"), column(&run, "api_call.end")], [["1000016000"]; 2]);
     assert_eq!(column(&run, "kernel.grid_x"), ["2", "5", "1024"]);
     assert_eq!(column(&run, "mark.time"), ["1002000000"]);
 }

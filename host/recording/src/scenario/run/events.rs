@@ -60,10 +60,15 @@ impl Run {
         around.correlation_id.unwrap_or((*latest).into())
     }
 
-    fn launch(&mut self, launch: &mut Row, around: &Around) -> Checked<()> {
+    fn identify(&mut self, launch: &mut Row, around: &Around) -> Checked<usize> {
         let process = self.locate(launch, around)?;
         launch.fill("id", self.next_id()).fill("time", self.clock);
         launch.fill("correlation_id", self.correlation_id(process, around));
+        Ok(process)
+    }
+
+    fn launch(&mut self, launch: &mut Row, around: &Around) -> Checked<()> {
+        let process = self.identify(launch, around)?;
         self.output.add(launch, self.processes[process].skew)
     }
 
@@ -89,8 +94,18 @@ impl Run {
             let returned = timing::schedule(&mut row, &mut self.processes[process], place, called);
             if is_joined {
                 let mut launch = timing::launch_of(&row);
-                self.launch(launch.fill("call", call).fill("work", work).fill("time", called), around)?;
+                launch.fill("call", call).fill("work", work).fill("time", called);
+                self.identify(&mut launch, around)?;
                 timing::join(&mut row, &launch);
+                let skew = self.processes[process].skew;
+                if !timing::is_only_a_call(&row) {
+                    self.output.add(&launch, skew)?;
+                }
+                let is_typed_already = around.correlation_id.is_some();
+                if let Some(mut call) = timing::blocking_call(&row, &launch, returned).filter(|_| !is_typed_already) {
+                    self.locate(&mut call, around)?;
+                    self.output.add(&call, skew)?;
+                }
             }
             self.clock = self.clock.max(returned);
         }
