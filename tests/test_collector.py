@@ -196,6 +196,14 @@ def test_a_graph_captured_outside_a_window_keeps_its_scope(cuhost, standin):
     assert report.by_name("nvtx_stats", "ranges", "kernels") == {"measured": 1, "layer": 1}
 
 
+def test_kernels_that_cannot_be_switched_off_are_cut_to_the_window(cuhost, standin):
+    script = "kernel before ns=50000000; range measured { kernel inside }; kernel after; sync"
+    env = {"STANDIN_CUPTI_VERSION": "130000", "STANDIN_LOG": str(cuhost.folder / "calls.log")}
+    report = standin.trace(cuhost, script, *KERNELS, "--capture-range", "nvtx:measured", env=env)
+    assert calls(report) == {"inside": 1} and not report["run"]["anomalies"]
+    assert "cuptiActivityDisable 10\n" not in (cuhost.folder / "calls.log").read_text()
+
+
 def test_a_kind_that_cupti_refuses_is_reported(cuhost, standin):
     env = standin.env | {"STANDIN_FAIL": "cuptiActivityEnable:49=27"}
     arguments = standin.arguments("malloc a 64; kernel k; sync")

@@ -3,14 +3,14 @@
 use std::ffi::c_void;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use cuhost_cupti::{ActivityKind, Layout, Pointer, Version};
 use cuhost_wire::message::CuptiClock;
 use cuhost_wire::{Lost, MAX_TAIL_BYTES, TextId, Writer};
 use rustc_hash::FxHashMap;
 
-use super::{Tracer, kinds, tracer};
+use super::{Tracer, tracer};
 use crate::session::Session;
 use crate::{guarded, lock};
 
@@ -87,14 +87,14 @@ impl Tracer {
     fn send_buffer(&self, buffer: &[u8]) {
         // CUPTI's own calls stay outside the lock where they can, since it may hold locks of its own here.
         let mut dropped = self.cupti.dropped_records().unwrap_or_default();
-        let collecting = self.collecting.load(SeqCst);
+
         self.send_clock();
         let sender = &mut *lock(&self.buffers.sender);
         let mut records = self.cupti.records(buffer);
         for record in records.by_ref() {
             if let Some(kind) = ActivityKind::of(record) {
                 // SAFETY: CUPTI wrote the record, and its buffer is being completed.
-                unsafe { sender.add(kind, self.cupti.version(), record, collecting || kinds::is_description(kind)) };
+                unsafe { sender.add(kind, self.cupti.version(), record) };
             }
         }
         sender.run.send();
@@ -116,12 +116,12 @@ struct Sender {
 impl Sender {
     /// # Safety
     /// As for [`Pointer::follow`].
-    unsafe fn add(&mut self, kind: ActivityKind, version: Version, record: &[u8], wanted: bool) {
+    unsafe fn add(&mut self, kind: ActivityKind, version: Version, record: &[u8]) {
         let of_kind = || Layout::of(kind, version).map(|layout| layout.pointers()).unwrap_or_default();
         let pointers = self.pointers.entry(kind).or_insert_with(of_kind);
         // SAFETY: as above.
         unsafe {
-            if wanted && self.run.add(kind, &record[..record.len() & !7], pointers).is_none() {
+            if self.run.add(kind, &record[..record.len() & !7], pointers).is_none() {
                 self.run.writer.region().count_lost(Lost::Activity(kind.0), 1);
             }
             pointers.iter().for_each(|pointer| pointer.release(record));

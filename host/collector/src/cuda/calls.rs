@@ -61,12 +61,6 @@ struct Call {
     steering: Option<Steering>,
 }
 
-impl Call {
-    fn is_windowed(&self) -> bool {
-        self.steering.is_none()
-    }
-}
-
 /// A reported call that has not returned.
 pub struct OpenCall {
     function: &'static Function,
@@ -174,7 +168,11 @@ impl Tracer {
     }
 
     fn enable_calls(&self, windowed: bool, on: bool) {
-        for call in self.calls.table.iter().flatten().flatten().filter(|call| call.is_windowed() == windowed) {
+        let lasts = |call: &Call| {
+            call.steering.is_some()
+                || (call.launch.is_some() && call.function.work.is_some_and(|work| self.kinds.always_traces(work)))
+        };
+        for call in self.calls.table.iter().flatten().flatten().filter(|call| lasts(call) != windowed) {
             // The tables cover every version, so this CUPTI may not know the function.
             let _ = self.cupti.enable_callback(self.subscriber, call.function.domain as u32, call.function.id, on);
         }

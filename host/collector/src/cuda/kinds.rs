@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use cuhost_cupti::api::{self, Domain};
+use cuhost_cupti::api::{self, Domain, Work};
 use cuhost_cupti::{ActivityKind as Kind, Error, Switch, Version};
 use cuhost_wire::Config;
 use cuhost_wire::message::{ABSENT, Unavailable};
@@ -49,6 +49,16 @@ pub struct Kinds {
 }
 
 impl Kinds {
+    /// Whether this sort of work gets records even outside a window.
+    pub fn always_traces(&self, work: Work) -> bool {
+        let kernels = self.lasting.contains(&Kind::CONCURRENT_KERNEL);
+        match work {
+            Work::Kernel => kernels,
+            Work::Graph => kernels || self.lasting.contains(&Kind::GRAPH_TRACE),
+            _ => false,
+        }
+    }
+
     pub fn new(config: &Config, version: Version) -> Self {
         let mut kinds: Vec<Kind> = config.activities.iter().map(|&kind| Kind(kind)).collect();
         let asked = |kind: Kind| config.activities.contains(&kind.0);
@@ -59,7 +69,7 @@ impl Kinds {
         kinds.sort();
         kinds.dedup();
         // Graphs are traced whole only if that was on when they were instantiated, and CUPTI 13.0.48 can deadlock while
-        // disabling kernels. Their records are dropped outside a window instead.
+        // disabling kernels. These stay on, with their launches, by which the host leaves out what is outside a window.
         let lasts = |kind: &Kind| {
             DESCRIPTIONS.contains(kind)
                 || *kind == Kind::GRAPH_TRACE
@@ -68,10 +78,6 @@ impl Kinds {
         let (lasting, windowed) = kinds.into_iter().partition(lasts);
         Self { lasting, windowed, refused: AtomicU64::new(0), counters_ready: AtomicBool::new(false) }
     }
-}
-
-pub fn is_description(kind: Kind) -> bool {
-    DESCRIPTIONS.contains(&kind)
 }
 
 fn exists(kind: Kind, version: Version) -> bool {
@@ -183,7 +189,7 @@ impl Tracer {
 
     fn disable_kind(&self, kind: Kind) {
         if !self.is_refused(kind) {
-            // Should it stay on, its records are dropped while the window is closed.
+            // Should it stay on, the host leaves its records out.
             let _ = self.cupti.disable(kind);
         }
     }
