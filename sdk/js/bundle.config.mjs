@@ -14,5 +14,4 @@ export default {
       "cuhost-project": resolve(existsSync("plugin.ts") ? "plugin.ts" : "plugin.js"),
     },
   },
-  transform: { inject: { console: [sdkFile("output.ts"), "console"] } },
 };

@@ -217,8 +217,7 @@ class LazyTable {
   }
 
   raw(method: string): unknown[] {
-    const values = (this.batch.handle as unknown as Record<string, () => ArrayLike<unknown>>)[method]();
-    return Array.isArray(values) ? values : Array.from(values);
+    return Array.from((this.batch.handle as unknown as Record<string, () => ArrayLike<unknown>>)[method]());
   }
 
   column(name: string): unknown[] {

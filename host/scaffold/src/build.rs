@@ -49,7 +49,8 @@ fn without_debug_info(module: &[u8]) -> Result<Vec<u8>> {
 
 /// Wraps a core module that carries its component type.
 fn component_of(module: &Path) -> Result<Vec<u8>> {
-    let encoder = wit_component::ComponentEncoder::default().validate(true).module(&without_debug_info(&read(module)?)?)?;
+    let encoder =
+        wit_component::ComponentEncoder::default().validate(true).module(&without_debug_info(&read(module)?)?)?;
     let mut encoder = encoder
         .adapter(adapter::WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, adapter::WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER)?;
     encoder.encode().with_context(|| format!("{} is not a cuhost plugin", module.display()))
@@ -89,8 +90,7 @@ fn python(folder: &Path) -> Result<Vec<u8>> {
     read(&output)
 }
 
-/// Uses jco's QuickJS backend: its components are a seventh the size of StarlingMonkey's, and build and compile
-/// several times as fast.
+/// Uses jco's default engine, StarlingMonkey. Its QuickJS backend never releases a borrowed batch.
 fn javascript(folder: &Path) -> Result<Vec<u8>> {
     let (vendored, mut node) = (vendor::ensure(folder, Language::Js)?, tools::node()?);
     // jco edits the WIT where a plugin uses one of Node's modules, so it gets a copy.
@@ -101,7 +101,7 @@ fn javascript(folder: &Path) -> Result<Vec<u8>> {
     }
     node.arg(JCO.install()?.join("node_modules/@bytecodealliance/jco/dist/jco.js")).current_dir(folder);
     node.arg("componentize").arg(vendored.sdk.join("exports.ts"));
-    node.args(["--backend", "quickjs", "--backend-qjs-disable-async", "--world-name", WORLD, "--wit"]).arg(&wit);
+    node.args(["--disable", "http", "fetch-event", "--world-name", WORLD, "--wit"]).arg(&wit);
     node.arg("--bundle-config").arg(vendored.sdk.join("bundle.config.mjs")).arg("--out").arg(&output);
     tools::run("jco", &mut node)?;
     let uses_node = wit.join("deps").exists();

@@ -24,4 +24,4 @@ class Batch(Tables):
 
     def keep_scopes(self, wanted: Callable[[Scope], object]) -> None:
         """From `select`: the plugins after this one get only what happened inside a wanted range, at any depth."""
-        self._source.handle.keep_scopes(bytes(map(bool, map(wanted, self.scopes))))
+        self._source.handle.keep_scopes([1 if wanted(scope) else 0 for scope in self.scopes])

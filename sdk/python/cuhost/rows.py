@@ -225,7 +225,7 @@ class Table(Generic[R]):
 
     def keep(self, wanted: Callable[[R], object]) -> None:
         """From `select`: the plugins after this one get only the wanted rows, and their children."""
-        self._source.handle.keep_rows(self.kind, bytes(map(bool, map(wanted, self))))
+        self._source.handle.keep_rows(self.kind, [1 if wanted(row) else 0 for row in self])
 
 
 class Source:
