@@ -34,8 +34,6 @@ __global__ void work(unsigned microseconds) {
   } while (now - start < microseconds * 1000ull);
 }
 
-__global__ void tiny() {}
-
 __global__ void scale(float *values, size_t count) {
   for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x) values[i] *= 2;
 }
@@ -62,7 +60,7 @@ static cudaGraphExec_t graph_of_tiny_kernels(int count) {
   cudaGraph_t graph;
   cudaGraphExec_t executable;
   CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-  for (int i = 0; i < count; i++) tiny<<<kBlocks, 32, 0, stream>>>();
+  for (int i = 0; i < count; i++) gpu_work(3);
   CHECK(cudaStreamEndCapture(stream, &graph));
   CHECK(cudaGraphInstantiate(&executable, graph, 0));
   return executable;
@@ -79,7 +77,7 @@ static void launch_bound(bool cured) {
   loop([] {
     for (int i = 0; i < 100; i++) {
       cpu_work(5);  // What a framework spends on an operator.
-      tiny<<<kBlocks, 32, 0, stream>>>();
+      gpu_work(3);
     }
   });
 }

@@ -33,12 +33,12 @@ def main() -> None:
     args = parser.parse_args()
     planted = None if args.cured else args.case
 
-    samples = Samples({"slow_dataloader": 0.03, "sync_in_loop": 0.0, "gc_pause": 0.0}[args.case])
+    samples = Samples(0.04 if args.case == "slow_dataloader" else 0)
     workers = 8 if args.case == "slow_dataloader" and args.cured else 0
     loader = DataLoader(samples, batch_size=1, num_workers=workers, pin_memory=True)
     model = torch.nn.Sequential(*[torch.nn.Linear(WIDTH, WIDTH, device="cuda") for _ in range(2)])
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
-    noise = torch.randn(1024, WIDTH, device="cuda")
+    noise = torch.randn(4096, WIDTH, device="cuda")
     total = torch.zeros((), device="cuda")
     if args.case == "gc_pause" and args.cured:
         gc.freeze()

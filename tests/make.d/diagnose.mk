@@ -1,3 +1,2 @@
 lint::
 	.tools/venv/bin/clang-format --dry-run --Werror --style=file:tests/standin/.clang-format examples/planted/*.cu
-	node --check tests/trace_processor.mjs

@@ -30,7 +30,8 @@ fn wording(problem: Problem) -> Wording {
         Problem::ShortGraphs => (
             "short_graphs",
             "The GPU finishes graphs faster than the host launches them",
-            "Capture more of the step in each graph, or do less on the host between launches.",
+            "Capture more of the step in each graph, or do less on the host between launches. Tracing each node \
+             slows graph launches, so confirm this with --graphs graph.",
         ),
         Problem::HostGap => (
             "host_gap",

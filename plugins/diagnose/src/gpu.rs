@@ -74,7 +74,8 @@ impl Gpu {
         host.note(work);
 
         let idle_ns = work.start.saturating_sub(busy_before);
-        let idle = Idle { start: busy_before, next: work, first_run, previous_launch };
+        let mid_graph = work.in_graph && launch_time == self.last_launch.0;
+        let idle = Idle { start: busy_before, next: work, first_run, mid_graph, previous_launch };
         let launch_ns = if idle_ns > 0 { self.add_gap(&idle, host) } else { 0 };
         self.begin(work);
         self.last_launch = self.last_launch.max((launch_time, work.call));

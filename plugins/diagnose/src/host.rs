@@ -22,6 +22,8 @@ pub struct Idle<'a> {
     pub start: u64,
     pub next: &'a Work,
     pub first_run: bool,
+    /// Whether `next` is a later node of a graph that has begun.
+    pub mid_graph: bool,
     /// When the work ahead of `next` in its stream was launched.
     pub previous_launch: u64,
 }
@@ -105,7 +107,7 @@ impl Host {
         let mut verdict = Verdict::default();
         let Some(launch_time) = work.launch_time else { return verdict };
         let unlaunched = launch_time.saturating_add(LAUNCH_LATENCY_NS).clamp(idle.start, work.start) - idle.start;
-        let host_was_late = unlaunched >= gap.div_ceil(2);
+        let host_was_late = !idle.mid_graph && unlaunched >= gap.div_ceil(2);
         if !host_was_late && gap <= TURNAROUND_NS {
             return Verdict { cause: Cause::StreamDependency, ..verdict };
         }
@@ -164,7 +166,8 @@ impl Host {
         for (span, _) in recent.filter(|(span, _)| span.end >= drained && span.start < work.start) {
             let overlap = span.end.min(work.start).saturating_sub(span.start.max(idle.start));
             let (same_thread, own) = (span.thread == work.thread, span.correlation_id == Some(work.correlation_id));
-            if same_thread && !own && span.start < idle.start + gap / 2 && span.start < launch_time {
+            let is_call = span.correlation_id.is_some();
+            if is_call && same_thread && !own && span.start < launch_time.min(idle.start + gap / 2) {
                 survey.last_call = survey.last_call.max(Some((span.start, span.call)));
             }
             let Activity::Holding(problem) = span.activity else {

@@ -5,7 +5,7 @@ use cuhost_sdk::events::{ApiCall, CopyDirection, MemoryKind};
 use cuhost_sdk::prelude::*;
 
 use crate::ledger::{Call, Problem};
-use crate::places::{Name, Nest, Place, Places, Run};
+use crate::places::{Nest, Place, Places, Run};
 
 /// A smaller copy costs only its wait, so it counts as a sync.
 const LARGE_COPY_BYTES: u64 = 64 << 10;
@@ -213,10 +213,10 @@ impl Input {
 
     fn read_ranges(&mut self, batch: &Batch) {
         for range in batch.ranges() {
-            let number: Name = self.places.ranges.number(range.name());
-            let Some(&(name, problem)) = HOST_RANGES.get((number as usize).wrapping_sub(1)) else { continue };
-            let place: Place = self.places.place(range.scope(), None);
-            let function = self.places.names.number_of(name);
+            let number = self.places.ranges.number(range.name());
+            let Some(&(_, problem)) = HOST_RANGES.get((number as usize).wrapping_sub(1)) else { continue };
+            let outer = self.places.place(range.scope(), None).nest;
+            let place = Place { nest: self.places.nest_in(outer, number), line: 0 };
             self.push_host(HostSpan {
                 process: range.process(),
                 thread: range.thread(),
@@ -224,7 +224,7 @@ impl Input {
                 start: range.start(),
                 end: range.end(),
                 activity: Activity::Holding(problem),
-                call: Call { function, kernel: 0, place },
+                call: Call { place, ..Call::default() },
             });
         }
     }

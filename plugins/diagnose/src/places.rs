@@ -74,7 +74,7 @@ impl Places {
         }
     }
 
-    fn nest_in(&mut self, outer: Nest, name: Name) -> Nest {
+    pub fn nest_in(&mut self, outer: Nest, name: Name) -> Nest {
         if let Some(&nest) = self.nest_numbers.get(&(outer, name)) {
             return nest;
         }
