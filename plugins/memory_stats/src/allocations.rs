@@ -129,7 +129,7 @@ fn usage_table<'a>(
         Column::count("allocations").higher_is_worse(),
         Column::total("bytes", Unit::Bytes),
         Column::measure("peak_bytes", Unit::Bytes).higher_is_worse(),
-        Column::measure("never_freed", Unit::Count),
+        Column::measure("never_freed_count", Unit::Count),
         Column::measure("never_freed_bytes", Unit::Bytes).higher_is_worse(),
     ];
     let table = report.table(name, columns);
