@@ -1,6 +1,7 @@
 """Real programs on a real GPU: exact counts, every piece of work joined to its launch, and replays that repeat."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -79,6 +80,12 @@ def test_forked_workers_are_exact(trace, python):
     assert [row["calls"] for row in rows if row["name"] != "twice"] == [7, 7, 7]
 
 
+def comparable(calls_by_name):
+    """Drops what two demanglers spell differently: return types, where `const` stands, and the types of numbers."""
+    spelling = r"\bvoid\b|\bconst\b|\(unsigned \w+\)(?=\d)|(?<=\d)ul?\b| "
+    return sorted((re.sub(spelling, "", name), count) for name, count in calls_by_name.items())
+
+
 def under_torch_profiler(python):
     return json.loads(subprocess.check_output([python, PROGRAMS / "measured_steps.py", "--profile"]))
 
@@ -86,10 +93,10 @@ def under_torch_profiler(python):
 def test_training_calls_equal_torch_profilers(cuhost, trace, python):
     expected = under_torch_profiler(python)
     report = trace(python, PROGRAMS / "measured_steps.py", plugins=[*only("measured"), *STATS])
-    assert calls(report) == expected["calls"]
+    assert comparable(calls(report)) == comparable(expected["calls"])
 
     backward = cuhost.replay("run.cuhost", *only("measured"), *only("backward"), *STATS)
-    assert calls(backward) == expected["backward"]
+    assert comparable(calls(backward)) == comparable(expected["backward"])
     from_another_thread = backward.by_name("nvtx_stats", "ranges", "inherited_kernels")["backward"]
     assert from_another_thread > 0.9 * sum(expected["backward"].values())
 
