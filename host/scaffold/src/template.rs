@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use include_dir::{Dir, include_dir};
 
 use crate::project::check_name;
@@ -48,8 +48,9 @@ pub fn create(folder: &Path, language: Language) -> Result<Project> {
         vendor::write(&folder.join(path), fill(text).as_bytes())?;
     }
     for file in TESTS.files() {
-        let text = file.contents_utf8().context("the template's tests are text")?;
-        vendor::write(&folder.join("tests").join(file.path()), fill(text).as_bytes())?;
+        let text = file.contents_utf8().map(fill);
+        let contents = text.as_ref().map_or(file.contents(), String::as_bytes);
+        vendor::write(&folder.join("tests").join(file.path()), contents)?;
     }
     vendor::ensure(folder, language)?;
     Project::open(folder)
