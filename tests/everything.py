@@ -44,7 +44,7 @@ def fields(row, child_kind):
 
 
 def has(row, **values):
-    assert {name: row[name] for name in values} == values
+    assert {name: row[name] for name in values} == values, row
 
 
 def check_device(events):

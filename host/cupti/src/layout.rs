@@ -182,7 +182,7 @@ fn null_value(kind: ActivityKind, name: &str, version: Version) -> Option<u64> {
         (_, "start" | "end" | "completed" | "queued" | "submitted" | "deviceTimestamp") => 0,
         (_, "clusterX" | "clusterY" | "clusterZ" | "maxPotentialClusterSize" | "maxActiveClusters") => 0,
         (_, "parentContextId") => 0,
-        (_, "channelID" | "numaId") => ALL_ONES,
+        (_, "channelID" | "numaId" | "maxIPC") => ALL_ONES,
         _ => return None,
     })
 }
@@ -205,6 +205,9 @@ fn validity(kind: ActivityKind, name: &str) -> Option<(&'static str, u64)> {
         (K::MEMORY2, "memoryPoolConfig.pool.size" | "memoryPoolConfig.utilizedSize") => {
             ("memoryPoolConfig.memoryPoolType", any_of(&[1]))
         }
+        // Static variables get 0 for these even where the header's sentinel is all ones.
+        (K::MEMORY2, "contextId") => ("contextId", NOT_ZERO),
+        (K::MEMORY2, "streamId") => ("streamId", NOT_ZERO),
         (K::MEMORY2, "memoryPoolConfig.pool.processId") => ("memoryPoolConfig.memoryPoolType", any_of(&[2])),
         (K::MEMORY2, _) if under("memoryPoolConfig.") => ("memoryPoolConfig.memoryPoolType", NOT_ZERO),
         (K::MEMORY_POOL, "minBytesToKeep") => ("memoryPoolOperationType", any_of(&[3])),
@@ -215,6 +218,8 @@ fn validity(kind: ActivityKind, name: &str) -> Option<(&'static str, u64)> {
         (K::KERNEL | K::CONCURRENT_KERNEL, "sharedMemoryCarveoutRequested") => {
             ("isSharedMemoryCarveoutRequested", NOT_ZERO)
         }
+        (_, "clusterSchedulingPolicy") => ("clusterX", NOT_ZERO),
+        (_, _) if under("pAccessPolicyWindow->") => ("pAccessPolicyWindow->num_bytes", NOT_ZERO),
         (K::UNIFIED_MEMORY_COUNTER, "srcId") => ("counterKind", any_of(&[1, 2, 4, 5, 6, 7, 8])),
         (K::UNIFIED_MEMORY_COUNTER, "dstId") => ("counterKind", any_of(&[1, 2, 7, 8])),
         (K::UNIFIED_MEMORY_COUNTER, "processors") => ("counterKind", any_of(&[5])),

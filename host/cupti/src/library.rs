@@ -366,7 +366,7 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match (self.code, self.code_name) {
-            (None, _) => write!(f, "this version of CUPTI lacks {}", self.function),
+            (None, _) => write!(f, "this CUPTI lacks {}", self.function),
             (Some(code), Some(name)) => write!(f, "{} failed with {name} ({code})", self.function),
             (Some(code), None) => write!(f, "{} failed with error {code}", self.function),
         }

@@ -33,6 +33,7 @@ __global__ void shaped(int *out) {
 __global__ void clustered() {}
 __global__ void cooperative() {}
 __global__ void windowed() {}
+__global__ void urgent() {}
 __global__ void in_graph() { counter++; }
 __global__ void from_device() {}
 __global__ void launcher(cudaGraphExec_t graph) { cudaGraphLaunch(graph, cudaStreamGraphFireAndForget); }
@@ -66,6 +67,10 @@ static void kernels(cudaStream_t stream, int *memory) {
   attribute.val.accessPolicyWindow = {memory, 4096, 0.5f, cudaAccessPropertyPersisting, cudaAccessPropertyStreaming};
   cudaLaunchConfig_t config = {dim3(6), dim3(32), 0, stream, &attribute, 1};
   CHECK(cudaLaunchKernelEx(&config, windowed));
+
+  attribute = {cudaLaunchAttributePriority};
+  attribute.val.priority = -2;
+  CHECK(cudaLaunchKernelEx(&config, urgent));
 
   int major;
   CHECK(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0));
@@ -109,7 +114,7 @@ static void pool(cudaStream_t stream) {
   tell("pooled", (uint64_t)memory);
   CHECK(cudaFreeAsync(memory, stream));
   CHECK(cudaStreamSynchronize(stream));
-  CHECK(cudaMemPoolTrimTo(pool, 4096));
+  CHECK(cudaMemPoolTrimTo(pool, 1 << 25));
   CHECK(cudaMemPoolDestroy(pool));
 }
 

@@ -135,13 +135,16 @@ impl Profiler {
     }
 }
 
-/// Checks that a library can sample, and loads the sibling that it needs but doesn't find by itself.
+/// Checks that a library can sample, and loads the sibling that it needs. Left to itself it takes any that the loader
+/// finds, and crashes with one from another release.
 fn prepare(cupti: &Cupti) -> Result<(), crate::Error> {
     cupti.profiling_function("cuptiPmSamplingEnable")?;
-    for sibling in ["libnvperf_host.so", "libnvperf_target.so"] {
-        // SAFETY: their initialisers have no preconditions. Where one is absent, libcupti asks the loader for it.
-        std::mem::forget(unsafe { Library::new(cupti.path().with_file_name(sibling)) });
-    }
+    let real_path = fs::canonicalize(cupti.path()).unwrap_or_else(|_| cupti.path().to_owned());
+    // SAFETY: their initialisers have no preconditions.
+    let load = |name| unsafe { Library::new(real_path.with_file_name(name)) }.map(std::mem::forget);
+    load("libnvperf_host.so").map_err(|_| crate::Error::missing("a libnvperf_host.so beside it"))?;
+    // Listing metrics works without this one.
+    let _ = load("libnvperf_target.so");
     Ok(())
 }
 
