@@ -3,9 +3,11 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import process from "node:process";
+import { buffer } from "node:stream/consumers";
 import { runInThisContext } from "node:vm";
 
 const folder = process.argv[2];
+const requests = new Uint8Array(await buffer(process.stdin));
 
 Object.assign(globalThis, {
   self: globalThis,
@@ -23,4 +25,4 @@ runInThisContext(`(function (process) {${readFileSync(join(folder, "engine_bundl
 
 const port = { postMessage: (reply) => process.stdout.write(reply) };
 globalThis.onmessage({ data: port });
-setImmediate(() => port.onmessage({ data: new Uint8Array(readFileSync(0)) }));
+setImmediate(() => port.onmessage({ data: requests }));
