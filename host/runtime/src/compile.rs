@@ -85,6 +85,8 @@ impl Runtime {
 
     fn compile_anew(&self, wasm: &[u8]) -> Result<Component> {
         let component = if wasmparser::Parser::is_core_wasm(wasm) {
+            // The encoder panics on a module that is cut short.
+            wasmparser::validate(wasm).context("it is not valid WebAssembly")?;
             Component::new(&self.engine, into_component(wasm).context("it is WebAssembly, but not a cuhost plugin")?)
         } else {
             Component::new(&self.engine, wasm)

@@ -197,7 +197,7 @@ impl Sandbox {
             }
             (Some(Trap::StackOverflow), _) => "it recursed too deeply".into(),
             (Some(_), Some(panic)) => format!("it panicked at {panic}"),
-            _ if error.is::<ResourceTableError>() || text.contains("too many handles") => {
+            _ if error.is::<ResourceTableError>() || text.contains("handle limit exceeded") => {
                 format!("it holds more than {} host resources (--max-handles)", self.limits.max_handles)
             }
             _ if text.contains("borrow handles still remain") => "it kept a batch past the call that lent it".into(),
