@@ -53,7 +53,7 @@ process rank=1
     ("group", "keys", "expected"),
     [
         ("rank", ["rank"], [(0, 12), (1, 3)]),
-        ("device", [], [(12,), (3,)]),
+        ("device", ["device"], [(0, 12), (1, 3)]),
         ("process,name", ["pid", "name"], [(1000, "a", 12), (1001, "a", 2), (1001, "b", 1)]),
         ("stream", ["pid", "stream"], [(1000, 7, 8), (1000, 9, 4), (1001, 7, 3)]),
         ("shape", ["grid", "block"], [("2x3x1", "64x1x1", 8), ("1024x1x1", "256x1x1", 7)]),

@@ -56,8 +56,7 @@ struct Gpu {
 #[derive(Default)]
 struct GpuMetrics {
     gpus: BTreeMap<u64, Gpu>,
-    /// Each GPU's UUID and model.
-    devices: HashMap<u64, (String, String)>,
+    devices: Gpus,
     names: Names,
     waiting: InOrder<Kernel>,
     ranges: BTreeMap<usize, Mean>,
@@ -108,7 +107,7 @@ impl Plugin for GpuMetrics {
     }
 
     fn on_batch(&mut self, batch: &Batch) -> Result {
-        self.devices.extend(batch.devices().map(|gpu| (gpu.id(), (gpu.uuid().to_string(), gpu.name().to_string()))));
+        self.devices.learn(batch);
         self.add_samples(batch);
         let mut known: HashMap<_, Rc<[usize]>> = HashMap::new();
         for kernel in batch.kernels() {
@@ -142,12 +141,9 @@ impl Plugin for GpuMetrics {
                 .into_iter()
                 .chain(names.map(|name| Column::measure(name, Unit::Ratio)))
         };
-        let table = report
-            .table("devices", [Column::key("device"), Column::label("model").detail()].into_iter().chain(measures()));
+        let table = report.table("devices", Gpus::columns().into_iter().chain(measures()));
         for (id, gpu) in &self.gpus {
-            let device = self.devices.get(id);
-            let uuid = device.map_or_else(|| format!("{id:#x}"), |(uuid, _)| uuid.clone());
-            table.row(cells![uuid, device.map(|(_, model)| model)].into_iter().chain(gpu.overall.cells()));
+            table.row(self.devices.cells(Some(*id)).into_iter().chain(gpu.overall.cells()));
         }
         let table = report.table("ranges", [Column::key("name")].into_iter().chain(measures()));
         for (name, mean) in &self.ranges {

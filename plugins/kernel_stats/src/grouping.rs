@@ -64,8 +64,7 @@ pub struct Grouping {
     pub names: Names,
     places: Names,
     processes: HashMap<u64, Process>,
-    /// Each GPU's UUID and model.
-    devices: HashMap<u64, (String, String)>,
+    gpus: Gpus,
 }
 
 impl Grouping {
@@ -93,9 +92,7 @@ impl Grouping {
             let known = Process { pid: process.pid(), host: process.host().to_string(), rank: process.rank() };
             self.processes.insert(process.id(), known);
         }
-        for device in batch.devices() {
-            self.devices.insert(device.id(), (device.uuid().to_string(), device.name().to_string()));
-        }
+        self.gpus.learn(batch);
     }
 
     pub fn key(&mut self, kernel: Kernel) -> Key {
@@ -123,7 +120,7 @@ impl Grouping {
     pub fn columns(&self) -> Vec<Column> {
         let columns = |field: &Field| match field {
             Field::Name => vec![Column::key("name")],
-            Field::Device => vec![Column::key("device"), Column::label("model").detail()],
+            Field::Device => Gpus::columns().into(),
             Field::Stream => vec![Column::key("stream")],
             Field::Process => vec![Column::key("pid"), Column::key("host")],
             Field::Rank => vec![Column::key("rank")],
@@ -135,13 +132,13 @@ impl Grouping {
     }
 
     pub fn cells(&self, key: &Key) -> Vec<Cell> {
-        let (process, device) = (self.processes.get(&key.process), self.devices.get(&key.device));
+        let process = self.processes.get(&key.process);
         let size = |[x, y, z]: [u32; 3]| format!("{x}x{y}x{z}");
         let place = |number: Option<usize>| cells![number.map(|number| self.places.text(number))].into();
         let cells = |field: &Field| -> Vec<Cell> {
             match field {
                 Field::Name => cells![self.names.text(key.name)].into(),
-                Field::Device => cells![device.map(|(uuid, _)| uuid), device.map(|(_, model)| model)].into(),
+                Field::Device => self.gpus.cells(Some(key.device)).into(),
                 Field::Stream => cells![key.stream_id].into(),
                 Field::Process => cells![process.map(|p| p.pid), process.map(|p| &p.host)].into(),
                 Field::Rank => cells![key.rank].into(),

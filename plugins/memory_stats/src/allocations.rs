@@ -32,7 +32,7 @@ struct Usage {
 #[derive(Default)]
 pub struct Allocations {
     ranges: Names,
-    uuids: HashMap<u64, String>,
+    gpus: Gpus,
     waiting: InOrder<Change>,
     /// By process and address.
     live: HashMap<(u64, u64), Change>,
@@ -43,7 +43,7 @@ pub struct Allocations {
 
 impl Allocations {
     pub fn add(&mut self, batch: &Batch) {
-        self.uuids.extend(batch.devices().map(|device| (device.id(), device.uuid().to_string())));
+        self.gpus.learn(batch);
         for row in batch.allocations() {
             let on_host = [MemoryKind::PAGEABLE, MemoryKind::PINNED].contains(&row.memory());
             let change = Change {
@@ -98,14 +98,11 @@ impl Allocations {
     }
 
     pub fn report(&self, report: &mut Report) {
-        let devices = self.by_device.iter();
-        let devices =
-            devices.map(|((device, memory), usage)| (device.and_then(|id| self.uuids.get(&id)).into(), *memory, usage));
-        usage_table(report, "peaks", "device", devices);
-        let ranges = self.by_range.iter();
-        let ranges =
-            ranges.map(|((range, memory), usage)| (range.map(|name| self.ranges.text(name)).into(), *memory, usage));
-        usage_table(report, "allocations", "range", ranges);
+        let devices = self.by_device.iter().map(|((device, memory), usage)| (self.gpus.cells(*device), *memory, usage));
+        usage_table(report, "peaks", Gpus::columns(), devices);
+        let name = |range: Option<usize>| cells![range.map(|name| self.ranges.text(name))];
+        let ranges = self.by_range.iter().map(|((range, memory), usage)| (name(*range), *memory, usage));
+        usage_table(report, "allocations", [Column::key("range")], ranges);
         if self.unfollowed > 0 {
             let text = "Over a million allocations were live at once; peaks and never-freed leave out the rest.";
             report.finding(Severity::Warning, "too_many_allocations", text).evidence(
@@ -117,14 +114,13 @@ impl Allocations {
     }
 }
 
-fn usage_table<'a>(
+fn usage_table<'a, const N: usize>(
     report: &mut Report,
     name: &str,
-    key: &str,
-    rows: impl Iterator<Item = (Cell, MemoryKind, &'a Usage)>,
+    keys: [Column; N],
+    rows: impl Iterator<Item = ([Cell; N], MemoryKind, &'a Usage)>,
 ) {
     let columns = [
-        Column::key(key),
         Column::key("memory"),
         Column::count("allocations").higher_is_worse(),
         Column::total("bytes", Unit::Bytes),
@@ -132,17 +128,10 @@ fn usage_table<'a>(
         Column::measure("never_freed_count", Unit::Count),
         Column::measure("never_freed_bytes", Unit::Bytes).higher_is_worse(),
     ];
-    let table = report.table(name, columns);
+    let table = report.table(name, keys.into_iter().chain(columns));
     for (key, memory, usage) in rows {
-        table.row(cells![
-            key,
-            memory.to_string(),
-            usage.allocations,
-            usage.bytes,
-            usage.peak_bytes,
-            usage.live,
-            usage.live_bytes
-        ]);
+        let Usage { allocations, bytes, live, live_bytes, peak_bytes } = *usage;
+        table.row(key.into_iter().chain(cells![memory.to_string(), allocations, bytes, peak_bytes, live, live_bytes]));
     }
     table.sort_descending("peak_bytes");
 }

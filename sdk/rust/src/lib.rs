@@ -31,6 +31,7 @@ mod calls;
 mod durations;
 #[rustfmt::skip]
 mod generated;
+mod gpus;
 mod in_order;
 mod names;
 mod output;
@@ -50,6 +51,7 @@ use wasm::host;
 pub use batch::{Batch, Rows, Selection, Text, Values};
 pub use calls::BLOCKING_CALLS;
 pub use durations::Durations;
+pub use gpus::Gpus;
 pub use in_order::InOrder;
 pub use names::{ByName, Names, OTHER_NAMES};
 pub use output::{OutputFile, log};
@@ -70,7 +72,7 @@ pub mod schema {
 pub mod prelude {
     pub use crate::events::{Kind, Scope};
     pub use crate::{
-        Batch, ByName, Cell, ChartStyle, Column, Durations, InOrder, Manifest, Names, OutputFile, Plugin, Report, Result,
-        Selection, Setup, Severity, Text, Unit, cells, export, log,
+        Batch, ByName, Cell, ChartStyle, Column, Durations, Gpus, InOrder, Manifest, Names, OutputFile, Plugin, Report,
+        Result, Selection, Setup, Severity, Text, Unit, cells, export, log,
     };
 }

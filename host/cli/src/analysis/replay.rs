@@ -104,7 +104,10 @@ fn check_collected(plugin: &Plugin, collected: &Subscription) -> Result<()> {
 
 /// Tells plugins which of the kinds that they can do without are missing.
 fn not_recorded(wanted: &Subscription, collected: &Subscription) -> Option<Batch> {
-    let kinds: BTreeSet<&str> = lacking(wanted, collected).into_iter().map(|(kind, _)| kind).collect();
+    // Whole graphs and unnamed metrics have rows only in modes that the user turns on.
+    let is_missed = |kind: &&str| *kind != "graph_trace" && !(kind.starts_with("metric_") && wanted.metrics.is_empty());
+    let kinds: BTreeSet<&str> =
+        lacking(wanted, collected).into_iter().map(|(kind, _)| kind).filter(is_missed).collect();
     let mut builder = BatchBuilder::standalone();
     for kind in &kinds {
         let partly = collected.kinds.contains_key(*kind);

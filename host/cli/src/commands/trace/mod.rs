@@ -50,6 +50,11 @@ pub fn run(mut args: Args, command: Vec<OsString>) -> Result<u8> {
     args.output.output = args.output.output.as_deref().map(expand);
     args.analysis.output_dir = expand(&args.analysis.output_dir);
 
+    if command.first().is_some_and(|program| which::which(program).is_err()) {
+        // The launch will fail and say why. A mistyped command should not cost the user an earlier run's files.
+        (args.record, args.output.output) = (None, None);
+    }
+
     let plugins = Plugins::compile(&args.analysis)?;
     let started = plugins.start(args.analysis.output_dir.clone())?;
     let intake = Intake::new(&args.analysis, &plugins, &started, Windows::EachApart)?;
