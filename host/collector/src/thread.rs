@@ -36,7 +36,7 @@ pub struct Link {
 
 impl Link {
     /// Runs `send`, and counts a loss if it finds no room. Returns whether it was sent.
-    #[inline]
+    #[inline(always)]
     pub fn send_or_count(&mut self, what: Lost, send: impl FnOnce(&mut Self) -> Option<()>) -> bool {
         let sent = send(self).is_some();
         if !sent {

@@ -22,6 +22,18 @@ const KEPT_TEXT_BYTES: usize = 2 << 20;
 /// Leaves room above [`KEPT_TEXTS`] for the texts of one message.
 pub(crate) const MAX_TEXT_ID: usize = 2 * KEPT_TEXTS;
 
+const PREFETCH_WORDS: usize = 64;
+
+/// Memory ahead was last read by the host, on another core. Claiming it early hides that transfer.
+#[inline(always)]
+fn prefetch_for_write(_address: *const u64) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is a hint, and never faults.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _address, options(nostack, readonly, preserves_flags))
+    };
+}
+
 /// Writes one thread's messages straight to shared memory. It never waits: with no room, a call
 /// returns `None`, and the caller counts the loss.
 pub struct Writer {
@@ -83,7 +95,7 @@ impl Writer {
     }
 
     /// Like [`text`](Self::text), with [`TextId::NONE`] for no bytes.
-    #[inline]
+    #[inline(always)]
     pub fn optional_text(&mut self, bytes: Option<&[u8]>) -> Option<TextId> {
         bytes.map_or(Some(TextId::NONE), |bytes| self.text(bytes))
     }
@@ -115,7 +127,7 @@ impl Writer {
     }
 
     /// Stamps and sends a message.
-    #[inline]
+    #[inline(always)]
     pub fn send<M: Message>(&mut self, body: &M, tail: &[M::Tail]) -> Option<()> {
         let sent = self.append(body, bytemuck::cast_slice(tail));
         if self.texts_full {
@@ -140,7 +152,7 @@ impl Writer {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn append<M: Message>(&mut self, body: &M, tail: &[u8]) -> Option<()> {
         let tail_at = HEADER_WORDS + size_of::<M>().div_ceil(8);
         let words = tail_at + tail.len().div_ceil(8);
@@ -159,6 +171,7 @@ impl Writer {
             }
             self.used += words;
             (*self.committed).store(self.used as u32, Release);
+            prefetch_for_write(start.wrapping_add(PREFETCH_WORDS));
         }
         Some(())
     }

@@ -5,13 +5,15 @@ use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use cuhost_wire::message::{ABSENT, Annotation, Mark, Pop, Push, RangeEnd, RangeStart, ResourceName};
+use cuhost_wire::message::{ABSENT, Annotation, Field, Mark, Message, Pop, Push, RangeEnd, RangeStart, ResourceName};
 use cuhost_wire::payload::{self, Output, Role, Schema, Value};
 use cuhost_wire::{Lost, MAX_TEXT_BYTES};
+use wildmatch::WildMatch;
 
 use super::parameters::{add_field, text_of};
 use super::registry;
 use super::types::{Attributes, Handle, Payload, Resource, Text};
+use crate::session::Session;
 use crate::thread::{Link, Thread};
 use crate::window;
 
@@ -27,13 +29,19 @@ pub struct Stacks(Vec<(Handle, Vec<u8>)>);
 impl Stacks {
     #[inline]
     fn of(&mut self, domain: Handle) -> &mut Vec<u8> {
-        let found = self.0.iter().position(|(handle, _)| *handle == domain);
-        let at = found.or_else(|| self.0.iter().position(|(_, stack)| stack.is_empty())).unwrap_or_else(|| {
+        let at = self.0.iter().position(|(handle, _)| *handle == domain).unwrap_or_else(|| self.add(domain));
+        &mut self.0[at].1
+    }
+
+    /// Reuses the place of a domain with nothing open, so that the list stays short.
+    #[cold]
+    fn add(&mut self, domain: Handle) -> usize {
+        let at = self.0.iter().position(|(_, stack)| stack.is_empty()).unwrap_or_else(|| {
             self.0.push(Default::default());
             self.0.len() - 1
         });
         self.0[at].0 = domain;
-        &mut self.0[at].1
+        at
     }
 }
 
@@ -67,33 +75,35 @@ impl<'a> From<&'a [Payload]> for Note<'a> {
 }
 
 impl Note<'_> {
-    /// Sends the texts, and leaves the payload in the link's fields.
-    #[inline]
-    fn annotation(&self, link: &mut Link, domain: Handle) -> Option<Annotation> {
+    /// Sends the message that `body` makes, with the payload as its tail.
+    #[inline(always)]
+    fn send<M: Message<Tail = Field>>(
+        &self,
+        link: &mut Link,
+        domain: Handle,
+        body: impl FnOnce(Annotation) -> M,
+    ) -> Option<()> {
         let color = self.attributes.and_then(Attributes::color);
-        let mut annotation = Annotation {
+        let annotation = Annotation {
             name: link.writer.optional_text(self.name.as_deref())?,
             domain: link.writer.optional_text(registry::text(domain))?,
             category: self.attributes.map_or(0, |attributes| attributes.category),
             color: color.unwrap_or_default(),
             has_color: color.is_some().into(),
         };
-        link.fields.clear();
-        let with_fields = link.session.config.nvtx_payloads;
-        if let Some(scalar) = self.attributes.and_then(Attributes::scalar).filter(|_| with_fields) {
-            add_field(link, b"payload", scalar)?;
-        }
+        let has_payload = !self.payloads.is_empty() || self.attributes.is_some_and(Attributes::has_payload);
         // A payload may hold the name.
-        if !self.payloads.is_empty() && (with_fields || self.name.is_none()) {
-            decode(link, domain, self.payloads, &mut annotation)?;
+        if has_payload && (link.session.config.nvtx_payloads || self.name.is_none()) {
+            let annotation = decode(link, domain, self.attributes, self.payloads, annotation)?;
+            return link.writer.send(&body(annotation), &link.fields);
         }
-        Some(annotation)
+        link.writer.send(&body(annotation), &[])
     }
 }
 
 struct Decoded<'a> {
     link: &'a mut Link,
-    annotation: &'a mut Annotation,
+    annotation: Annotation,
     fits: Option<()>,
 }
 
@@ -110,9 +120,20 @@ impl Output for Decoded<'_> {
     }
 }
 
+/// Leaves the payload in the link's fields.
 #[inline(never)]
-fn decode(link: &mut Link, domain: Handle, payloads: &[Payload], annotation: &mut Annotation) -> Option<()> {
+fn decode(
+    link: &mut Link,
+    domain: Handle,
+    attributes: Option<&Attributes>,
+    payloads: &[Payload],
+    annotation: Annotation,
+) -> Option<Annotation> {
+    link.fields.clear();
     let mut decoded = Decoded { link, annotation, fits: Some(()) };
+    if let Some(scalar) = attributes.and_then(Attributes::scalar) {
+        decoded.value(b"payload", scalar, Role::Field);
+    }
     let schemas = |id| registry::schema(domain, id);
     for payload in payloads.iter().take(payload::MAX_VALUES) {
         let size = match (payload.size, schemas(payload.schema_id)) {
@@ -122,91 +143,102 @@ fn decode(link: &mut Link, domain: Handle, payloads: &[Payload], annotation: &mu
         };
         payload::decode(&schemas, payload.schema_id, payload.bytes.items(size.min(MAX_TEXT_BYTES)), &mut decoded);
     }
-    decoded.fits
+    decoded.fits.map(|()| decoded.annotation)
 }
 
 /// Sends with `send` where NVTX is collected. Returns whether it was sent.
-#[inline]
+#[inline(always)]
 fn send(thread: &mut Thread, what: Lost, send: impl FnOnce(&mut Link) -> Option<()>) -> bool {
-    thread.link.as_mut().is_some_and(|link| link.session.config.nvtx && link.send_or_count(what, send))
+    let Some(link) = &mut thread.link else { return false };
+    link.session.config.nvtx && link.send_or_count(what, send)
 }
 
 /// How many ranges that match the trigger are open. The window closes with the last.
 static TRIGGERING_RANGES: AtomicU32 = AtomicU32::new(0);
 
+#[cold]
+fn open_window(session: &Session, glob: &WildMatch, name: &[u8]) -> u8 {
+    if !glob.matches(&String::from_utf8_lossy(name)) {
+        return 0;
+    }
+    TRIGGERING_RANGES.fetch_add(1, Relaxed);
+    window::trigger(session, true);
+    TRIGGER
+}
+
+#[cold]
+fn close_window(session: &Session) {
+    if TRIGGERING_RANGES.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)) == Ok(1) {
+        window::trigger(session, false);
+    }
+}
+
 /// Opens the window if the range is its trigger, then sends the range. Returns the range's flags.
-#[inline]
+#[inline(always)]
 fn begin(thread: &mut Thread, note: &Note, message: impl FnOnce(&mut Link) -> Option<()>) -> u8 {
     let mut flags = 0;
     if let Some(link) = &thread.link
         && let Some(glob) = &link.session.nvtx.trigger
-        && glob.matches(&String::from_utf8_lossy(note.name.as_deref().unwrap_or_default()))
     {
-        TRIGGERING_RANGES.fetch_add(1, Relaxed);
-        window::trigger(link.session, true);
-        flags = TRIGGER;
+        flags = open_window(link.session, glob, note.name.as_deref().unwrap_or_default());
     }
     if send(thread, Lost::Range, message) { flags } else { flags | UNSENT }
 }
 
-#[inline]
+#[inline(always)]
 fn finish(thread: &mut Thread, flags: u8, message: impl FnOnce(&mut Link) -> Option<()>) {
     if flags & UNSENT == 0 {
         send(thread, Lost::RangeEnd, message);
     }
     if flags & TRIGGER != 0
-        && TRIGGERING_RANGES.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)) == Ok(1)
         && let Some(link) = &thread.link
     {
-        window::trigger(link.session, false);
+        close_window(link.session);
     }
 }
 
-#[inline]
+/// Inlined into each NVTX function, as is `pop`, so that what that function cannot carry costs nothing.
+#[inline(always)]
 pub fn push(thread: &mut Thread, domain: Handle, note: Note) -> c_int {
     let depth = thread.stacks.of(domain).len() as u32;
-    let flags = begin(thread, &note, |link| {
-        let annotation = note.annotation(link, domain)?;
-        link.writer.send(&Push { annotation, depth }, &link.fields)
-    });
+    let flags = begin(
+        thread,
+        &note,
+        #[inline(always)]
+        |link| note.send(link, domain, |annotation| Push { annotation, depth }),
+    );
     thread.stacks.of(domain).push(flags);
     depth as c_int
 }
 
 /// Returns the depth of the range, or -1 where none is open.
-#[inline]
+#[inline(always)]
 pub fn pop(thread: &mut Thread, domain: Handle, note: Note) -> c_int {
     let stack = thread.stacks.of(domain);
     let (flags, depth) = stack.pop().map_or((0, ABSENT), |flags| (flags, stack.len() as u32));
-    finish(thread, flags, |link| {
-        let domain = note.annotation(link, domain)?.domain;
-        link.writer.send(&Pop { domain, depth }, &link.fields)
-    });
+    finish(
+        thread,
+        flags,
+        #[inline(always)]
+        |link| note.send(link, domain, |annotation| Pop { domain: annotation.domain, depth }),
+    );
     depth as c_int
 }
 
 pub fn start(thread: &mut Thread, domain: Handle, note: Note) -> u64 {
     static STARTED: AtomicU64 = AtomicU64::new(1);
     let id = STARTED.fetch_add(1, Relaxed);
-    let flags = begin(thread, &note, |link| {
-        let annotation = note.annotation(link, domain)?;
-        link.writer.send(&RangeStart { id, annotation, padding: 0 }, &link.fields)
-    });
+    let flags =
+        begin(thread, &note, |link| note.send(link, domain, |annotation| RangeStart { id, annotation, padding: 0 }));
     id << FLAG_BITS | u64::from(flags)
 }
 
 pub fn end(thread: &mut Thread, domain: Handle, id: u64, note: Note) {
-    finish(thread, id as u8, |link| {
-        note.annotation(link, domain)?;
-        link.writer.send(&RangeEnd { id: id >> FLAG_BITS }, &link.fields)
-    });
+    finish(thread, id as u8, |link| note.send(link, domain, |_| RangeEnd { id: id >> FLAG_BITS }));
 }
 
 pub fn mark(thread: &mut Thread, domain: Handle, note: Note) {
-    send(thread, Lost::Mark, |link| {
-        let annotation = note.annotation(link, domain)?;
-        link.writer.send(&Mark { annotation }, &link.fields)
-    });
+    send(thread, Lost::Mark, |link| note.send(link, domain, |annotation| Mark { annotation }));
 }
 
 pub fn name_category(thread: &mut Thread, domain: Handle, category: u32, name: Text) {

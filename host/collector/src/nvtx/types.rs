@@ -89,6 +89,10 @@ impl Attributes {
         (self.color_kind == 1).then_some(self.color)
     }
 
+    pub fn has_payload(&self) -> bool {
+        self.payload_kind != 0
+    }
+
     pub fn scalar(&self) -> Option<Value<'static>> {
         let low = self.payload as u32;
         Some(match self.payload_kind {
