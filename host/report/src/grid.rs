@@ -57,7 +57,7 @@ impl Grid {
                 return None;
             }
             Some(GridColumn {
-                heading: units::heading(column),
+                heading: units::heading(table, column),
                 cells: rows.iter().map(|row| units::cell(&row[index], column.unit)).collect(),
                 numeric: !rows.iter().any(|row| matches!(row[index], Cell::Text(_))),
                 priority: match column.role {

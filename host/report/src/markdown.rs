@@ -4,7 +4,7 @@ use crate::grid::Grid;
 use crate::{PluginReport, Report, Severity, names, plain, summary};
 
 pub(crate) const MAX_ROWS: usize = 50;
-const WIDEST_EVIDENCE: usize = 200;
+const WIDEST_SIGNATURE: usize = 100;
 
 pub(crate) fn render(report: &Report) -> String {
     let mut blocks = vec!["## cuhost report".to_owned(), prose(&summary::extent(&report.run))];
@@ -21,8 +21,9 @@ fn plugin(plugin: &PluginReport) -> Vec<String> {
         blocks.push(format!("### {}: findings", prose(&plugin.name)));
     }
     for finding in &plugin.findings {
-        let evidence = summary::evidence(finding)
-            .map(|(name, value)| format!("\n  - {}: {}", prose(&name), code(&names::tagged(&value, WIDEST_EVIDENCE))));
+        let evidence = summary::evidence(finding).map(|(name, value)| {
+            format!("\n  - {}: {}", prose(&name), prose(&names::shorten_signature(&value, WIDEST_SIGNATURE)))
+        });
         blocks.push(format!("- {}{}", message(finding.severity, &finding.text), evidence.collect::<String>()));
     }
     for table in &plugin.tables {

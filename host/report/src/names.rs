@@ -79,12 +79,33 @@ fn is_word(character: char) -> bool {
     character.is_alphanumeric() || character == '_'
 }
 
-/// Drops from a C++ signature what says least, until it fits: return type and parameters, then namespaces.
+/// Shortens a C++ signature, and leaves any other text whole.
+pub(crate) fn shorten_signature(text: &str, width: usize) -> String {
+    let is_signature =
+        without_parameters(text).is_some() && (text.starts_with("void ") || !function_name(text).contains(' '));
+    if is_signature { cut(&simplify(text, width), width) } else { text.to_owned() }
+}
+
+/// Drops what says least from a C++ signature that doesn't fit: return types, parameters, namespaces and casts.
 fn simplify(name: &str, width: usize) -> String {
+    const NOISE: [&str; 5] = ["void ", "(unsigned int)", "(unsigned long)", "(int)", "(long)"];
     let Some(bare) = without_parameters(name).filter(|_| name.width() > width) else {
         return name.to_owned();
     };
-    if bare.width() <= width { bare.to_owned() } else { without_namespaces(bare) }
+    NOISE.iter().fold(without_namespaces(bare), |name, noise| without_word(&name, noise))
+}
+
+/// Removes `word` wherever it doesn't continue a name.
+fn without_word(name: &str, word: &str) -> String {
+    let mut parts = name.split(word);
+    let mut kept = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        if kept.ends_with(is_word) {
+            kept.push_str(word);
+        }
+        kept.push_str(part);
+    }
+    kept
 }
 
 /// `None` where the name is not a function's signature.
@@ -95,7 +116,7 @@ fn without_parameters(name: &str) -> Option<&str> {
         depth < 0
     })?;
     let bare = &name[..opening];
-    bare.ends_with(|last| is_word(last) || last == '>').then(|| bare.strip_prefix("void ").unwrap_or(bare))
+    bare.ends_with(|last| is_word(last) || last == '>').then_some(bare)
 }
 
 fn without_namespaces(name: &str) -> String {
@@ -134,10 +155,10 @@ mod tests {
                        std::array<char*, 3ul> >(int, at::native::CUDAFunctor_add<float>, std::array<char*, 3ul>)";
 
     #[test]
-    fn drops_parameters_then_namespaces_then_the_end() {
-        let name = "void app::(anonymous namespace)::scale<app::Half>(app::Half*, int)";
-        let shown = [80, 50, 20, 8].map(|width| shorten(&[name], width).remove(0));
-        assert_eq!(shown, [name, "app::(anonymous namespace)::scale<app::Half>", "scale<Half>", "scale<H…"]);
+    fn drops_what_says_least_then_the_end() {
+        let name = "void app::(anonymous namespace)::scale<app::Half, (unsigned int)4>(app::Half*, int)";
+        let shown = [90, 50, 8].map(|width| shorten(&[name], width).remove(0));
+        assert_eq!(shown, [name, "scale<Half, 4>", "scale<H…"]);
     }
 
     #[test]

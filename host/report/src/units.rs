@@ -2,7 +2,7 @@
 
 use bytesize::ByteSize;
 
-use crate::{Cell, Column, Unit, plain};
+use crate::{Cell, Column, Table, Unit, plain};
 
 /// A cell as people read it, safe for a terminal.
 pub(crate) fn cell(cell: &Cell, unit: Unit) -> String {
@@ -55,9 +55,10 @@ pub(crate) fn counted(count: u64, one: &str, many: &str) -> String {
     format!("{} {}", grouped(count.into()), if count == 1 { one } else { many })
 }
 
-/// A column's heading, without the unit that each of its cells already shows.
-pub(crate) fn heading(column: &Column) -> String {
-    plain(without_unit(&column.name, column.unit)).into_owned()
+/// A column's heading, without the unit that its cells already show, unless that is another column's name.
+pub(crate) fn heading(table: &Table, column: &Column) -> String {
+    let short = without_unit(&column.name, column.unit);
+    plain(if table.column_index(short).is_some() { &column.name } else { short }).into_owned()
 }
 
 pub(crate) fn without_unit(name: &str, unit: Unit) -> &str {

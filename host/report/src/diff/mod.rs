@@ -48,7 +48,7 @@ pub enum Verdict {
     Improved,
     Added,
     Removed,
-    /// It changed, appeared or went, but the row is too small a part of its table to count.
+    /// It changed, appeared or went, but the row is too small a part of its table, or the time too short, to count.
     Minor,
     Unchanged,
 }
@@ -67,10 +67,11 @@ impl Verdict {
 }
 
 impl Change {
-    /// The change as a fraction of the value before: infinite where that was zero.
-    pub fn relative(&self) -> Option<f64> {
+    /// The change as a fraction of the value before: infinite where that was zero. A ratio is a fraction already, so its
+    /// change is the plain difference: a share that goes from 2% to 3% has barely moved.
+    pub fn size(&self) -> Option<f64> {
         let (before, after) = self.before.zip(self.after)?;
-        Some(if before == after { 0.0 } else { (after - before) / before.abs() })
+        Some(if before == after || self.unit == Unit::Ratio { after - before } else { (after - before) / before.abs() })
     }
 }
 

@@ -76,10 +76,11 @@ fn row_name(table: &TableDiff, change: &Change) -> String {
 }
 
 fn percentage(change: &Change) -> String {
-    match change.relative() {
+    match change.size() {
         None => "-".to_owned(),
-        Some(relative) if relative.is_infinite() => "from 0".to_owned(),
-        Some(relative) => format!("{:+.1}%", relative * 100.0),
+        Some(size) if change.unit == Unit::Ratio => format!("{:+.1} pt", size * 100.0),
+        Some(size) if size.is_infinite() => "from 0".to_owned(),
+        Some(size) => format!("{:+.1}%", size * 100.0),
     }
 }
 
@@ -102,7 +103,8 @@ fn grid(table: &TableDiff, max_rows: usize) -> Grid {
     let keys = table.key_names.iter().enumerate().map(|(index, name)| {
         column(name, false, Priority::Key, &|change| match &change.key {
             Some(key) => units::cell(&key[index], Unit::None),
-            None => ALL_ROWS.to_owned(),
+            None if index == 0 => ALL_ROWS.to_owned(),
+            None => String::new(),
         })
     });
     let value = |value: Option<f64>, unit| units::cell(&value.map_or(Cell::Null, Cell::Real), unit);
@@ -123,7 +125,7 @@ fn the_rest(diff: &Diff, table: &TableDiff) -> Option<String> {
     let (unchanged, minor) = (count(Verdict::Unchanged), count(Verdict::Minor));
     let parts = [
         (unchanged > 0).then(|| format!("{unchanged} within {}", diff.options.threshold())),
-        (minor > 0).then(|| format!("{minor} in rows below {} of the table", diff.options.ignore_below)),
+        (minor > 0).then(|| format!("{minor} too small to judge")),
     ];
     let parts: Vec<String> = parts.into_iter().flatten().collect();
     (!parts.is_empty()).then(|| format!("other values: {}", parts.join(", ")))
@@ -174,7 +176,7 @@ fn as_json(diff: &Diff) -> String {
                 "unit": json::unit(change.unit),
                 "before": change.before,
                 "after": change.after,
-                "change": change.relative().map(Value::from),
+                "change": change.size().map(Value::from),
                 "verdict": change.verdict.name(),
             })
         });

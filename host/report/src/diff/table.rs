@@ -5,6 +5,9 @@ use std::collections::HashMap;
 use super::{Change, DiffOptions, TableDiff, Verdict};
 use crate::{Cell, Column, Role, Table, Unit, Worse};
 
+/// The typical time of a short kernel moves by several percent between runs, which is well under this.
+const JITTER_NS: f64 = 500.0;
+
 /// One run's version of the table, which may lack the table or some columns.
 struct Side<'a> {
     table: Option<&'a Table>,
@@ -71,7 +74,8 @@ pub(super) fn compare(
                 share(0).abs().max(share(1).abs()).max(0.0)
             });
             let mut change = judged(Some(pair.key.clone()), values);
-            if change.verdict != Verdict::Unchanged && weight < options.ignore_below.fraction() {
+            let is_small = weight < options.ignore_below.fraction() || is_jitter(column, &change);
+            if change.verdict != Verdict::Unchanged && is_small {
                 change.verdict = Verdict::Minor;
             }
             changes.push((weight, change));
@@ -118,12 +122,18 @@ fn weighing_column<'a>(table: &'a Table, column: &'a Column) -> Option<&'a Colum
     totals.min_by_key(|total| (total.name != column.name, total.unit != column.unit, total.unit != Unit::Nanoseconds))
 }
 
+/// Totals are exempt: they average the jitter away, and so still catch a short kernel that slowed.
+fn is_jitter(column: &Column, change: &Change) -> bool {
+    (column.role, column.unit) == (Role::Measure, Unit::Nanoseconds)
+        && change.before.zip(change.after).is_some_and(|(before, after)| (after - before).abs() < JITTER_NS)
+}
+
 fn judge(change: &Change, worse: Worse, threshold: f64) -> Verdict {
-    match change.relative() {
+    match change.size() {
         None if change.before.is_none() => Verdict::Added,
         None => Verdict::Removed,
-        Some(relative) if relative.abs() <= threshold => Verdict::Unchanged,
-        Some(relative) if (relative > 0.0) == (worse == Worse::Higher) => Verdict::Regressed,
+        Some(size) if size.abs() <= threshold => Verdict::Unchanged,
+        Some(size) if (size > 0.0) == (worse == Worse::Higher) => Verdict::Regressed,
         Some(_) => Verdict::Improved,
     }
 }

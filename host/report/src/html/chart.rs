@@ -1,5 +1,7 @@
 //! The charts that plugins ask for: bars as plain elements, lines as SVG.
 
+use std::collections::BTreeSet;
+
 use super::escape;
 use crate::{Cell, Chart, ChartStyle, Table, Unit, names, units};
 
@@ -25,12 +27,16 @@ pub(super) fn draw(table: &Table, chart: &Chart) -> Option<String> {
     };
     let legend: String = (series.iter().enumerate())
         .map(|(order, &index)| {
-            format!("<span><i class=\"{}\"></i>{}</span>", color(order), escape(&units::heading(&table.columns[index])))
+            format!(
+                "<span><i class=\"{}\"></i>{}</span>",
+                color(order),
+                escape(&units::heading(table, &table.columns[index]))
+            )
         })
         .collect();
     let cut = chart.style == ChartStyle::Bar && table.rows.len() > MAX_BARS;
     let extent = if cut { format!(", first {MAX_BARS} rows") } else { String::new() };
-    let by = escape(&units::heading(&table.columns[x]));
+    let by = escape(&units::heading(table, &table.columns[x]));
     Some(format!("<figure><figcaption>{legend}<span>by {by}{extent}</span></figcaption>\n{drawing}</figure>\n"))
 }
 
@@ -43,7 +49,7 @@ fn bars(table: &Table, x: usize, series: &[usize], unit: Unit) -> String {
     let value = |row: &[Cell], index: usize| row[index].number().unwrap_or(0.0);
     let length = |row: &[Cell]| series.iter().map(|&index| value(row, index).max(0.0)).sum::<f64>();
     let longest = rows.iter().map(|row| length(row)).fold(f64::MIN_POSITIVE, f64::max);
-    let labels: Vec<String> = rows.iter().map(|row| units::cell(&row[x], table.columns[x].unit)).collect();
+    let labels = bar_labels(table, rows, x);
     let short = names::shorten(&labels.iter().map(String::as_str).collect::<Vec<_>>(), WIDEST_LABEL);
 
     let mut html = "<div class=\"bars\">\n".to_owned();
@@ -51,7 +57,8 @@ fn bars(table: &Table, x: usize, series: &[usize], unit: Unit) -> String {
         html += &format!("<span class=\"text\">{}</span><div class=\"bar\">", escape(&label));
         for (order, &index) in series.iter().enumerate() {
             let column = &table.columns[index];
-            let title = escape(&format!("{}: {}", units::heading(column), units::cell(&row[index], column.unit)));
+            let title =
+                escape(&format!("{}: {}", units::heading(table, column), units::cell(&row[index], column.unit)));
             let percent = value(row, index).max(0.0) / longest * 100.0;
             html += &format!("<i class=\"{}\" style=\"width:{percent:.2}%\" title=\"{title}\"></i>", color(order));
         }
@@ -60,6 +67,20 @@ fn bars(table: &Table, x: usize, series: &[usize], unit: Unit) -> String {
         html += &format!("</div><span class=\"number\">{sum}</span>\n");
     }
     html + "</div>"
+}
+
+/// Each row's `x`, after any other keys that it takes to tell the rows apart.
+fn bar_labels(table: &Table, rows: &[Vec<Cell>], x: usize) -> Vec<String> {
+    let labels = |columns: &[usize]| -> Vec<String> {
+        let part = |row: &[Cell], index: usize| units::cell(&row[index], table.columns[index].unit);
+        rows.iter().map(|row| columns.iter().map(|&index| part(row, index)).collect::<Vec<_>>().join(" / ")).collect()
+    };
+    let alone = labels(&[x]);
+    if alone.iter().collect::<BTreeSet<_>>().len() == rows.len() {
+        return alone;
+    }
+    let varies = |&key: &usize| key != x && rows.iter().any(|row| row[key] != rows[0][key]);
+    labels(&table.key_columns().into_iter().filter(varies).chain([x]).collect::<Vec<_>>())
 }
 
 /// A range of values, and where in it a value lies.

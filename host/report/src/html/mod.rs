@@ -7,7 +7,7 @@ use crate::{Cell, PluginReport, Report, Severity, Table, names, plain, summary};
 
 const MAX_ROWS: usize = 5000;
 /// Longer text is shortened, and opens on a click.
-const WIDEST_TEXT: usize = 72;
+const WIDEST_TEXT: usize = 60;
 /// Even if escaping were to fail, the page could fetch nothing.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 
@@ -82,7 +82,7 @@ fn table(table: &Table) -> String {
     for (index, column) in table.columns.iter().enumerate() {
         let is_text = rows.iter().any(|row| matches!(row[index], Cell::Text(_)));
         let class = if is_text { "text" } else { "number" };
-        html += &format!("<th class=\"{class}\"><button>{}</button></th>", escape(&units::heading(column)));
+        html += &format!("<th class=\"{class}\"><button>{}</button></th>", escape(&units::heading(table, column)));
         let whole: Vec<String> = rows.iter().map(|row| units::cell(&row[index], column.unit)).collect();
         let short = names::shorten(&whole.iter().map(String::as_str).collect::<Vec<_>>(), WIDEST_TEXT);
         for (((line, row), whole), short) in lines.iter_mut().zip(rows).zip(&whole).zip(&short) {

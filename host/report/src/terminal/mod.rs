@@ -8,7 +8,7 @@ pub(crate) use style::is_dumb;
 pub use style::{Stream, Style};
 
 use crate::grid::Grid;
-use crate::{PluginReport, Report, Severity, plain, summary};
+use crate::{PluginReport, Report, Severity, summary};
 
 pub(crate) const MAX_ROWS: usize = 25;
 
@@ -39,7 +39,7 @@ fn write_plugin(page: &mut Page, plugin: &PluginReport) {
     }
     for finding in plugin.findings.iter().take(MAX_ROWS) {
         page.message(finding.severity, &finding.text);
-        page.details(summary::evidence(finding).map(|(name, value)| (plain(&name).into_owned(), value)));
+        page.details(summary::evidence(finding));
     }
     if plugin.findings.len() > MAX_ROWS {
         page.aside(&format!("not shown: {} more (see --format json)", plugin.findings.len() - MAX_ROWS));

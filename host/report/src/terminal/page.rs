@@ -10,7 +10,7 @@ use crate::grid::{GAP, Grid};
 use crate::{Severity, names, plain};
 
 const INDENT: &str = "  ";
-/// A value of evidence is shortened to this where there is no limit on width.
+/// Evidence fills lines to this width where there is no limit on width.
 const WIDEST_DETAIL: usize = 160;
 
 pub(crate) struct Page {
@@ -75,20 +75,21 @@ impl Page {
         }
     }
 
-    /// Names and values that are already escaped, as many to an indented line as fit.
+    /// Names and values, as many to an indented line as fit. A long value, such as a remedy, is wrapped.
     pub fn details(&mut self, details: impl Iterator<Item = (String, String)>) {
         let room = self.width.map_or(WIDEST_DETAIL, |width| width.saturating_sub(INDENT.len()));
         let mut lines: Vec<String> = Vec::new();
         for (name, value) in details {
-            let value = names::shorten(&[&value], room.saturating_sub(name.width() + 2)).remove(0);
-            let detail = names::cut(&format!("{name}: {value}"), room);
+            let detail = format!("{name}: {}", names::shorten_signature(&value, room.saturating_sub(name.width() + 2)));
             match lines.last_mut() {
                 Some(line) if line.width() + 3 + detail.width() <= room => line.extend([" · ", &detail]),
                 _ => lines.push(detail),
             }
         }
         for line in lines {
-            self.push(&format!("{INDENT}{line}"), Paint::new().dimmed());
+            for part in self.wrap(&line, INDENT) {
+                self.line(&part);
+            }
         }
     }
 

@@ -29,12 +29,11 @@ Before: 0 ns, 1 process. After: 0 ns, 1 process.
 kernel_stats: kernels
 name        column     before    after  change    verdict
 relu        total_ns  99.0 µs   109 µs  +10.0%  regressed
-relu        mean_ns    990 ns  1.09 µs  +10.0%  regressed
 (all rows)  calls         300      300   +0.0%  unchanged
 (all rows)  total_ns  1.00 ms  1.01 ms   +1.0%  unchanged
-other values: 7 within 5%
+other values: 7 within 5%, 1 too small to judge
 
-failed: 2 regressions above 5%: relu total_ns +10.0%; relu mean_ns +10.0%
+failed: 1 regression above 5%: relu total_ns +10.0%
 ";
     assert_eq!(diff::render(&diff, DiffFormat::Table, &Style::default()), expected);
 }
@@ -50,8 +49,8 @@ fn a_tiny_row_is_noise_until_it_grows_large() {
     assert!(!diff.failed());
     assert_eq!(diff.tables[0].changes[0].verdict, Verdict::Minor);
     assert_eq!(
-        regressed(&check(&kernels(&[BASE[0], BASE[1], ("fill", 100, 20_000)]))),
-        ["fill total_ns", "fill mean_ns"]
+        regressed(&check(&kernels(&[BASE[0], BASE[1], ("fill", 100, 60_000)]))),
+        ["fill total_ns", "fill mean_ns", "all total_ns"]
     );
 }
 
@@ -60,6 +59,18 @@ fn a_renamed_row_counts_only_through_the_sum() {
     assert!(!check(&kernels(&[("gemm_v2", 100, 900_000), BASE[1], BASE[2]])).failed());
     assert_eq!(regressed(&check(&kernels(&[("gemm_v2", 100, 990_000), BASE[1], BASE[2]]))), ["all total_ns"]);
     assert!(Diff::new(&kernels(&[]), &kernels(&BASE[..1]), &options()).failed());
+}
+
+#[test]
+fn a_ratio_changes_by_points() {
+    let idle = |share| {
+        let mut report = kernels(&BASE[..1]);
+        let table = &mut report.plugins[0].tables[0];
+        (table.columns[3].unit, table.rows[0][3]) = (Unit::Ratio, Cell::Real(share));
+        report
+    };
+    assert!(!Diff::new(&idle(0.037), &idle(0.045), &options()).failed());
+    assert!(Diff::new(&idle(0.037), &idle(0.1), &options()).conclusion().ends_with("+6.3 pt"));
 }
 
 #[test]

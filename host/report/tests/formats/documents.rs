@@ -85,3 +85,13 @@ fn html_escapes_text_everywhere() {
     assert!(page.contains("<td class=\"text\">&quot;&gt;&lt;marquee&gt;</td>"));
     assert!(page.contains("<polyline") && page.contains("width:100.00%") && !page.contains("NaN"));
 }
+
+#[test]
+fn bars_with_one_label_get_their_other_keys() {
+    let mut report = kernels(&[("tick", 1, 30), ("tick", 2, 10)]);
+    let table = &mut report.plugins[0].tables[0];
+    table.columns[1].role = Role::Key;
+    table.charts.push(Chart { style: ChartStyle::Bar, x: "name".to_owned(), y: vec!["total_ns".to_owned()] });
+    let page = text(&report, Format::Html);
+    assert!(page.contains(">1 / tick<") && page.contains(">2 / tick<") && page.contains("width:33.33%"));
+}

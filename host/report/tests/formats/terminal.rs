@@ -84,6 +84,18 @@ fn trouble_is_spelled_out() {
 }
 
 #[test]
+fn evidence_keeps_a_remedy_whole_and_shortens_a_kernel() {
+    let remedy = "Read results less often, as calls of item() in the loop wait for the GPU to drain (see tolist())";
+    let shown = at_width(&saturated(remedy), 40).split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(shown.contains(&format!("{remedy}: {remedy}")), "{shown}");
+
+    let mut report = saturated("kernel");
+    report.plugins[0].findings[0].evidence[0].value =
+        Cell::Text(format!("void lib::gemm<float>({})", "int, ".repeat(99)));
+    assert!(at_width(&report, 40).contains("\n  kernel: gemm<float>\n"));
+}
+
+#[test]
 fn colour_is_only_added_on_request() {
     let report = named(&["tick()"]);
     assert!(render(&report, Format::Table, &Style { width: None, color: true }).contains("\x1b[1m"));

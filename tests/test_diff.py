@@ -1,0 +1,87 @@
+"""`cuhost diff`, on recordings from a real GPU and on scenarios."""
+
+import json
+
+import pytest
+
+CHECK = ["--fail-above", "5%"]
+BLUR = "blur(float*, int)"
+
+
+@pytest.fixture
+def pipeline(root):
+    """Recordings of examples/regression/pipeline.cu: `before`, `rerun`, `longer` (150 steps) and `slower`."""
+    return lambda name: root / f"examples/regression/{name}.cuhost"
+
+
+def regressed(done):
+    changes = [change for table in json.loads(done.stdout)["tables"] for change in table["changes"]]
+    return {
+        (change["key"] and change["key"]["name"], change["column"]): change["change"]
+        for change in changes
+        if change["verdict"] == "regressed"
+    }
+
+
+def test_two_real_runs_of_one_program_pass(cuhost, pipeline):
+    for before, after in [("before", "rerun"), ("rerun", "before")]:
+        done = cuhost.run("diff", pipeline(before), pipeline(after), *CHECK)
+        assert done.stdout.endswith("passed: nothing got worse by more than 5%\n")
+
+
+def test_a_planted_slowdown_fails_and_is_named(cuhost, pipeline):
+    done = cuhost.run("diff", pipeline("before"), pipeline("slower"), *CHECK, "--format", "json", status=3)
+    assert regressed(done) == pytest.approx({(BLUR, "total_ns"): 0.1, (BLUR, "p50_ns"): 0.1}, abs=0.01)
+    assert BLUR in done.stderr
+
+
+def test_only_a_check_fails_and_only_on_what_got_worse(cuhost, pipeline):
+    assert "regressed" in cuhost.run("diff", pipeline("before"), pipeline("slower")).stdout
+    assert "improved" in cuhost.run("diff", pipeline("slower"), pipeline("before"), *CHECK).stdout
+
+
+def test_markdown_goes_to_a_file(cuhost, pipeline):
+    output = ["--format", "markdown", "--output", "diff.md"]
+    cuhost.run("diff", pipeline("before"), pipeline("slower"), *CHECK, *output, status=3)
+    assert f"| `{BLUR}` | `total_ns` |" in (cuhost.folder / "diff.md").read_text()
+
+
+def test_runs_of_different_lengths_compare_per_step(cuhost, pipeline):
+    runs = [pipeline("before"), pipeline("longer"), *CHECK]
+    cuhost.run("diff", *runs, status=3)
+    assert "Totals are per step" in cuhost.run("diff", *runs, "--step", "step").stdout
+    assert "matched no range" in cuhost.run("diff", *runs, "--step", "stpe", status=3).stdout
+
+
+def test_a_cut_off_recording_fails_a_check(cuhost, pipeline):
+    (cuhost.folder / "cut.cuhost").write_bytes(pipeline("rerun").read_bytes()[:-20])
+    assert (
+        "AFTER: the report is incomplete"
+        in cuhost.run("diff", pipeline("before"), "cut.cuhost", *CHECK, status=3).stdout
+    )
+
+
+def test_any_plugin_can_be_compared(cuhost):
+    for name, launches in [("before", 10), ("after", 12)]:
+        (cuhost.folder / f"{name}.scenario").write_text(
+            f"range forward\n  kernel gemm {60 // launches}ms x{launches}\n"
+        )
+    options = ["--plugin", "nvtx_stats", "--format", "json", *CHECK]
+    done = cuhost.run("diff", "before.scenario", "after.scenario", *options, status=3)
+    assert regressed(done) == {("forward", "kernels"): 0.2}
+
+
+def test_a_glob_merges_recordings(cuhost, pipeline):
+    for name in ["before", "rerun"]:
+        (cuhost.folder / f"rank-{name}.cuhost").write_bytes(pipeline(name).read_bytes())
+    done = cuhost.run("diff", pipeline("before"), "rank-*.cuhost", "--format", "json")
+    assert regressed(done)[BLUR, "calls"] == 1
+
+
+def test_bad_input_is_named_and_nothing_is_overwritten(cuhost, pipeline):
+    assert "missing.cuhost" in cuhost.run("diff", pipeline("before"), "missing.cuhost", status=125).stderr
+    assert "5%" in cuhost.run("diff", "a", "b", "--fail-above", "0.05", status=2).stderr
+    mine = cuhost.folder / "mine.cuhost"
+    mine.write_bytes(pipeline("before").read_bytes())
+    assert "overwrite" in cuhost.run("diff", mine, mine, "--output", mine, status=125).stderr
+    assert mine.read_bytes() == pipeline("before").read_bytes()
