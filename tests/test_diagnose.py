@@ -26,7 +26,7 @@ def diagnose(cuhost, scenario):
 def test_each_rank_has_its_own_accounts(cuhost):
     report = diagnose(cuhost, RANKS)
     steady = [row for row in report.rows("diagnose", "time") if row["phase"] == "steady"]
-    assert [(row["gpu"], row["communication_ns"] > 19e6, row["idle_share"] > 0.8) for row in steady] == [
+    assert [(row["device"], row["communication_ns"] > 19e6, row["idle_share"] > 0.8) for row in steady] == [
         (0, True, False),
         (1, True, False),
         (2, False, True),

@@ -1,6 +1,5 @@
 //! Turns rows into the two things that the analysis knows: work on a GPU, and what a host thread spent time on.
 
-use cuhost_sdk::InOrder;
 use cuhost_sdk::events::{ApiCall, CopyDirection, MemoryKind};
 use cuhost_sdk::prelude::*;
 

@@ -29,9 +29,7 @@ pub struct Diagnose {
     input: Input,
     gpus: BTreeMap<u64, Gpu>,
     hosts: BTreeMap<u64, Host>,
-    ranks: BTreeMap<u64, u32>,
-    /// What GPUs are numbered by: their first process's rank, their index in it, and their UUID.
-    identities: BTreeMap<u64, (Option<u32>, u32, String)>,
+    names: Gpus,
     lost: u64,
 }
 
@@ -110,10 +108,8 @@ impl Plugin for Diagnose {
     }
 
     fn on_batch(&mut self, batch: &Batch) -> Result {
-        self.ranks.extend(batch.processes().filter_map(|process| Some((process.id(), process.rank()?))));
+        self.names.learn(batch);
         for device in batch.devices() {
-            let identity = (self.ranks.get(&device.process()).copied(), device.index(), device.uuid().to_string());
-            self.identities.entry(device.id()).or_insert(identity);
             self.gpus.entry(device.id()).or_default().multiprocessors = device.multiprocessors().unwrap_or(0);
         }
         self.lost = batch.losses().fold(self.lost, |lost, loss| lost.saturating_add(loss.count()));
@@ -132,11 +128,12 @@ impl Plugin for Diagnose {
     }
 
     fn report(&self, report: &mut Report) {
-        let mut used = Vec::from_iter(self.gpus.iter().filter(|(_, gpu)| gpu.phases.current.operations > 0));
-        used.sort_by_key(|(id, _)| self.identities.get(id));
-        let uuid = |id| self.identities.get(id).map(|(.., uuid)| uuid.as_str());
-        let gpus =
-            Vec::from_iter(used.iter().map(|(id, gpu)| Accounts { uuid: uuid(id), gpu, phases: gpu.phases.split() }));
+        let used = self.gpus.iter().filter(|(_, gpu)| gpu.phases.current.operations > 0);
+        let mut gpus = Vec::from_iter(used.map(|(id, gpu)| {
+            let [number, model, uuid] = self.names.cells(Some(*id));
+            Accounts { number, labels: [model, uuid], gpu, phases: gpu.phases.split() }
+        }));
+        gpus.sort_by_key(|accounts| accounts.number.number().map(|number| number as u64));
         let places = &self.input.places;
         tables::add_time(report, &gpus);
         tables::add_idle(report, &gpus);
@@ -145,7 +142,7 @@ impl Plugin for Diagnose {
 
         let mut steady = Ledger::default();
         gpus.iter().for_each(|gpu| steady.add(&gpu.phases[1]));
-        let multiprocessors = used.iter().map(|(_, gpu)| gpu.multiprocessors).max().unwrap_or(0);
+        let multiprocessors = gpus.iter().map(|accounts| accounts.gpu.multiprocessors).max().unwrap_or(0);
         Findings { places, steady: &steady, multiprocessors, min_share: self.min_share }.add_to(report);
         self.add_caveats(report, &steady);
     }

@@ -1,6 +1,5 @@
 //! Streams the run to a Perfetto trace.
 
-use cuhost_sdk::InOrder;
 use cuhost_sdk::prelude::*;
 use cuhost_trace::{Event, Reader, Writer};
 
