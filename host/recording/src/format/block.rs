@@ -5,7 +5,11 @@ use std::io;
 use super::varint::{self, Input};
 use super::{Malformed, Parsed};
 
-const LEVEL: i32 = 1;
+/// zstd's level for times, in which there are few repeats to find.
+pub const FOR_NOISE: i32 = 1;
+
+/// zstd's level for text, and for the columns that repeat with each step of a program.
+pub const FOR_PATTERNS: i32 = 6;
 
 /// Below this length, a zstd frame's own header outweighs what it saves.
 const SHORTEST_COMPRESSED: usize = 32;
@@ -16,8 +20,8 @@ pub struct Packer {
 }
 
 impl Packer {
-    pub fn new() -> io::Result<Self> {
-        Ok(Packer { zstd: zstd::bulk::Compressor::new(LEVEL)?, packed: Vec::new() })
+    pub fn new(level: i32) -> io::Result<Self> {
+        Ok(Packer { zstd: zstd::bulk::Compressor::new(level)?, packed: Vec::new() })
     }
 
     pub fn put(&mut self, out: &mut Vec<u8>, bytes: &[u8]) -> io::Result<()> {

@@ -3,9 +3,9 @@
 
 use std::io;
 
-use cuhost_events::{ColumnData, Values};
+use cuhost_events::{ColumnData, ColumnType, Values};
 
-use super::block::{Packer, Unpacker};
+use super::block::{FOR_NOISE, FOR_PATTERNS, Packer, Unpacker};
 use super::varint::{self, Input};
 use super::{Parsed, require};
 
@@ -18,6 +18,7 @@ const SAMPLES: usize = 48;
 
 pub struct ColumnWriter {
     pub packer: Packer,
+    time_packer: Packer,
     residuals: Vec<u64>,
     plane: Vec<u8>,
 }
@@ -30,9 +31,16 @@ pub struct Coding<'a> {
 }
 
 impl<'a> Coding<'a> {
+    pub fn copy_of(base: &'a Values) -> Self {
+        Coding { base: Some(base), delta: false }
+    }
+
     /// The coding that leaves the fewest bits in a sample of the rows.
-    pub fn choose(data: &ColumnData, sibling: Option<&'a Values>) -> Self {
+    pub fn choose(data: &ColumnData, sibling: Option<&'a Values>, drifts: bool) -> Self {
         let plain = Coding { base: None, delta: false };
+        if !drifts {
+            return plain;
+        }
         let with = |base| [false, true].map(|delta| Coding { base, delta });
         let candidates = with(None).into_iter().chain(sibling.into_iter().flat_map(|base| with(Some(base))));
         candidates.min_by_key(|coding| coding.cost(data)).unwrap_or(plain)
@@ -46,8 +54,8 @@ impl<'a> Coding<'a> {
         let mut first = None;
         let bits = |row| {
             let reference = if self.delta { residual(row - 1) } else { *first.get_or_insert(residual(row)) };
-            // Differences spoil the small alphabet of a column such as a name, so they have to earn their place.
-            significant_bits(varint::zigzag(residual(row).wrapping_sub(reference) as i64)) + u32::from(self.delta)
+            // Differences widen a small alphabet, so they have to earn their place.
+            significant_bits(varint::zigzag(residual(row).wrapping_sub(reference) as i64)) + 3 * u32::from(self.delta)
         };
         sample.map(bits).sum()
     }
@@ -83,10 +91,11 @@ pub fn put_constant(out: &mut Vec<u8>, value: u64) {
 
 impl ColumnWriter {
     pub fn new() -> io::Result<Self> {
-        Ok(ColumnWriter { packer: Packer::new()?, residuals: Vec::new(), plane: Vec::new() })
+        let (packer, time_packer) = (Packer::new(FOR_PATTERNS)?, Packer::new(FOR_NOISE)?);
+        Ok(ColumnWriter { packer, time_packer, residuals: Vec::new(), plane: Vec::new() })
     }
 
-    pub fn put(&mut self, out: &mut Vec<u8>, data: &ColumnData, coding: Coding) -> io::Result<()> {
+    pub fn put(&mut self, out: &mut Vec<u8>, data: &ColumnData, ty: ColumnType, coding: Coding) -> io::Result<()> {
         let residuals = &mut self.residuals;
         residuals.resize(data.values.len(), 0);
         combine(residuals, &data.values, |_, value| value);
@@ -123,10 +132,11 @@ impl ColumnWriter {
             self.plane.extend(data.validity.iter().map(|&valid| u8::from(valid != 0)));
             self.packer.put(out, &self.plane)?;
         }
+        let packer = if ty == ColumnType::Timestamp { &mut self.time_packer } else { &mut self.packer };
         for plane in 0..planes {
             self.plane.clear();
             self.plane.extend(residuals.iter().map(|value| (value >> (8 * plane)) as u8));
-            self.packer.put(out, &self.plane)?;
+            packer.put(out, &self.plane)?;
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use super::text::TextWriter;
 use super::{MAGIC, MAX_BATCH_VALUES, MAX_TABLE_ROWS, VERSION, frame, header, too_large, varint};
 
 /// Columns that others are often close to, in the order in which a table stores them.
-const BASES: [&str; 3] = ["id", "launch", "start"];
+const BASES: [&str; 4] = ["id", "launch", "start", "end"];
 
 /// Writes a recording. After an error it writes nothing more, so what it wrote still replays.
 pub struct Writer<W: Write> {
@@ -99,10 +99,16 @@ impl<W: Write> Writer<W> {
             if let Some(value) = column::constant(data) {
                 column::put_constant(&mut self.column, value);
             } else {
-                let sibling = columns[..place].iter().rposition(|(earlier, _)| is_close_to(id, *earlier));
-                let coding = Coding::choose(data, sibling.map(|place| &columns[place].1.values));
+                let earlier = &columns[..place];
+                let twin = earlier.iter().position(|(_, other)| other.values == data.values);
+                let sibling = twin.or_else(|| earlier.iter().rposition(|(other, _)| is_close_to(id, *other)));
+                let base_values = sibling.map(|place| &columns[place].1.values);
+                let coding = match base_values {
+                    Some(values) if twin.is_some() => Coding::copy_of(values),
+                    _ => Coding::choose(data, base_values, drifts(id)),
+                };
                 base = coding.base.and(sibling);
-                self.columns.put(&mut self.column, data, coding)?;
+                self.columns.put(&mut self.column, data, id.schema().ty, coding)?;
             }
             varint::put_size(&mut self.frame, id.index());
             varint::put_size(&mut self.frame, base.map_or(0, |place| place + 1));
@@ -112,11 +118,18 @@ impl<W: Write> Writer<W> {
     }
 }
 
+/// Whether a column may grow as the run goes on. The others repeat a few values, which differences would spoil.
+fn drifts(column: ColumnId) -> bool {
+    let is_counter = matches!(column.name(), "correlation_id" | "grid_id" | "graph_node_id" | "event_sync_id");
+    is_counter
+        || matches!(column.schema().ty, ColumnType::Timestamp | ColumnType::Id("launch" | "range") | ColumnType::Row(_))
+}
+
 /// Whether `column` is likely to follow `base` from row to row.
 fn is_close_to(column: ColumnId, base: ColumnId) -> bool {
     match (column.name(), base.name()) {
         (_, "start") => column.schema().ty == ColumnType::Timestamp,
-        ("correlation_id", "id" | "launch") | ("symbol", "name") | ("stream_id", "stream") => true,
+        ("correlation_id", "id" | "launch") => true,
         _ => false,
     }
 }
