@@ -28,7 +28,6 @@ declare module "cuhost:plugin/report@0.1.0" {
   export function addColumn(name: string, attributes: [string, string][]): void;
   export function pushText(value: string): void;
   export function pushUnsigned(value: bigint): void;
-  export function pushSigned(value: bigint): void;
   export function pushReal(value: number): void;
   export function pushNull(): void;
   export function addChart(style: string, x: string, y: string[]): void;

@@ -28,23 +28,14 @@ export const measure = (unit?: Unit, traits?: Traits): Heading => ({ role: "meas
 export const label = (unit?: Unit, traits?: Omit<Traits, "worse">): Heading => ({ role: "label", unit, ...traits });
 
 /**
- * jco's engine aborts on a negative 64-bit argument, and its bindings make one with `BigInt.asIntN`.
- * For this call they make the unsigned number that has the same bits.
+ * A whole number is an integer cell, except in units that are real by nature. A negative one is real too,
+ * since jco's engine aborts on a negative 64-bit argument.
  */
-function pushNegative(value: bigint) {
-  const { asIntN } = BigInt;
-  BigInt.asIntN = BigInt.asUintN;
-  host.pushSigned(value);
-  BigInt.asIntN = asIntN;
-}
-
-/** A whole number is an integer cell, except in units that are real by nature. */
 function push(cell: Cell, unit?: Unit) {
   const isInteger = typeof cell === "bigint" || (Number.isSafeInteger(cell) && unit !== "ratio" && unit !== "bytes/s");
   if (cell === null || cell === undefined) host.pushNull();
   else if (typeof cell !== "number" && typeof cell !== "bigint") host.pushText(String(cell));
-  else if (isInteger && cell >= 0 && cell < 2 ** 64) host.pushUnsigned(BigInt(cell));
-  else if (isInteger && cell < 0 && cell >= -(2 ** 63)) pushNegative(BigInt(cell));
+  else if (isInteger && cell >= 0 && cell < 2n ** 64n) host.pushUnsigned(BigInt(cell));
   else host.pushReal(Number(cell));
 }
 

@@ -4,9 +4,9 @@ bench-plugin-start: build
 	python3 tests/bench/plugin_start.py
 
 lint::
-	.tools/node/node_modules/.bin/biome ci --error-on-warnings
+	.tools/node/node_modules/.bin/biome ci --colors=off --error-on-warnings
 	.tools/node/node_modules/.bin/tsc --project tests/sdk
-	.tools/venv/bin/mypy --strict --cache-dir .tools/mypy-sdk sdk/python examples/plugins/python/plugin.py
+	.tools/venv/bin/mypy --config-file= --strict --cache-dir .tools/mypy-sdk sdk/python examples/plugins/python/plugin.py
 	.tools/venv/bin/clang-format --dry-run --Werror --style=file:tests/sdk/.clang-format \
 		sdk/c/* examples/plugins/c/plugin.c tests/sdk/c/plugin.c
 	rustfmt --check --edition 2024 examples/plugins/rust/src/lib.rs
