@@ -141,3 +141,18 @@ def test_nvtx_functions_are_api_calls_with_parameters(cuhost, standin):
         "eventAttrib.message": "hello",
         "message": "step",
     }
+
+
+VERSION_2_CLIENT = """
+import ctypes, importlib.resources
+nvtx = ctypes.CDLL(str(importlib.resources.files("nvidia.nvtx") / "lib/libnvToolsExt.so.1"))
+print(nvtx.nvtxRangePushA(b"outer"), nvtx.nvtxRangePushW("wide"), nvtx.nvtxRangePop(), nvtx.nvtxRangePop())
+nvtx.nvtxNameOsThreadW(7, "worker")
+"""
+
+
+def test_the_shared_library_of_nvtx_2_is_traced(cuhost):
+    events, report = trace_events(cuhost, "range resource_name", "--", sys.executable, "-c", VERSION_2_CLIENT)
+    assert report.done.stdout == "0 1 1 0\n"
+    assert [(row["name"], row["scope"]) for row in events["range"]] == [("wide", ["outer"]), ("outer", None)]
+    assert [(row["handle"], row["name"]) for row in events["resource_name"]] == [(7, "worker")]
