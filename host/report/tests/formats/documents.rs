@@ -95,3 +95,13 @@ fn bars_with_one_label_get_their_other_keys() {
     let page = text(&report, Format::Html);
     assert!(page.contains(">1 / tick<") && page.contains(">2 / tick<") && page.contains("width:33.33%"));
 }
+
+#[test]
+fn a_line_chart_orders_its_points_and_starts_at_zero() {
+    let mut report = kernels(&[("c", 50, 4000), ("a", 10, 1000), ("b", 30, 3000)]);
+    let y = vec!["total_ns".to_owned(), "mean_ns".to_owned()];
+    report.plugins[0].tables[0].charts.push(Chart { style: ChartStyle::Line, x: "calls".to_owned(), y });
+    let page = text(&report, Format::Html);
+    assert!(page.contains("80.0,175.0 530.0,65.0 980.0,10.0 \""), "{page}");
+    assert!(page.contains(">0 ns<") && page.contains(">4.00 µs<"));
+}
