@@ -41,6 +41,15 @@ def test_every_language_agrees_with_kernel_stats_on_a_real_recording(projects, c
     assert example["tables"][0]["rows"] == expected
 
 
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_names_past_the_stable_16_mib_are_not_confused(projects, cuhost, tmp_path, language):
+    filler = f"kernel {{i}}{'n' * 8000} x2100\nkernel {{i}} x200\n"
+    (tmp_path / "run.scenario").write_text(f"{filler}batch\nkernel late 5ms x2\nbatch\nkernel later 7ms\n")
+    folder = projects.template(language)
+    report = cuhost.replay("run.scenario", "--plugin", wasm(folder), "--opt", "top=2")
+    assert report.by_name(folder.name, "kernels", "calls") == {"late": 2, "later": 1}
+
+
 @pytest.mark.parametrize("path", ["python/plugin.py", "js/plugin.js"])
 def test_a_kernel_summary_takes_under_25_lines(root, path):
     assert len((root / "examples/plugins" / path).read_text().splitlines()) < 25

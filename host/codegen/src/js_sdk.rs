@@ -54,7 +54,7 @@ fn comment(doc: &str) -> String {
 fn bases(kind: &Kind) -> String {
     let span = if kind.has_optional_span() { "Span<number | null>" } else { "Span<number>" };
     let bases = [("Row", true), (span, kind.has_span()), ("Scoped", kind.has_scope()), ("Valued", kind.has_value())];
-    list(bases.into_iter().filter_map(|(name, present)| present.then(|| name.into())), ", ")
+    list(bases.into_iter().filter_map(|(name, present)| present.then_some(name)).map(String::from), ", ")
 }
 
 fn annotation(column: &Column) -> String {

@@ -252,3 +252,40 @@ impl Type {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The manual's example, followed by a second file.
+    fn read(more: &str) -> Result<Schema> {
+        let manual = include_str!("../../../docs/growing-the-wit.md");
+        let folder = tempfile::tempdir()?;
+        fs::write(
+            folder.path().join("1.toml"),
+            manual.split("```").find_map(|text| text.strip_prefix("toml")).unwrap(),
+        )?;
+        fs::write(folder.path().join("2.toml"), more)?;
+        Schema::read(folder.path())
+    }
+
+    #[test]
+    fn the_manuals_example_reads() {
+        let kind = &read("").unwrap().kinds[0];
+        assert_eq!((kind.function(&kind.columns[0]).as_str(), kind.has_span()), ("prefetch-bytes", true));
+    }
+
+    #[test]
+    fn names_that_collide_are_refused() {
+        let error = |kind: &str, column: &str| {
+            let text = format!(
+                "[kinds.{kind}]\ndoc = ''\ninclude = ['timed']\ncolumns.{column} = {{ type = 'u32', doc = '' }}"
+            );
+            read(&text).err().unwrap().to_string()
+        };
+        assert!(error("prefetch", "other").contains("defines prefetch a second time"));
+        assert!(error("prefetch_cause", "other").contains("two types named PrefetchCause"));
+        assert!(error("wait", "duration").contains("two members named duration"));
+        assert!(error("raw", "values").contains("the function raw-values"));
+    }
+}
