@@ -76,7 +76,7 @@ impl Renamer {
             changes.begin_batch(&strings);
             let mut names = RANGE_NAMES.iter().flat_map(|&column| string_ids(batch, column));
             if !names.any(|&id| *changes.get(&strings, id, |name| self.rules.rename(name) != name)) {
-                *strings_passed = strings.stable_count();
+                *strings_passed = strings.stable_count().max(*strings_passed);
                 return;
             }
             let mut interner = Interner::default();
