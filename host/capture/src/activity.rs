@@ -101,7 +101,7 @@ impl Gpu {
         let mut kept = Vec::with_capacity(records.size_hint().0);
         self.finished_work |= decoding.is_work;
         for record in records {
-            let place = decoding.join.and_then(|(id, work)| self.launches.claim(id.read(record)? as u32, work));
+            let place = decoding.join.and_then(|(id, work)| self.launches.claim(read(&id, record)? as u32, work));
             if place.map_or(collecting, |place| self.launches.at(place).in_window) {
                 self.unjoined_work += u64::from(decoding.is_work && place.is_none());
                 kept.push((record, place));
@@ -151,7 +151,6 @@ impl Gpu {
 
     fn fill(&mut self, fill: &mut Filler, column: ColumnId, source: Source, texts: &Texts, out: &mut Output) {
         let (clock, launches, process) = (&self.clock, &self.launches, self.process);
-        let time = |field: Field, record| clock.timestamp(field.read(record)?);
         let launch = |place: Option<usize>| -> Option<&Launch> { Some(launches.at(place?)) };
         // A missing text reads as the empty string where the column can't be null.
         let no_text = (!column.schema().optional).then_some(0);
@@ -160,9 +159,9 @@ impl Gpu {
             Source::Flag(member) => {
                 fill.column(column, out, |(record, _), _| Some((member.read(record, texts)? != 0).into()));
             }
-            Source::Time(field) => fill.column(column, out, |(record, _), _| time(field, record)),
+            Source::Time(field) => fill.column(column, out, |(record, _), _| clock.timestamp(read(&field, record)?)),
             Source::Span { start, end, is_end } => fill.column(column, out, |(record, _), _| {
-                let (start, end) = (time(start, record)?, time(end, record)?);
+                let (start, end) = (clock.timestamp(read(&start, record)?)?, clock.timestamp(read(&end, record)?)?);
                 (start <= end).then_some(if is_end { end } else { start })
             }),
             Source::Text(field) => fill.column(column, out, |(record, _), out| {
@@ -176,17 +175,19 @@ impl Gpu {
             }
             Source::Domain(domain) => fill.column(column, out, |_, _| Some(domain as u64)),
             Source::Function(domain, field) => fill.column(column, out, |(record, _), out| {
-                let id = field.read(record)? as u32;
+                let id = read(&field, record)? as u32;
                 Some(match api::function(domain, id) {
                     Some(function) => out.intern(function.name).into(),
                     None => out.intern(&format!("{domain:?}_{id}").to_lowercase()).into(),
                 })
             }),
             Source::Process => fill.column(column, out, |_, _| Some(process)),
-            Source::Device(field) => fill.column(column, out, |(record, _), _| Some(self.device(field.read(record)?))),
+            Source::Device(field) => {
+                fill.column(column, out, |(record, _), _| Some(self.device(read(&field, record)?)))
+            }
             Source::WithinProcess(field) => {
                 fill.column(column, out, |(record, _), _| {
-                    Some(id::within_process(process, field.read(record)? as u32))
+                    Some(id::within_process(process, read(&field, record)? as u32))
                 });
             }
             Source::Launch => fill.column(column, out, |(_, place), _| Some(launch(place)?.id)),
@@ -198,22 +199,35 @@ impl Gpu {
             }
             Source::Scope => fill.column(column, out, |(_, place), out| Some(launch(place)?.scope.row(out)?.into())),
             Source::CaptureScope(node) => fill.column(column, out, |(record, _), out| {
-                Some(self.captures.scope_of(node.read(record)?)?.row(out)?.into())
+                Some(self.captures.scope_of(read(&node, record)?)?.row(out)?.into())
             }),
         }
     }
 }
 
-#[inline]
+/// [`Field::read`], with a path for plain numbers that is short enough to lie inside each column's loop.
+#[inline(always)]
+fn read(field: &Field, record: &[u8]) -> Option<u64> {
+    let is_plain = !field.signed && field.bits.is_none() && field.only_when.is_none();
+    let bytes = record.get(field.offset..)?;
+    let value = match field.width {
+        4 if is_plain => u32::from_ne_bytes(*bytes.first_chunk()?).into(),
+        8 if is_plain => u64::from_ne_bytes(*bytes.first_chunk()?),
+        _ => return field.read(record),
+    };
+    (field.null != Some(value)).then_some(value)
+}
+
+#[inline(always)]
 fn text<'t>(pointer: Field, record: &[u8], texts: &'t Texts) -> Option<&'t Text> {
-    texts.get(TextId(pointer.read(record)? as u32))
+    texts.get(TextId(read(&pointer, record)? as u32))
 }
 
 impl Member {
-    #[inline]
+    #[inline(always)]
     fn read(&self, record: &[u8], texts: &Texts) -> Option<u64> {
         match self.pointer {
-            None => self.field.read(record),
+            None => read(&self.field, record),
             Some(pointer) => self.field.read(text(pointer, record, texts)?.bytes()),
         }
     }

@@ -54,15 +54,20 @@ impl CuptiClock {
     }
 
     /// `None` for CUPTI's 0, and for a time outside the run.
-    #[inline]
+    #[inline(always)]
     pub fn timestamp(&self, cupti_ns: u64) -> Option<u64> {
-        let in_era = |era: &Era| (cupti_ns as i64).wrapping_add(era.offset);
-        let era = match self.eras.len() {
-            1 => &self.eras[0],
-            _ => self.eras.iter().min_by_key(|era| in_era(era).abs_diff(in_era(era).max(era.from).min(era.until)))?,
-        };
-        let timestamp = in_era(era) as u64;
+        let offset = if self.eras.len() == 1 { self.eras[0].offset } else { self.nearest_era(cupti_ns)?.offset };
+        let timestamp = cupti_ns.wrapping_add_signed(offset);
         (cupti_ns != 0 && timestamp <= self.last_pair + FAR_FUTURE_NS).then_some(timestamp)
+    }
+
+    /// The era whose offset puts the time closest to that era itself.
+    #[inline(never)]
+    fn nearest_era(&self, cupti_ns: u64) -> Option<&Era> {
+        self.eras.iter().min_by_key(|era| {
+            let timestamp = (cupti_ns as i64).wrapping_add(era.offset);
+            timestamp.abs_diff(timestamp.max(era.from).min(era.until))
+        })
     }
 }
 
