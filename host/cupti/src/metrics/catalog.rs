@@ -1,15 +1,18 @@
 //! The metrics of one chip, and the counter configuration that a set of them needs.
 
+use std::ffi::CString;
 use std::ptr;
 
 use super::calls::{self, Handle};
-use super::{Error, Profiler, c_name};
+use super::{Error, NameList, Profiler, c_name};
 
 /// The metrics that can be sampled on one chip.
 pub struct Catalog<'a> {
     profiler: &'a Profiler,
     chip: String,
     pub(super) host: Handle,
+    /// What `host` was made from, and may still point into.
+    _sources: (CString, Vec<u8>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,14 +48,14 @@ impl MetricType {
 
 impl<'a> Catalog<'a> {
     pub fn of(profiler: &'a Profiler, chip: &str) -> Result<Catalog<'a>, Error> {
-        Catalog::with_counters(profiler, chip, None)
+        Catalog::with_counters(profiler, chip, Vec::new())
     }
 
-    pub(super) fn with_counters(profiler: &'a Profiler, chip: &str, available: Option<&[u8]>) -> Result<Self, Error> {
+    pub(super) fn with_counters(profiler: &'a Profiler, chip: &str, available: Vec<u8>) -> Result<Self, Error> {
         const PM_SAMPLING: u32 = 1;
         let (chip, known) = (chip.to_uppercase(), profiler.chips()?);
         let name = c_name(&chip);
-        let availability = available.map_or(ptr::null(), <[u8]>::as_ptr);
+        let availability = if available.is_empty() { ptr::null() } else { available.as_ptr() };
         let mut call = calls::HostInitialize {
             profiler_type: PM_SAMPLING,
             chip: name.as_ptr(),
@@ -60,7 +63,7 @@ impl<'a> Catalog<'a> {
             ..Default::default()
         };
         match profiler.cupti.profile("cuptiProfilerHostInitialize", &mut call) {
-            Ok(()) => Ok(Catalog { profiler, chip, host: call.host }),
+            Ok(()) => Ok(Catalog { profiler, chip, host: call.host, _sources: (name, available) }),
             Err(_) if !known.iter().any(|one| one.eq_ignore_ascii_case(&chip)) => {
                 Err(Error::NoSuchChip { chip, known })
             }
@@ -134,8 +137,8 @@ impl<'a> Catalog<'a> {
 
     /// Metrics share a pass only with those added in the same call.
     fn add(&self, names: &[String]) -> Result<(), crate::Error> {
-        let names: Vec<_> = names.iter().map(|name| c_name(name)).collect();
-        let list: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
+        let names = NameList::of(names);
+        let list = &names.pointers;
         let mut call =
             calls::AddMetrics { host: self.host, names: list.as_ptr(), count: list.len(), ..Default::default() };
         self.profiler.cupti.profile("cuptiProfilerHostConfigAddMetrics", &mut call)

@@ -6,7 +6,7 @@ mod calls;
 mod catalog;
 mod sampler;
 
-use std::ffi::CString;
+use std::ffi::{CString, c_char};
 use std::fs;
 
 pub use catalog::{Catalog, Metric, MetricType};
@@ -17,7 +17,7 @@ use crate::{Candidate, Cupti, Device, Driver, DriverError, LoadError, Search};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("hardware metrics need CUPTI 12.6 or later: {0}")]
+    #[error("hardware metrics need CUPTI 12.6 or later, with its libnvperf_host.so: {0}")]
     Load(#[from] LoadError),
     #[error(
         "there is no NVIDIA driver, and no libcupti that works without one (12.6 to 13.1). Install one with \
@@ -140,12 +140,22 @@ impl Profiler {
 fn prepare(cupti: &Cupti) -> Result<(), crate::Error> {
     cupti.profiling_function("cuptiPmSamplingEnable")?;
     let real_path = fs::canonicalize(cupti.path()).unwrap_or_else(|_| cupti.path().to_owned());
-    // SAFETY: their initialisers have no preconditions.
-    let load = |name| unsafe { Library::new(real_path.with_file_name(name)) }.map(std::mem::forget);
-    load("libnvperf_host.so").map_err(|_| crate::Error::missing("a libnvperf_host.so beside it"))?;
-    // Listing metrics works without this one.
-    let _ = load("libnvperf_target.so");
-    Ok(())
+    // SAFETY: its initialisers have no preconditions.
+    let sibling = unsafe { Library::new(real_path.with_file_name("libnvperf_host.so")) };
+    sibling.map(std::mem::forget).map_err(|_| crate::Error::missing("a libnvperf_host.so beside it"))
+}
+
+/// Names as an array of C strings.
+struct NameList {
+    pointers: Vec<*const c_char>,
+    _texts: Vec<CString>,
+}
+
+impl NameList {
+    fn of(names: &[String]) -> NameList {
+        let texts: Vec<_> = names.iter().map(|name| c_name(name)).collect();
+        NameList { pointers: texts.iter().map(|text| text.as_ptr()).collect(), _texts: texts }
+    }
 }
 
 /// A name with a NUL in it names nothing, like an empty one.

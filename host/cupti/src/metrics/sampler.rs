@@ -1,11 +1,10 @@
 //! Samples one GPU's counters at an interval.
 
-use std::ffi::{CString, c_char};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use super::calls::{self, Handle};
-use super::{Catalog, Error, Profiler, c_name};
+use super::{Catalog, Error, NameList, Profiler};
 use crate::{Device, Search, uuid_text};
 
 pub const MIN_INTERVAL: Duration = Duration::from_micros(100);
@@ -19,7 +18,9 @@ pub struct Sampler {
     profiler: &'static Profiler,
     catalog: Catalog<'static>,
     sampler: Handle,
-    names: Vec<CString>,
+    // CUPTI keeps pointers into these two.
+    names: NameList,
+    config: Vec<u8>,
     image: Vec<u8>,
     /// The first sample covers an unknown time before the start.
     skip_next: bool,
@@ -63,7 +64,7 @@ impl Sampler {
         let device = profiler.devices()?.into_iter().find(|device| device.uuid == uuid);
         let device = device.ok_or_else(|| Error::NoSuchDevice(uuid_text(&uuid)))?;
         let (chip, available) = (profiler.chip_of(&device)?, profiler.counter_availability(&device)?);
-        let catalog = Catalog::with_counters(profiler, &chip, Some(&available))?;
+        let catalog = Catalog::with_counters(profiler, &chip, available)?;
         let (config, passes) = catalog.configure(metrics)?;
         if passes > 1 {
             return Err(Error::TooManyPasses { chip, passes, names: metrics.to_vec() });
@@ -71,10 +72,10 @@ impl Sampler {
 
         let mut enable = calls::Enable { device: device.ordinal as usize, ..Default::default() };
         profiler.cupti.profile("cuptiPmSamplingEnable", &mut enable)?;
-        let names = metrics.iter().map(|name| c_name(name)).collect();
+        let names = NameList::of(metrics);
         let mut this =
-            Sampler { profiler, catalog, sampler: enable.sampler, names, image: Vec::new(), skip_next: true };
-        this.configure(&config, trigger(profiler, &device, interval))?;
+            Sampler { profiler, catalog, sampler: enable.sampler, names, config, image: Vec::new(), skip_next: true };
+        this.configure(trigger(profiler, &device, interval))?;
         this.control("cuptiPmSamplingStart")?;
         Ok(this)
     }
@@ -112,13 +113,13 @@ impl Sampler {
         self.poll()
     }
 
-    fn configure(&mut self, config: &[u8], (trigger, interval): (u32, u64)) -> Result<(), Error> {
+    fn configure(&mut self, (trigger, interval): (u32, u64)) -> Result<(), Error> {
         let (sampler, cupti) = (self.sampler, &self.profiler.cupti);
-        let (size, image, hardware_buffer_bytes) = (config.len(), config.as_ptr(), HARDWARE_BUFFER_BYTES);
+        let (size, image, hardware_buffer_bytes) = (self.config.len(), self.config.as_ptr(), HARDWARE_BUFFER_BYTES);
         let mut set =
             calls::SetConfig { sampler, size, image, hardware_buffer_bytes, interval, trigger, ..Default::default() };
         cupti.profile("cuptiPmSamplingSetConfig", &mut set)?;
-        let list = self.name_list();
+        let list = &self.names.pointers;
         let (names, count) = (list.as_ptr(), list.len());
         let mut data = calls::DataSize { sampler, names, count, max_samples: SAMPLES_PER_DECODE, ..Default::default() };
         cupti.profile("cuptiPmSamplingGetCounterDataSize", &mut data)?;
@@ -136,16 +137,12 @@ impl Sampler {
         let (cupti, image, size) = (&self.profiler.cupti, self.image.as_ptr(), self.image.len());
         let mut times = calls::SampleInfo { sampler: self.sampler, image, size, index, ..Default::default() };
         cupti.profile("cuptiPmSamplingCounterDataGetSampleInfo", &mut times)?;
-        let list = self.name_list();
+        let list = &self.names.pointers;
         let mut sample = Sample { start: times.start, end: times.end, values: vec![0.0; list.len()] };
         let (host, names, count, values) = (self.catalog.host, list.as_ptr(), list.len(), sample.values.as_mut_ptr());
         let mut evaluate = calls::Evaluate { host, image, size, index, names, count, values, ..Default::default() };
         cupti.profile("cuptiProfilerHostEvaluateToGpuValues", &mut evaluate)?;
         Ok(sample)
-    }
-
-    fn name_list(&self) -> Vec<*const c_char> {
-        self.names.iter().map(|name| name.as_ptr()).collect()
     }
 
     fn control(&self, function: &'static str) -> Result<(), Error> {
