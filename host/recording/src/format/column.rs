@@ -148,6 +148,22 @@ pub struct Decoded {
     pub validity: Vec<u8>,
 }
 
+/// A quicker way for the commonest column: one with no nulls, differences or base, that must fit in 32 bits.
+pub fn get_small(mut input: Input, unpacker: &mut Unpacker, rows: usize) -> Parsed<Option<Vec<u32>>> {
+    let (flags, minimum) = (input.byte()?, input.signed()?);
+    let planes = flags >> PLANES_SHIFT;
+    if flags != planes << PLANES_SHIFT || planes > 3 || !(0..1 << 31).contains(&minimum) {
+        return Ok(None);
+    }
+    let mut values = vec![minimum as u32; rows];
+    for plane in 0..planes {
+        for (value, &byte) in values.iter_mut().zip(unpacker.get(&mut input, rows)?) {
+            *value += u32::from(byte) << (8 * plane);
+        }
+    }
+    Ok(Some(values))
+}
+
 pub fn get(mut input: Input, unpacker: &mut Unpacker, rows: usize, base: Option<&[u64]>) -> Parsed<Decoded> {
     let flags = input.byte()?;
     let planes = flags >> PLANES_SHIFT;

@@ -160,6 +160,15 @@ fn stored_columns<'a>(
 fn decode_table(mut table: Table, stored: &[Stored], unpacker: &mut Unpacker) -> Parsed<Table> {
     let mut decoded: Vec<Option<Decoded>> = Vec::with_capacity(stored.len());
     for column in stored {
+        if let Some(id) = column.wanted_as.filter(|id| id.schema().ty.width() == Width::W32)
+            && !column.is_base
+            && column.base.is_none()
+            && let Some(values) = column::get_small(column.data, unpacker, table.rows())?
+        {
+            table.set_column(id, Values::W32(values).into());
+            decoded.push(None);
+            continue;
+        }
         let base = column.base.and_then(|place| decoded[place].as_ref()).map(|base| &base.values[..]);
         let needed = column.is_base || column.wanted_as.is_some();
         decoded.push(needed.then(|| column::get(column.data, unpacker, table.rows(), base)).transpose()?);
