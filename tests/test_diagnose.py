@@ -1,5 +1,12 @@
 """The diagnose plugin in the real host."""
 
+from pathlib import Path
+
+import pytest
+
+# Of examples/planted, on an H100.
+RECORDINGS = Path(__file__).parent / "recordings/planted"
+PLANTED = sorted(path for path in RECORDINGS.glob("*.cuhost") if not path.stem.endswith("-cured"))
 PARTS = ["compute_ns", "copy_ns", "communication_ns", "idle_ns"]
 
 RANKS = """
@@ -45,3 +52,25 @@ def test_a_run_without_gpu_work_says_so(cuhost):
     assert [finding["code"] for finding in diagnose(cuhost, "range a 1ms\n").plugin("diagnose")["findings"]] == [
         "no_work"
     ]
+
+
+def codes(cuhost, recording, *options):
+    findings = cuhost.replay(recording, "--plugin", "diagnose", *options).plugin("diagnose")["findings"]
+    return [finding["code"] for finding in findings if finding["severity"] == "warning"], findings
+
+
+@pytest.mark.parametrize("planted", PLANTED, ids=lambda path: path.stem)
+def test_on_a_real_recording_the_planted_problem_is_first_and_the_cure_is_clean(cuhost, planted):
+    code = planted.stem.removeprefix("py-")
+    assert codes(cuhost, planted)[0][0] == code
+    assert code not in codes(cuhost, planted.with_stem(f"{planted.stem}-cured"))[0]
+
+
+def test_every_finding_has_a_recording():
+    assert len({path.stem.removeprefix("py-") for path in PLANTED}) == 12
+
+
+def test_the_planted_item_is_named_by_its_line(cuhost, root):
+    line = (root / "examples/planted/planted.py").read_text().splitlines().index("            total += loss.item()") + 1
+    _, findings = codes(cuhost, RECORDINGS / "py-sync_in_loop.cuhost")
+    assert findings[0]["text"].endswith(f"at examples/planted/planted.py:{line}.")

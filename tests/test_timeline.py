@@ -20,7 +20,7 @@ process trainer pid=7 rank={i} host=node{i} x2
     graph
       kernel node 5us x3
     copy host_to_device 1KiB 3us stream=9
-    api_call cuMemAlloc 40us
+    api_call cuMemFree 40us
 metric_sample 1ms
   metric sm_busy=81.5
 """
@@ -51,7 +51,7 @@ def test_perfetto_shows_every_duration_as_it_was(cuhost, tmp_path):
         errors="SELECT json_array(name) FROM stats WHERE value > 0 AND severity != 'info'",
     )
     assert found["errors"] == []
-    durations = {"first": 50, "overlapping": 70, "inside": 10, "same_start": 9, "same_start_child": 4, "cuMemAlloc": 40}
+    durations = {"first": 50, "overlapping": 70, "inside": 10, "same_start": 9, "same_start_child": 4, "cuMemFree": 40}
     for name, microseconds in durations.items():
         assert [row[1] for row in found["slices"] if row[0] == name] == [microseconds * 1000] * 2, name
     slices = {name: rest for name, _, *rest in found["slices"]}

@@ -33,7 +33,9 @@ def test_a_compiled_loop_gets_ranges_and_backward_lines(cuhost, python, root):
     ranges = {row["name"]: row for row in report.rows("nvtx_stats", "ranges")}
     for name, text in [("autograd.backward", "loss.backward()"), ("optimizer.step", "optimizer.step()")]:
         assert ranges[name]["calls"] in (50, 51)  # The compiler traces one backward pass.
-        assert launches_by_line(report)[line_of(script, text)] >= ranges[name]["kernels"] > 100
+        assert launches_by_line(report)[line_of(script, text)] >= ranges[name]["kernels"] > 100, launches_by_line(
+            report
+        )
 
 
 def test_the_compiler_finds_the_same_graphs(cuhost, python, root):

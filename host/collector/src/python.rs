@@ -18,7 +18,11 @@ const MAX_FRAMES: usize = 256;
 pub fn current_line(text: &mut Vec<u8>) -> bool {
     let Some(interpreter) = interpreter() else { return false };
     text.clear();
-    interpreter.write_line(text) || LENT.copy_to(text)
+    // Inductor launches a compiled backward pass's kernels from nameless code.
+    if interpreter.write_line(text) < Origin::Package {
+        LENT.replace_if_lent(text);
+    }
+    !text.is_empty()
 }
 
 /// Called by the start-up hook around a backward pass, whose kernels come from threads that run no Python.
@@ -40,11 +44,10 @@ struct LentLine(std::sync::RwLock<Vec<u8>>);
 static LENT: LentLine = LentLine(std::sync::RwLock::new(Vec::new()));
 
 impl LentLine {
-    fn copy_to(&self, text: &mut Vec<u8>) -> bool {
-        if let Ok(lent) = self.0.try_read() {
-            text.extend_from_slice(&lent);
+    fn replace_if_lent(&self, text: &mut Vec<u8>) {
+        if let Some(lent) = self.0.try_read().ok().filter(|lent| !lent.is_empty()) {
+            text.clone_from(&lent);
         }
-        !text.is_empty()
     }
 }
 
@@ -151,13 +154,14 @@ impl Interpreter {
     }
 
     /// Writes the innermost line of the user's own files; failing that, of a package other than PyTorch.
-    fn write_line(&self, text: &mut Vec<u8>) -> bool {
+    /// Returns whose it is. For machinery it writes nothing.
+    fn write_line(&self, text: &mut Vec<u8>) -> Origin {
         let layout = &self.layout;
         // SAFETY: the thread is inside a C call, so its state and frames stand still, and they keep their code objects
         // and file names alive. `layout` is that of the running version.
         unsafe {
             if (self.is_initialized)() == 0 {
-                return false;
+                return Origin::Machinery;
             }
             let follow = |object: Object, &offset| if object.is_null() { object } else { field(object, offset) };
             let mut frame = layout.top_frame.iter().fold((self.thread_state)(), follow);
@@ -179,7 +183,9 @@ impl Interpreter {
                 }
                 frame = field(frame, layout.previous_frame);
             }
-            let Some((_, frame, code)) = best.filter(|(origin, ..)| *origin > Origin::Machinery) else { return false };
+            let Some((origin, frame, code)) = best.filter(|(origin, ..)| *origin > Origin::Machinery) else {
+                return Origin::Machinery;
+            };
             let line = match layout.code_instructions {
                 Some(first) => {
                     let offset = field::<usize>(frame, FRAME_INSTRUCTION).wrapping_sub(code.addr() + first);
@@ -191,7 +197,8 @@ impl Interpreter {
             if self.folder.len() > 1 && text.starts_with(&self.folder) {
                 text.drain(..self.folder.len());
             }
-            write!(text, ":{}", line.max(0)).is_ok()
+            _ = write!(text, ":{}", line.max(0));
+            origin
         }
     }
 
