@@ -14,6 +14,8 @@ class Events:
             row = json.loads(line)
             self.kinds[row["kind"]].append(row)
         self.version = self.kinds["process"][-1]["cupti_version"]
+        # What came with 13.1 needs its driver too.
+        self.has_13_1 = self.version >= 130100 and self.kinds["process"][-1]["driver_version"] >= 13010
         self.facts = {mark["name"]: fields(mark, "mark_field")["payload"] for mark in self.all("mark", domain="facts")}
 
     def all(self, kind, **values):
@@ -61,7 +63,14 @@ def check_kernels(events):
     shaped = events.one("kernel", name="shaped(int*)")
     has(shaped, symbol="_Z6shapedPi", grid_x=2, grid_y=3, grid_z=4, block_x=64, block_y=2, block_z=1)
     has(shaped, static_shared_bytes=256, dynamic_shared_bytes=512, launch_type="regular", channel_type="compute")
-    has(shaped, graph_id=None, cluster_x=None, launch_thread=events.facts["thread"], launch_call="cuLaunchKernel")
+    has(
+        shaped,
+        graph_id=None,
+        cluster_x=None,
+        access_window_bytes=None,
+        launch_thread=events.facts["thread"],
+        launch_call="cuLaunchKernel",
+    )
     assert shaped["launch_time"] <= shaped["queued"] <= shaped["submitted"] < shaped["end"]
     has(events.one("stream", id=shaped["stream"]), priority=-1, stream_type="non_blocking")
     events.one("kernel", name="cooperative()", launch_type="cooperative")
@@ -75,10 +84,12 @@ def check_kernels(events):
 
 
 def check_columns_that_depend_on_the_version(events):
-    shaped = events.one("kernel", name="shaped(int*)")
-    for column, since, value in [("device_launched", 130000, False), ("priority", 130100, -1)]:
-        assert shaped[column] == (value if events.version >= since else None)
-        assert events.unavailable(f"kernel.{column}") == (events.version < since)
+    urgent = events.one("kernel", name="urgent()")
+    for column, exists, value in [
+        ("device_launched", events.version >= 130000, False),
+        ("priority", events.has_13_1, -2),
+    ]:
+        assert (urgent[column], events.unavailable(f"kernel.{column}")) == ((value, False) if exists else (None, True))
 
 
 def check_copies(events):
@@ -96,15 +107,14 @@ def check_allocations(events):
     assert made["time"] < events.one("allocation", address=events.facts["memory"], operation="release")["time"]
     pooled = events.one("allocation", address=events.facts["pooled"], operation="allocate", stream_ordered=True)
     has(pooled, bytes=3072, pool_type="local", pool_release_threshold=1 << 26, pool_owner_pid=None)
-    assert [pool["operation"] for pool in events.all("memory_pool")] == ["created", "trimmed", "destroyed"]
-    assert events.one("memory_pool", operation="trimmed")["kept_bytes"] == 4096
+    created, *trimmed, destroyed = events.all("memory_pool", address=pooled["pool_address"], pool_type="local")
+    has(created, operation="created", bytes=pooled["pool_bytes"], kept_bytes=None)
+    has(destroyed, operation="destroyed", release_threshold=1 << 26, used_bytes=0)
+    assert {pool["operation"] for pool in trimmed} == {"trimmed"}
     events.one("allocation", address=events.facts["managed"], operation="allocate", memory="managed", bytes=65536)
 
 
 def check_unified_memory(events):
-    if events.unavailable("unified_memory"):
-        assert not events.all("unified_memory")
-        return
     there, back = (events.all("unified_memory", counter=way) for way in ("host_to_device", "device_to_host"))
     assert sum(row["value"] for row in there) == sum(row["value"] for row in back) == 65536
     assert min(row["address"] for row in there) == events.facts["managed"]
@@ -133,8 +143,15 @@ def check_graph_nodes(events):
 def check_host_functions(events):
     for kind, count in [("graph_host_node", 3), ("host_launch", 1)]:
         rows = events.all(kind)
-        assert (len(rows), events.unavailable(kind)) == ((count, False) if events.version >= 130100 else (0, True))
+        assert (len(rows), events.unavailable(kind)) == ((count, False) if events.has_13_1 else (0, True))
         assert all(row["end"] - row["start"] >= 2e6 and row["thread"] != events.facts["thread"] for row in rows)
+
+
+def check_context_switches(events):
+    """They come only where another process shares the GPU."""
+    assert events.unavailable("context_switch") == (events.version < 130100)
+    contexts = {context["id"] for context in events.all("context")}
+    assert all(row["context"] in contexts and row["operation"] != "invalid" for row in events.all("context_switch"))
 
 
 def check_green_context(events):

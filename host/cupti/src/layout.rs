@@ -86,6 +86,16 @@ impl Layout {
         Some(layout)
     }
 
+    /// Leaves out the fields that CUPTI has but leaves zero on a driver from before CUDA 13.1.
+    pub fn on_driver(mut self, driver_version: u32) -> Layout {
+        let unfilled = |name: &str| match self.kind {
+            ActivityKind::KERNEL | ActivityKind::CONCURRENT_KERNEL => name == "priority",
+            _ => name.starts_with("workqueue"),
+        };
+        self.fields.retain(|(name, _)| driver_version >= 13010 || !unfilled(name));
+        self
+    }
+
     pub fn field(&self, name: &str) -> Option<Field> {
         self.fields.iter().find(|entry| entry.0 == name).map(|entry| entry.1)
     }

@@ -40,6 +40,12 @@ fn a_newer_version_has_the_newest_fields_and_a_warning() {
 }
 
 #[test]
+fn a_field_that_the_driver_leaves_zero_is_absent() {
+    let priority = |kind, driver| layout(kind, 130501).on_driver(driver).field("priority").is_some();
+    assert!(!priority(Kind::KERNEL, 13000) && priority(Kind::KERNEL, 13010) && priority(Kind::STREAM, 13000));
+}
+
+#[test]
 fn sentinels_follow_the_version() {
     let all_ones = u64::from(u32::MAX);
     assert_eq!(read(&layout(Kind::MEMORY2, 130100), &[("streamId", all_ones)], "streamId"), None);
