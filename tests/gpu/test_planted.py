@@ -1,9 +1,12 @@
 """Each planted problem ranks first, and its cure doesn't raise it."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 pytestmark = pytest.mark.timing
 
+PYTORCH_CASES = ["sync_in_loop", "slow_dataloader", "gc_pause"]
 CUDA_CASES = [
     "launch_bound",
     "short_graphs",
@@ -31,25 +34,32 @@ def test_planted_in_cuda(cuhost, nvcc, case):
     assert case not in [finding["code"] for finding in findings(cuhost, "--", program, case, "cured")]
 
 
-@pytest.mark.parametrize("case", ["sync_in_loop", "slow_dataloader", "gc_pause"])
-def test_planted_in_pytorch(cuhost, python, root, case):
-    script = root / "examples/planted/planted.py"
-    command = ["--pytorch", "--python-lines", "--", python, script, case]
-    first = findings(cuhost, *command)[0]
-    assert (first["code"], first["severity"]) == (case, "warning")
-    if case == "sync_in_loop":
-        line = script.read_text().splitlines().index("            total += loss.item()") + 1
-        assert first["text"].endswith(f"planted.py:{line}.")
-    assert case not in [finding["code"] for finding in findings(cuhost, *command, "cured")]
+def test_pytorch_programs(cuhost, python, root):
+    """One test, so that the processes can start together and then take turns on the GPU."""
+    planted = root / "examples/planted/planted.py"
+    hooks = ["--pytorch", "--python-lines"]
+    runs = {case: (hooks, [planted, case]) for case in PYTORCH_CASES}
+    runs |= {f"{case}-cured": (hooks, [planted, case, "cured"]) for case in PYTORCH_CASES}
+    runs["generate"] = (hooks, [root / "examples/pytorch/generate.py"])
+    runs["train"] = ([], [root / "examples/workloads/train_step.py", "--steps", 20])
 
+    def record(name):
+        options, script = runs[name]
+        cuhost.run(*options, "--record", name, "--", python, root / "tests/gpu/programs/take_turn.py", "lock", *script)
 
-def test_the_small_training_step_is_launch_bound_and_the_large_one_not(cuhost, python, root):
-    cuhost.run("--record", "run.cuhost", "--", python, root / "examples/workloads/train_step.py", "--steps", 50)
+    def warnings(name, *options):
+        found = cuhost.replay(name, "--plugin", "diagnose", *options).plugin("diagnose")["findings"]
+        return [(finding["code"], finding["text"]) for finding in found if finding["severity"] == "warning"]
 
-    def warnings(skip, steps):
-        report = cuhost.replay("run.cuhost", "--plugin", "diagnose", "--step", "step", "--skip", skip, "--steps", steps)
-        return [found["code"] for found in report.plugin("diagnose")["findings"] if found["severity"] == "warning"]
+    with ThreadPoolExecutor(len(runs)) as pool:
+        list(pool.map(record, runs))
 
-    # The script warms up with 20 small steps and 3 large ones.
-    assert warnings(23, 50)[0] == "launch_bound"
-    assert "launch_bound" not in warnings(73, 10)
+    for case in PYTORCH_CASES:
+        assert warnings(case)[0][0] == case
+        assert case not in dict(warnings(f"{case}-cured"))
+    line = planted.read_text().splitlines().index("            total += loss.item()") + 1
+    assert warnings("sync_in_loop")[0][1].endswith(f"planted.py:{line}.")
+    assert warnings("generate")[0][0] == "launch_bound"
+    # train_step.py warms up with 23 steps, then runs its small ones and 10 large ones.
+    assert warnings("train", "--step", "step", "--skip", 23, "--steps", 20)[0][0] == "launch_bound"
+    assert "launch_bound" not in dict(warnings("train", "--step", "step", "--skip", 43))

@@ -2,8 +2,6 @@
 
 import subprocess
 
-import pytest
-
 HOOKS = ["--pytorch", "--python-lines"]
 BY_LINE = ["--plugin", "kernel_stats", "--opt", "group=line"]
 
@@ -17,14 +15,12 @@ def launches_by_line(report):
     return {row["line"]: row["calls"] for row in report.rows("kernel_stats", "kernels")}
 
 
-@pytest.mark.timing
 def test_generate_gets_ranges_for_its_modules(cuhost, python, root):
     script = root / "examples/pytorch/generate.py"
-    report = cuhost.trace(*HOOKS, "--plugin", "nvtx_stats", *BY_LINE, "--plugin", "diagnose", "--", python, script)
+    report = cuhost.trace(*HOOKS, "--plugin", "nvtx_stats", *BY_LINE, "--", python, script)
     calls = report.by_name("nvtx_stats", "ranges", "calls")
     assert calls["LlamaForCausalLM"] == calls["LlamaMLP: model.layers.3.mlp"] == 5 * 32
     assert launches_by_line(report)[line_of(script, "model.generate(")] > 5 * 32 * 100
-    assert report.plugin("diagnose")["findings"][0]["code"] == "launch_bound"
 
 
 def test_a_compiled_loop_gets_ranges_and_backward_lines(cuhost, python, root):

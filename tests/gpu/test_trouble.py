@@ -22,7 +22,6 @@ def test_a_slow_step(trouble):
     assert trouble("slow", "slow_range").startswith("`step` took 4")
 
 
-@pytest.mark.timing
 def test_a_stall_names_the_kernel_and_its_range(trouble):
     assert "oldest unfinished kernel is `wait_for_peer()` in `exchange`" in trouble("stall", "stall")
 
