@@ -167,3 +167,21 @@ def test_a_process_that_scribbles_spoils_only_its_own_data(cuhost, standin):
     bad = shlex.join([sys.executable, "-c", SCRIBBLE, str(standin.library)])
     report = cuhost.trace("--", "sh", "-c", f"{good} & {bad}; touch go; wait", env=standin.env)
     assert (calls(report)["good"], statuses(report)) == (1000, ["complete", "partial"])
+
+
+def test_a_backlog_in_many_processes_keeps_every_join(cuhost, standin):
+    burst = "repeat 50 {{ range of{0} {{ repeat 100 {{ kernel k{0} ns=1 }} }} }}; sync; sleep 150"
+    worker = "fork {{ init; print ready; await go; " + burst + "; print done; await end }}"
+    script = "; ".join(worker.format(index) for index in range(5)) + "; repeat 5 { wait }"
+    plugins = ["--plugin", "kernel_stats", "--plugin", "nvtx_stats"]
+    with Live(cuhost, *plugins, *standin.arguments(script), env=standin.env) as live:
+        assert [live.read() for _ in range(5)] == ["ready"] * 5
+        os.kill(live.pid, signal.SIGSTOP)
+        (cuhost.folder / "go").touch()
+        assert [live.read() for _ in range(5)] == ["done"] * 5
+        os.kill(live.pid, signal.SIGCONT)
+        (cuhost.folder / "end").touch()
+        report = live.finish()
+    assert (calls(report), report["run"]["anomalies"]) == ({f"k{index}": 5000 for index in range(5)}, {})
+    ranges = {row["name"]: (row["calls"], row["kernels"]) for row in report["plugins"][1]["tables"][0]["rows"]}
+    assert ranges == {f"of{index}": (50, 5000) for index in range(5)}

@@ -80,11 +80,12 @@ impl Gpu {
         let first = run.out.add_rows(decoding.kind, records.len());
         let mut fill = Filler { records: &records, first, values: Vec::new(), validity: Vec::new() };
         if decoding.kind == device::KIND {
+            let hardware = run.hardware();
             let (index, uuid) = (decoding.layout.field("id")?, decoding.layout.field("uuid")?);
             fill.column(device::ID.id, &mut run.out, |(record, _), out| {
                 let device = self.learn_device(index.read(record)?, uuid.bytes(record)?.try_into().ok());
                 if run.plan.delivers(device_attribute::KIND) {
-                    run.hardware.add_attributes(self.process, device, out);
+                    hardware.add_attributes(self.process, device, out);
                 }
                 Some(device)
             });

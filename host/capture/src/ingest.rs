@@ -1,6 +1,7 @@
 //! The thread that reads every process, keeps the windows, and feeds the sink.
 
 use std::collections::VecDeque;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
@@ -12,6 +13,7 @@ use tokio::sync::oneshot;
 use crate::Sink;
 use crate::control::{Action, Answer};
 use crate::hardware::Hardware;
+use crate::lanes;
 use crate::launcher::Ending;
 use crate::output::Output;
 use crate::peer::{Admitted, Peer};
@@ -66,12 +68,13 @@ struct Ingest<'a> {
 }
 
 /// Runs until [`Command::Finish`], or until the sender is dropped. `origin` is `CLOCK_MONOTONIC` at timestamp 0.
-pub fn run(plan: &Plan, hardware: Hardware, origin: u64, commands: Receiver<Command>, sink: &mut dyn Sink) {
+pub fn run(plan: &Plan, hardware: Hardware, origin: u64, commands: Receiver<Command>, sink: &mut (dyn Sink + Send)) {
+    let hardware = Mutex::new(hardware);
     let mut out = Output::new(sink, origin, plan.watermark_lag().as_nanos() as u64);
     out.read_clock();
     let windows = Windows::new(plan, &mut out);
     let mut ingest = Ingest {
-        run: Run { plan, windows, hardware, out },
+        run: Run { plan, windows, hardware: &hardware, out },
         peers: Vec::new(),
         departed: VecDeque::new(),
         requests: VecDeque::new(),
@@ -127,13 +130,13 @@ impl Ingest<'_> {
     }
 
     fn poll(&mut self) -> usize {
-        self.peers.iter_mut().map(|peer| peer.poll(&mut self.run)).sum()
+        lanes::poll(&mut self.peers, &mut self.run)
     }
 
     fn upkeep(&mut self) {
         self.last_upkeep = self.run.out.now();
         self.remove(Peer::has_ended, false);
-        self.run.hardware.add_samples(self.run.plan, &self.run.windows, &mut self.run.out);
+        self.run.hardware().add_samples(self.run.plan, &self.run.windows, &mut self.run.out);
         self.peers.iter_mut().for_each(|peer| peer.process.add_anomalies(&mut self.run.out));
     }
 
@@ -186,7 +189,7 @@ impl Ingest<'_> {
             }
             return;
         }
-        self.run.hardware.catch_up();
+        self.run.hardware().catch_up();
         self.upkeep();
         for peer in &mut self.peers {
             if !peer.has_answered() {
@@ -251,7 +254,7 @@ impl Ingest<'_> {
                 std::thread::sleep(BUSY_POLL);
             }
         }
-        self.run.hardware.finish(self.run.plan, &self.run.windows, &mut self.run.out);
+        self.run.hardware().finish(self.run.plan, &self.run.windows, &mut self.run.out);
         self.run.windows.finish_closing(&mut self.run.out);
         if let Some(text) = self.explain_emptiness() {
             self.run.out.notice(None, &text);

@@ -165,7 +165,7 @@ impl Launches {
             self.evict(self.entries.len() / 4);
         }
         // Where evicting frees few links, graphs or other processes hold them, and evicting more would not help.
-        let is_futile = has_too_many_links && links - scopes::live_links() < MAX_LINKS / 16;
+        let is_futile = has_too_many_links && links.saturating_sub(scopes::live_links()) < MAX_LINKS / 16;
         self.links_elsewhere = if is_futile { links } else { self.links_elsewhere.min(links) };
         let held = self.entries.len();
         self.sweep_at = (held + SWEEP_EVERY.max(held / 2)).min(MAX_WAITING + SWEEP_EVERY);

@@ -13,6 +13,7 @@ mod error;
 mod folder;
 mod hardware;
 mod ingest;
+mod lanes;
 mod launcher;
 mod launches;
 mod layouts;

@@ -1,16 +1,35 @@
 //! Builds batches and hands them to the sink.
 
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard};
+
 use cuhost_events::kinds::{anomaly, coverage, loss, notice};
-use cuhost_events::{BATCH_ROWS, BatchBuilder, KindId, RowWriter, StringId, Table};
+use cuhost_events::{BATCH_ROWS, Batch, Interner, KindId, LOCAL_STRING, RowWriter, StringId, Table};
+use rustc_hash::FxHashMap;
 
 use crate::Sink;
 
 /// The longest time between two batches, with room for a late poll below the promised 250 ms.
 const BATCH_PERIOD_NS: u64 = 200_000_000;
 
+/// How many ids an output takes at a time.
+const ID_BLOCK: u64 = 4096;
+
+/// The one stream of batches, which several outputs may feed.
+struct Stream<'a> {
+    sink: &'a mut (dyn Sink + Send),
+    /// Holds no local string while unlocked: each output keeps its own.
+    strings: Interner,
+    watermark: u64,
+    batches_begun: u64,
+    ids_taken: u64,
+}
+
+/// One thread's batch in the making.
 pub struct Output<'a> {
-    builder: BatchBuilder,
-    sink: &'a mut dyn Sink,
+    stream: Arc<Mutex<Stream<'a>>>,
+    tables: Vec<Table>,
+    local_strings: FxHashMap<Box<str>, StringId>,
     batch_number: u64,
     is_full: bool,
     /// `CLOCK_MONOTONIC` at timestamp 0.
@@ -19,22 +38,45 @@ pub struct Output<'a> {
     now: u64,
     last_batch: u64,
     watermark_lag: u64,
-    last_id: u64,
+    ids: Range<u64>,
+}
+
+fn lock<'s, 'a>(stream: &'s Mutex<Stream<'a>>) -> MutexGuard<'s, Stream<'a>> {
+    stream.lock().expect("no holder panics")
+}
+
+impl Stream<'_> {
+    fn begin_batch(&mut self) -> u64 {
+        self.batches_begun += 1;
+        self.batches_begun
+    }
 }
 
 impl<'a> Output<'a> {
-    pub fn new(sink: &'a mut dyn Sink, origin: u64, watermark_lag: u64) -> Self {
-        let builder = BatchBuilder::default();
+    pub fn new(sink: &'a mut (dyn Sink + Send), origin: u64, watermark_lag: u64) -> Self {
+        let stream = Stream { sink, strings: Interner::default(), watermark: 0, batches_begun: 0, ids_taken: 0 };
+        Self::feeding(Arc::new(Mutex::new(stream)), origin, watermark_lag)
+    }
+
+    /// An output for another thread, into the same stream.
+    pub fn branch(&self) -> Self {
+        Output { now: self.now, ..Self::feeding(self.stream.clone(), self.origin, self.watermark_lag) }
+    }
+
+    fn feeding(stream: Arc<Mutex<Stream<'a>>>, origin: u64, watermark_lag: u64) -> Self {
+        let batch_number = lock(&stream).begin_batch();
+        let (tables, local_strings) = (KindId::all().map(|kind| Table::new(kind, 0)).collect(), FxHashMap::default());
         Output {
-            builder,
-            sink,
-            batch_number: 1,
+            stream,
+            tables,
+            local_strings,
+            batch_number,
             is_full: false,
             origin,
             now: 0,
             last_batch: 0,
             watermark_lag,
-            last_id: 0,
+            ids: 0..0,
         }
     }
 
@@ -56,38 +98,53 @@ impl<'a> Output<'a> {
     /// An id for a launch or a range.
     #[inline]
     pub fn next_id(&mut self) -> u64 {
-        self.last_id += 1;
-        self.last_id
+        if self.ids.is_empty() {
+            let mut stream = lock(&self.stream);
+            self.ids = stream.ids_taken + 1..stream.ids_taken + 1 + ID_BLOCK;
+            stream.ids_taken += ID_BLOCK;
+        }
+        self.ids.start += 1;
+        self.ids.start - 1
     }
 
-    /// Counts from 1.
+    /// Tells the batch in the making from every other of the run. It is never 0.
     #[inline]
     pub fn batch_number(&self) -> u64 {
         self.batch_number
     }
 
-    #[inline]
     pub fn intern(&mut self, text: &str) -> StringId {
-        self.builder.intern(text)
+        if let Some(&id) = self.local_strings.get(text) {
+            return id;
+        }
+        let mut stream = lock(&self.stream);
+        let id = stream.strings.intern(text);
+        if id & LOCAL_STRING == 0 {
+            return id;
+        }
+        stream.strings.finish_batch();
+        let id = LOCAL_STRING | self.local_strings.len() as StringId;
+        self.local_strings.insert(text.into(), id);
+        id
     }
 
     #[inline]
     pub fn row(&mut self, kind: KindId) -> RowWriter<'_> {
-        let row = self.builder.row(kind);
+        let row = self.tables[kind.index()].push_row();
         self.is_full |= row.index() as usize + 1 >= BATCH_ROWS;
         row
     }
 
     /// Adds rows that are then filled column by column through [`Output::table`], and returns the first.
     pub fn add_rows(&mut self, kind: KindId, count: usize) -> usize {
-        let first = self.builder.table(kind).add_rows(count);
+        let first = self.table(kind).add_rows(count);
         self.is_full |= first + count >= BATCH_ROWS;
         first
     }
 
     #[inline]
     pub fn table(&mut self, kind: KindId) -> &mut Table {
-        self.builder.table(kind)
+        &mut self.tables[kind.index()]
     }
 
     /// Call it only between events: row numbers and local strings don't outlast it.
@@ -104,13 +161,31 @@ impl<'a> Output<'a> {
         }
     }
 
+    pub fn send_any_rows(&mut self) {
+        if self.tables.iter().any(|table| table.rows() > 0) {
+            self.send();
+        }
+    }
+
     pub fn send(&mut self) {
         self.send_up_to(self.now.saturating_sub(self.watermark_lag));
     }
 
     pub fn send_up_to(&mut self, watermark: u64) {
-        self.sink.batch(self.builder.finish(watermark));
-        self.batch_number += 1;
+        let mut local_strings = Vec::from_iter(self.local_strings.drain());
+        local_strings.sort_unstable_by_key(|entry| entry.1);
+        let mut stream = lock(&self.stream);
+        // Text that found no stable id never will, so in this order it gets the same local ids again.
+        for (text, _) in &local_strings {
+            stream.strings.intern(text);
+        }
+        stream.watermark = stream.watermark.max(watermark);
+        let mut batch = Batch::new(stream.watermark, stream.strings.finish_batch());
+        for table in self.tables.iter_mut().filter(|table| table.rows() > 0) {
+            batch.insert(std::mem::replace(table, Table::new(table.kind(), 0)));
+        }
+        stream.sink.batch(batch);
+        self.batch_number = stream.begin_batch();
         self.is_full = false;
         self.last_batch = self.now;
     }
@@ -118,7 +193,7 @@ impl<'a> Output<'a> {
     /// The sink's report of all rows so far.
     pub fn report(&mut self, format: &str) -> String {
         self.send();
-        self.sink.report(format)
+        lock(&self.stream).sink.report(format)
     }
 
     pub fn notice(&mut self, process: Option<u64>, text: &str) {

@@ -1,6 +1,7 @@
 //! Everything that the host keeps for one process, and where each of its events goes.
 
 use std::mem::{replace, take};
+use std::sync::{Mutex, MutexGuard};
 
 use cuhost_cupti::{ActivityKind, Version};
 use cuhost_events::KindId;
@@ -24,11 +25,15 @@ use crate::windows::Windows;
 pub struct Run<'a> {
     pub plan: &'a Plan,
     pub windows: Windows<'a>,
-    pub hardware: Hardware,
+    pub hardware: &'a Mutex<Hardware>,
     pub out: Output<'a>,
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
+    pub fn hardware(&self) -> MutexGuard<'a, Hardware> {
+        self.hardware.lock().expect("no holder panics")
+    }
+
     /// Whether an event of this kind and time gets a row.
     #[inline]
     pub fn keeps(&self, kind: KindId, time: u64) -> bool {
@@ -137,7 +142,7 @@ impl Process {
             Event::Attached(attached) if self.gpu.version.is_none() => {
                 self.gpu.version = Some(Version(attached.cupti_version));
                 self.status.attach(attached, run);
-                run.hardware.offer_library(text(attached.path));
+                run.hardware().offer_library(text(attached.path));
             }
             Event::Attached(_) => self.status.lost(Lost::Damaged, 1, run),
             Event::NotCollected(refusal) => self.status.not_collected(text(refusal.reason), run),

@@ -6,6 +6,8 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use cuhost_events::kinds::scope;
 use rustc_hash::FxHashMap;
@@ -19,13 +21,11 @@ pub const MAX_DEPTH: usize = 256;
 /// How many start/end ranges of a process may be open.
 pub const MAX_STARTED: usize = 16_384;
 
-thread_local! {
-    static LIVE_LINKS: Cell<usize> = const { Cell::new(0) };
-}
+static LIVE_LINKS: AtomicUsize = AtomicUsize::new(0);
 
-/// How many scope links this thread holds in memory, for all processes.
+/// How many scope links are held in memory, for all processes.
 pub fn live_links() -> usize {
-    LIVE_LINKS.get()
+    LIVE_LINKS.load(Relaxed)
 }
 
 #[derive(Debug)]
@@ -53,7 +53,7 @@ struct Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        LIVE_LINKS.set(LIVE_LINKS.get() - 1);
+        LIVE_LINKS.fetch_sub(1, Relaxed);
     }
 }
 
@@ -264,7 +264,7 @@ impl<T> Thread<T> {
         for range in shared.iter().filter(|range| range.thread != id).chain(&self.own) {
             if !self.links.get(depth).is_some_and(|link| Rc::ptr_eq(&link.range, range)) {
                 self.links.truncate(depth);
-                LIVE_LINKS.set(LIVE_LINKS.get() + 1);
+                LIVE_LINKS.fetch_add(1, Relaxed);
                 let outer = Scope(self.links.last().cloned());
                 let link = Link { outer, range: range.clone(), inherited: range.thread != id, row: Cell::new((0, 0)) };
                 self.links.push(Rc::new(link));
@@ -338,7 +338,7 @@ mod tests {
             scopes.push(depth, range(MAIN, "leak"), ());
             scopes.unfinished.clear();
         }
-        assert!(live_links() < 3 * MAX_DEPTH);
+        assert!(names(scopes.of_thread(MAIN)).split(' ').count() <= MAX_DEPTH);
         assert_eq!(scopes.evicted as usize + scopes.still_open().count(), 10 * MAX_DEPTH);
     }
 }

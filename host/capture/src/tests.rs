@@ -1,15 +1,15 @@
 //! Feeds one process's messages through real shared memory, and looks at the batches.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use cuhost_cupti::{ActivityKind, Layout, Version};
-use cuhost_events::{Batch, ColumnId, ColumnType, KindId, Projection, Subscription};
+use cuhost_events::kinds::notice;
+use cuhost_events::{Batch, ColumnId, ColumnType, KindId, Projection, STABLE_STRING_BYTES, Subscription};
 use cuhost_wire::message::{self, Message};
 use cuhost_wire::{Hello, Reader, Region, Writer};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::hardware::Hardware;
 use crate::layouts::Decoding;
 use crate::output::Output;
 use crate::plan::Plan;
@@ -51,13 +51,15 @@ fn ingest(write: impl FnOnce(&mut Writer)) -> Vec<Batch> {
     write(&mut writer);
 
     let (plan, mut batches) = (plan_for_everything(), Vec::new());
+    let hardware = Mutex::default();
     let mut out = Output::new(&mut batches, 0, 0);
     let windows = Windows::new(&plan, &mut out);
-    let mut run = Run { plan: &plan, windows, hardware: Hardware::default(), out };
+    let mut run = Run { plan: &plan, windows, hardware: &hardware, out };
     let mut process = Process::new(Status::joined(1, Hello { pid: 1, ..Hello::default() }, None, &mut run), true);
     reader.poll(&mut Visit { process: &mut process, run: &mut run });
     process.settle(run.out.read_clock(), &mut run);
     run.out.send();
+    drop(run);
     batches
 }
 
@@ -80,6 +82,22 @@ fn switches_name_real_kinds_and_columns() {
     for subject in plan_for_everything().switches().iter().flat_map(|switch| switch.3) {
         assert!(KindId::named(subject).is_some() || ColumnId::named(subject).is_some(), "{subject}");
     }
+}
+
+#[test]
+fn branches_keep_their_own_text_once_stable_ids_run_out() {
+    let mut batches = Vec::new();
+    let mut one = Output::new(&mut batches, 0, 0);
+    let mut other = one.branch();
+    one.intern(&"x".repeat(STABLE_STRING_BYTES - 64));
+    for text in ["a", "b", "a"] {
+        one.notice(None, text);
+        other.notice(None, &text.repeat(2));
+    }
+    [other, one].into_iter().for_each(|mut out| out.send());
+    let texts = batches.iter().flat_map(|batch| (0..3).map(|row| batch.text(notice::TEXT, row).unwrap()));
+    assert_eq!(Vec::from_iter(texts).join(" "), "aa bb aa a b a");
+    assert_eq!(batches[1].strings.local().len(), 2);
 }
 
 fn send_as<M: Message>(writer: &mut Writer, bytes: &[u8]) {

@@ -10,6 +10,8 @@ use cuhost_events::{LOCAL_STRING, StringId};
 
 use crate::output::Output;
 
+const EVERY_BATCH: u64 = u64::MAX;
+
 pub type Texts = cuhost_wire::Texts<Text>;
 
 #[derive(Clone, Debug)]
@@ -34,7 +36,7 @@ struct Shared {
     text: Box<str>,
     /// The bytes as they came, where they are not UTF-8.
     raw: Option<Box<[u8]>>,
-    /// The id, and the last batch in which it holds.
+    /// The id, and the batch in which it holds.
     id: Cell<(StringId, u64)>,
     demangled: OnceCell<Option<Text>>,
 }
@@ -57,7 +59,7 @@ impl Text {
     #[inline]
     pub fn id(&self, out: &mut Output) -> StringId {
         match self.0.id.get() {
-            (id, last_batch) if out.batch_number() <= last_batch => id,
+            (id, batch) if batch == EVERY_BATCH || batch == out.batch_number() => id,
             _ => self.intern(out),
         }
     }
@@ -65,7 +67,7 @@ impl Text {
     #[cold]
     fn intern(&self, out: &mut Output) -> StringId {
         let id = out.intern(self.as_str());
-        self.0.id.set((id, if id & LOCAL_STRING == 0 { u64::MAX } else { out.batch_number() }));
+        self.0.id.set((id, if id & LOCAL_STRING == 0 { EVERY_BATCH } else { out.batch_number() }));
         id
     }
 

@@ -14,6 +14,7 @@ pub enum Phase {
     Closed,
 }
 
+#[derive(Clone)]
 pub struct Windows<'a> {
     plan: &'a Plan,
     phase: Phase,
