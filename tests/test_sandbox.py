@@ -2,6 +2,7 @@
 
 import os
 import resource
+import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -101,6 +102,16 @@ def test_a_slow_plugin_catches_up_from_the_spool_and_a_full_spool_counts_its_los
     assert (seen(full)["kernels"] + full["run"]["lost_events"], full["run"]["complete"]) == (30000, False)
 
 
+def test_a_signal_ends_the_wait_for_a_slow_plugin_and_leaves_a_whole_recording(cuhost, standin, unruly):
+    plugin = ["--plugin", unruly, "--opt", "effort=1000000000000", "--max-call-time", "2min"]
+    command = [cuhost.path, *plugin, "--record", "run.cuhost", *standin.arguments("kernel fine; sync")]
+    with subprocess.Popen(command, cwd=cuhost.folder, env=cuhost.env | standin.env, stderr=subprocess.PIPE) as run:
+        assert any(b"catch up" in line for line in run.stderr)
+        run.send_signal(signal.SIGINT)
+    assert run.returncode == -signal.SIGINT
+    assert cuhost.replay("run.cuhost")["run"]["complete"]
+
+
 def test_a_plugin_sees_only_what_it_was_granted(cuhost, unruly):
     def probe(*grants):
         plugin = ["--plugin", unruly, "--opt", "do=probe"]
@@ -154,6 +165,7 @@ def test_an_output_file_replaces_a_link_and_never_another_plugins_file(cuhost, u
         (["--plugin", "empty.wasm"], "not a cuhost plugin"),
         (["--plugin", "cut.wasm"], "cannot load the plugin cut.wasm"),
         (["--plugin", "newer.wasm"], "built for interface 0.2.0"),
+        (["--plugin", "needy.wasm"], "needs interface 0.1.777, and this cuhost has 0.1.0"),
         (["--plugin", "absent"], "Built in: api_stats"),
         (["--plugin", "whole.wasm", "--max-plugin-size", "1KiB"], "--max-plugin-size"),
         (["--plugin", "whole.wasm", "--opt", "do=want_new_kind"], "needs `teleport` events"),
@@ -166,6 +178,7 @@ def test_an_output_file_replaces_a_link_and_never_another_plugins_file(cuhost, u
 def test_a_plugin_that_cannot_run_is_refused_before_the_app_starts(cuhost, unruly, arguments, message):
     wasm = unruly.read_bytes()
     variants = {"whole": wasm, "empty": wasm[:8], "cut": wasm[:5000], "newer": wasm.replace(b"@0.1.0", b"@0.2.0")}
+    variants["needy"] = wasm.replace(b"0.0.777", b"0.1.777")
     for name, data in variants.items():
         (cuhost.folder / f"{name}.wasm").write_bytes(data)
     assert message in cuhost.run(*arguments, "--", "touch", "started", status=125).stderr

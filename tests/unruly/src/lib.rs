@@ -27,6 +27,8 @@ fn forever(mut step: impl FnMut(u64)) {
 
 impl Plugin for Unruly {
     fn describe(manifest: &mut Manifest) {
+        // A test overwrites this with a later version.
+        manifest.need_interface("0.0.777");
         manifest.filter().option("do", Some("nothing"), "what to do").option(
             "effort",
             Some("0"),

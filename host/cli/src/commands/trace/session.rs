@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -20,6 +21,9 @@ use crate::output::{Destination, OutputArgs};
 const STANDING_KINDS: [KindId; 6] =
     [process::KIND, coverage::KIND, device::KIND, context::KIND, stream::KIND, resource_name::KIND];
 const MAX_STANDING_BYTES: usize = 16 << 20;
+
+/// How long plugins may go on after the app before the user is told.
+const QUIET_WAIT: Duration = Duration::from_secs(3);
 
 pub struct Session {
     plugins: Plugins,
@@ -114,15 +118,15 @@ impl Session {
     /// Writes the last report. Gives whether a plugin or a check failed.
     pub fn finish(self) -> Result<bool> {
         let Session { mut intake, recorder, watchers, output, open, closed, .. } = self;
-        let open = open.map(|(pipeline, destination)| (pipeline.finish(), destination));
-        drop(watchers);
         match recorder.map(Recorder::finish) {
             Some(Ok(bytes)) => intake.summary.recording_bytes = Some(bytes),
             Some(Err(message)) => intake.summary.note(message),
             None => {}
         }
         intake.end();
-        let closed = closed.map(join);
+        let (open, closed) =
+            interruptibly(|| (open.map(|(pipeline, destination)| (pipeline.finish(), destination)), closed.map(join)));
+        drop(watchers);
         let failed_earlier = closed.as_ref().is_some_and(|closed| closed.failed);
         let is_new = open.is_some();
         let (outcomes, mut destination) =
@@ -139,6 +143,21 @@ impl Session {
         destination.write(&report, output.format)?;
         Ok(failed)
     }
+}
+
+/// Runs `wait`. If that takes long, says why, and lets signals end cuhost again: no app is left to pass them to.
+fn interruptibly<T>(wait: impl FnOnce() -> T) -> T {
+    let (_done, waiting) = crossbeam_channel::bounded::<()>(0);
+    thread::spawn(move || {
+        if waiting.recv_timeout(QUIET_WAIT).is_err_and(|error| error.is_timeout()) {
+            for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGTERM] {
+                // SAFETY: the default action runs no code of ours.
+                unsafe { libc::signal(signal, libc::SIG_DFL) };
+            }
+            crate::complain("waiting for plugins to catch up; Ctrl-C ends cuhost with no report");
+        }
+    });
+    wait()
 }
 
 fn join(closed: JoinHandle<Closed>) -> Closed {
