@@ -5,4 +5,5 @@ cupti-tables: setup
 	.tools/venv/bin/python host/cupti/tools/generate.py
 
 lint::
-	.tools/venv/bin/clang-format --dry-run --Werror --style=file:tests/standin/.clang-format tests/gpu/programs/everything.cu
+	.tools/venv/bin/clang-format --dry-run --Werror --style=file:tests/standin/.clang-format \
+		tests/gpu/programs/everything.cu tests/gpu/programs/utilisation.cu

@@ -9,7 +9,7 @@ use crate::{Device, Search, uuid_text};
 
 pub const MIN_INTERVAL: Duration = Duration::from_micros(100);
 pub const MAX_INTERVAL: Duration = Duration::from_secs(1);
-/// Holds a few seconds of samples at the shortest interval.
+/// Holds over a second of an H100's samples at the shortest interval.
 const HARDWARE_BUFFER_BYTES: usize = 128 << 20;
 const SAMPLES_PER_DECODE: u32 = 256;
 
@@ -17,6 +17,9 @@ const SAMPLES_PER_DECODE: u32 = 256;
 pub struct Sampler {
     profiler: &'static Profiler,
     catalog: Catalog<'static>,
+    device: usize,
+    trigger: (u32, u64),
+    /// Null unless it is enabled.
     sampler: Handle,
     // CUPTI keeps pointers into these two.
     names: NameList,
@@ -41,7 +44,7 @@ pub struct Sample {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Samples {
     pub samples: Vec<Sample>,
-    /// Whether the GPU's buffer filled since the previous poll, so that samples were lost.
+    /// Whether samples were lost since the previous poll: the GPU's buffer filled, or sampling had to start anew.
     pub overflowed: bool,
 }
 
@@ -70,21 +73,30 @@ impl Sampler {
             return Err(Error::TooManyPasses { chip, passes, names: metrics.to_vec() });
         }
 
-        let mut enable = calls::Enable { device: device.ordinal as usize, ..Default::default() };
-        profiler.cupti.profile("cuptiPmSamplingEnable", &mut enable)?;
-        let names = NameList::of(metrics);
-        let mut this =
-            Sampler { profiler, catalog, sampler: enable.sampler, names, config, image: Vec::new(), skip_next: true };
-        this.configure(trigger(profiler, &device, interval))?;
-        this.control("cuptiPmSamplingStart")?;
+        let (names, trigger) = (NameList::of(metrics), trigger(profiler, &device, interval));
+        let (device, sampler, image) = (device.ordinal as usize, Handle::default(), Vec::new());
+        let mut this = Sampler { profiler, catalog, device, trigger, sampler, names, config, image, skip_next: true };
+        this.begin()?;
         Ok(this)
     }
 
     /// The samples completed since the previous call. Call it about ten times a second.
     pub fn poll(&mut self) -> Result<Samples, Error> {
+        let mut found = Samples::default();
+        match self.decode(&mut found) {
+            // CUPTI never recovers from a failed decode, but a new session works. One that gave no sample is final.
+            Err(_) if !self.skip_next => {
+                self.end();
+                self.begin()?;
+                Ok(Samples { overflowed: true, ..found })
+            }
+            outcome => outcome.map(|()| found),
+        }
+    }
+
+    fn decode(&mut self, found: &mut Samples) -> Result<(), Error> {
         const COUNTER_DATA_FULL: u32 = 1;
         const OUT_OF_MEMORY: u32 = 8;
-        let mut found = Samples::default();
         loop {
             let (sampler, image, size) = (self.sampler, self.image.as_mut_ptr(), self.image.len());
             let mut decode = calls::Decode { sampler, image, size, ..Default::default() };
@@ -102,7 +114,7 @@ impl Sampler {
                 self.clear_image()?;
             }
             if decode.stop_reason != COUNTER_DATA_FULL || info.completed == 0 {
-                return Ok(found);
+                return Ok(());
             }
         }
     }
@@ -110,10 +122,30 @@ impl Sampler {
     /// Stops sampling, and gives the last samples.
     pub fn stop(mut self) -> Result<Samples, Error> {
         self.control("cuptiPmSamplingStop")?;
-        self.poll()
+        let mut found = Samples::default();
+        let failed = self.decode(&mut found).is_err();
+        Ok(Samples { overflowed: found.overflowed || failed, ..found })
     }
 
-    fn configure(&mut self, (trigger, interval): (u32, u64)) -> Result<(), Error> {
+    fn begin(&mut self) -> Result<(), Error> {
+        let mut enable = calls::Enable { device: self.device, ..Default::default() };
+        self.profiler.cupti.profile("cuptiPmSamplingEnable", &mut enable)?;
+        (self.sampler, self.skip_next) = (enable.sampler, true);
+        self.configure()?;
+        self.control("cuptiPmSamplingStart")
+    }
+
+    fn end(&mut self) {
+        if !self.sampler.is_null() {
+            // Stopping fails harmlessly where `stop` came first.
+            let _ = self.control("cuptiPmSamplingStop");
+            let _ = self.control("cuptiPmSamplingDisable");
+            self.sampler = Handle::default();
+        }
+    }
+
+    fn configure(&mut self) -> Result<(), Error> {
+        let (trigger, interval) = self.trigger;
         let (sampler, cupti) = (self.sampler, &self.profiler.cupti);
         let (size, image, hardware_buffer_bytes) = (self.config.len(), self.config.as_ptr(), HARDWARE_BUFFER_BYTES);
         let mut set =
@@ -165,8 +197,6 @@ fn trigger(profiler: &Profiler, device: &Device, interval: Duration) -> (u32, u6
 
 impl Drop for Sampler {
     fn drop(&mut self) {
-        // Stopping fails harmlessly where `stop` came first.
-        let _ = self.control("cuptiPmSamplingStop");
-        let _ = self.control("cuptiPmSamplingDisable");
+        self.end();
     }
 }
