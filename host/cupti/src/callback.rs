@@ -16,8 +16,8 @@ pub const SYNCHRONIZE: u32 = 4;
 /// The domain whose data is [`StateData`], from CUPTI 12.2. Its ids are 1 (fatal), 2 (error) and 3 (warning).
 pub const STATE: u32 = 6;
 
+/// The only other site is the exit.
 pub const SITE_ENTER: u32 = 0;
-pub const SITE_EXIT: u32 = 1;
 pub const STREAM_SYNCHRONIZED: u32 = 1;
 pub const CONTEXT_SYNCHRONIZED: u32 = 2;
 

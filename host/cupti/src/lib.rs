@@ -22,7 +22,7 @@ pub use activity::ActivityKind;
 pub use driver::{Device, Driver, DriverError, DriverVersion, device_attribute_names};
 pub use field::{Condition, Field, uuid_text};
 pub use layout::{Layout, Pointer, Target};
-pub use library::{Attribute, BufferCompleted, BufferRequested, Cupti, Error, Records, Subscriber, Switch};
+pub use library::{BufferCompleted, BufferRequested, Cupti, Error, Records, Subscriber, Switch};
 pub use load::{LoadError, Rejection, install_command};
 pub use search::{Candidate, Origin, Search};
 pub use version::Version;

@@ -40,17 +40,11 @@ functions! {
     cuptiEnableDomain(u32, Handle, u32);
     cuptiActivityRegisterCallbacks(BufferRequested, BufferCompleted);
     cuptiActivityEnable(u32);
-    cuptiActivityEnableAndDump(u32);
     cuptiActivityDisable(u32);
     cuptiActivityFlushAll(u32);
-    cuptiActivityFlushPeriod(u32);
     cuptiActivityGetNextRecord(*mut u8, usize, *mut *mut u8);
     cuptiActivityGetNumDroppedRecords(Handle, u32, *mut usize);
-    cuptiActivitySetAttribute(u32, *mut usize, *mut c_void);
-    cuptiActivityRegisterTimestampCallback(unsafe extern "C" fn() -> u64);
     cuptiActivityConfigureUnifiedMemoryCounter(*mut [u32; 4], u32);
-    cuptiActivityPushExternalCorrelationId(u32, u64);
-    cuptiActivityPopExternalCorrelationId(u32, *mut u64);
     cuptiActivityEnableLatencyTimestamps(u8);
     cuptiActivityEnableLaunchAttributes(u8);
     cuptiActivityEnableDeviceGraph(u8);
@@ -63,7 +57,6 @@ functions! {
     cuptiGetTimestamp(*mut u64);
     cuptiSetThreadIdType(u32);
     cuptiGetContextId(Handle, *mut u32);
-    cuptiGetDeviceId(Handle, *mut u32);
     cuptiGetStreamIdEx(Handle, Handle, u8, *mut u32);
     cuptiGetGraphId(Handle, *mut u32);
     cuptiGetGraphExecId(Handle, *mut u32);
@@ -118,16 +111,6 @@ pub enum Switch {
     AllocationSource,
     AllSyncRecords,
     EventDeviceTimestamps,
-}
-
-/// A `CUpti_ActivityAttribute` with its value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Attribute {
-    DeviceBufferSize(usize),
-    DeviceBufferPoolLimit(usize),
-    /// The client promises zeroed buffers.
-    ZeroedBuffers(bool),
-    PerThreadBuffers(bool),
 }
 
 impl Cupti {
@@ -185,11 +168,6 @@ impl Cupti {
         call!(self, cuptiActivityEnable(kind.0))
     }
 
-    /// Also emits records for the devices, contexts or streams that exist already.
-    pub fn enable_and_dump(&self, kind: ActivityKind) -> Result<(), Error> {
-        call!(self, cuptiActivityEnableAndDump(kind.0))
-    }
-
     pub fn disable(&self, kind: ActivityKind) -> Result<(), Error> {
         call!(self, cuptiActivityDisable(kind.0))
     }
@@ -197,10 +175,6 @@ impl Cupti {
     /// Completes buffers: all of them if `forced`, else those in which every record is finished.
     pub fn flush(&self, forced: bool) -> Result<(), Error> {
         call!(self, cuptiActivityFlushAll(forced.into()))
-    }
-
-    pub fn flush_period(&self, milliseconds: u32) -> Result<(), Error> {
-        call!(self, cuptiActivityFlushPeriod(milliseconds))
     }
 
     /// How many records found no buffer since the previous call.
@@ -219,23 +193,9 @@ impl Cupti {
         call!(self, cuptiGetTimestamp() => out)
     }
 
-    pub fn set_timestamp_callback(&self, clock: unsafe extern "C" fn() -> u64) -> Result<(), Error> {
-        call!(self, cuptiActivityRegisterTimestampCallback(clock))
-    }
-
     /// Makes records hold `gettid` in place of part of `pthread_self`.
     pub fn use_system_thread_ids(&self) -> Result<(), Error> {
         call!(self, cuptiSetThreadIdType(1))
-    }
-
-    pub fn set_attribute(&self, attribute: Attribute) -> Result<(), Error> {
-        let (id, mut size, mut value) = match attribute {
-            Attribute::DeviceBufferSize(bytes) => (0, size_of::<usize>(), bytes.to_le()),
-            Attribute::DeviceBufferPoolLimit(buffers) => (2, size_of::<usize>(), buffers.to_le()),
-            Attribute::ZeroedBuffers(on) => (5, 1, usize::from(on).to_le()),
-            Attribute::PerThreadBuffers(on) => (9, 1, usize::from(on).to_le()),
-        };
-        call!(self, cuptiActivitySetAttribute(id, &raw mut size, (&raw mut value).cast()))
     }
 
     pub fn switch(&self, switch: Switch, on: bool) -> Result<(), Error> {
@@ -267,14 +227,6 @@ impl Cupti {
         call!(self, cuptiActivityConfigureUnifiedMemoryCounter(configs.as_mut_ptr(), configs.len() as u32))
     }
 
-    pub fn push_external_id(&self, kind: u32, id: u64) -> Result<(), Error> {
-        call!(self, cuptiActivityPushExternalCorrelationId(kind, id))
-    }
-
-    pub fn pop_external_id(&self, kind: u32) -> Result<u64, Error> {
-        call!(self, cuptiActivityPopExternalCorrelationId(kind) => out)
-    }
-
     pub fn supports(&self, (major, minor): (u32, u32)) -> Result<bool, Error> {
         call!(self, cuptiComputeCapabilitySupported(major as i32, minor as i32) => out).map(|yes: i32| yes != 0)
     }
@@ -288,10 +240,6 @@ impl Cupti {
 impl Cupti {
     pub unsafe fn context_id(&self, context: Handle) -> Result<u32, Error> {
         call!(self, cuptiGetContextId(context) => out)
-    }
-
-    pub unsafe fn device_id(&self, context: Handle) -> Result<u32, Error> {
-        call!(self, cuptiGetDeviceId(context) => out)
     }
 
     pub unsafe fn stream_id(&self, context: Handle, stream: Handle, per_thread: bool) -> Result<u32, Error> {

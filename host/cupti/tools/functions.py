@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from clang.cindex import Cursor, CursorKind, Type, TypeKind  # type: ignore[import-untyped]
+from clang.cindex import Cursor, CursorKind, Type, TypeKind
 from release import SIGNED, UNUSED, Release, enumerators, is_uuid
 
 FUNCTIONS_LEGEND = """\

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from clang.cindex import Type, TypeKind  # type: ignore[import-untyped]
+from clang.cindex import Type, TypeKind
 from release import SIGNED, Member, Release, is_uuid, members
 
 LEGEND = """\
