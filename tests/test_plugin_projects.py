@@ -43,7 +43,7 @@ def test_every_language_agrees_with_kernel_stats_on_a_real_recording(projects, c
 
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_names_past_the_stable_16_mib_are_not_confused(projects, cuhost, tmp_path, language):
-    filler = f"kernel {{i}}{'n' * 8000} x2100\nkernel {{i}} x200\n"
+    filler = f"kernel k{{i}}{'n' * 8000} x2100\nkernel k{{i}} x200\n"
     (tmp_path / "run.scenario").write_text(f"{filler}batch\nkernel late 5ms x2\nbatch\nkernel later 7ms\n")
     folder = projects.template(language)
     report = cuhost.replay("run.scenario", "--plugin", wasm(folder), "--opt", "top=2")

@@ -1,4 +1,5 @@
 // Tables and rows, as lazy views of a batch's columns. A column crosses from the host when it is first read.
+// The engine interprets, and its built-in iterators cost about 1 µs a step, so code that runs for each row avoids them.
 
 /// <reference path="./host.d.ts" />
 
@@ -53,6 +54,7 @@ export interface Handle {
   watermark(): bigint;
   validity(column: string): ArrayLike<number>;
   text(id: number): string;
+  localText(index: number): string;
   keepRows(kind: string, mask: Uint8Array): void;
   keepScopes(mask: Uint8Array): void;
 }
@@ -63,7 +65,7 @@ type Field = (table: LazyTable) => unknown[];
 /** A string id from here up holds only in its own batch. */
 const FIRST_LOCAL_STRING = 2 ** 31;
 
-const stableTexts = new Map<number, string>();
+const stableTexts: string[] = [];
 const hostColumns = new Map<Kind, Set<string>>();
 
 const camelCase = (name: string) => name.replace(/_(.)/g, (_, letter) => letter.toUpperCase());
@@ -77,28 +79,27 @@ function remember<K, V>(known: Map<K, V>, key: K, make: (key: K) => V): V {
   return value;
 }
 
-function decode(values: number[], type: string, batch: LazyBatch): unknown[] {
+function mapped<T, U>(values: ArrayLike<T>, convert: (value: T) => U): U[] {
+  return Array.prototype.map.call(values, convert) as U[];
+}
+
+function decode(values: ArrayLike<number>, type: string, batch: LazyBatch): unknown[] {
   const [sort, target] = type.split(":");
   switch (sort) {
-    case "string": {
-      const texts = new Map<number, string>();
-      for (const id of new Set(values)) texts.set(id, batch.text(id));
-      return values.map(Map.prototype.get, texts);
-    }
+    case "string":
+      return mapped(values, (id) => stableTexts[id] ?? batch.text(id));
     case "row": {
       const rows = batch.table(target as Kind).rows;
-      return values.map((index) => rows[index]);
+      return mapped(values, (index) => rows[index]);
     }
     case "enum":
-      return values.map((value) => ENUMERATIONS[target][value] ?? String(value));
+      return mapped(values, (value) => ENUMERATIONS[target][value] ?? String(value));
     case "bool":
-      return values.map(Boolean);
-    case "u64":
-    case "i64":
-    case "timestamp":
-      return values.map(Number);
+      return mapped(values, Boolean);
+    case "id":
+      return mapped(values, BigInt);
     default:
-      return values;
+      return mapped(values, Number);
   }
 }
 
@@ -108,7 +109,7 @@ function columnField(kind: Kind, name: string, spelling: string): Field {
   return (table) => {
     const known = remember(hostColumns, kind, () => new Set(schema.columns(kind).map(([column]) => column)));
     if (table.length === 0 || !known.has(name)) return new Array(table.length).fill(null);
-    const values = decode(table.raw(method) as number[], spelling.replace("?", ""), table.batch);
+    const values = decode(table.raw<number>(method), spelling.replace("?", ""), table.batch);
     const validity = spelling.endsWith("?") ? table.batch.handle.validity(`${kind}.${name}`) : [];
     return validity.length === 0 ? values : values.map((value, index) => (validity[index] ? value : null));
   };
@@ -128,7 +129,8 @@ const durations: Field = (table) => {
   const ends = table.column("end") as (number | null)[];
   return (table.column("start") as (number | null)[]).map((start, index) => {
     const end = ends[index];
-    return start === null || end === null ? null : Math.max(end - start, 0);
+    if (start === null || end === null) return null;
+    return end > start ? end - start : 0;
   });
 };
 
@@ -144,26 +146,22 @@ const scopeChains: Field = (table) => {
 
 const typedValues: Field = (table) => {
   const [types, integers, reals, texts] = ["valueType", "integer", "real", "text"].map((name) => table.column(name));
-  return table.raw(camelCase(`${table.kind}_integer`)).map((bits, index) => {
-    if (integers[index] === null) return reals[index] ?? texts[index];
-    return types[index] === "signed" ? BigInt.asIntN(64, bits as bigint) : bits;
+  const exact = table.raw<bigint>(camelCase(`${table.kind}_integer`));
+  return integers.map((integer, index) => {
+    if (integer === null) return reals[index] ?? texts[index];
+    return types[index] === "signed" ? BigInt.asIntN(64, exact[index]) : exact[index];
   });
 };
 
-class LazyRow {
-  declare readonly _table: LazyTable;
-  declare readonly _index: number;
+interface LazyRow {
+  readonly _table: LazyTable;
+  readonly _index: number;
+}
 
-  constructor(table: LazyTable, index: number) {
-    this._table = table;
-    this._index = index;
-  }
-
-  toJSON() {
-    const columns = Object.entries(KINDS[this._table.kind].columns).filter(([, type]) => !type.startsWith("row:"));
-    const names = columns.map(([name]) => camelCase(name));
-    return Object.fromEntries(names.map((name) => [name, this._table.column(name)[this._index]]));
-  }
+function toJSON(this: LazyRow) {
+  const columns = Object.entries(KINDS[this._table.kind].columns).filter(([, type]) => !type.startsWith("row:"));
+  const names = columns.map(([name]) => camelCase(name));
+  return Object.fromEntries(names.map((name) => [name, this._table.column(name)[this._index]]));
 }
 
 /** The attributes of a kind's rows, and a class with a getter for each. */
@@ -176,15 +174,25 @@ function rowType(kind: Kind) {
   for (const [name, type] of Object.entries(columns)) fields.set(camelCase(name), columnField(kind, name, type));
   for (const [name, child] of Object.entries(children)) fields.set(name, childrenField(child as Kind));
 
-  class KindRow extends LazyRow {}
-  for (const name of fields.keys()) {
+  class KindRow implements LazyRow {
+    declare readonly _table: LazyTable;
+    declare readonly _index: number;
+
+    constructor(table: LazyTable, index: number) {
+      this._table = table;
+      this._index = index;
+    }
+  }
+  Object.defineProperty(KindRow.prototype, "toJSON", { value: toJSON });
+  const names = [...fields.keys()];
+  for (const [slot, name] of names.entries()) {
     Object.defineProperty(KindRow.prototype, name, {
       get(this: LazyRow) {
-        return (this._table.values[name] ?? this._table.column(name))[this._index];
+        return (this._table.values[slot] ?? this._table.column(name))[this._index];
       },
     });
   }
-  return { fields, KindRow };
+  return { fields, names, KindRow };
 }
 
 const ROW_TYPES = Object.fromEntries(Object.keys(KINDS).map((kind) => [kind, rowType(kind as Kind)]));
@@ -193,42 +201,47 @@ class LazyTable {
   readonly batch: LazyBatch;
   readonly kind: Kind;
   readonly length: number;
-  /** The attributes that have been read so far. */
-  values: Record<string, unknown[]> = Object.create(null);
+  /** The attributes that have been read so far, in the order of the kind's `names`. */
+  readonly values: (unknown[] | undefined)[];
   #rows?: LazyRow[];
 
   constructor(batch: LazyBatch, kind: Kind) {
     this.batch = batch;
     this.kind = kind;
     this.length = batch.handle.rows(kind);
+    this.values = ROW_TYPES[kind].names.map(() => undefined);
   }
 
   get rows(): LazyRow[] {
     if (!this.#rows) {
       const { KindRow } = ROW_TYPES[this.kind];
-      this.#rows = [];
-      for (let index = 0; index < this.length; index++) this.#rows.push(new KindRow(this, index));
+      const rows = new Array(this.length);
+      for (let index = 0; index < rows.length; index++) rows[index] = new KindRow(this, index);
+      this.#rows = rows;
     }
     return this.#rows;
   }
 
   [Symbol.iterator]() {
-    return this.rows.values();
+    const { rows } = this;
+    let index = 0;
+    return { next: () => ({ done: index >= rows.length, value: rows[index++] }) };
   }
 
-  raw(method: string): unknown[] {
-    return Array.from((this.batch.handle as unknown as Record<string, () => ArrayLike<unknown>>)[method]());
+  raw<T>(method: string): ArrayLike<T> {
+    return (this.batch.handle as unknown as Record<string, () => ArrayLike<T>>)[method]();
   }
 
   column(name: string): unknown[] {
-    const field = ROW_TYPES[this.kind].fields.get(name);
+    const { fields, names } = ROW_TYPES[this.kind];
+    const [field, slot] = [fields.get(name), names.indexOf(name)];
     if (!field) throw new RangeError(`${this.kind} has no column ${name}`);
-    this.values[name] ??= field(this);
-    return this.values[name];
+    this.values[slot] ??= field(this);
+    return this.values[slot];
   }
 
   mask(wanted: (row: never) => unknown) {
-    return Uint8Array.from(this.rows, (row) => (wanted(row as never) ? 1 : 0));
+    return new Uint8Array(this.rows.map((row) => (wanted(row as never) ? 1 : 0)));
   }
 
   keep(wanted: (row: never) => unknown) {
@@ -237,7 +250,7 @@ class LazyTable {
 
   /** Breaks the cycles that would hold the table's memory until a collection. */
   close() {
-    this.values = Object.create(null);
+    this.values.fill(undefined);
     this.#rows = undefined;
   }
 }
@@ -269,7 +282,11 @@ class LazyBatch {
   }
 
   text(id: number): string {
-    return remember(id < FIRST_LOCAL_STRING ? stableTexts : this.#localTexts, id, () => this.handle.text(id));
+    // jco cannot pass a number from 2^31 up.
+    if (id >= FIRST_LOCAL_STRING)
+      return remember(this.#localTexts, id & ~FIRST_LOCAL_STRING, (index) => this.handle.localText(index));
+    stableTexts[id] ??= this.handle.text(id);
+    return stableTexts[id];
   }
 
   keepScopes(wanted: (scope: Scope) => unknown) {

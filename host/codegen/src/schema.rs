@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 /// The batch's own functions whose names a column's could take.
-const BATCH_FUNCTIONS: [&str; 3] = ["raw-values", "keep-rows", "keep-scopes"];
+const BATCH_FUNCTIONS: [&str; 4] = ["local-text", "raw-values", "keep-rows", "keep-scopes"];
 
 /// Types that the SDKs export beside the generated ones.
 const SDK_TYPES: [&str; 9] = ["Batch", "Cell", "Column", "Option", "Plugin", "Report", "Row", "Table", "Text"];
