@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use cuhost_cupti::{ActivityKind, Field, Version, api};
+use cuhost_cupti::{ActivityKind, Field, api};
 use cuhost_events::kinds::{device, device_attribute, kernel, kernel_function};
 use cuhost_events::{ColumnData, ColumnId, Values, id};
 use cuhost_wire::TextId;
@@ -14,7 +14,7 @@ use rustc_hash::FxHashSet;
 use crate::captures::Captures;
 use crate::clock::CuptiClock;
 use crate::launches::{Launch, Launches};
-use crate::layouts::{Decoding, Member, Source};
+use crate::layouts::{Decoding, Member, Source, Versions};
 use crate::output::Output;
 use crate::process::Run;
 use crate::text::{Text, Texts};
@@ -33,7 +33,7 @@ type Record<'a> = (&'a [u8], Option<usize>);
 #[derive(Default)]
 pub struct Gpu {
     pub process: u64,
-    pub version: Option<Version>,
+    pub versions: Option<Versions>,
     pub clock: CuptiClock,
     pub launches: Launches,
     pub captures: Captures,
@@ -55,12 +55,12 @@ impl Gpu {
 
     /// Adds the rows of a run of records. `None` where the run makes no sense.
     pub fn decode(&mut self, header: &Activity, bytes: &[u8], texts: &Texts, run: &mut Run) -> Option<()> {
-        let (activity, version, stride) = (ActivityKind(header.kind), self.version?, header.stride as usize);
+        let (activity, versions, stride) = (ActivityKind(header.kind), self.versions?, header.stride as usize);
         if !ActivityKind::ALL.contains(&activity) {
             return Some(());
         }
         let decoding = self.decodings.entry(activity.0);
-        let decoding = decoding.or_insert_with(|| Decoding::new(activity, version, run.plan).map(Rc::new));
+        let decoding = decoding.or_insert_with(|| Decoding::new(activity, versions, run.plan).map(Rc::new));
         let Some(decoding) = decoding.clone() else { return Some(()) };
         if stride < decoding.layout.size {
             return None;

@@ -4,7 +4,7 @@ use cuhost_cupti::api::Domain;
 use cuhost_cupti::{ActivityKind, Field, Layout, Version};
 use cuhost_events::kinds::{api_activity, copy, decompression, graph_trace, kernel, memset, scope};
 use cuhost_events::{ColumnId, ColumnType, KindId};
-use cuhost_wire::message::work;
+use cuhost_wire::message::{Attached, work};
 
 use crate::plan::Plan;
 
@@ -45,6 +45,23 @@ pub enum Source {
     CaptureScope(Field),
 }
 
+/// The CUPTI and the driver of a process, which together decide what its records hold.
+#[derive(Clone, Copy, Debug)]
+pub struct Versions {
+    pub cupti: Version,
+    pub driver: u32,
+}
+
+impl Versions {
+    pub fn of(attached: &Attached) -> Versions {
+        Versions { cupti: Version(attached.cupti_version), driver: attached.driver_version }
+    }
+
+    fn layout(self, activity: ActivityKind) -> Option<Layout> {
+        Layout::of(activity, self.cupti).map(|layout| layout.on_driver(self.driver))
+    }
+}
+
 /// How to read one kind of activity record.
 #[derive(Debug)]
 pub struct Decoding {
@@ -59,10 +76,10 @@ pub struct Decoding {
 }
 
 impl Decoding {
-    /// `None` where the run doesn't collect `activity`, or that version lacks it.
-    pub fn new(activity: ActivityKind, version: Version, plan: &Plan) -> Option<Decoding> {
+    /// `None` where the run doesn't collect `activity`, or its CUPTI lacks it.
+    pub fn new(activity: ActivityKind, versions: Versions, plan: &Plan) -> Option<Decoding> {
         let kind = KindId::all().find(|&kind| plan.activities_of(kind).any(|other| other == activity))?;
-        let layout = Layout::of(activity, version)?;
+        let layout = versions.layout(activity)?;
         let work = match kind {
             kernel::KIND => work::KERNEL,
             copy::KIND => work::COPY,
@@ -119,12 +136,13 @@ fn source(column: ColumnId, layout: &Layout, is_joined: bool) -> Option<Source> 
     })
 }
 
-/// The subscribed kinds and wanted columns that stay empty under `version`, each with the reason.
-pub fn gaps(version: Version, plan: &Plan) -> Vec<(String, String)> {
+/// The subscribed kinds and wanted columns that stay empty under `versions`, each with the reason.
+pub fn gaps(versions: Versions, plan: &Plan) -> Vec<(String, String)> {
+    let version = versions.cupti;
     let mut gaps = Vec::new();
     let without_flag = |subject: &str| plan.missing_flag(subject).map(|flag| format!("it needs {flag}"));
     for kind in plan.subscribed().filter(|kind| !kind.schema().cupti.is_empty()) {
-        let layouts = Vec::from_iter(plan.activities_of(kind).filter_map(|activity| Layout::of(activity, version)));
+        let layouts = Vec::from_iter(plan.activities_of(kind).filter_map(|activity| versions.layout(activity)));
         if layouts.is_empty() {
             if kind == graph_trace::KIND && plan.delivers(kernel::KIND) {
                 // Nothing is missing: the graphs' work comes node by node.
@@ -139,7 +157,8 @@ pub fn gaps(version: Version, plan: &Plan) -> Vec<(String, String)> {
             let Some(field) = column.schema().cupti else { continue };
             let subject = column.to_string();
             let is_absent = layouts.iter().all(|layout| layout.field(field).is_none());
-            let too_old = is_absent.then(|| format!("CUPTI {version} does not record it; a newer one does"));
+            let too_old =
+                is_absent.then(|| format!("CUPTI {version} on this driver does not record it; newer ones do"));
             gaps.extend(too_old.or(without_flag(&subject)).map(|reason| (subject, reason)));
         }
     }

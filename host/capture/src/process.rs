@@ -3,7 +3,7 @@
 use std::mem::{replace, take};
 use std::sync::{Mutex, MutexGuard};
 
-use cuhost_cupti::{ActivityKind, Version};
+use cuhost_cupti::ActivityKind;
 use cuhost_events::KindId;
 use cuhost_events::enums::state_severity;
 use cuhost_events::kinds::{launch, stall};
@@ -14,6 +14,7 @@ use crate::activity::Gpu;
 use crate::calls::Calls;
 use crate::hardware::Hardware;
 use crate::launches::Launch;
+use crate::layouts::Versions;
 use crate::nvtx::Nvtx;
 use crate::output::Output;
 use crate::plan::Plan;
@@ -139,8 +140,8 @@ impl Process {
                 }
             }
 
-            Event::Attached(attached) if self.gpu.version.is_none() => {
-                self.gpu.version = Some(Version(attached.cupti_version));
+            Event::Attached(attached) if self.gpu.versions.is_none() => {
+                self.gpu.versions = Some(Versions::of(attached));
                 self.status.attach(attached, run);
                 run.hardware().offer_library(text(attached.path));
             }

@@ -1,13 +1,13 @@
 //! What is known of how well a process was collected, and the rows that say so.
 
-use cuhost_cupti::{ActivityKind, Version};
+use cuhost_cupti::ActivityKind;
 use cuhost_events::KindId;
 use cuhost_events::enums::{coverage_state, process_status};
 use cuhost_events::kinds::{api_call, launch, mark, mark_field, process, range, range_field};
 use cuhost_wire::message::{self, ABSENT};
 use cuhost_wire::{Hello, Lost};
 
-use crate::layouts;
+use crate::layouts::{self, Versions};
 use crate::output::Output;
 use crate::process::Run;
 use crate::windows::Phase;
@@ -52,11 +52,11 @@ impl Status {
     pub fn attach(&mut self, attached: &message::Attached, run: &mut Run) {
         self.versions = Some((attached.cupti_version, attached.driver_version));
         self.add_row(None, &mut run.out);
-        let version = Version(attached.cupti_version);
-        if let Some(warning) = version.warning() {
+        let versions = Versions::of(attached);
+        if let Some(warning) = versions.cupti.warning() {
             self.notice(&warning, &mut run.out);
         }
-        for (subject, reason) in layouts::gaps(version, run.plan) {
+        for (subject, reason) in layouts::gaps(versions, run.plan) {
             self.unavailable(&subject, &reason, &mut run.out);
         }
     }

@@ -10,7 +10,7 @@ use cuhost_wire::{Hello, Reader, Region, Writer};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::layouts::Decoding;
+use crate::layouts::{Decoding, Versions};
 use crate::output::Output;
 use crate::plan::Plan;
 use crate::process::{Process, Run, Visit};
@@ -66,9 +66,9 @@ fn ingest(write: impl FnOnce(&mut Writer)) -> Vec<Batch> {
 #[test]
 fn every_column_of_every_activity_kind_has_a_source() {
     let plan = plan_for_everything();
+    let newest = Versions { cupti: Version::NEWEST, driver: 13_050 };
     for kind in KindId::all().filter(|kind| !kind.schema().cupti.is_empty()) {
-        let decodings =
-            plan.activities_of(kind).map(|activity| Decoding::new(activity, Version::NEWEST, &plan).unwrap());
+        let decodings = plan.activities_of(kind).map(|activity| Decoding::new(activity, newest, &plan).unwrap());
         let filled = Vec::from_iter(decodings.flat_map(|decoding| decoding.columns).map(|column| column.0));
         let missing =
             Vec::from_iter(kind.columns().filter(|column| !filled.contains(column)).map(|column| column.to_string()));
