@@ -139,6 +139,8 @@ def test_grants_apply_only_from_a_named_configuration(cuhost, unruly):
     assert "--config" in cuhost.run("replay", "run.scenario", status=125).stderr
     (cuhost.folder / "cuhost.toml").write_text('[[plugins]]\nname = "budget"\n')
     assert "unknown field `plugins`" in cuhost.run("replay", "run.scenario", status=125).stderr
+    (cuhost.folder / "cuhost.toml").write_text("")
+    assert "no [[plugin]]" in cuhost.run("replay", "run.scenario", status=125).stderr
 
 
 def test_prints_go_to_stderr_under_the_plugins_name_as_text(cuhost, unruly):

@@ -50,6 +50,7 @@ fn read(path: &Path, trusted: bool) -> Result<Vec<PluginChoice>> {
     let bytes = std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_string(&mut text)?;
     ensure!(bytes as u64 <= MAX_BYTES, "it is larger than 1 MiB");
     let config: ConfigText = toml::from_str(&text)?;
+    ensure!(!config.plugin.is_empty(), "it has no [[plugin]]");
     if !trusted && config.plugin.iter().any(|plugin| !plugin.allow_dir.is_empty() || !plugin.allow_env.is_empty()) {
         crate::complain(format_args!("ignoring the grants in {0}; to apply them, add --config {0}", path.display()));
     }
