@@ -35,7 +35,7 @@ function push(cell: Cell, unit?: Unit) {
   const isInteger = typeof cell === "bigint" || (Number.isSafeInteger(cell) && unit !== "ratio" && unit !== "bytes/s");
   if (cell === null || cell === undefined) host.pushNull();
   else if (typeof cell !== "number" && typeof cell !== "bigint") host.pushText(String(cell));
-  else if (isInteger && cell >= 0 && cell < 2n ** 64n) host.pushUnsigned(BigInt(cell));
+  else if (isInteger && cell >= 0 && cell < 2 ** 64) host.pushUnsigned(BigInt(cell));
   else host.pushReal(Number(cell));
 }
 
