@@ -83,6 +83,10 @@ pub(super) fn define_batch(interface: &mut Interface) -> Result<()> {
         "[method]batch.text" |state, _: Handle, id: u32| {
             Ok((state.batch()?.strings.get(id).ok_or_else(|| format_err!("it asked for string {id}, which this batch lacks"))?,))
         };
+        "[method]batch.local-text" |state, _: Handle, index: u32| {
+            let text = state.batch()?.strings.local().get(index as usize).cloned();
+            Ok((text.ok_or_else(|| format_err!("it asked for local string {index}, which this batch lacks"))?,))
+        };
         "[method]batch.keep-rows" |state, _: Handle, kind: String, mask: Vec<u8>| {
             // A kind that this host doesn't know has no rows.
             match KindId::named(&kind) {
