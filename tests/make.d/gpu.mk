@@ -1,7 +1,11 @@
-.PHONY: bench
+.PHONY: bench bench-gpu
 
-# BENCH picks parts and options: make bench BENCH="storm --rounds 3"
-bench: build
+# One at a time, whatever --jobs says, since each needs an idle machine.
+bench: setup
+	$(MAKE) --jobs 1 bench-gpu bench-ingest bench-plugins bench-replay bench-plugin-start
+
+# BENCH picks parts and options: make bench-gpu BENCH="storm --rounds 3"
+bench-gpu: build
 	PYTHONPATH=tests python3 -m bench $(BENCH)
 
 lint::
