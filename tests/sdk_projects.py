@@ -43,7 +43,12 @@ class Projects:
         self.cuhost.run("plugin", "inspect", wasm(folder), timeout=1200)
 
     def template(self, language):
-        """What `plugin new` makes, built. To spare a slow build, the Python one is the tutorial's, which only adds lines."""
+        """What `plugin new` makes, built.
+
+        To spare slow builds, Python's is the tutorial's, which only adds lines, and JavaScript's is inside its tour.
+        """
+        if language == "js":
+            return self.tour(language)
         if language == "python":
             return self.tutorial() / "kernel_time"
 
@@ -53,13 +58,29 @@ class Projects:
 
         return self.once(f"new-{language}", make)
 
+    def tour(self, language):
+        """A new project with tests/sdk's tour in it, built against a later release's WIT and SDK."""
+
+        def make(folder):
+            folder = folder / "tour"
+            self.cuhost.run("plugin", "new", folder, "--lang", language)
+            later = self.other_release("later", "0.1.1", add_a_kind_and_a_column)
+            shutil.copytree(ROOT / "tests/sdk" / language, folder, dirs_exist_ok=True)
+            for file in (folder / "vendor/cuhost").rglob("*.*"):
+                shutil.copy(later / file.relative_to(folder / "vendor/cuhost"), file)
+            self.build(folder)
+
+        return self.once(f"tour-{language}", make) / "tour"
+
     def tutorial(self):
         """Follows docs/tutorial.md: runs its `sh` blocks, writes those titled with a path, and checks its outputs."""
 
         def follow(folder):
             folder.mkdir()
             here, printed = folder, ""
-            blocks = re.findall(r"^```(\w+)(.*?)\n(.*?)^```", (ROOT / "docs/tutorial.md").read_text(), re.MULTILINE | re.DOTALL)
+            blocks = re.findall(
+                r"^```(\w+)(.*?)\n(.*?)^```", (ROOT / "docs/tutorial.md").read_text(), re.MULTILINE | re.DOTALL
+            )
             for syntax, title, text in blocks:
                 if syntax == "sh":
                     done = self.run("sh", "-ec", f"{text}\npwd", cwd=here)
@@ -86,6 +107,17 @@ class Projects:
                 path.write_text(re.sub(r"(cuhost:plugin[/\w]*)@[\d.]+", rf"\1@{version}", path.read_text()))
 
         return self.once(name, make)
+
+
+def edit(path, pattern, replacement):
+    text, count = re.subn(pattern, replacement, path.read_text(), count=1, flags=re.MULTILINE | re.DOTALL)
+    assert count == 1
+    path.write_text(text)
+
+
+def add_a_kind_and_a_column(schema):
+    shutil.copy(ROOT / "tests/sdk/future.toml", schema)
+    edit(schema / "3-work.toml", r"^\[kinds.kernel.columns\]\n", r'\g<0>future = { type = "u64?", doc = "New." }\n')
 
 
 def grouped(project, *languages):

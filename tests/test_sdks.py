@@ -9,22 +9,11 @@ import shutil
 
 import pytest
 from conftest import ROOT
-from sdk_projects import grouped, projects, wasm  # noqa: F401
+from sdk_projects import edit, grouped, projects, wasm  # noqa: F401
 
 # ruff: noqa: F811
 
 SCENARIO = ROOT / "tests/sdk/tour.scenario"
-
-
-def edit(path, pattern, replacement):
-    text, count = re.subn(pattern, replacement, path.read_text(), count=1, flags=re.MULTILINE | re.DOTALL)
-    assert count == 1
-    path.write_text(text)
-
-
-def add_a_kind_and_a_column(schema):
-    shutil.copy(ROOT / "tests/sdk/future.toml", schema)
-    edit(schema / "3-work.toml", r"^\[kinds.kernel.columns\]\n", r'\g<0>future = { type = "u64?", doc = "New." }\n')
 
 
 def remove_a_kind_and_a_column(schema):
@@ -32,24 +21,20 @@ def remove_a_kind_and_a_column(schema):
     edit(schema / "3-work.toml", r"^grid_y = .*?\n", "")
 
 
-@pytest.fixture(scope="session", params=grouped("tour", "python", "js", "c"))
+@pytest.fixture(scope="session", params=grouped("tour", "python", "c") + grouped("new", "js"))
 def language(request):
     return request.param
 
 
 @pytest.fixture(scope="session")
 def tour(projects, language):
-    def make(folder):
-        shutil.copytree(ROOT / "tests/sdk" / language, folder)
-        shutil.copytree(projects.other_release("later", "0.1.1", add_a_kind_and_a_column), folder / "vendor/cuhost")
-        projects.build(folder)
-
-    return wasm(projects.once(f"tour-{language}", make))
+    """The words that run the tour."""
+    return ["--plugin", wasm(projects.tour(language)), *(["--opt", "template=false"] if language == "js" else [])]
 
 
 def replay(cuhost, tour, *options, then=(), status=0):
     words = [word for option in options for word in ("--opt", option)]
-    return cuhost.replay(SCENARIO, "--plugin", tour, *words, *then, status=status)
+    return cuhost.replay(SCENARIO, *tour, *words, *then, status=status)
 
 
 def cells(report, table):
@@ -108,13 +93,14 @@ def test_errors_are_plain_or_say_where(cuhost, tour, language):
     cause = "rows can be read only from plugin_on_batch" if language == "c" else "after its batch ended"
     assert cause in report.plugin("tour")["error"] + report.done.stderr
     assert "finish" in report.plugin("tour")["error"]
-    refused = cuhost.run("replay", SCENARIO, "--plugin", tour, "--opt", "min_ns=soon", status=125)
+    refused = cuhost.run("replay", SCENARIO, *tour, "--opt", "min_ns=soon", status=125)
     assert re.search(r"option min_ns: .*soon", refused.stderr)
 
 
-def test_plugin_test_saves_output_files(cuhost, tour, tmp_path):
+@pytest.mark.xdist_group("tour-c")
+def test_plugin_test_saves_output_files(projects, cuhost, tmp_path):
     (tmp_path / "plugin.toml").write_text(f"name = 'tour'\n[tests.all]\ninputs = ['{SCENARIO}']")
-    shutil.copy(tour, tmp_path / "tour.wasm")
+    shutil.copy(wasm(projects.tour("c")), tmp_path / "tour.wasm")
     cuhost.run("plugin", "test", "--update")
     saved = tmp_path / "tests/all.expected.json"
     assert "all: ok" in cuhost.run("plugin", "test").stdout
