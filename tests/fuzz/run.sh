@@ -10,5 +10,5 @@ mkdir -p corpus/scenario
 awk '/^```/ { file = /scenario/ ? "corpus/scenario/manual-" NR : ""; next } file { print > file }' ../../docs/scenarios.md
 
 for target; do
-    cargo +nightly fuzz run --fuzz-dir . --codegen-units 16 "$target" -- -max_total_time="$seconds" -timeout=20
+    cargo +nightly fuzz run --fuzz-dir . --codegen-units 16 "$target" -- -max_total_time="$seconds" -timeout=20 -len_control=10
 done
