@@ -46,6 +46,8 @@ pub struct Kinds {
     refused: AtomicU64,
     /// Unified-memory counters cannot be enabled before they are configured.
     counters_ready: AtomicBool,
+    /// Nor can environment readings before the driver has started.
+    driver_ready: AtomicBool,
 }
 
 impl Kinds {
@@ -76,7 +78,13 @@ impl Kinds {
                 || (*kind == Kind::CONCURRENT_KERNEL && version == Version::V13_0)
         };
         let (lasting, windowed) = kinds.into_iter().partition(lasts);
-        Self { lasting, windowed, refused: AtomicU64::new(0), counters_ready: AtomicBool::new(false) }
+        Self {
+            lasting,
+            windowed,
+            refused: AtomicU64::new(0),
+            counters_ready: AtomicBool::new(false),
+            driver_ready: AtomicBool::new(false),
+        }
     }
 }
 
@@ -110,13 +118,18 @@ impl Tracer {
         for kind in self.session.config.activities.iter().map(|&kind| Kind(kind)) {
             if let Some(first) = kind.first_version().filter(|&first| first > self.cupti.version()) {
                 self.refuse(kind, &format!("it needs CUPTI {first} or later, and this is {}", self.cupti.version()));
+            } else if matches!(kind, Kind::GRAPH_HOST_NODE | Kind::HOST_LAUNCH) && self.cupti.driver_version() < 13010 {
+                // CUPTI enables these without complaint, and then gives no records.
+                self.refuse(kind, "it needs a driver that supports CUDA 13.1");
             }
         }
         self.kinds.lasting.iter().for_each(|&kind| self.enable_kind(kind));
     }
 
     pub(super) fn waits_for_driver(&self) -> bool {
-        self.session.config.switches.hardware_trace || self.asked_for(Kind::UNIFIED_MEMORY_COUNTER)
+        self.session.config.switches.hardware_trace
+            || self.asked_for(Kind::UNIFIED_MEMORY_COUNTER)
+            || self.asked_for(Kind::ENVIRONMENT)
     }
 
     /// Does what must come between the driver's start and the first context.
@@ -124,6 +137,10 @@ impl Tracer {
         let switches = &self.session.config.switches;
         if switches.hardware_trace {
             self.check_switch("hardware_trace", self.cupti.switch(Switch::HardwareTrace, true));
+        }
+        self.kinds.driver_ready.store(true, Relaxed);
+        if window_is_open && self.asked_for(Kind::ENVIRONMENT) {
+            self.enable_kind(Kind::ENVIRONMENT);
         }
         if self.asked_for(Kind::UNIFIED_MEMORY_COUNTER) {
             let chosen = &switches.unified_memory_counters;
@@ -139,7 +156,11 @@ impl Tracer {
     }
 
     pub(super) fn enable_window_kinds(&self, on: bool) {
-        let ready = |kind: &&Kind| **kind != Kind::UNIFIED_MEMORY_COUNTER || self.kinds.counters_ready.load(Relaxed);
+        let ready = |kind: &&Kind| match **kind {
+            Kind::UNIFIED_MEMORY_COUNTER => self.kinds.counters_ready.load(Relaxed),
+            Kind::ENVIRONMENT => self.kinds.driver_ready.load(Relaxed),
+            _ => true,
+        };
         for &kind in self.kinds.windowed.iter().filter(ready) {
             match (self.filter_functions(kind, on), on) {
                 (true, _) => {}

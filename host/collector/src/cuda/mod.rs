@@ -108,6 +108,11 @@ fn rival_hooks(cupti: &Cupti) -> impl Iterator<Item = Hook> {
 
 unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
     guarded(|| {
+        // The end of the driver's start comes with no data.
+        let null = std::ptr::null_mut();
+        let nothing = callback::ResourceData { context: null, stream: null, descriptor: null };
+        let is_start = domain == callback::RESOURCE && id == callback::resource::CU_INIT_FINISHED;
+        let data = if is_start { (&raw const nothing).cast() } else { data };
         let tracer = tracer().filter(|_| !data.is_null())?;
         // SAFETY: the domain fixes the type of the data, which lives until this returns.
         unsafe {
