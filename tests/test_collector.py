@@ -204,6 +204,11 @@ def test_kernels_that_cannot_be_switched_off_are_cut_to_the_window(cuhost, stand
     assert "cuptiActivityDisable 10\n" not in (cuhost.folder / "calls.log").read_text()
 
 
+def test_the_drivers_start_is_seen_although_it_brings_no_data(cuhost, standin):
+    events, _ = trace_events(cuhost, "resource_callback", *standin.arguments("kernel k; sync"), env=standin.env)
+    assert events["resource_callback"][0]["name"] == "cu_init_finished"
+
+
 def test_a_kind_that_cupti_refuses_is_reported(cuhost, standin):
     env = standin.env | {"STANDIN_FAIL": "cuptiActivityEnable:49=27"}
     arguments = standin.arguments("malloc a 64; kernel k; sync")

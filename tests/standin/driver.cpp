@@ -312,7 +312,8 @@ CUresult cuInit(unsigned) {
   if (Tool *cupti = attached)
     for (uint32_t device = 0; device < devices; device++) cupti->device_found(device);
   ready = true;
-  resource_callback(CUPTI_CBID_RESOURCE_CU_INIT_FINISHED);
+  // The real driver passes no data with this one.
+  if (Tool *cupti = attached) cupti->callback(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CU_INIT_FINISHED, nullptr);
   return CUDA_SUCCESS;
 }
 
