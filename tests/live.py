@@ -12,6 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 PATIENCE = 120
 
+# Under nohup or `&` these start out ignored, which every app would inherit. A handler ends at exec.
+for ignorable in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(ignorable) == signal.SIG_IGN:
+        signal.signal(ignorable, lambda *_: None)
+
 
 class Live:
     """A cuhost in the background, in a process group of its own, with pipes to the app."""

@@ -33,7 +33,9 @@ def test_ctl_gives_each_window_its_report_while_the_app_runs(cuhost, standin):
             assert live.ctl("start").stdout == f"window {window} is open\n"
             assert [live.step() for _ in range(requests)] == ["served"] * requests
             expected = dict.fromkeys(["plain0", "plain1", "plain2", "node"], requests) if requests else {}
-            assert calls(live.ask("report")) == expected
+            assert live.ask("report")["run"]["events"].get("kernel", 0) == 4 * requests
+            # A plugin that is behind answers with what it has so far.
+            eventually(lambda expected=expected: calls(live.ask("report")) == expected)
             report = live.ask("stop")
             assert (calls(report), report["run"]["window"], report["run"]["anomalies"]) == (expected, window, {})
             ranges = report["plugins"][1]["tables"][0]["rows"]
