@@ -54,16 +54,22 @@ def test_wheel_runs_the_main_job_and_needs_only_glibc_2_28(cuhost, standin, tmp_
 
 
 @pytest.mark.parametrize("series", [12, 13])
-def test_wheel_extra_brings_a_cupti_that_cuhost_finds(cuhost, tmp_path, series):
+def test_wheel_extra_brings_a_cupti_that_cuhost_finds(cuhost, standin, tmp_path, series):
     use(cuhost, install_wheel(tmp_path, f"[cu{series}]"))
     (library,) = tmp_path.glob(f"venv/lib/**/libcupti.so.{series}")
-    assert str(library) in cuhost.run("doctor", status=None).stdout
+    driver = {"LD_LIBRARY_PATH": str(standin.driver.parent)}
+    assert str(library) in cuhost.run("doctor", status=None, env=driver).stdout
 
 
 def test_cargo_install_from_git_runs_the_main_job(cuhost, standin, tmp_path):
     """This installs the last commit, not the working tree."""
+    # Cargo takes sources from git to be unchanging, so it would reuse cuhost's crates from any earlier build.
+    target = TARGET / "from-git"
+    stale = [f"{triple}{folder}" for triple in ["", "*-linux-*/"] for folder in ["*/.fingerprint/cuhost*", "embedded"]]
+    for folder in {path.resolve() for pattern in stale for path in target.glob(pattern)}:
+        shutil.rmtree(folder, ignore_errors=True)
     source = ["--git", ROOT.as_uri(), "--rev", run("git", "rev-parse", "HEAD", cwd=ROOT).strip()]
-    build = ["--locked", "--profile", PROFILE, "--target-dir", TARGET]
+    build = ["--locked", "--profile", PROFILE, "--target-dir", target]
     run("cargo", "install", *source, *build, "--root", tmp_path / "root", "cuhost", cwd=tmp_path)
     use(cuhost, tmp_path / "root/bin/cuhost")
     check_main_job(cuhost, standin)
