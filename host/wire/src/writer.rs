@@ -22,18 +22,6 @@ const KEPT_TEXT_BYTES: usize = 2 << 20;
 /// Leaves room above [`KEPT_TEXTS`] for the texts of one message.
 pub(crate) const MAX_TEXT_ID: usize = 2 * KEPT_TEXTS;
 
-const PREFETCH_WORDS: usize = 64;
-
-/// Memory ahead was last read by the host, on another core. Claiming it early hides that transfer.
-#[inline(always)]
-fn prefetch_for_write(_address: *const u64) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch is a hint, and never faults.
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) _address, options(nostack, readonly, preserves_flags))
-    };
-}
-
 /// Writes one thread's messages straight to shared memory. It never waits: with no room, a call
 /// returns `None`, and the caller counts the loss.
 pub struct Writer {
@@ -171,7 +159,6 @@ impl Writer {
             }
             self.used += words;
             (*self.committed).store(self.used as u32, Release);
-            prefetch_for_write(start.wrapping_add(PREFETCH_WORDS));
         }
         Some(())
     }
