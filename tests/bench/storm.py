@@ -1,6 +1,7 @@
 """launch_storm under each tracer in turn."""
 
 import json
+import random
 import re
 import sys
 import time
@@ -21,8 +22,9 @@ def measure(tracers: list[str], rounds: int, folder: Path) -> Figures:
         run.command()  # Builds the null client, outside the timing.
     if "cuhost" in tracers:
         Traced("cuhost", ["true"], folder / "warm-up").start().wait()  # Fills the cache of compiled plugins.
-    for turn in range(rounds):
-        for run in runs[turn % len(runs) :] + runs[: turn % len(runs)]:
+    order = random.Random(0)
+    for _ in range(rounds):
+        for run in order.sample(runs, len(runs)):
             start = time.perf_counter()
             run.start().wait()
             wall_ms = (time.perf_counter() - start) * 1e3
@@ -31,4 +33,6 @@ def measure(tracers: list[str], rounds: int, folder: Path) -> Figures:
                 sys.exit(f"bench: cuhost reported {run.kernels()} kernels of {KERNELS}")
             for name, value in (json.loads(line[0]) | {"whole_run_ms": wall_ms}).items():
                 figures.add(name, run.tracer, value)
+            if run.tracer == "nsys":
+                time.sleep(0.5)  # Its helper processes may outlive it.
     return figures
