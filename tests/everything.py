@@ -119,6 +119,7 @@ def check_unified_memory(events):
     assert sum(row["value"] for row in there) == sum(row["value"] for row in back) == 65536
     assert min(row["address"] for row in there) == events.facts["managed"]
     has(there[0], source_index=None, destination_index=0)
+    has(back[0], source_index=0, destination_index=None)
     assert events.all("unified_memory", counter="gpu_page_fault")
     assert events.all("unified_memory", counter="cpu_page_fault", end_time=None)
 
@@ -148,7 +149,7 @@ def check_host_functions(events):
 
 
 def check_context_switches(events):
-    """They come only where another process shares the GPU."""
+    """The program cannot force a switch, so there may be none."""
     assert events.unavailable("context_switch") == (events.version < 130100)
     contexts = {context["id"] for context in events.all("context")}
     assert all(row["context"] in contexts and row["operation"] != "invalid" for row in events.all("context_switch"))

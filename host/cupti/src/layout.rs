@@ -230,8 +230,9 @@ fn validity(kind: ActivityKind, name: &str) -> Option<(&'static str, u64)> {
         }
         (_, "clusterSchedulingPolicy") => ("clusterX", NOT_ZERO),
         (_, _) if under("pAccessPolicyWindow->") => ("pAccessPolicyWindow->num_bytes", NOT_ZERO),
-        (K::UNIFIED_MEMORY_COUNTER, "srcId") => ("counterKind", any_of(&[1, 2, 4, 5, 6, 7, 8])),
-        (K::UNIFIED_MEMORY_COUNTER, "dstId") => ("counterKind", any_of(&[1, 2, 7, 8])),
+        // CUPTI 12.9 and 13.0 call the CPU's side of a transfer 0, like the first GPU.
+        (K::UNIFIED_MEMORY_COUNTER, "srcId") => ("counterKind", any_of(&[2, 4, 5, 6, 7, 8])),
+        (K::UNIFIED_MEMORY_COUNTER, "dstId") => ("counterKind", any_of(&[1, 7, 8])),
         (K::UNIFIED_MEMORY_COUNTER, "processors") => ("counterKind", any_of(&[5])),
         (K::UNIFIED_MEMORY_COUNTER, "end") => ("counterKind", any_of(&[1, 2, 4, 6, 8])),
         _ => return None,

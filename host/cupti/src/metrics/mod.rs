@@ -62,7 +62,7 @@ impl From<crate::Error> for Error {
     fn from(error: crate::Error) -> Error {
         match error.code {
             Some(35 | 40) => Error::NoPermission,
-            Some(26) => Error::Busy(error),
+            Some(26 | 39) => Error::Busy(error),
             _ => Error::Cupti(error),
         }
     }

@@ -12,6 +12,8 @@ pub const MAX_INTERVAL: Duration = Duration::from_secs(1);
 /// Holds over a second of an H100's samples at the shortest interval.
 const HARDWARE_BUFFER_BYTES: usize = 128 << 20;
 const SAMPLES_PER_DECODE: u32 = 256;
+/// Lets a poll end even where samples come faster than they are decoded.
+const DECODES_PER_POLL: usize = 128;
 
 /// A running sampler. A GPU has at most one, across all processes.
 pub struct Sampler {
@@ -95,9 +97,8 @@ impl Sampler {
     }
 
     fn decode(&mut self, found: &mut Samples) -> Result<(), Error> {
-        const COUNTER_DATA_FULL: u32 = 1;
         const OUT_OF_MEMORY: u32 = 8;
-        loop {
+        for _ in 0..DECODES_PER_POLL {
             let (sampler, image, size) = (self.sampler, self.image.as_mut_ptr(), self.image.len());
             let mut decode = calls::Decode { sampler, image, size, ..Default::default() };
             match self.profiler.cupti.profile("cuptiPmSamplingDecodeData", &mut decode) {
@@ -113,10 +114,12 @@ impl Sampler {
                 self.skip_next = false;
                 self.clear_image()?;
             }
-            if decode.stop_reason != COUNTER_DATA_FULL || info.completed == 0 {
-                return Ok(());
+            // CUPTI's stop reason doesn't reliably say that the image filled, so go by the count.
+            if info.completed < SAMPLES_PER_DECODE as usize / 2 {
+                break;
             }
         }
+        Ok(())
     }
 
     /// Stops sampling, and gives the last samples.
