@@ -55,7 +55,10 @@ impl Feed {
         let mut batch = batch.clone();
         batch.retain(|kind| self.wanted.has(kind));
         match &self.spooler {
-            Some((sender, _)) => sender.send(batch).expect("the spooler runs until `end`"),
+            Some((sender, _)) => {
+                self.queue.expect();
+                sender.send(batch).expect("the spooler runs until `end`");
+            }
             None => self.queue.add_when_there_is_room(batch, REPLAY_BACKLOG_BYTES),
         }
     }

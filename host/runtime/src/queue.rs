@@ -15,7 +15,7 @@ use cuhost_recording::{Reader, Writer};
 use crate::Limits;
 
 /// A plugin that is behind answers a request for its report after this long, with what it has.
-const REPORT_PATIENCE: Duration = Duration::from_millis(200);
+const REPORT_PATIENCE: Duration = Duration::from_millis(500);
 
 /// The spool is several files, so that those already read give their space back.
 const SPOOL_FILES: u64 = 16;
@@ -41,6 +41,8 @@ pub(crate) enum Next {
 struct Waiting {
     items: VecDeque<Item>,
     bytes: u64,
+    /// Batches that are on their way through the spooler.
+    expected: usize,
     report_asked: Option<Instant>,
     end: Option<Option<String>>,
     abandoned: bool,
@@ -84,6 +86,11 @@ impl Queue {
         self.add(Item::Batch(batch));
     }
 
+    /// Announces a batch for the [`Spooler`], so that a report asked for meanwhile waits for it.
+    pub fn expect(&self) {
+        self.waiting().expected += 1;
+    }
+
     pub fn ask_for_report(&self) {
         self.change(|waiting| waiting.report_asked = waiting.report_asked.or(Some(Instant::now())));
     }
@@ -98,7 +105,8 @@ impl Queue {
     }
 
     pub fn next(&self) -> Next {
-        let is_idle = |w: &mut Waiting| w.items.is_empty() && w.report_asked.is_none() && w.end.is_none();
+        let is_idle =
+            |w: &mut Waiting| w.items.is_empty() && (w.expected > 0 || w.report_asked.is_none() && w.end.is_none());
         let mut waiting = self.changed.wait_while(self.waiting(), is_idle).expect("no holder panics");
         let caught_up = waiting.items.is_empty();
         if waiting.report_asked.take_if(|asked| caught_up || asked.elapsed() > REPORT_PATIENCE).is_some() {
@@ -164,7 +172,12 @@ impl Spooler {
         }
     }
 
-    pub fn add(&mut self, mut batch: Batch) {
+    pub fn add(&mut self, batch: Batch) {
+        self.place(batch);
+        self.queue.change(|waiting| waiting.expected = waiting.expected.saturating_sub(1));
+    }
+
+    fn place(&mut self, mut batch: Batch) {
         if self.queue.waiting().bytes <= self.max_queue {
             return self.queue.add(Item::Batch(batch));
         }
@@ -219,12 +232,15 @@ mod tests {
 
     use super::*;
 
+    fn default_limits() -> Limits {
+        Limits::from_arg_matches(&Limits::augment_args(clap::Command::new("")).get_matches_from([""])).unwrap()
+    }
+
     /// Sends 200 batches of 10 kernels before any is read; gives the kernels' numbers, and the other counts.
     fn overflow(max_spool: ByteSize) -> (Vec<u32>, u64, usize) {
-        let defaults = Limits::from_arg_matches(&Limits::augment_args(clap::Command::new("")).get_matches_from([""]));
         let queue = Arc::new(Queue::default());
         let mut spooler =
-            Spooler::new(queue.clone(), &Limits { max_queue: ByteSize(500), max_spool, ..defaults.unwrap() });
+            Spooler::new(queue.clone(), &Limits { max_queue: ByteSize(500), max_spool, ..default_limits() });
         let mut builder = BatchBuilder::default();
         for number in 0..2000 {
             builder.row(kernel::KIND).set(kernel::GRID_X, number);
@@ -246,6 +262,17 @@ mod tests {
                 Next::Report | Next::End(_) => return (numbers, dropped, processes),
             }
         }
+    }
+
+    #[test]
+    fn a_report_waits_for_a_batch_that_is_on_its_way() {
+        let queue = Arc::new(Queue::default());
+        queue.expect();
+        queue.waiting().report_asked = Some(Instant::now() + Duration::from_secs(3600));
+        let mut spooler = Spooler::new(queue.clone(), &default_limits());
+        let worker = std::thread::spawn(move || [queue.next(), queue.next()]);
+        spooler.add(BatchBuilder::default().finish(0));
+        assert!(matches!(worker.join().unwrap(), [Next::Batch(_), Next::Report]));
     }
 
     #[test]
