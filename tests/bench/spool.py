@@ -34,8 +34,8 @@ def main() -> None:
     def slow(effort: int) -> list[str]:
         return ["--plugin", unruly, "--opt", f"effort={effort}"]
 
-    cost = run(producers, 1, slow(100))[1]["run"]["cost"]["plugins"][1]
-    effort = round(100 * SLOWDOWN * 1e9 / RATE / (cost["time_ns"] / cost["events"]))
+    cost = run(producers, 1, slow(1000))[1]["run"]["cost"]["plugins"][1]
+    effort = round(1000 * SLOWDOWN * 1e9 / RATE / (cost["time_ns"] / cost["events"]))
     rows = []
     for seconds, plugins in [(4, []), (1, slow(effort)), (4, slow(effort))]:
         app, report = run(producers, seconds, plugins)

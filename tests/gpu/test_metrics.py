@@ -23,6 +23,7 @@ def test_each_range_shows_the_unit_that_it_keeps_busy(cuhost, program):
 def test_sampling_keeps_up_with_a_short_interval(cuhost):
     report = cuhost.trace("--plugin", "gpu_metrics", "--opt", "interval=200us", "--", "sleep", "5")
     assert report.rows("gpu_metrics", "devices")[0]["sampled_ns"] > 4.5e9
+    assert report["run"]["complete"]
 
 
 def test_a_second_sampler_is_told_why_and_still_traces(cuhost, program):

@@ -11,9 +11,9 @@ pub const MIN_INTERVAL: Duration = Duration::from_micros(100);
 pub const MAX_INTERVAL: Duration = Duration::from_secs(1);
 /// Holds over a second of an H100's samples at the shortest interval.
 const HARDWARE_BUFFER_BYTES: usize = 128 << 20;
-const SAMPLES_PER_DECODE: u32 = 256;
-/// Lets a poll end even where samples come faster than they are decoded.
-const DECODES_PER_POLL: usize = 128;
+/// A decode empties that buffer, and drops what the image has no room for. The image holds this much time.
+const IMAGE_SPAN: Duration = Duration::from_millis(500);
+const MIN_IMAGE_SAMPLES: u32 = 256;
 
 /// A running sampler. A GPU has at most one, across all processes.
 pub struct Sampler {
@@ -27,6 +27,7 @@ pub struct Sampler {
     names: NameList,
     config: Vec<u8>,
     image: Vec<u8>,
+    image_samples: u32,
     /// The first sample covers an unknown time before the start.
     skip_next: bool,
 }
@@ -77,7 +78,19 @@ impl Sampler {
 
         let (names, trigger) = (NameList::of(metrics), trigger(profiler, &device, interval));
         let (device, sampler, image) = (device.ordinal as usize, Handle::default(), Vec::new());
-        let mut this = Sampler { profiler, catalog, device, trigger, sampler, names, config, image, skip_next: true };
+        let image_samples = MIN_IMAGE_SAMPLES.max(IMAGE_SPAN.div_duration_f32(interval) as u32);
+        let mut this = Sampler {
+            profiler,
+            catalog,
+            device,
+            trigger,
+            sampler,
+            names,
+            config,
+            image,
+            image_samples,
+            skip_next: true,
+        };
         this.begin()?;
         Ok(this)
     }
@@ -98,26 +111,22 @@ impl Sampler {
 
     fn decode(&mut self, found: &mut Samples) -> Result<(), Error> {
         const OUT_OF_MEMORY: u32 = 8;
-        for _ in 0..DECODES_PER_POLL {
-            let (sampler, image, size) = (self.sampler, self.image.as_mut_ptr(), self.image.len());
-            let mut decode = calls::Decode { sampler, image, size, ..Default::default() };
-            match self.profiler.cupti.profile("cuptiPmSamplingDecodeData", &mut decode) {
-                Err(error) if error.code != Some(OUT_OF_MEMORY) => return Err(error.into()),
-                outcome => found.overflowed |= outcome.is_err() || decode.overflow != 0,
-            }
-            let mut info = calls::DataInfo { image, size, ..Default::default() };
-            self.profiler.cupti.profile("cuptiPmSamplingGetCounterDataInfo", &mut info)?;
-            for index in usize::from(self.skip_next)..info.completed {
-                found.samples.push(self.sample(index)?);
-            }
-            if info.completed > 0 {
-                self.skip_next = false;
-                self.clear_image()?;
-            }
-            // CUPTI's stop reason doesn't reliably say that the image filled, so go by the count.
-            if info.completed < SAMPLES_PER_DECODE as usize / 2 {
-                break;
-            }
+        let (sampler, image, size) = (self.sampler, self.image.as_mut_ptr(), self.image.len());
+        let mut decode = calls::Decode { sampler, image, size, ..Default::default() };
+        match self.profiler.cupti.profile("cuptiPmSamplingDecodeData", &mut decode) {
+            Err(error) if error.code != Some(OUT_OF_MEMORY) => return Err(error.into()),
+            outcome => found.overflowed |= outcome.is_err() || decode.overflow != 0,
+        }
+        let mut info = calls::DataInfo { image, size, ..Default::default() };
+        self.profiler.cupti.profile("cuptiPmSamplingGetCounterDataInfo", &mut info)?;
+        // CUPTI doesn't say that the image filled, so go by the count.
+        found.overflowed |= info.completed + 1 >= self.image_samples as usize;
+        for index in usize::from(self.skip_next)..info.completed {
+            found.samples.push(self.sample(index)?);
+        }
+        if info.completed > 0 {
+            self.skip_next = false;
+            self.clear_image()?;
         }
         Ok(())
     }
@@ -156,7 +165,7 @@ impl Sampler {
         cupti.profile("cuptiPmSamplingSetConfig", &mut set)?;
         let list = &self.names.pointers;
         let (names, count) = (list.as_ptr(), list.len());
-        let mut data = calls::DataSize { sampler, names, count, max_samples: SAMPLES_PER_DECODE, ..Default::default() };
+        let mut data = calls::DataSize { sampler, names, count, max_samples: self.image_samples, ..Default::default() };
         cupti.profile("cuptiPmSamplingGetCounterDataSize", &mut data)?;
         self.image = vec![0; data.size];
         self.clear_image()
