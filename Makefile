@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/.tools/rust/bin:$(PATH):$(CURDIR)/.tools/conda/bin
 VENV := .tools/venv/bin
 PYTEST ?= python3 -m pytest
 
-.PHONY: demo build test lint generate setup toolchain gpu-test
+.PHONY: demo build build-tests test lint generate setup toolchain gpu-test
 
 # Live where there is a GPU and nvcc, else from a recording of the same program.
 demo: build
@@ -20,11 +20,15 @@ demo: build
 build: toolchain
 	env cargo build --release --locked
 
-# --all-targets builds the binary with the same features as the tests, so that dependencies compile once.
-test: setup
-	env cargo build --workspace --all-targets --locked
+# Set-up mostly waits for downloads, so it runs beside the build.
+test:
+	$(MAKE) --jobs 2 setup build-tests
 	env cargo test --workspace --locked
 	$(VENV)/pytest tests --ignore tests/gpu -n 2 --dist loadgroup
+
+# --all-targets builds the binary with the same features as the tests, so that dependencies compile once.
+build-tests: toolchain
+	env -u MAKEFLAGS cargo build --workspace --all-targets --locked
 
 # Needs a GPU, nvcc, and a Python with pytest, pytest-xdist and the frameworks that tests/gpu/README.md lists.
 gpu-test: export CUHOST ?= $(CURDIR)/target/release/cuhost
