@@ -49,9 +49,9 @@ generate: toolchain
 	env cargo run --package cuhost-codegen
 
 toolchain:
-	@sh tests/toolchain.sh
+	@env -u MAKEFLAGS sh tests/toolchain.sh
 
 setup: toolchain
-	sh tests/setup.sh
+	env -u MAKEFLAGS sh tests/setup.sh
 
 include tests/make.d/*.mk

@@ -22,7 +22,7 @@ fn recurse(depth: u64) -> u64 {
 }
 
 fn forever(mut step: impl FnMut(u64)) {
-    (0..).for_each(|round| step(black_box(round)));
+    (0..u64::MAX).for_each(|round| step(black_box(round)));
 }
 
 impl Plugin for Unruly {
@@ -56,7 +56,7 @@ impl Plugin for Unruly {
             "sleep" => raw::sleep(),
             "recurse" => _ = black_box(recurse(0)),
             "eat" => forever(|_| std::mem::forget(black_box(Vec::<u8>::with_capacity(1 << 20)))),
-            "flood_log" => forever(|round| log(round)),
+            "flood_log" => forever(log),
             "flood_prints" => forever(|_| raw::print("again\n")),
             "flood_output" => forever(|_| OutputFile::new("big").append([0; 4096])),
             "many_files" => forever(|round| OutputFile::new(round.to_string()).append("x")),
