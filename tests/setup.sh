@@ -11,7 +11,7 @@ need_program() {
     DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $2 >/dev/null
   elif [ -n "${3:-}" ] && command -v micromamba >/dev/null; then
     [ -d .tools/conda ] && verb=install || verb=create
-    micromamba $verb --yes --quiet --prefix "$PWD/.tools/conda" --override-channels --channel conda-forge "$3"
+    micromamba "$verb" --yes --quiet --prefix "$PWD/.tools/conda" --override-channels --channel conda-forge "$3"
   else
     echo "The tests need $1. On Debian or Ubuntu: sudo apt-get install $2" >&2
     exit 1

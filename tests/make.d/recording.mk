@@ -11,5 +11,7 @@ FUZZ_SECONDS ?= 60
 fuzz:
 	tests/fuzz/run.sh $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
+# Linting links nothing, so libFuzzer need not be compiled.
 lint::
-	cargo fmt --check --manifest-path tests/fuzz/Cargo.toml
+	env cargo fmt --check --manifest-path tests/fuzz/Cargo.toml
+	CUSTOM_LIBFUZZER_PATH=libunlinked.a cargo clippy --manifest-path tests/fuzz/Cargo.toml --target-dir target -- -D warnings

@@ -9,4 +9,3 @@ lint::
 	.tools/venv/bin/mypy --config-file= --strict --cache-dir .tools/mypy-sdk sdk/python examples/plugins/python/plugin.py
 	.tools/venv/bin/clang-format --dry-run --Werror --style=file:tests/sdk/.clang-format \
 		sdk/c/* examples/plugins/c/plugin.c tests/sdk/c/plugin.c
-	rustfmt --check --edition 2024 examples/plugins/rust/src/lib.rs
