@@ -94,7 +94,7 @@ pub struct Error {
     pub function: &'static str,
     /// The `CUptiResult`; `None` where this version lacks the function.
     pub code: Option<u32>,
-    code_name: Option<&'static str>,
+    pub(crate) code_name: Option<&'static str>,
 }
 
 /// The process's one subscription.

@@ -62,6 +62,7 @@ fn standalone_manifest() -> Result<String> {
     let text = SDKS.get_file("rust/Cargo.toml").and_then(|file| file.contents_utf8());
     let mut manifest: Table = text.context("the Rust SDK has a manifest")?.parse()?;
     manifest.remove("lints");
+    manifest.remove("example");
     for (section, entries) in &mut manifest {
         let inherited = &workspace[if section == "package" { "package" } else { "dependencies" }];
         for (name, value) in entries.as_table_mut().into_iter().flatten() {

@@ -162,3 +162,10 @@ impl NameList {
 fn c_name(name: &str) -> CString {
     CString::new(name).unwrap_or_default()
 }
+
+#[test]
+fn refused_counters_name_the_remedy() {
+    let refusal = crate::Error { function: "cuptiPmSamplingEnable", code: Some(35), code_name: None };
+    let message = Error::from(refusal).to_string();
+    assert!(message.contains("may not read") && message.contains("NVreg_RestrictProfilingToAdminUsers=0"), "{message}");
+}
