@@ -15,7 +15,8 @@ from bench.figures import number, print_table
 
 CUHOST = os.environ.get("CUHOST", "target/release/cuhost")
 RATE = 5_000_000
-SLOWDOWN = 10
+# More than ten: the calibration overestimates what a round costs by up to 15%.
+SLOWDOWN = 12
 
 
 def run(producers: str, seconds: int, plugins: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -5,7 +5,7 @@ use clap::{Parser, Subcommand};
 
 use crate::commands;
 
-const ABOUT: &str = "\
+pub const ABOUT: &str = "\
 A GPU profiler that anyone can extend with WebAssembly plugins.
 
 Examples:

@@ -22,7 +22,11 @@ pub fn run(args: Args) -> Result<u8> {
     let mut text = Vec::new();
     match args.shell {
         Some(shell) => clap_complete::generate(shell, &mut Cli::command(), "cuhost", &mut text),
-        None => clap_mangen::Man::new(Cli::command()).render(&mut text)?,
+        None => {
+            // A man page's summary is one line; the examples go under its description.
+            let command = Cli::command().about(env!("CARGO_PKG_DESCRIPTION")).long_about(crate::args::ABOUT);
+            clap_mangen::Man::new(command).render(&mut text)?;
+        }
     }
     crate::output::print(Stream::Stdout, &String::from_utf8(text)?)?;
     Ok(0)
