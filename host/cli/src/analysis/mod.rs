@@ -101,6 +101,7 @@ pub enum Windows {
 }
 
 /// A batch as the plugins get it.
+#[cfg_attr(not(capture), expect(dead_code, reason = "only a live run reports on each window"))]
 pub struct Admitted {
     pub batch: Batch,
     pub opens_window: bool,
