@@ -28,7 +28,7 @@ test:
 
 # --all-targets builds the binary with the same features as the tests, so that dependencies compile once.
 build-tests: toolchain
-	env -u MAKEFLAGS cargo build --workspace --all-targets --locked
+	env -u MAKEFLAGS -u MFLAGS cargo build --workspace --all-targets --locked
 
 # Needs a GPU, nvcc, and a Python with pytest, pytest-xdist and the frameworks that tests/gpu/README.md lists.
 gpu-test: export CUHOST ?= $(CURDIR)/target/release/cuhost
@@ -49,9 +49,9 @@ generate: toolchain
 	env cargo run --package cuhost-codegen
 
 toolchain:
-	@env -u MAKEFLAGS sh tests/toolchain.sh
+	@env -u MAKEFLAGS -u MFLAGS sh tests/toolchain.sh
 
 setup: toolchain
-	env -u MAKEFLAGS sh tests/setup.sh
+	env -u MAKEFLAGS -u MFLAGS sh tests/setup.sh
 
 include tests/make.d/*.mk

@@ -14,4 +14,4 @@ fuzz:
 # Linting links nothing, so libFuzzer need not be compiled.
 lint::
 	env cargo fmt --check --manifest-path tests/fuzz/Cargo.toml
-	CUSTOM_LIBFUZZER_PATH=libunlinked.a cargo clippy --manifest-path tests/fuzz/Cargo.toml --target-dir target -- -D warnings
+	CUSTOM_LIBFUZZER_PATH=target/libunlinked.a cargo clippy --manifest-path tests/fuzz/Cargo.toml --target-dir target -- -D warnings

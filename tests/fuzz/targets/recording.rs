@@ -27,8 +27,11 @@ api_call cudaMalloc
   parameter size=1.5
 ";
 
+/// A tag and its payload.
+type Frame = (u8, Vec<u8>);
+
 /// The preamble, and each frame's tag and payload.
-static GOOD: LazyLock<(Vec<u8>, Vec<(u8, Vec<u8>)>)> = LazyLock::new(|| {
+static GOOD: LazyLock<(Vec<u8>, Vec<Frame>)> = LazyLock::new(|| {
     let recording = Scenario::parse(SCENARIO).unwrap().record().unwrap().recording;
     let (preamble, mut rest) = recording.split_at(PREAMBLE_BYTES);
     let mut frames = Vec::new();
