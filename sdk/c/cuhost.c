@@ -138,6 +138,10 @@ void cuhost_subscribe_to(const char *kind, const char *const *functions, size_t 
   cuhost_plugin_setup_subscribe(STRING(kind), string_list(functions, count), required);
 }
 
+void cuhost_limit_columns(const char *kind, const char *const *columns, size_t count) {
+  cuhost_plugin_setup_limit_columns(STRING(kind), string_list(columns, count));
+}
+
 void cuhost_subscribe_metrics(const char *const *metrics, size_t count, uint64_t interval_ns) {
   cuhost_plugin_setup_subscribe_metrics(string_list(metrics, count), interval_ns);
 }

@@ -11,6 +11,7 @@ declare module "cuhost:plugin/manifest@0.1.0" {
 declare module "cuhost:plugin/setup@0.1.0" {
   export function optionValues(name: string): string[];
   export function subscribe(kind: string, functions: readonly string[], required: boolean): void;
+  export function limitColumns(kind: string, columns: readonly string[]): void;
   export function subscribeMetrics(metrics: readonly string[], intervalNs: bigint): void;
 }
 

@@ -4,7 +4,7 @@ export type * from "./generated.ts";
 export { fileOption, option, optionalOption, repeatedOption } from "./options.ts";
 export { log, writeFile } from "./output.ts";
 export type { Plugin } from "./plugin.ts";
-export { definePlugin, PluginError, subscribe, subscribeMetrics } from "./plugin.ts";
+export { definePlugin, limitColumns, PluginError, subscribe, subscribeMetrics } from "./plugin.ts";
 export type { Cell, Report, Unit } from "./report.ts";
 export { key, label, measure, total } from "./report.ts";
 export type { Batch, Kind, Row, Table } from "./rows.ts";

@@ -42,6 +42,14 @@ export function subscribe(kind: Kind, { functions = [] as readonly string[], req
   setup.subscribe(kind, functions, required);
 }
 
+/**
+ * From `start`: promises to read no other columns of a kind, so that the host can skip them. Spell them as the event
+ * reference does (`grid_x`). `duration` needs `start` and `end`. Links such as `scope` can always be read.
+ */
+export function limitColumns(kind: Kind, columns: readonly string[]) {
+  setup.limitColumns(kind, columns);
+}
+
 /** From `start`: asks for hardware metrics, which arrive as `metricSamples`. */
 export function subscribeMetrics(metrics: readonly string[], intervalNs: number) {
   setup.subscribeMetrics(metrics, BigInt(intervalNs));

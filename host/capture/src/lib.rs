@@ -104,7 +104,7 @@ impl Capture {
         let (origin, wall_clock) = (cuhost_wire::monotonic_ns(), SystemTime::now());
         let header = RunHeader {
             cuhost_version: env!("CARGO_PKG_VERSION").into(),
-            host: rustix::system::uname().nodename().to_string_lossy().into(),
+            host: cuhost_wire::host_name(),
             start_unix_ns: wall_clock.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64,
             collected: plan.collected.clone(),
         };

@@ -7,7 +7,7 @@ use cuhost_wire::{Origin, TextId};
 use rustc_hash::FxHashMap;
 
 use crate::process::Run;
-use crate::scopes::{Open, Range, Scopes};
+use crate::scopes::{Open, Pushed, Range, Scope, Scopes};
 use crate::text::{Text, Texts};
 use crate::values::{Field, MARK_FIELDS, RANGE_FIELDS};
 
@@ -18,6 +18,7 @@ const MAX_CATEGORY_NAMES: usize = 65_536;
 struct CategoryNames(FxHashMap<(Text, u32), Text>);
 
 impl CategoryNames {
+    #[inline(always)]
     fn of(&self, domain: &Text, details: &Details) -> Option<&Text> {
         details.category.and_then(|category| self.0.get(&(domain.clone(), category)))
     }
@@ -42,11 +43,12 @@ pub struct Nvtx {
 }
 
 impl Details {
+    #[inline(always)]
     fn new(annotation: &Annotation, fields: &[message::Field], texts: &Texts) -> Details {
         Details {
             category: Some(annotation.category).filter(|&category| category != 0),
             color: (annotation.has_color != 0).then_some(annotation.color),
-            fields: Field::all(fields, texts),
+            fields: if fields.is_empty() { Vec::new() } else { Field::all(fields, texts) },
             has_row: false,
         }
     }
@@ -59,30 +61,41 @@ impl Nvtx {
     }
 
     /// A text, or the empty one in place of none.
+    #[inline(always)]
     pub fn text(&self, id: TextId, texts: &Texts) -> Text {
         texts.get(id).unwrap_or(&self.empty).clone()
     }
 
+    #[inline(always)]
     fn range(&self, at: Origin, annotation: &Annotation, texts: &Texts, run: &mut Run) -> Range {
         let (name, domain) = (self.text(annotation.name, texts), self.text(annotation.domain, texts));
         Range { id: run.out.next_id(), process: self.process, thread: at.thread, start: at.time, name, domain }
     }
 
+    #[inline(always)]
     pub fn push(&mut self, at: Origin, push: &message::Push, fields: &[message::Field], texts: &Texts, run: &mut Run) {
         let range = self.range(at, &push.annotation, texts, run);
         self.scopes.push(push.depth, range, Details::new(&push.annotation, fields, texts));
         self.add_abandoned(at.time, run);
     }
 
+    #[inline(always)]
     pub fn pop(&mut self, at: Origin, pop: &message::Pop, fields: &[message::Field], texts: &Texts, run: &mut Run) {
+        let domain = texts.get(pop.domain).unwrap_or(&self.empty);
         if pop.depth == ABSENT {
             self.stray_pops += 1;
-            return;
+        } else if fields.is_empty()
+            && let Some(Pushed { range, depth, mut details }) = self.scopes.pop_latest(at.thread, domain, pop.depth)
+        {
+            let around = self.scopes.of_thread(at.thread);
+            let ended = Ended { range: &range, around: &around, depth: Some(depth), details: &mut details };
+            ended.add_row(at.time, Some(at.thread), &self.category_names, run);
+        } else {
+            if let Some(open) = self.scopes.pop(at.thread, domain, pop.depth) {
+                self.finish(open, at, Field::all(fields, texts), run);
+            }
+            self.add_abandoned(at.time, run);
         }
-        if let Some(open) = self.scopes.pop(at.thread, texts.get(pop.domain).unwrap_or(&self.empty), pop.depth) {
-            self.finish(open, at, Field::all(fields, texts), run);
-        }
-        self.add_abandoned(at.time, run);
     }
 
     pub fn start(
@@ -122,10 +135,12 @@ impl Nvtx {
         self.add_abandoned(at.time, run);
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_abandoned(&mut self, time: u64, run: &mut Run) {
-        for mut open in self.scopes.unfinished.drain(..) {
-            add_range(&mut open, time, None, &self.category_names, run);
+        if !self.scopes.unfinished.is_empty() {
+            for mut open in self.scopes.unfinished.drain(..) {
+                add_range(&mut open, time, None, &self.category_names, run);
+            }
         }
     }
 
@@ -135,6 +150,7 @@ impl Nvtx {
             add_range(open, time, None, &self.category_names, run);
             run.out.send_if_full();
         }
+        self.add_abandoned(time, run);
     }
 
     pub fn mark(
@@ -182,9 +198,24 @@ impl Nvtx {
     }
 }
 
-/// `closer` is the thread that ended the range, where one did.
 fn add_range(open: &mut Open<Details>, end: u64, closer: Option<u32>, category_names: &CategoryNames, run: &mut Run) {
     let Open { range, around, depth, details } = open;
+    Ended { range, around, depth: *depth, details }.add_row(end, closer, category_names, run);
+}
+
+/// A range whose row is due.
+struct Ended<'a> {
+    range: &'a Range,
+    around: &'a Scope,
+    depth: Option<u32>,
+    details: &'a mut Details,
+}
+
+impl Ended<'_> {
+/// `closer` is the thread that ended the range, where one did.
+#[inline(always)]
+fn add_row(self, end: u64, closer: Option<u32>, category_names: &CategoryNames, run: &mut Run) {
+    let Ended { range, around, depth, details } = self;
     let end = end.max(range.start);
     if details.has_row || !run.plan.delivers(range::KIND) || !run.windows.overlaps(range.start, end) {
         return;
@@ -198,9 +229,10 @@ fn add_range(open: &mut Open<Details>, end: u64, closer: Option<u32>, category_n
     row.set(range::NAME, name).set(range::DOMAIN, domain).set(range::ID, range.id);
     row.set_some(range::CATEGORY, details.category).set_some(range::CATEGORY_NAME, category_name);
     row.set_some(range::COLOR, details.color).set(range::START, range.start).set(range::END, end);
-    row.set(range::UNFINISHED, closer.is_none().into()).set_some(range::DEPTH, *depth);
+    row.set(range::UNFINISHED, closer.is_none().into()).set_some(range::DEPTH, depth);
     let row = row.set_some(range::END_THREAD, closer.filter(|_| depth.is_none())).index();
     if run.plan.delivers(cuhost_events::kinds::range_field::KIND) {
         RANGE_FIELDS.add_fields(row, &details.fields, out);
     }
+}
 }

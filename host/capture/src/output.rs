@@ -128,7 +128,7 @@ impl<'a> Output<'a> {
         id
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn row(&mut self, kind: KindId) -> RowWriter<'_> {
         let row = self.tables[kind.index()].push_row();
         self.is_full |= row.index() as usize + 1 >= BATCH_ROWS;
@@ -182,7 +182,7 @@ impl<'a> Output<'a> {
         stream.watermark = stream.watermark.max(watermark);
         let mut batch = Batch::new(stream.watermark, stream.strings.finish_batch());
         for table in self.tables.iter_mut().filter(|table| table.rows() > 0) {
-            batch.insert(std::mem::replace(table, Table::new(table.kind(), 0)));
+            batch.insert(table.take());
         }
         stream.sink.batch(batch);
         self.batch_number = stream.begin_batch();

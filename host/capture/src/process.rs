@@ -109,6 +109,8 @@ impl Process {
 
             Event::Push(push, fields) => self.nvtx.push(at, push, fields, texts, run),
             Event::Pop(pop, fields) => self.nvtx.pop(at, pop, fields, texts, run),
+            Event::PlainPush(&push) => self.nvtx.push(at, &push.into(), &[], texts, run),
+            Event::PlainPop(&pop) => self.nvtx.pop(at, &pop.into(), &[], texts, run),
             Event::RangeStart(start, fields) => self.nvtx.start(at, start, fields, texts, run),
             Event::RangeEnd(end, fields) => self.nvtx.end(at, end, fields, texts, run),
             Event::Mark(mark, fields) => self.nvtx.mark(at, &mark.annotation, fields, texts, run),

@@ -18,6 +18,7 @@ pub type Texts = cuhost_wire::Texts<Text>;
 pub struct Text(Rc<Shared>);
 
 impl PartialEq for Text {
+    #[inline]
     fn eq(&self, other: &Text) -> bool {
         Rc::ptr_eq(&self.0, &other.0) || self.as_str() == other.as_str()
     }

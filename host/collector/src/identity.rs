@@ -15,7 +15,7 @@ pub fn hello() -> Hello {
         pid: std::process::id(),
         parent_pid: std::os::unix::process::parent_id(),
         start_ticks: start_ticks().unwrap_or_default(),
-        host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        host: cuhost_wire::host_name(),
         rank: cuhost_wire::rank(),
         name: program.rsplit('/').next().unwrap_or_default().to_owned(),
         command_line: command_line.trim_end_matches('\0').replace('\0', " "),

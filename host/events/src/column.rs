@@ -27,23 +27,40 @@ pub trait Scalar: Pod {
     fn to_bits(self) -> u64;
     /// Views `values` as this type. Panics if they have another width.
     fn view(values: &Values) -> &[Self];
+    /// Appends this to `values`. Panics if they have another width.
+    fn push_to(self, values: &mut Values);
 }
 
 macro_rules! scalar {
     ($($ty:ty: $width:ident, $bits:ty;)*) => {$(
         impl Scalar for $ty {
+            #[inline]
             fn to_bits(self) -> u64 {
                 bytemuck::cast::<$ty, $bits>(self).into()
             }
 
+            #[inline(always)]
             fn view(values: &Values) -> &[Self] {
                 match values {
                     Values::$width(vec) => bytemuck::cast_slice(vec),
-                    _ => panic!("a column of {} has another width", stringify!($ty)),
+                    _ => another_width(stringify!($ty)),
+                }
+            }
+
+            #[inline(always)]
+            fn push_to(self, values: &mut Values) {
+                match values {
+                    Values::$width(vec) => vec.push(bytemuck::cast(self)),
+                    _ => another_width(stringify!($ty)),
                 }
             }
         }
     )*};
+}
+
+#[cold]
+fn another_width(ty: &str) -> ! {
+    panic!("a column of {ty} has another width")
 }
 
 scalar! {
@@ -94,6 +111,10 @@ impl Values {
     #[inline]
     pub fn push(&mut self, bits: u64) {
         with_vec!(self, vec => vec.push(bits as _));
+    }
+
+    pub(crate) fn reserve(&mut self, more: usize) {
+        with_vec!(self, vec => vec.reserve_exact(more));
     }
 
     fn resize(&mut self, len: usize) {

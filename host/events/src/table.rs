@@ -76,8 +76,21 @@ impl Table {
         data
     }
 
-    /// Pads every column to the table's length.
+    /// Takes the rows so far, and leaves room for as many again.
+    pub fn take(&mut self) -> Table {
+        let with_room = |data: &ColumnData| {
+            let mut values = Values::zeros(data.values.width(), 0);
+            values.reserve(self.rows);
+            values.into()
+        };
+        let columns = self.columns.iter().map(|data| data.as_ref().filter(|data| !data.values.is_empty()).map(with_room));
+        let next = Table { kind: self.kind, rows: 0, columns: columns.collect() };
+        std::mem::replace(self, next)
+    }
+
+    /// Pads every column that was written to the table's length.
     pub(crate) fn seal(&mut self) {
+        self.columns.iter_mut().for_each(|data| drop(data.take_if(|data| data.values.is_empty())));
         self.columns.iter_mut().flatten().for_each(|data| data.pad(self.rows));
     }
 
@@ -105,12 +118,18 @@ impl RowWriter<'_> {
         self.row as u32
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn set<T: Scalar>(&mut self, column: Col<T>, value: T) -> &mut Self {
-        self.set_bits(column.id, value.to_bits())
+        match &mut self.table.columns[column.id.index()] {
+            Some(data) if data.validity.is_empty() && T::view(&data.values).len() == self.row => {
+                value.push_to(&mut data.values);
+                self
+            }
+            _ => self.set_bits(column.id, value.to_bits()),
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn set_some<T: Scalar>(&mut self, column: Col<T>, value: Option<T>) -> &mut Self {
         match value {
             Some(value) => self.set(column, value),
@@ -118,7 +137,7 @@ impl RowWriter<'_> {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     pub fn set_bits(&mut self, column: ColumnId, bits: u64) -> &mut Self {
         self.table.append_to(column, self.row).push(bits);
         self

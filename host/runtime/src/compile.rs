@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use cuhost_events::Projection;
+use cuhost_events::ColumnId;
 use wasi_preview1_component_adapter_provider::{
     WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER,
 };
@@ -117,10 +117,8 @@ fn into_component(module: &[u8]) -> Result<Vec<u8>> {
 }
 
 impl Compiled {
-    /// Adds the columns that the plugin can read: it can call only the functions that it imports.
-    pub fn add_columns(&self, projection: &mut Projection) {
-        for function in self.imports.iter().flat_map(|import| &import.functions) {
-            link::columns_read_by(function).for_each(|column| projection.add(column));
-        }
+    /// The columns that the plugin can read: it can call only the functions that it imports.
+    pub(crate) fn imported_columns(&self) -> impl Iterator<Item = ColumnId> {
+        self.imports.iter().flat_map(|import| &import.functions).flat_map(|function| link::columns_read_by(function))
     }
 }

@@ -1,11 +1,11 @@
 //! What a plugin says about itself, and the options that it gets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
-use cuhost_events::Subscription;
+use cuhost_events::{ColumnId, ColumnType, KindId, Subscription};
 
 use crate::Settings;
 
@@ -36,6 +36,15 @@ pub struct Wants {
     pub all: Subscription,
     /// The part that it can't do without.
     pub required: Subscription,
+    /// The kinds of which it reads only some columns.
+    pub(crate) columns: BTreeMap<KindId, BTreeSet<ColumnId>>,
+}
+
+impl Wants {
+    pub(crate) fn may_read(&self, column: ColumnId) -> bool {
+        matches!(column.schema().ty, ColumnType::Row(_))
+            || self.columns.get(&column.kind).is_none_or(|columns| columns.contains(&column))
+    }
 }
 
 impl Manifest {

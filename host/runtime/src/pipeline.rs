@@ -11,7 +11,7 @@ use crate::compile::WASM_STACK_BYTES;
 use crate::narrow::Narrower;
 use crate::queue::{Queue, Spooler};
 use crate::worker::{Published, Worker};
-use crate::{Compiled, Limits, Outcome, Plugin};
+use crate::{Limits, Outcome, Plugin};
 
 /// How long a snapshot waits for each plugin before it takes that plugin's previous report.
 const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(1);
@@ -84,11 +84,11 @@ pub struct Pipeline {
 pub struct Viewer(Vec<(Arc<Queue>, Arc<Published>)>);
 
 impl Pipeline {
-    /// The columns that a pipeline of these plugins reads.
-    pub fn projection<'a>(plugins: impl IntoIterator<Item = &'a Compiled>) -> Projection {
+    /// The columns that a pipeline of these started plugins reads.
+    pub fn projection(plugins: &[Plugin]) -> Projection {
         let mut projection = Projection::minimal();
         Narrower::add_columns(&mut projection);
-        plugins.into_iter().for_each(|plugin| plugin.add_columns(&mut projection));
+        plugins.iter().flat_map(Plugin::columns).for_each(|column| projection.add(column));
         projection
     }
 

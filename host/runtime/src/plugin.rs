@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use cuhost_events::{Batch, Selection};
+use cuhost_events::{Batch, ColumnId, Selection};
 use cuhost_report::{Finding, Table};
 use wasmtime::component::{ComponentNamedList, Instance, Lift, Lower, Resource, ResourceTableError, TypedFunc};
 use wasmtime::{Store, Trap, WasmBacktrace};
@@ -47,6 +47,7 @@ type BatchCall = TypedFunc<(Resource<BatchHandle>,), Returned>;
 pub struct Plugin {
     sandbox: Sandbox,
     settings: Settings,
+    imported_columns: Vec<ColumnId>,
     start: TypedFunc<(), Returned>,
     on_batch: BatchCall,
     select: Option<BatchCall>,
@@ -65,6 +66,7 @@ impl Plugin {
         let is_filter = exports.sandbox.store.data().manifest.filter;
         Ok(Plugin {
             settings: settings.clone(),
+            imported_columns: compiled.imported_columns().collect(),
             start: exports.function("lifecycle", "start")?,
             on_batch: exports.function("lifecycle", "on-batch")?,
             select: is_filter.then(|| exports.function("filter", "select")).transpose()?,
@@ -89,6 +91,11 @@ impl Plugin {
 
     pub fn wants(&self) -> &Wants {
         &self.sandbox.store.data().wants
+    }
+
+    /// The columns that it may read.
+    pub(crate) fn columns(&self) -> impl Iterator<Item = ColumnId> {
+        self.imported_columns.iter().copied().filter(|&column| self.wants().may_read(column))
     }
 
     pub(crate) fn limits(&self) -> &Limits {

@@ -1,6 +1,9 @@
-//! The messages. Each is a header word, a time stamp, a fixed body and an optional tail.
+//! The messages. Each is a header word, a time stamp, a fixed body and an optional tail. A body of four bytes with no
+//! tail travels inside the header.
 //!
 //! Every value comes from the app's memory: the host must treat numbers as arbitrary.
+
+use std::mem::offset_of;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -27,12 +30,14 @@ pub(crate) struct Header {
     pub tag: u16,
     /// The whole message's length.
     pub words: u16,
+    /// Or the body of a short message.
     pub tail_bytes: u32,
 }
 
 /// A fixed body, and the type of the items that may follow it.
 pub trait Message: Pod {
     const TAG: u16;
+    const IS_SHORT: bool = false;
     type Tail: Pod;
 }
 
@@ -54,10 +59,14 @@ impl Message for TextPart {
     type Tail = u8;
 }
 
-/// Splits a message's words, after its header, into body and tail.
-#[inline]
-pub(crate) fn split<M: Message>(header: Header, words: &[u64]) -> Option<(&M, &[M::Tail])> {
-    let bytes: &[u8] = bytemuck::cast_slice(words);
+/// Splits a whole message into body and tail.
+#[inline(always)]
+pub(crate) fn split<M: Message>(header: Header, message: &[u64]) -> Option<(&M, &[M::Tail])> {
+    let bytes: &[u8] = bytemuck::cast_slice(message);
+    if M::IS_SHORT {
+        return Some((bytemuck::try_from_bytes(bytes.get(offset_of!(Header, tail_bytes)..8)?).ok()?, &[]));
+    }
+    let bytes = bytes.get(HEADER_WORDS * 8..)?;
     let body = bytemuck::try_from_bytes(bytes.get(..size_of::<M>())?).ok()?;
     let tail = bytes.get(size_of::<M>().next_multiple_of(8)..)?.get(..header.tail_bytes as usize)?;
     Some((body, bytemuck::try_cast_slice(tail).ok()?))
@@ -76,6 +85,7 @@ macro_rules! messages {
 
             impl Message for $name {
                 const TAG: u16 = $tag;
+                const IS_SHORT: bool = size_of::<Self>() == 4 && messages!(@no_tail $($tail)?);
                 type Tail = messages!(@tail $($tail)?);
             }
         )*
@@ -89,16 +99,18 @@ macro_rules! messages {
         }
 
         impl<'a> Event<'a> {
-            #[inline]
-            pub(crate) fn parse(header: Header, words: &'a [u64]) -> Option<Self> {
+            #[inline(always)]
+            pub(crate) fn parse(header: Header, message: &'a [u64]) -> Option<Self> {
                 match header.tag {
-                    $($tag => split::<$name>(header, words)
+                    $($tag => split::<$name>(header, message)
                         .map(|parts| Self::$name(parts.0 $(, parts.1 as &[$tail])?)),)*
                     _ => None,
                 }
             }
         }
     };
+    (@no_tail) => { true };
+    (@no_tail $tail:ty) => { false };
     (@tail) => { u8 };
     (@tail $tail:ty) => { $tail };
 }
@@ -183,6 +195,10 @@ messages! {
         /// The depth of the push, which may have been lost; [`ABSENT`] for a stray pop.
         depth: u32,
     }
+    /// A `Push` in the default domain with nothing but a name, which is a [`TextId`].
+    27 PlainPush { name: u16, depth: u16, }
+    /// A `Pop` in the default domain with no fields.
+    28 PlainPop { depth: u32, }
     /// The start of a start/end range.
     17 RangeStart [Field] {
         /// Unique within the process.
@@ -247,6 +263,20 @@ messages! {
     25 Synchronized { context_id: u32, stream_id: u32, }
     /// A state callback, which is always sent.
     26 State { severity: u32, result: u32, message: TextId, }
+}
+
+impl From<PlainPush> for Push {
+    #[inline]
+    fn from(PlainPush { name, depth }: PlainPush) -> Push {
+        Push { annotation: Annotation { name: TextId(name.into()), ..Annotation::default() }, depth: depth.into() }
+    }
+}
+
+impl From<PlainPop> for Pop {
+    #[inline]
+    fn from(PlainPop { depth }: PlainPop) -> Pop {
+        Pop { domain: TextId::NONE, depth }
+    }
 }
 
 /// The values of [`Launch::work`], which are those of the schema's `WorkType`.

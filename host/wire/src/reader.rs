@@ -180,18 +180,18 @@ impl<T> Stream<T> {
     }
 
     /// Delivers the message that [`peek`](Self::peek) found.
-    #[inline]
+    #[inline(always)]
     fn deliver(&mut self, time: u64, text_bytes: &mut usize, visitor: &mut impl Visitor<Text = T>) {
         let rest = &self.copy[self.cursor..];
         let header: Header = bytemuck::cast(rest[0]);
-        let body = rest.get(HEADER_WORDS..header.words.into());
-        let length = body.map_or(rest.len(), |_| header.words.into());
+        let message = rest.get(..header.words.into()).filter(|message| message.len() >= HEADER_WORDS);
+        let length = message.unwrap_or(rest).len();
         self.last_time = self.last_time.max(time);
-        let understood = body.and_then(|words| {
+        let understood = message.and_then(|message| {
             if header.tag == TEXT_TAG {
-                return self.texts.define(split(header, words)?, text_bytes, visitor);
+                return self.texts.define(split(header, message)?, text_bytes, visitor);
             }
-            let event = Event::parse(header, words).filter(is_well_formed)?;
+            let event = Event::parse(header, message).filter(is_well_formed)?;
             visitor.event(Origin { thread: self.thread, time: self.last_time }, event, &self.texts);
             Some(())
         });

@@ -21,6 +21,7 @@ const KEPT_TEXTS: usize = 8192;
 const KEPT_TEXT_BYTES: usize = 2 << 20;
 /// Leaves room above [`KEPT_TEXTS`] for the texts of one message.
 pub(crate) const MAX_TEXT_ID: usize = 2 * KEPT_TEXTS;
+const _: () = assert!(MAX_TEXT_ID <= u16::MAX as usize, "a plain push holds 16 bits of an id");
 
 /// Writes one thread's messages straight to shared memory. It never waits: with no room, a call
 /// returns `None`, and the caller counts the loss.
@@ -73,7 +74,7 @@ impl Writer {
     }
 
     /// The id of `bytes`, which are sent if they are new. It holds for the next message only.
-    #[inline]
+    #[inline(always)]
     pub fn text(&mut self, bytes: &[u8]) -> Option<TextId> {
         let bytes = &bytes[..bytes.len().min(MAX_TEXT_BYTES)];
         match self.texts.get(bytes) {
@@ -142,18 +143,22 @@ impl Writer {
 
     #[inline(always)]
     fn append<M: Message>(&mut self, body: &M, tail: &[u8]) -> Option<()> {
-        let tail_at = HEADER_WORDS + size_of::<M>().div_ceil(8);
+        let tail_at = HEADER_WORDS + if M::IS_SHORT { 0 } else { size_of::<M>().div_ceil(8) };
+        let tail = if M::IS_SHORT { &[] } else { tail };
         let words = tail_at + tail.len().div_ceil(8);
         if self.used + words > CHUNK_WORDS {
             self.next_chunk(words)?;
         }
-        let header = Header { tag: M::TAG, words: words as u16, tail_bytes: tail.len() as u32 };
+        let tail_bytes = if M::IS_SHORT { bytemuck::cast(*body) } else { tail.len() as u32 };
+        let header = Header { tag: M::TAG, words: words as u16, tail_bytes };
         // SAFETY: the chunk is this writer's, it has room for `words`, and they are 8-byte aligned.
         unsafe {
             let start = self.words.add(self.used);
             start.cast::<Header>().write(header);
             start.add(1).write(self.clock.ticks());
-            start.add(HEADER_WORDS).cast::<M>().write(*body);
+            if !M::IS_SHORT {
+                start.add(HEADER_WORDS).cast::<M>().write(*body);
+            }
             if !tail.is_empty() {
                 ptr::copy_nonoverlapping(tail.as_ptr(), start.add(tail_at).cast(), tail.len());
             }

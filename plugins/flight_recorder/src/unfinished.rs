@@ -83,7 +83,7 @@ impl Unfinished {
                 thread: kernel.launch_thread().unwrap_or(0),
                 launch_time,
                 name: reader.text(kernel.name()),
-                range: kernel.capture_scope().or(kernel.scope()).map(|scope| reader.text(scope.name())),
+                range: kernel.innermost_range().map(|scope| reader.text(scope.name())),
                 line: kernel.line().map(|line| reader.text(line)),
                 stream: Some(kernel.stream()),
             };

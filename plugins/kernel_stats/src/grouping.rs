@@ -28,6 +28,21 @@ const FIELDS: [(&str, Field); 8] = [
     ("line", Field::Line),
 ];
 
+impl Field {
+    /// The columns of a kernel that it reads.
+    fn sources(self) -> &'static [&'static str] {
+        match self {
+            Field::Name => &["name"],
+            Field::Device => &["device"],
+            Field::Stream => &["stream_id"],
+            Field::Process | Field::Rank => &["process"],
+            Field::Shape => &["grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z"],
+            Field::Range => &[],
+            Field::Line => &["line"],
+        }
+    }
+}
+
 pub fn choices() -> String {
     FIELDS.map(|(name, _)| name).join(", ")
 }
@@ -87,6 +102,10 @@ impl Grouping {
         self.fields == [Field::Name]
     }
 
+    pub fn sources(&self) -> Vec<&'static str> {
+        self.fields.iter().flat_map(|field| field.sources()).copied().collect()
+    }
+
     pub fn learn(&mut self, batch: &Batch) {
         for process in batch.processes() {
             let known = Process { pid: process.pid(), host: process.host().to_string(), rank: process.rank() };
@@ -109,7 +128,7 @@ impl Grouping {
                     key.block = [kernel.block_x(), kernel.block_y(), kernel.block_z()];
                 }
                 Field::Range => {
-                    key.range = kernel.capture_scope().or(kernel.scope()).map(|scope| self.places.number(scope.name()));
+                    key.range = kernel.innermost_range().map(|scope| self.places.number(scope.name()));
                 }
                 Field::Line => key.line = kernel.line().map(|line| self.places.number(line)),
             }

@@ -77,6 +77,7 @@ impl Plugin for KernelStats {
     fn start(&mut self, setup: &mut Setup) -> Result {
         self.grouping = Grouping::parse(&setup.list("group"))?;
         setup.subscribe(Kind::Kernel);
+        setup.limit_columns(Kind::Kernel, &["start", "end"]).limit_columns(Kind::Kernel, &self.grouping.sources());
         Ok(())
     }
 

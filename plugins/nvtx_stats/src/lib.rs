@@ -1,15 +1,14 @@
 //! Time in each NVTX range, and the GPU work launched inside it.
 
-use std::collections::BTreeMap;
-
 use cuhost_sdk::prelude::*;
+use rustc_hash::FxHashMap;
 
 #[derive(Default)]
 struct NvtxStats {
     names: Names,
     domains: Names,
     /// By the numbers of the name and the domain.
-    ranges: BTreeMap<(usize, usize), Totals>,
+    ranges: FxHashMap<(usize, usize), Totals>,
 }
 
 #[derive(Default)]
@@ -53,11 +52,14 @@ impl Plugin for NvtxStats {
     }
 
     fn on_batch(&mut self, batch: &Batch) -> Result {
-        for range in batch.ranges() {
-            let key = self.key(range.name(), range.domain());
+        let ranges = batch.ranges().columns();
+        let (names, domains, unfinished) = (ranges.name(), ranges.domain(), ranges.unfinished());
+        let (starts, ends) = (ranges.start(), ranges.end());
+        for row in 0..names.len() {
+            let key = self.key(batch.text(names[row]), batch.text(domains[row]));
             let totals = self.ranges.entry(key).or_default();
-            totals.durations.add(range.duration());
-            totals.unfinished += u64::from(range.unfinished());
+            totals.durations.add(ends[row].saturating_sub(starts[row]));
+            totals.unfinished += u64::from(unfinished[row]);
         }
         // Neighbouring kernels mostly share their scopes, so each run of them is credited at once.
         let mut kernels = batch.kernels().peekable();
@@ -91,7 +93,9 @@ impl Plugin for NvtxStats {
             Column::count("unfinished").detail(),
         ];
         let table = report.table("ranges", columns);
-        for (&(name, domain), Totals { durations, unfinished, work }) in &self.ranges {
+        let mut ranges = Vec::from_iter(&self.ranges);
+        ranges.sort_unstable_by_key(|(key, _)| *key);
+        for (&(name, domain), Totals { durations, unfinished, work }) in ranges {
             table.row(cells![
                 self.names.text(name),
                 self.domains.text(domain),

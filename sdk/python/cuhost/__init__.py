@@ -8,6 +8,7 @@ from .options import optional_option as optional_option
 from .options import repeated_option as repeated_option
 from .plugin import Plugin as Plugin
 from .plugin import PluginError as PluginError
+from .plugin import limit_columns as limit_columns
 from .plugin import log as log
 from .plugin import subscribe as subscribe
 from .plugin import subscribe_metrics as subscribe_metrics

@@ -44,6 +44,14 @@ def subscribe(kind: type[Row], *, functions: Iterable[str] = (), required: bool 
     host.setup.subscribe(kind._kind, list(functions), required)
 
 
+def limit_columns(kind: type[Row], columns: Iterable[str]) -> None:
+    """From `start`: promises to read no other columns of a kind, so that the host can skip them.
+
+    `duration` needs `start` and `end`. Links such as `scope` can always be read.
+    """
+    host.setup.limit_columns(kind._kind, list(columns))
+
+
 def subscribe_metrics(metrics: Iterable[str], interval_ns: int) -> None:
     """From `start`: asks for hardware metrics, which arrive as `metric_samples`."""
     host.setup.subscribe_metrics(list(metrics), interval_ns)

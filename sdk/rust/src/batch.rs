@@ -6,7 +6,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, Range};
 
-use crate::generated::{Fetched, Scope};
+use crate::generated::{Fetched, Kernel, Scope};
 use crate::host::Source;
 
 /// Unordered events of the kinds that the plugin subscribed to, with a method for each kind.
@@ -217,6 +217,13 @@ impl<'a> Scope<'a> {
     /// This range and every range around it, innermost first.
     pub fn outwards(self) -> impl Iterator<Item = Scope<'a>> {
         std::iter::successors(Some(self), |scope| scope.parent())
+    }
+}
+
+impl<'a> Kernel<'a> {
+    /// The range closest to the kernel: in a graph, the one in which it was captured, if any.
+    pub fn innermost_range(self) -> Option<Scope<'a>> {
+        self.capture_scope().or(self.scope())
     }
 }
 

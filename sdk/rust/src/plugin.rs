@@ -104,6 +104,8 @@ pub struct Setup {
     /// Kind, function globs, and whether it is required.
     pub(crate) kinds: Vec<(String, Vec<String>, bool)>,
     pub(crate) metrics: Vec<(Vec<String>, u64)>,
+    /// The kinds of which only some columns are read.
+    pub(crate) columns: BTreeMap<String, Vec<String>>,
 }
 
 impl Setup {
@@ -141,6 +143,13 @@ impl Setup {
         required: bool,
     ) -> &mut Self {
         self.kinds.push((kind.as_ref().into(), owned(functions), required));
+        self
+    }
+
+    /// Promises to read no other columns of a kind, so that the host can skip them. Without this, it fills every
+    /// column that the plugin's code names. Calls add up, and links such as `scope` can always be read.
+    pub fn limit_columns(&mut self, kind: impl AsRef<str>, columns: &[impl AsRef<str>]) -> &mut Self {
+        self.columns.entry(kind.as_ref().into()).or_default().extend(owned(columns));
         self
     }
 

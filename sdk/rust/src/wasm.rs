@@ -116,6 +116,7 @@ impl lifecycle::Guest for Exports {
             let mut wanted = Setup { values, ..Setup::default() };
             let started = plugin.instance.start(&mut wanted);
             wanted.kinds.iter().for_each(|(kind, functions, required)| setup::subscribe(kind, functions, *required));
+            wanted.columns.iter().for_each(|(kind, columns)| setup::limit_columns(kind, columns));
             wanted.metrics.iter().for_each(|(metrics, interval_ns)| setup::subscribe_metrics(metrics, *interval_ns));
             started
         })

@@ -109,10 +109,10 @@ pub struct Admitted {
 }
 
 impl Intake {
-    pub fn new(args: &AnalysisArgs, plugins: &Plugins, started: &[Plugin], reported: Windows) -> Result<Intake> {
+    pub fn new(args: &AnalysisArgs, started: &[Plugin], reported: Windows) -> Result<Intake> {
         let mut subscription = Subscription::default();
         started.iter().for_each(|plugin| subscription.extend(&plugin.wants().all));
-        let mut projection = Pipeline::projection(plugins.0.iter().map(|(_, compiled)| compiled));
+        let mut projection = Pipeline::projection(started);
         let summary = Summary::new(subscription.clone(), projection.clone());
         let view = View::new(&args.view)?;
         view.needs(&mut subscription, &mut projection);

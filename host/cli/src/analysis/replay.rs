@@ -28,7 +28,7 @@ pub fn replay_windows(files: &[PathBuf], args: &AnalysisArgs, windows: Windows) 
     let plugins = Plugins::compile(args)?;
     let started = plugins.start(args.output_dir.clone())?;
     started.iter().try_for_each(|plugin| check_collected(plugin, &source.header().collected))?;
-    let mut intake = Intake::new(args, &plugins, &started, windows)?;
+    let mut intake = Intake::new(args, &started, windows)?;
     source.set_projection(intake.projection.clone());
     let pipeline = Pipeline::new(started, Pace::Replay)?;
 

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use cuhost_cupti::api::{self, Domain, Work};
-use cuhost_cupti::{ActivityKind as Kind, Error, Switch, Version};
+use cuhost_cupti::{ActivityKind as Kind, Error, Layout, Switch, Version};
 use cuhost_wire::Config;
 use cuhost_wire::message::{ABSENT, Unavailable};
 
@@ -92,6 +92,11 @@ fn exists(kind: Kind, version: Version) -> bool {
     kind.first_version().is_some_and(|first| first <= version)
 }
 
+fn names_thread(kind: Kind, version: Version) -> bool {
+    let has = |name| Layout::of(kind, version).is_some_and(|layout| layout.field(name).is_some());
+    has("threadId") || has("objectId.pt.threadId")
+}
+
 impl Tracer {
     fn asked_for(&self, kind: Kind) -> bool {
         self.session.config.activities.contains(&kind.0)
@@ -99,8 +104,10 @@ impl Tracer {
 
     /// Does what must precede CUDA's start.
     pub(super) fn prepare_kinds(&self) {
-        // Only API and overhead records hold thread ids, so a refusal is no reason to stop.
-        let _ = self.cupti.use_system_thread_ids();
+        if self.kinds.windowed.iter().any(|&kind| names_thread(kind, self.cupti.version())) {
+            // The records are still of use with other ids.
+            let _ = self.cupti.use_system_thread_ids();
+        }
         let switches = &self.session.config.switches;
         let device_graphs = switches.device_graphs || self.asked_for(Kind::DEVICE_GRAPH_TRACE);
         for (on, switch, name) in [

@@ -5,14 +5,14 @@ use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use cuhost_wire::message::{ABSENT, Annotation, Field, Mark, Message, Pop, Push, RangeEnd, RangeStart, ResourceName};
+use cuhost_wire::message::{ABSENT, Annotation, Field, Mark, Message, PlainPop, PlainPush, Pop, Push, RangeEnd, RangeStart, ResourceName};
 use cuhost_wire::payload::{self, Output, Role, Schema, Value};
 use cuhost_wire::{Lost, MAX_TEXT_BYTES};
 use wildmatch::WildMatch;
 
 use super::parameters::{add_field, text_of};
 use super::registry;
-use super::types::{Attributes, Handle, Payload, Resource, Text};
+use super::types::{Attributes, DEFAULT, Handle, Payload, Resource, Text};
 use crate::session::Session;
 use crate::thread::{Link, Thread};
 use crate::window;
@@ -24,23 +24,29 @@ const FLAG_BITS: u32 = 2;
 
 /// A thread's pushed ranges, by domain.
 #[derive(Default)]
-pub struct Stacks(Vec<(Handle, Vec<u8>)>);
+pub struct Stacks {
+    default: Vec<u8>,
+    named: Vec<(Handle, Vec<u8>)>,
+}
 
 impl Stacks {
-    #[inline]
+    #[inline(always)]
     fn of(&mut self, domain: Handle) -> &mut Vec<u8> {
-        let at = self.0.iter().position(|(handle, _)| *handle == domain).unwrap_or_else(|| self.add(domain));
-        &mut self.0[at].1
+        if domain == DEFAULT {
+            return &mut self.default;
+        }
+        let at = self.named.iter().position(|(handle, _)| *handle == domain).unwrap_or_else(|| self.add(domain));
+        &mut self.named[at].1
     }
 
     /// Reuses the place of a domain with nothing open, so that the list stays short.
     #[cold]
     fn add(&mut self, domain: Handle) -> usize {
-        let at = self.0.iter().position(|(_, stack)| stack.is_empty()).unwrap_or_else(|| {
-            self.0.push(Default::default());
-            self.0.len() - 1
+        let at = self.named.iter().position(|(_, stack)| stack.is_empty()).unwrap_or_else(|| {
+            self.named.push(Default::default());
+            self.named.len() - 1
         });
-        self.0[at].0 = domain;
+        self.named[at].0 = domain;
         at
     }
 }
@@ -75,6 +81,11 @@ impl<'a> From<&'a [Payload]> for Note<'a> {
 }
 
 impl Note<'_> {
+    #[inline(always)]
+    fn is_plain(&self, domain: Handle) -> bool {
+        domain == DEFAULT && self.attributes.is_none() && self.payloads.is_empty()
+    }
+
     /// Sends the message that `body` makes, with the payload as its tail.
     #[inline(always)]
     fn send<M: Message<Tail = Field>>(
@@ -205,7 +216,13 @@ pub fn push(thread: &mut Thread, domain: Handle, note: Note) -> c_int {
         thread,
         &note,
         #[inline(always)]
-        |link| note.send(link, domain, |annotation| Push { annotation, depth }),
+        |link| match u16::try_from(depth) {
+            Ok(depth) if note.is_plain(domain) => {
+                let name = link.writer.optional_text(note.name.as_deref())?.0 as u16;
+                link.writer.send(&PlainPush { name, depth }, &[])
+            }
+            _ => note.send(link, domain, |annotation| Push { annotation, depth }),
+        },
     );
     thread.stacks.of(domain).push(flags);
     depth as c_int
@@ -220,7 +237,10 @@ pub fn pop(thread: &mut Thread, domain: Handle, note: Note) -> c_int {
         thread,
         flags,
         #[inline(always)]
-        |link| note.send(link, domain, |annotation| Pop { domain: annotation.domain, depth }),
+        |link| match note.is_plain(domain) {
+            true => link.writer.send(&PlainPop { depth }, &[]),
+            false => note.send(link, domain, |annotation| Pop { domain: annotation.domain, depth }),
+        },
     );
     depth as c_int
 }

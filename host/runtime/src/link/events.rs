@@ -5,9 +5,10 @@ use std::sync::LazyLock;
 
 use cuhost_events::{Batch, ColumnData, ColumnId, ColumnType, Enumeration, KindId, Scalar, Width};
 use wasmtime::component::{Lower, Resource};
-use wasmtime::{Result, format_err};
+use wasmtime::{Result, ensure, format_err};
 
 use super::{Interface, functions};
+use crate::state::State;
 
 /// The `batch` resource. Only one batch is ever lent, so a handle carries nothing.
 pub(crate) struct BatchHandle;
@@ -36,7 +37,7 @@ pub(super) fn define_column(interface: &mut Interface, function: &str, column: C
         column: ColumnId,
     ) -> Result<()> {
         interface.func_wrap(function, move |store, _: (Handle,)| {
-            Ok((values(store.data().batch()?, column, |data| T::view(&data.values).to_vec()),))
+            Ok((values(store.data(), column, |data| T::view(&data.values).to_vec())?,))
         })
     }
     match column.schema().ty {
@@ -51,16 +52,18 @@ pub(super) fn define_column(interface: &mut Interface, function: &str, column: C
 }
 
 /// What `read` makes of a column, or a zero for each row where the batch lacks it.
-fn values<T: Scalar>(batch: &Batch, column: ColumnId, read: impl Fn(&ColumnData) -> Vec<T>) -> Vec<T> {
+fn values<T: Scalar>(state: &State, column: ColumnId, read: impl Fn(&ColumnData) -> Vec<T>) -> Result<Vec<T>> {
+    ensure!(state.wants.may_read(column), "it read {column}, which it left out when it limited its columns");
+    let batch = state.batch()?;
     let data = batch.table(column.kind).and_then(|table| table.column(column));
-    data.map_or_else(|| vec![T::zeroed(); batch.rows(column.kind)], read)
+    Ok(data.map_or_else(|| vec![T::zeroed(); batch.rows(column.kind)], read))
 }
 
 /// As [`values`], by name. A column that this host doesn't know is null throughout.
-fn named_values<T: Scalar>(batch: &Batch, path: &str, read: impl Fn(&ColumnData) -> Vec<T>) -> Vec<T> {
+fn named_values<T: Scalar>(state: &State, path: &str, read: impl Fn(&ColumnData) -> Vec<T>) -> Result<Vec<T>> {
     match ColumnId::named(path) {
-        Some(column) => values(batch, column, read),
-        None => vec![T::zeroed(); rows(batch, path.split('.').next().unwrap_or(path))],
+        Some(column) => values(state, column, read),
+        None => Ok(vec![T::zeroed(); rows(state.batch()?, path.split('.').next().unwrap_or(path))]),
     }
 }
 
@@ -74,11 +77,11 @@ pub(super) fn define_batch(interface: &mut Interface) -> Result<()> {
         "[method]batch.kinds" |state, _: Handle| Ok((Vec::from_iter(state.batch()?.tables().map(|t| t.kind().name())),));
         "[method]batch.watermark" |state, _: Handle| Ok((state.batch()?.watermark,));
         "[method]batch.validity" |state, _: Handle, path: String| {
-            Ok((named_values(state.batch()?, &path, |data| data.validity.clone()),))
+            Ok((named_values(state, &path, |data| data.validity.clone())?,))
         };
         "[method]batch.raw-values" |state, _: Handle, path: String| {
             let widen = |data: &ColumnData| (0..data.values.len()).map(|row| data.values.bits(row)).collect();
-            Ok((named_values::<u64>(state.batch()?, &path, widen),))
+            Ok((named_values::<u64>(state, &path, widen)?,))
         };
         "[method]batch.text" |state, _: Handle, id: u32| {
             Ok((state.batch()?.strings.get(id).ok_or_else(|| format_err!("it asked for string {id}, which this batch lacks"))?,))

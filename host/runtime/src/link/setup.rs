@@ -67,6 +67,13 @@ pub(super) fn define_setup(interface: &mut Interface) -> Result<()> {
             }
             Ok(())
         };
+        "limit-columns" |state, kind: String, columns: Vec<String>| {
+            state.declare(Phase::Start, columns.iter().chain([&kind]))?;
+            if let Some(kind) = KindId::named(&kind) {
+                state.wants.columns.entry(kind).or_default().extend(columns.iter().filter_map(|name| kind.column(name)));
+            }
+            Ok(())
+        };
         "subscribe-metrics" |state, metrics: Vec<String>, interval_ns: u64| {
             state.declare(Phase::Start, &metrics)?;
             state.wants.all.add_metrics(metrics.clone(), interval_ns);

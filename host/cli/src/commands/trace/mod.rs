@@ -45,7 +45,7 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args, command: Vec<OsString>) -> Result<u8> {
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let host = cuhost_wire::host_name();
     let expand = |path: &Path| cuhost_recording::expand_path(path, &host, cuhost_wire::rank(), std::process::id());
     args.output.output = args.output.output.as_deref().map(expand);
     args.analysis.output_dir = expand(&args.analysis.output_dir);
@@ -57,7 +57,7 @@ pub fn run(mut args: Args, command: Vec<OsString>) -> Result<u8> {
 
     let plugins = Plugins::compile(&args.analysis)?;
     let started = plugins.start(args.analysis.output_dir.clone())?;
-    let intake = Intake::new(&args.analysis, &plugins, &started, Windows::EachApart)?;
+    let intake = Intake::new(&args.analysis, &started, Windows::EachApart)?;
 
     let mut collected = intake.subscription.clone();
     let by_default = (args.record.is_some() && args.collect.is_empty()).then(collect::default);
