@@ -44,6 +44,43 @@ def test_ctl_gives_each_window_its_report_while_the_app_runs(cuhost, standin):
         live.finish()
 
 
+def test_late_attach_leaves_cupti_alone_until_the_first_window(cuhost, standin):
+    log = cuhost.folder / "cupti.log"
+    script = "capture g { kernel node }; print ready; repeat 4 { readline; kernel plain; replay g; sync; print served }"
+    flags = ["--paused", "--late-attach", "--opt", "group=name,device"]
+    arguments = ["--plugin", "kernel_stats", *flags, *standin.arguments(f"{script}; readline")]
+    with Live(cuhost, *arguments, env=standin.env | {"STANDIN_LOG": str(log)}) as live:
+        assert live.read() == "ready"
+        for window in (1, 2):
+            assert live.step() == "served"
+            assert log.exists() == (window == 2)
+            live.ctl("start")
+            assert live.step() == "served"
+            report = live.ask("stop")
+            assert (calls(report), report["run"]["anomalies"]) == ({"plain": 1, "node": 1}, {})
+            assert "have no capture ranges" in report["run"]["notes"][0]
+            assert all(row["uuid"] for row in report["plugins"][0]["tables"][0]["rows"])
+        live.step()
+        live.finish()
+    assert statuses(json.loads((cuhost.folder / "live.window2.json").read_text())) == ["complete"]
+
+
+def test_a_range_attaches_late_before_its_first_launch(cuhost, standin):
+    script = "kernel outside; range step { repeat 3 { kernel inside } }; kernel outside; sync"
+    report = standin.trace(cuhost, script, "--late-attach", "--capture-range", "nvtx:step")
+    assert calls(report) == {"inside": 3} and report["run"]["complete"]
+    report = standin.trace(cuhost, script, "--late-attach", "--paused")
+    assert report["run"]["complete"] and "`cuhost ctl start` was never run" in report["run"]["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [([], "needs --paused"), (["--capture-range", "cuda"], "range cuda"), (["--paused", "--graphs", "graph"], "graph")],
+)
+def test_late_attach_refuses_what_needs_cupti_from_the_start(cuhost, flags, cause):
+    assert cause in cuhost.run("--late-attach", *flags, "--", "true", status=125).stderr
+
+
 def test_ctl_names_what_is_wrong(cuhost):
     with Live(cuhost, "--", "sh", "-c", "echo ready; read _") as live:
         assert live.read() == "ready"

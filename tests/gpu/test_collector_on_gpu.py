@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 from dumps import calls_in_all_windows, trace_events
+from live import Live, eventually
+from live import calls as calls_by_kernel
 
 STATS = ["--plugin", "kernel_stats", "--plugin", "nvtx_stats"]
 FORMS = {
@@ -54,6 +56,25 @@ def test_graphs_captured_outside_a_window_keep_their_scopes(cuhost, lifecycle):
     assert report.done.stdout == UNHARMED
     assert calls(report) == {"captured": 5, "nested": 5}
     assert report.by_name("nvtx_stats", "ranges", "kernels") == {"measured": 10, "top": 5, "child": 5}
+
+
+def test_late_attach_finds_the_graphs_and_the_device_that_exist(cuhost, lifecycle):
+    options = ["--late-attach", "--capture-range", "nvtx:measured"]
+    events, report = trace_events(cuhost, "device kernel", *options, "--", lifecycle, "graphs")
+    assert report.done.stdout == UNHARMED and report["run"]["complete"] and not report["run"]["anomalies"]
+    assert sorted(row["name"] for row in events["kernel"] if row["start"]) == ["captured"] * 5 + ["nested"] * 5
+    assert {row["device"] for row in events["kernel"]} <= {row["id"] for row in events["device"]}
+
+
+@pytest.mark.parametrize("delay", ["1s", "1500ms", "2s", "3s"])
+def test_late_attach_while_eight_threads_launch(cuhost, lifecycle, delay):
+    options = ["--late-attach", "--delay", delay, *STATS]
+    with Live(cuhost, *options, "--", lifecycle, "crowd") as live:
+        eventually(lambda: calls_by_kernel(live.ask("report")))
+        (cuhost.folder / "stop").touch()
+        report = live.finish()
+        assert live.read() == UNHARMED.strip()
+    assert report["run"]["complete"] and list(calls_by_kernel(report)) == ["background"]
 
 
 def test_flushes_do_not_spoil_a_capture(cuhost, lifecycle):

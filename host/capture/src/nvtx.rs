@@ -2,12 +2,12 @@
 
 use cuhost_events::id;
 use cuhost_events::kinds::{mark, range, resource_name};
-use cuhost_wire::message::{self, ABSENT, Annotation};
+use cuhost_wire::message::{self, ABSENT, Annotation, EmptyRange};
 use cuhost_wire::{Origin, TextId};
 use rustc_hash::FxHashMap;
 
 use crate::process::Run;
-use crate::scopes::{Open, Pushed, Range, Scope, Scopes};
+use crate::scopes::{Open, Range, Scope, Scopes};
 use crate::text::{Text, Texts};
 use crate::values::{Field, MARK_FIELDS, RANGE_FIELDS};
 
@@ -43,12 +43,11 @@ pub struct Nvtx {
 }
 
 impl Details {
-    #[inline(always)]
     fn new(annotation: &Annotation, fields: &[message::Field], texts: &Texts) -> Details {
         Details {
             category: Some(annotation.category).filter(|&category| category != 0),
             color: (annotation.has_color != 0).then_some(annotation.color),
-            fields: if fields.is_empty() { Vec::new() } else { Field::all(fields, texts) },
+            fields: Field::all(fields, texts),
             has_row: false,
         }
     }
@@ -66,35 +65,41 @@ impl Nvtx {
         texts.get(id).unwrap_or(&self.empty).clone()
     }
 
-    #[inline(always)]
     fn range(&self, at: Origin, annotation: &Annotation, texts: &Texts, run: &mut Run) -> Range {
         let (name, domain) = (self.text(annotation.name, texts), self.text(annotation.domain, texts));
         Range { id: run.out.next_id(), process: self.process, thread: at.thread, start: at.time, name, domain }
     }
 
-    #[inline(always)]
     pub fn push(&mut self, at: Origin, push: &message::Push, fields: &[message::Field], texts: &Texts, run: &mut Run) {
         let range = self.range(at, &push.annotation, texts, run);
         self.scopes.push(push.depth, range, Details::new(&push.annotation, fields, texts));
         self.add_abandoned(at.time, run);
     }
 
-    #[inline(always)]
     pub fn pop(&mut self, at: Origin, pop: &message::Pop, fields: &[message::Field], texts: &Texts, run: &mut Run) {
-        let domain = texts.get(pop.domain).unwrap_or(&self.empty);
         if pop.depth == ABSENT {
             self.stray_pops += 1;
-        } else if fields.is_empty()
-            && let Some(Pushed { range, depth, mut details }) = self.scopes.pop_latest(at.thread, domain, pop.depth)
-        {
-            let around = self.scopes.of_thread(at.thread);
+            return;
+        }
+        if let Some(open) = self.scopes.pop(at.thread, texts.get(pop.domain).unwrap_or(&self.empty), pop.depth) {
+            self.finish(open, at, Field::all(fields, texts), run);
+        }
+        self.add_abandoned(at.time, run);
+    }
+
+    /// Nothing can have these ranges in its scope, so they need no place on the stacks.
+    pub fn add_empty(&mut self, at: Origin, depth: u32, ranges: &[EmptyRange], texts: &Texts, run: &mut Run) {
+        self.scopes.cut_stack(at.thread, &self.empty, depth);
+        self.add_abandoned(at.time, run);
+        let (around, plain) = (self.scopes.of_thread(at.thread), Annotation::default());
+        let mut details = Details::new(&plain, &[], texts);
+        let (name, domain) = (self.empty.clone(), self.empty.clone());
+        let mut range = Range { id: 0, process: self.process, thread: at.thread, start: 0, name, domain };
+        for empty in ranges {
+            (range.id, range.start) = (run.out.next_id(), run.out.timestamp(empty.start));
+            (range.name, details.has_row) = (self.text(empty.name, texts), false);
             let ended = Ended { range: &range, around: &around, depth: Some(depth), details: &mut details };
-            ended.add_row(at.time, Some(at.thread), &self.category_names, run);
-        } else {
-            if let Some(open) = self.scopes.pop(at.thread, domain, pop.depth) {
-                self.finish(open, at, Field::all(fields, texts), run);
-            }
-            self.add_abandoned(at.time, run);
+            ended.add_row(run.out.timestamp(empty.end), Some(at.thread), &self.category_names, run);
         }
     }
 
@@ -135,12 +140,10 @@ impl Nvtx {
         self.add_abandoned(at.time, run);
     }
 
-    #[inline(always)]
+    #[inline]
     fn add_abandoned(&mut self, time: u64, run: &mut Run) {
-        if !self.scopes.unfinished.is_empty() {
-            for mut open in self.scopes.unfinished.drain(..) {
-                add_range(&mut open, time, None, &self.category_names, run);
-            }
+        for mut open in self.scopes.unfinished.drain(..) {
+            add_range(&mut open, time, None, &self.category_names, run);
         }
     }
 
@@ -150,7 +153,6 @@ impl Nvtx {
             add_range(open, time, None, &self.category_names, run);
             run.out.send_if_full();
         }
-        self.add_abandoned(time, run);
     }
 
     pub fn mark(
@@ -212,27 +214,27 @@ struct Ended<'a> {
 }
 
 impl Ended<'_> {
-/// `closer` is the thread that ended the range, where one did.
-#[inline(always)]
-fn add_row(self, end: u64, closer: Option<u32>, category_names: &CategoryNames, run: &mut Run) {
-    let Ended { range, around, depth, details } = self;
-    let end = end.max(range.start);
-    if details.has_row || !run.plan.delivers(range::KIND) || !run.windows.overlaps(range.start, end) {
-        return;
+    /// `closer` is the thread that ended the range, where one did.
+    #[inline(always)]
+    fn add_row(self, end: u64, closer: Option<u32>, category_names: &CategoryNames, run: &mut Run) {
+        let Ended { range, around, depth, details } = self;
+        let end = end.max(range.start);
+        if details.has_row || !run.plan.delivers(range::KIND) || !run.windows.overlaps(range.start, end) {
+            return;
+        }
+        details.has_row = true;
+        let out = &mut run.out;
+        let category_name = category_names.of(&range.domain, details).map(|name| name.id(out));
+        let (name, domain, scope) = (range.name.id(out), range.domain.id(out), around.row(out));
+        let mut row = out.row(range::KIND);
+        row.set(range::PROCESS, range.process).set(range::THREAD, range.thread).set_some(range::SCOPE, scope);
+        row.set(range::NAME, name).set(range::DOMAIN, domain).set(range::ID, range.id);
+        row.set_some(range::CATEGORY, details.category).set_some(range::CATEGORY_NAME, category_name);
+        row.set_some(range::COLOR, details.color).set(range::START, range.start).set(range::END, end);
+        row.set(range::UNFINISHED, closer.is_none().into()).set_some(range::DEPTH, depth);
+        let row = row.set_some(range::END_THREAD, closer.filter(|_| depth.is_none())).index();
+        if run.plan.delivers(cuhost_events::kinds::range_field::KIND) {
+            RANGE_FIELDS.add_fields(row, &details.fields, out);
+        }
     }
-    details.has_row = true;
-    let out = &mut run.out;
-    let category_name = category_names.of(&range.domain, details).map(|name| name.id(out));
-    let (name, domain, scope) = (range.name.id(out), range.domain.id(out), around.row(out));
-    let mut row = out.row(range::KIND);
-    row.set(range::PROCESS, range.process).set(range::THREAD, range.thread).set_some(range::SCOPE, scope);
-    row.set(range::NAME, name).set(range::DOMAIN, domain).set(range::ID, range.id);
-    row.set_some(range::CATEGORY, details.category).set_some(range::CATEGORY_NAME, category_name);
-    row.set_some(range::COLOR, details.color).set(range::START, range.start).set(range::END, end);
-    row.set(range::UNFINISHED, closer.is_none().into()).set_some(range::DEPTH, depth);
-    let row = row.set_some(range::END_THREAD, closer.filter(|_| depth.is_none())).index();
-    if run.plan.delivers(cuhost_events::kinds::range_field::KIND) {
-        RANGE_FIELDS.add_fields(row, &details.fields, out);
-    }
-}
 }

@@ -58,6 +58,11 @@ pub struct CaptureOptions {
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     pub capture_repeat: Option<u32>,
 
+    /// Load CUPTI only as the first window opens, so that the app runs at full speed until then; graphs captured
+    /// earlier lose their capture ranges
+    #[arg(long, help_heading = WINDOWS, conflicts_with_all = ["queued_times", "hardware_trace"])]
+    pub late_attach: bool,
+
     /// Run kernels one at a time, so that none slows another; kernels of graphs get no times
     #[arg(long, help_heading = SWITCHES)]
     pub serialize_kernels: bool,
@@ -104,6 +109,13 @@ pub struct CaptureOptions {
 
     #[command(flatten)]
     pub pytorch: PytorchOptions,
+}
+
+impl CaptureOptions {
+    /// Whether nothing is collected until something opens a window.
+    pub(crate) fn starts_closed(&self) -> bool {
+        self.paused || self.delay.is_some() || self.capture_range.is_some()
+    }
 }
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, Default, PartialEq, Eq)]

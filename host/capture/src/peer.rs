@@ -95,7 +95,7 @@ impl Peer {
     /// Whether it has carried out every command. Without CUPTI it holds nothing back, so there is no need to wait.
     pub fn has_answered(&self) -> bool {
         let process = &self.process;
-        let is_silent = process.gpu.versions.is_none() || process.status.finished;
+        let is_silent = (process.gpu.versions.is_none() && !process.status.deferred) || process.status.finished;
         is_silent || (process.flushed == self.asked && process.window_open == process.window_told)
     }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use cuhost_cupti::ActivityKind;
 use cuhost_events::kinds::*;
 use cuhost_events::{KindId, Projection, Subscription};
-use cuhost_wire::{Config, FunctionFilter, Hello, Switches};
+use cuhost_wire::{Config, FunctionFilter, Hello, Switches, Trigger};
 use wildmatch::WildMatch;
 
 use crate::options::{CaptureOptions, Graphs};
@@ -40,6 +40,12 @@ pub struct Plan {
 impl Plan {
     pub fn new(mut options: CaptureOptions, mut collected: Subscription, projection: Projection) -> Result<Plan> {
         ensure!(!options.device_graphs || options.graphs == Graphs::Graph, "--device-graphs needs --graphs graph");
+        if options.late_attach {
+            ensure!(options.starts_closed(), "--late-attach needs --paused, --delay or --capture-range nvtx:GLOB");
+            let refusal = |flag| format!("--late-attach can't be used with {flag}, which needs CUPTI from the start");
+            ensure!(options.capture_range != Some(Trigger::ProfilerApi), refusal("--capture-range cuda"));
+            ensure!(options.graphs == Graphs::Node, refusal("--graphs graph"));
+        }
         if let Some(path) = &mut options.cupti {
             // The app may change its working folder before it starts CUDA.
             *path = std::path::absolute(&*path).with_context(|| format!("--cupti {path:?}"))?;
@@ -154,6 +160,7 @@ impl Plan {
             sync_callbacks: self.delivers(sync_callback::KIND),
             python_lines: options.pytorch.python_lines,
             trigger: options.capture_range.clone(),
+            late_attach: options.late_attach,
             buffer_bytes: options.buffer_size,
             flush_period_ms: Some(options.flush_period.unwrap_or(DEFAULT_FLUSH_PERIOD).as_millis() as u64),
         }

@@ -111,6 +111,7 @@ impl Process {
             Event::Pop(pop, fields) => self.nvtx.pop(at, pop, fields, texts, run),
             Event::PlainPush(&push) => self.nvtx.push(at, &push.into(), &[], texts, run),
             Event::PlainPop(&pop) => self.nvtx.pop(at, &pop.into(), &[], texts, run),
+            Event::EmptyRanges { depth, ranges } => self.nvtx.add_empty(at, depth, ranges, texts, run),
             Event::RangeStart(start, fields) => self.nvtx.start(at, start, fields, texts, run),
             Event::RangeEnd(end, fields) => self.nvtx.end(at, end, fields, texts, run),
             Event::Mark(mark, fields) => self.nvtx.mark(at, &mark.annotation, fields, texts, run),
@@ -148,6 +149,7 @@ impl Process {
                 run.hardware().offer_library(text(attached.path));
             }
             Event::Attached(_) => self.status.lost(Lost::Damaged, 1, run),
+            Event::Deferred(_) => self.status.deferred = true,
             Event::NotCollected(refusal) => self.status.not_collected(text(refusal.reason), run),
             Event::Unavailable(refusal) => {
                 self.status.refused(refusal.activity, text(refusal.switch), text(refusal.reason), run);

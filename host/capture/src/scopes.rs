@@ -96,14 +96,6 @@ pub struct Open<T> {
     pub details: T,
 }
 
-/// A push, with all that entering it needs.
-#[derive(Debug)]
-pub struct Pushed<T> {
-    pub range: Range,
-    pub depth: u32,
-    pub details: T,
-}
-
 #[derive(Debug)]
 struct Thread<T> {
     /// Pushed ranges, of all domains.
@@ -124,8 +116,6 @@ impl<T> Default for Thread<T> {
 pub struct Scopes<T> {
     main_thread: u32,
     threads: FxHashMap<u32, Thread<T>>,
-    /// The latest push, until a scope is asked for. A range that ends before then is never part of one.
-    latest: Option<Pushed<T>>,
     started: BTreeMap<u64, Open<T>>,
     /// The ranges that other threads inherit.
     shared: Vec<Rc<Range>>,
@@ -143,7 +133,6 @@ impl<T> Scopes<T> {
         Scopes {
             main_thread,
             threads: FxHashMap::default(),
-            latest: None,
             started: BTreeMap::new(),
             shared: Vec::new(),
             shared_version: 0,
@@ -155,7 +144,6 @@ impl<T> Scopes<T> {
 
     #[inline]
     pub fn of_thread(&mut self, id: u32) -> Scope {
-        self.enter_latest();
         let thread = self.threads.entry(id).or_default();
         if thread.linked_at != Some(self.shared_version) {
             thread.relink(id, &self.shared);
@@ -164,30 +152,9 @@ impl<T> Scopes<T> {
         Scope(thread.links.last().cloned())
     }
 
-    #[inline(always)]
     pub fn push(&mut self, depth: u32, range: Range, details: T) {
-        self.enter_latest();
-        self.cut_stack(range.thread, &range.domain, depth);
-        self.latest = Some(Pushed { range, depth, details });
-    }
-
-    /// A quick [`pop`](Self::pop) of the latest push, where nothing has happened inside it.
-    #[inline(always)]
-    pub fn pop_latest(&mut self, thread: u32, domain: &Text, depth: u32) -> Option<Pushed<T>> {
-        self.latest.take_if(|latest| (latest.range.thread, latest.depth) == (thread, depth) && latest.range.domain == *domain)
-    }
-
-    #[inline(always)]
-    fn enter_latest(&mut self) {
-        if self.latest.is_some() {
-            self.enter();
-        }
-    }
-
-    #[inline(never)]
-    fn enter(&mut self) {
-        let Some(Pushed { range, depth, details }) = self.latest.take() else { return };
         let id = range.thread;
+        self.cut_stack(id, &range.domain, depth);
         let open = Open { depth: Some(depth), ..self.open(range, details, id == self.main_thread) };
         let pushed = &mut self.threads.entry(id).or_default().pushed;
         pushed.push(open);
@@ -202,7 +169,6 @@ impl<T> Scopes<T> {
 
     /// The range at `depth`, unless its push was lost or evicted.
     pub fn pop(&mut self, thread: u32, domain: &Text, depth: u32) -> Option<Open<T>> {
-        self.enter_latest();
         while let Some(open) = self.take_top(thread, domain, depth) {
             if open.depth == Some(depth) {
                 return Some(open);
@@ -213,14 +179,12 @@ impl<T> Scopes<T> {
     }
 
     /// Gives up on the ranges at `depth` or deeper, whose pops were lost.
-    #[inline(always)]
-    fn cut_stack(&mut self, thread: u32, domain: &Text, depth: u32) {
+    pub fn cut_stack(&mut self, thread: u32, domain: &Text, depth: u32) {
         while let Some(open) = self.take_top(thread, domain, depth) {
             self.unfinished.push(open);
         }
     }
 
-    #[inline(always)]
     fn take_top(&mut self, thread: u32, domain: &Text, least_depth: u32) -> Option<Open<T>> {
         let pushed = &mut self.threads.get_mut(&thread)?.pushed;
         let top = pushed.iter().rposition(|open| open.range.domain == *domain)?;
@@ -242,14 +206,12 @@ impl<T> Scopes<T> {
     }
 
     pub fn end(&mut self, key: u64) -> Option<Open<T>> {
-        self.enter_latest();
         let open = self.started.remove(&key)?;
         self.leave(&open.range);
         Some(open)
     }
 
     pub fn end_thread(&mut self, thread: u32) {
-        self.enter_latest();
         for open in self.threads.remove(&thread).into_iter().flat_map(|thread| thread.pushed.into_iter().rev()) {
             self.leave(&open.range);
             self.unfinished.push(open);
@@ -257,7 +219,6 @@ impl<T> Scopes<T> {
     }
 
     pub fn still_open(&mut self) -> impl Iterator<Item = &mut Open<T>> {
-        self.enter_latest();
         let pushed = self.threads.values_mut().flat_map(|thread| thread.pushed.iter_mut().rev());
         pushed.chain(self.started.values_mut())
     }
@@ -360,20 +321,6 @@ mod tests {
     }
 
     #[test]
-    fn only_a_range_with_nothing_inside_is_popped_quickly() {
-        let (mut scopes, default) = (Scopes::new(MAIN), Text::new(""));
-        scopes.push(0, range(MAIN, "outer"), ());
-        scopes.push(1, range(MAIN, "empty"), ());
-        for (thread, domain, depth) in [(2, "", 1), (MAIN, "NCCL", 1), (MAIN, "", 0)] {
-            assert!(scopes.pop_latest(thread, &Text::new(domain), depth).is_none());
-        }
-        assert_eq!(scopes.pop_latest(MAIN, &default, 1).unwrap().range.name.as_str(), "empty");
-        scopes.push(1, range(MAIN, "busy"), ());
-        assert_eq!(names(scopes.of_thread(2)), "(busy) (outer)");
-        assert!(scopes.pop_latest(MAIN, &default, 1).is_none() && scopes.pop(MAIN, &default, 1).is_some());
-    }
-
-    #[test]
     fn a_lost_push_or_pop_does_not_shift_the_stack() {
         let mut scopes = Scopes::new(MAIN);
         for (depth, name) in [(0, "outer"), (1, "pop lost"), (1, "next")] {
@@ -392,6 +339,6 @@ mod tests {
             scopes.unfinished.clear();
         }
         assert!(names(scopes.of_thread(MAIN)).split(' ').count() <= MAX_DEPTH);
-        assert_eq!(scopes.still_open().count() + scopes.evicted as usize, 10 * MAX_DEPTH);
+        assert_eq!(scopes.evicted as usize + scopes.still_open().count(), 10 * MAX_DEPTH);
     }
 }

@@ -27,6 +27,8 @@ pub struct Status {
     fault: Option<(u32, String)>,
     /// Whether it has flushed for its exit or `exec`.
     pub finished: bool,
+    /// Whether it started CUDA without CUPTI, under `--late-attach`.
+    pub deferred: bool,
     notices: u32,
 }
 
@@ -35,7 +37,7 @@ impl Status {
     pub fn joined(id: u64, hello: Hello, earlier: Option<Status>, run: &mut Run) -> Status {
         let now = run.out.now();
         let (start, fault) = earlier.map_or((now, None), |earlier| (earlier.start, earlier.fault));
-        let status = Status { id, hello, start, versions: None, fault, finished: false, notices: 0 };
+        let status = Status { id, hello, start, versions: None, fault, finished: false, deferred: false, notices: 0 };
         status.add_row(None, &mut run.out);
         if run.windows.phase() == Phase::Open {
             for kind in run.plan.subscribed() {
@@ -46,7 +48,7 @@ impl Status {
     }
 
     pub fn uses_cuda(&self) -> bool {
-        self.versions.is_some() || self.fault.is_some()
+        self.versions.is_some() || self.deferred || self.fault.is_some()
     }
 
     pub fn attach(&mut self, attached: &message::Attached, run: &mut Run) {
@@ -55,6 +57,10 @@ impl Status {
         let versions = Versions::of(attached);
         if let Some(warning) = versions.cupti.warning() {
             self.notice(&warning, &mut run.out);
+        }
+        if self.deferred && run.plan.config.graph_nodes {
+            let text = "under --late-attach, graphs captured before the first window have no capture ranges";
+            self.notice(text, &mut run.out);
         }
         for (subject, reason) in layouts::gaps(versions, run.plan) {
             self.unavailable(&subject, &reason, &mut run.out);

@@ -44,7 +44,7 @@ impl<'a> Windows<'a> {
             holders: Vec::new(),
             triggered: 0,
         };
-        if options.paused || options.delay.is_some() || options.capture_range.is_some() {
+        if options.starts_closed() {
             windows.cover(0, coverage_state::STOPPED, out);
         } else if options.duration.is_some() {
             windows.open(out.now(), out);

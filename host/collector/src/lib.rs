@@ -23,7 +23,7 @@ use std::time::{Duration, Instant};
 /// Called by the driver, once, as CUDA starts.
 #[unsafe(no_mangle)]
 pub extern "C" fn InitializeInjection() -> c_int {
-    guarded(|| session::current().map(cuda::attach));
+    guarded(|| session::current().map(cuda::begin));
     1
 }
 

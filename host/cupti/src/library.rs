@@ -40,6 +40,7 @@ functions! {
     cuptiEnableDomain(u32, Handle, u32);
     cuptiActivityRegisterCallbacks(BufferRequested, BufferCompleted);
     cuptiActivityEnable(u32);
+    cuptiActivityEnableAndDump(u32);
     cuptiActivityDisable(u32);
     cuptiActivityFlushAll(u32);
     cuptiActivityGetNextRecord(*mut u8, usize, *mut *mut u8);
@@ -166,6 +167,11 @@ impl Cupti {
 
     pub fn enable(&self, kind: ActivityKind) -> Result<(), Error> {
         call!(self, cuptiActivityEnable(kind.0))
+    }
+
+    /// Also gives records of the devices, contexts or streams that exist already.
+    pub fn enable_and_dump(&self, kind: ActivityKind) -> Result<(), Error> {
+        call!(self, cuptiActivityEnableAndDump(kind.0))
     }
 
     pub fn disable(&self, kind: ActivityKind) -> Result<(), Error> {

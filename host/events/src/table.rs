@@ -83,7 +83,8 @@ impl Table {
             values.reserve(self.rows);
             values.into()
         };
-        let columns = self.columns.iter().map(|data| data.as_ref().filter(|data| !data.values.is_empty()).map(with_room));
+        let columns =
+            self.columns.iter().map(|data| data.as_ref().filter(|data| !data.values.is_empty()).map(with_room));
         let next = Table { kind: self.kind, rows: 0, columns: columns.collect() };
         std::mem::replace(self, next)
     }

@@ -77,6 +77,8 @@ pub struct Config {
     pub python_lines: bool,
     /// What opens and closes windows from inside the app.
     pub trigger: Option<Trigger>,
+    /// Leave CUPTI alone until a window opens.
+    pub late_attach: bool,
     /// The size of each buffer given to CUPTI.
     pub buffer_bytes: Option<usize>,
     /// The time between unforced flushes.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::message::{Annotation, Field, Push};
+use crate::message::{Annotation, Field, PlainPop, PlainPush, Push};
 use crate::payload::{Entry, MAX_VALUES, Members, Output, Role, Schema, Value, decode};
 use crate::{Event, Lost, MIN_BYTES, Origin, Reader, Region, Texts, Visitor, Writer};
 
@@ -22,6 +22,7 @@ impl Visitor for Inspector {
             Event::Push(push, _) => {
                 assert!(texts.get(push.annotation.name).is_none_or(|&length| length <= crate::MAX_TEXT_BYTES));
             }
+            Event::EmptyRanges { ranges, .. } => assert!(ranges.iter().all(|range| range.start <= range.end)),
             _ => {}
         }
     }
@@ -47,7 +48,13 @@ pub fn reader(script: &[u8]) {
             0 => drop(reader.poll(&mut Inspector)),
             1 => *writer = Writer::new(region.clone(), which as u32),
             2 => writer.send_records(which as u32, 216, &vec![step[4]; size % 280 * 216]),
-            3 | 4 => {
+            3 => {
+                for _ in 0..size % 300 {
+                    writer.send(&PlainPush { name: size as u16, depth: step[4].into() }, &[]);
+                    writer.send(&PlainPop { depth: step[4].into() }, &[]);
+                }
+            }
+            4 => {
                 let name = writer.text(&step[4..].repeat(size >> (which % 16))).unwrap_or_default();
                 let annotation = Annotation { name, ..Default::default() };
                 writer.send(&Push { annotation, depth: 0 }, &vec![Field::default(); which % 4]);

@@ -94,6 +94,9 @@ macro_rules! messages {
         #[derive(Clone, Copy, Debug, PartialEq)]
         pub enum Event<'a> {
             $($name(&'a $name $(, &'a [$tail])?),)*
+            /// Stands for pairs of `PlainPush` and `PlainPop` between which the process did nothing. Only such ranges
+            /// can be made faster than the host could take them one by one.
+            EmptyRanges { depth: u32, ranges: &'a [EmptyRange] },
             /// The thread ended. Ranges that it left open will never be popped.
             ThreadEnd,
         }
@@ -117,13 +120,15 @@ macro_rules! messages {
 
 messages! {
     /// CUPTI is loaded and subscribed. It precedes every activity record and callback. A process
-    /// that never starts CUDA sends neither this nor `NotCollected`.
+    /// that never starts CUDA sends none of this, `Deferred` and `NotCollected`.
     1 Attached {
         cupti_version: u32,
         /// 0 where unknown.
         driver_version: u32,
         path: TextId,
     }
+    /// CUDA has started, and CUPTI will be loaded as the first window opens.
+    29 Deferred { }
     /// The process uses CUDA, but its work is not collected, or no longer. NVTX still arrives.
     2 NotCollected { reason: TextId, }
     /// Something that the configuration asked for was refused.
@@ -263,6 +268,24 @@ messages! {
     25 Synchronized { context_id: u32, stream_id: u32, }
     /// A state callback, which is always sent.
     26 State { severity: u32, result: u32, message: TextId, }
+}
+
+/// Its times are `CLOCK_MONOTONIC` nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct EmptyRange {
+    pub name: TextId,
+    pub start: u64,
+    pub end: u64,
+}
+
+/// The push of a whole `PlainPush` and `PlainPop`, where the pop ends it.
+#[inline(always)]
+pub(crate) fn plain_pair([push, _, pop, _]: [u64; 4]) -> Option<PlainPush> {
+    let [push, pop]: [Header; 2] = bytemuck::cast([push, pop]);
+    let body: PlainPush = bytemuck::cast(push.tail_bytes);
+    let shape = [push.tag, push.words, pop.tag, pop.words];
+    let words = HEADER_WORDS as u16;
+    (shape == [PlainPush::TAG, words, PlainPop::TAG, words] && pop.tail_bytes == u32::from(body.depth)).then_some(body)
 }
 
 impl From<PlainPush> for Push {

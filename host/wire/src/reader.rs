@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use rustc_hash::FxHashMap;
 
 use crate::clock::Timebase;
-use crate::message::{Flushed, HEADER_WORDS, Header, TEXT_TAG, TextPart, Window, split};
+use crate::message::{EmptyRange, Flushed, HEADER_WORDS, Header, TEXT_TAG, TextPart, Window, plain_pair, split};
 use crate::region::{CHUNK_WORDS, Chunk, LOSS_COUNTERS};
 use crate::writer::MAX_TEXT_ID;
 use crate::{Commands, Event, Lost, MAX_TEXT_BYTES, Region, TextId, monotonic_ns};
@@ -17,6 +17,8 @@ const MAX_STREAMS: usize = 1 << 16;
 const MAX_HELD_TEXT_BYTES: usize = 256 << 20;
 /// What a text is taken to cost beyond its bytes.
 const TEXT_OVERHEAD_BYTES: usize = 64;
+/// The most that one [`Event::EmptyRanges`] holds.
+const MAX_EMPTY_RANGES: usize = 256;
 
 /// Where and when a message was written.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -180,7 +182,7 @@ impl<T> Stream<T> {
     }
 
     /// Delivers the message that [`peek`](Self::peek) found.
-    #[inline(always)]
+    #[inline]
     fn deliver(&mut self, time: u64, text_bytes: &mut usize, visitor: &mut impl Visitor<Text = T>) {
         let rest = &self.copy[self.cursor..];
         let header: Header = bytemuck::cast(rest[0]);
@@ -198,9 +200,39 @@ impl<T> Stream<T> {
         if understood.is_none() {
             visitor.lost(Lost::Damaged, 1);
         }
-        self.cursor += length;
-        self.pending -= length;
-        self.owed = self.owed.saturating_sub(length);
+        self.advance(length);
+    }
+
+    /// Delivers the empty ranges that come next and end by the stamp `limit`. `None` where there are none.
+    #[inline(always)]
+    fn deliver_empty_ranges(
+        &mut self,
+        limit: u64,
+        time_of: impl Fn(u64) -> u64,
+        ranges: &mut Vec<EmptyRange>,
+        visitor: &mut impl Visitor<Text = T>,
+    ) -> Option<()> {
+        let rest = &self.copy[self.cursor..];
+        let pairs = rest[..rest.len().min(self.owed)].as_chunks::<4>().0;
+        let depth = plain_pair(*pairs.first()?)?.depth;
+        ranges.clear();
+        for &pair @ [_, pushed, _, popped] in pairs.iter().take(MAX_EMPTY_RANGES) {
+            let Some(push) = plain_pair(pair).filter(|push| push.depth == depth && popped <= limit) else { break };
+            let start = self.last_time.max(time_of(pushed));
+            self.last_time = start.max(time_of(popped));
+            ranges.push(EmptyRange { name: TextId(push.name.into()), start, end: self.last_time });
+        }
+        let origin = Origin { thread: self.thread, time: ranges.first()?.start };
+        visitor.event(origin, Event::EmptyRanges { depth: depth.into(), ranges }, &self.texts);
+        self.advance(4 * ranges.len());
+        Some(())
+    }
+
+    #[inline]
+    fn advance(&mut self, words: usize) {
+        self.cursor += words;
+        self.pending -= words;
+        self.owed = self.owed.saturating_sub(words);
     }
 }
 
@@ -325,7 +357,8 @@ impl<T> Reader<T> {
         let Self { region, held, streams, timebase, text_bytes, .. } = self;
         let now = monotonic_ns();
         let mut owed: usize = streams.iter().map(|stream| stream.owed).sum();
-        let mut delivered = 0;
+        let time_of = |stamp| timebase.ns(stamp).min(now);
+        let (mut delivered, mut empty_ranges) = (0, Vec::new());
         let heads = streams.iter_mut().enumerate();
         let mut heads: BinaryHeap<_> =
             heads.filter_map(|(at, stream)| Some(Reverse((stream.peek(region, held)?, at)))).collect();
@@ -336,7 +369,9 @@ impl<T> Reader<T> {
             let limit = heads.peek().map_or(u64::MAX, |Reverse((stamp, _))| *stamp);
             let (owed_elsewhere, pending) = (owed - stream.owed, stream.pending);
             loop {
-                stream.deliver(timebase.ns(stamp).min(now), text_bytes, visitor);
+                if stream.deliver_empty_ranges(limit, time_of, &mut empty_ranges, visitor).is_none() {
+                    stream.deliver(time_of(stamp), text_bytes, visitor);
+                }
                 let Some(next) = stream.peek(region, held) else { break };
                 stamp = next;
                 if stamp > limit || owed_elsewhere + stream.owed == 0 {

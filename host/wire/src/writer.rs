@@ -1,6 +1,7 @@
 //! The app's side: one thread's stream of messages.
 
-use std::ptr;
+use std::ffi::{CStr, c_char};
+use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
@@ -22,6 +23,8 @@ const KEPT_TEXT_BYTES: usize = 2 << 20;
 /// Leaves room above [`KEPT_TEXTS`] for the texts of one message.
 pub(crate) const MAX_TEXT_ID: usize = 2 * KEPT_TEXTS;
 const _: () = assert!(MAX_TEXT_ID <= u16::MAX as usize, "a plain push holds 16 bits of an id");
+/// How many C strings are remembered by their address.
+const RECENT_TEXTS: usize = 16;
 
 /// Writes one thread's messages straight to shared memory. It never waits: with no room, a call
 /// returns `None`, and the caller counts the loss.
@@ -33,15 +36,17 @@ pub struct Writer {
     used: usize,
     clock: Clock,
     texts_full: bool,
-    texts: FxHashMap<Box<[u8]>, TextId>,
+    texts: FxHashMap<Vec<u8>, TextId>,
     text_bytes: usize,
+    /// Keys of `texts`, with their ids.
+    recent: [Option<(NonNull<[u8]>, TextId)>; RECENT_TEXTS],
     region: Arc<Region>,
     id: u32,
     thread: u32,
     reserved: bool,
 }
 
-// SAFETY: the pointers lead into the region, which the writer keeps mapped, and only it uses them.
+// SAFETY: the pointers lead into the writer's texts, or the region that it keeps mapped, and only it uses them.
 unsafe impl Send for Writer {}
 
 impl Writer {
@@ -55,6 +60,7 @@ impl Writer {
             texts_full: false,
             texts: FxHashMap::default(),
             text_bytes: 0,
+            recent: Default::default(),
             id: region.header().writers.fetch_add(1, Relaxed),
             region,
             thread,
@@ -89,6 +95,44 @@ impl Writer {
         bytes.map_or(Some(TextId::NONE), |bytes| self.text(bytes))
     }
 
+    /// Like [`optional_text`](Self::optional_text) for a C string. The text that was last seen at the same address
+    /// takes a single comparison.
+    ///
+    /// # Safety
+    /// `text` is null or a C string.
+    #[inline(always)]
+    pub unsafe fn c_text(&mut self, text: *const c_char) -> Option<TextId> {
+        if text.is_null() {
+            return Some(TextId::NONE);
+        }
+        let slot = (text.addr() ^ text.addr() >> 4 ^ text.addr() >> 8) % RECENT_TEXTS;
+        // SAFETY: a recent key lives until the texts are forgotten. It holds no zero, so a match reaches that far.
+        unsafe {
+            match self.recent[slot] {
+                Some((known, id))
+                    if libc::strncmp(known.as_ptr().cast(), text, known.len()) == 0 && *text.add(known.len()) == 0 =>
+                {
+                    Some(id)
+                }
+                _ => self.remember(slot, text),
+            }
+        }
+    }
+
+    /// # Safety
+    /// `text` is a C string.
+    #[inline(never)]
+    unsafe fn remember(&mut self, slot: usize, text: *const c_char) -> Option<TextId> {
+        // SAFETY: as above.
+        let bytes = unsafe { CStr::from_ptr(text) }.to_bytes();
+        // An empty vector's address leads nowhere.
+        let Some((known, &id)) = self.texts.get_key_value(bytes).filter(|_| !bytes.is_empty()) else {
+            return self.text(bytes);
+        };
+        self.recent[slot] = Some((known.as_slice().into(), id));
+        Some(id)
+    }
+
     #[inline(never)]
     fn send_text(&mut self, bytes: &[u8]) -> Option<TextId> {
         if self.texts.len() >= MAX_TEXT_ID {
@@ -110,6 +154,7 @@ impl Writer {
 
     #[cold]
     fn forget_texts(&mut self) {
+        self.recent = Default::default();
         self.texts.clear();
         self.text_bytes = 0;
         self.texts_full = false;

@@ -2,19 +2,22 @@
 #![cfg(target_os = "linux")]
 
 use std::collections::HashMap;
+use std::ffi::CStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread;
 
-use cuhost_wire::message::{Annotation, Launch, Mark};
+use cuhost_wire::message::{Annotation, Launch, Mark, PlainPop, PlainPush};
 use cuhost_wire::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 enum Seen {
     Mark(Vec<u8>),
     Launch(u32),
+    Push(Vec<u8>, u32),
+    Pop(u32),
     Record(u64),
     Window(u32),
     Flushed(u32),
@@ -25,6 +28,7 @@ enum Seen {
 struct Log {
     events: Vec<(Origin, Seen)>,
     lost: HashMap<String, u64>,
+    empty_ranges: usize,
 }
 
 impl Visitor for Log {
@@ -39,6 +43,18 @@ impl Visitor for Log {
         match event {
             Event::Mark(mark, _) => add(Seen::Mark(texts.get(mark.annotation.name).unwrap().clone())),
             Event::Launch(launch) => add(Seen::Launch(launch.correlation_id)),
+            Event::PlainPush(push) => {
+                add(Seen::Push(texts.get(TextId(push.name.into())).unwrap().clone(), push.depth.into()))
+            }
+            Event::PlainPop(pop) => add(Seen::Pop(pop.depth)),
+            Event::EmptyRanges { depth, ranges } => {
+                self.empty_ranges += ranges.len();
+                for range in ranges {
+                    let push = Seen::Push(texts.get(range.name).unwrap().clone(), depth);
+                    self.events.push((Origin { time: range.start, ..origin }, push));
+                    self.events.push((Origin { time: range.end, ..origin }, Seen::Pop(depth)));
+                }
+            }
             Event::Activity(run, records) => {
                 let words = bytemuck::cast_slice::<u8, u64>(records);
                 words.iter().step_by(run.stride as usize / 8).for_each(|&first| add(Seen::Record(first)));
@@ -90,6 +106,35 @@ fn texts_of_any_size_survive_the_reuse_of_their_ids() {
     reader.poll(&mut log);
     assert!(log.lost.is_empty() && log.events.iter().all(|(origin, _)| origin.thread == 7));
     assert!(log.seen() == Vec::from_iter(names.into_iter().map(Seen::Mark).chain([Seen::ThreadEnd])));
+}
+
+fn push(writer: &mut Writer, name: &CStr, depth: u16) -> Seen {
+    // SAFETY: it is a C string.
+    let id = unsafe { writer.c_text(name.as_ptr()) }.unwrap();
+    writer.send(&PlainPush { name: id.0 as u16, depth }, &[]).unwrap();
+    Seen::Push(name.to_bytes().into(), depth.into())
+}
+
+fn pop(writer: &mut Writer, depth: u16) -> Seen {
+    writer.send(&PlainPop { depth: depth.into() }, &[]).unwrap();
+    Seen::Pop(depth.into())
+}
+
+#[test]
+fn a_c_string_is_read_anew_when_its_address_is_reused() {
+    let (mut reader, region) = shared(DEFAULT_BYTES);
+    let (mut writer, mut place, mut sent) = (Writer::new(region, 1), [0; 16], Vec::new());
+    // Enough names for the writer to forget its texts, some of which begin with the one before.
+    for name in (0..6000).flat_map(|number| ["".into(), format!("{number}"), format!("{number}x"), format!("{number}")])
+    {
+        place[..=name.len()].copy_from_slice(format!("{name}\0").as_bytes());
+        for _ in 0..3 {
+            sent.extend([push(&mut writer, CStr::from_bytes_until_nul(&place).unwrap(), 0), pop(&mut writer, 0)]);
+        }
+    }
+    let mut log = Log::default();
+    reader.poll(&mut log);
+    assert!(log.empty_ranges > sent.len() / 3 && log.seen() == sent);
 }
 
 #[test]
@@ -212,6 +257,29 @@ fn a_process_is_welcomed_or_left_alone() {
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn empty_ranges_stand_for_their_messages_in_order(
+        script in prop::collection::vec((prop_oneof![4 => Just(0), 1 => Just(1usize)], 0..8, 0..2u16), 0..300),
+    ) {
+        let (mut reader, region) = shared(MIN_BYTES);
+        let mut writers = [1, 2].map(|thread| Writer::new(region.clone(), thread));
+        let (mut log, mut sent) = (Log::default(), Vec::new());
+        for (thread, action, depth) in script {
+            let writer = &mut writers[thread];
+            match action {
+                0 => drop(reader.poll(&mut log)),
+                1 | 2 => sent.push(push(writer, c"open", depth)),
+                3 | 4 => sent.push(pop(writer, depth)),
+                _ => sent.extend([push(writer, c"empty", depth), pop(writer, depth)]),
+            }
+            // Equal stamps on two threads would have no order.
+            let now = monotonic_ns();
+            while monotonic_ns() < now + 100 {}
+        }
+        reader.poll(&mut log);
+        prop_assert_eq!(log.seen(), sent);
+    }
 
     #[test]
     fn scribbles_never_break_the_reader(script in prop::collection::vec(any::<u8>(), 0..1200)) {

@@ -55,11 +55,16 @@ impl Plugin for NvtxStats {
         let ranges = batch.ranges().columns();
         let (names, domains, unfinished) = (ranges.name(), ranges.domain(), ranges.unfinished());
         let (starts, ends) = (ranges.start(), ranges.end());
-        for row in 0..names.len() {
-            let key = self.key(batch.text(names[row]), batch.text(domains[row]));
+        // Ranges come fastest where one repeats, so each run of them is looked up once.
+        let mut rows = (0..names.len()).peekable();
+        while let Some(&first) = rows.peek() {
+            let (name, domain) = (names[first], domains[first]);
+            let key = self.key(batch.text(name), batch.text(domain));
             let totals = self.ranges.entry(key).or_default();
-            totals.durations.add(ends[row].saturating_sub(starts[row]));
-            totals.unfinished += u64::from(unfinished[row]);
+            while let Some(row) = rows.next_if(|&row| (names[row], domains[row]) == (name, domain)) {
+                totals.durations.add(ends[row].saturating_sub(starts[row]));
+                totals.unfinished += u64::from(unfinished[row]);
+            }
         }
         // Neighbouring kernels mostly share their scopes, so each run of them is credited at once.
         let mut kernels = batch.kernels().peekable();

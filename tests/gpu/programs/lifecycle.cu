@@ -121,9 +121,15 @@ static void serve() {
   }
 }
 
+static void crowd() {
+  std::vector<std::thread> threads;
+  for (int thread = 0; thread < 8; thread++) threads.emplace_back(serve);
+  for (auto &thread : threads) thread.join();
+}
+
 int main(int, char **arguments) {
-  std::map<std::string, void (*)()> parts = {
-      {"forms", forms}, {"processes", processes}, {"windows", windows}, {"graphs", graphs}, {"serve", serve}};
+  std::map<std::string, void (*)()> parts = {{"forms", forms},   {"processes", processes}, {"windows", windows},
+                                             {"graphs", graphs}, {"serve", serve},         {"crowd", crowd}};
   parts.at(arguments[1])();
   cudaDeviceSynchronize();
   puts(cudaGetErrorName(cudaGetLastError()));

@@ -102,8 +102,8 @@ impl Tracer {
         self.session.config.activities.contains(&kind.0)
     }
 
-    /// Does what must precede CUDA's start.
-    pub(super) fn prepare_kinds(&self) {
+    /// Does what must precede CUDA's start, or else catches up with it.
+    pub(super) fn prepare_kinds(&self, late: bool) {
         if self.kinds.windowed.iter().any(|&kind| names_thread(kind, self.cupti.version())) {
             // The records are still of use with other ids.
             let _ = self.cupti.use_system_thread_ids();
@@ -130,7 +130,14 @@ impl Tracer {
                 self.refuse(kind, "it needs a driver that supports CUDA 13.1");
             }
         }
-        self.kinds.lasting.iter().for_each(|&kind| self.enable_kind(kind));
+        for &kind in &self.kinds.lasting {
+            if !late || !DESCRIPTIONS.contains(&kind) || self.cupti.enable_and_dump(kind).is_err() {
+                self.enable_kind(kind);
+            }
+        }
+        if late {
+            self.prepare_kinds_after_init(false);
+        }
     }
 
     pub(super) fn waits_for_driver(&self) -> bool {

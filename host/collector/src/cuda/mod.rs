@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use cuhost_cupti::{Cupti, Search, Subscriber, callback};
-use cuhost_wire::message::{ABSENT, Attached};
+use cuhost_wire::message::{ABSENT, Attached, Deferred};
 
 pub use calls::OpenCall;
 pub use graphs::Instantiation;
@@ -21,7 +21,8 @@ pub use graphs::Instantiation;
 use crate::exit::{self, Departure};
 use crate::hook::{Hook, hooks};
 use crate::session::{self, Session};
-use crate::{guarded, imports, wait_for, window};
+use crate::window::{self, Cuda};
+use crate::{guarded, imports, wait_for};
 
 /// How long the work that is in flight as a window closes has to finish. After that it arrives untimed.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(2);
@@ -47,14 +48,27 @@ pub fn tracer() -> Option<&'static Tracer> {
     session::existing()?.tracer.get()
 }
 
-pub fn attach(session: &'static Session) {
-    let Some(window) = window::lock(session).filter(|_| session.tracer.get().is_none()) else { return };
+/// Attaches as CUDA starts, or arranges for the first window to.
+pub fn begin(session: &'static Session) {
+    let Some(mut window) = window::lock(session).filter(|window| window.cuda == Cuda::NotStarted) else { return };
+    window.cuda = Cuda::Settled;
+    if let Err(error) = worker::spawn(session) {
+        return session.not_collected(&format!("the collector's thread could not start: {error}"));
+    }
+    if session.config.late_attach && !window.open {
+        session.report(|_| Some(Deferred {}));
+        window.defer_attaching();
+    } else if let Some(tracer) = attach(session, false).filter(|_| window.open) {
+        tracer.start();
+    }
+}
+
+/// Needs the window's lock. `late` says that the driver has started already.
+pub fn attach(session: &'static Session, late: bool) -> Option<&'static Tracer> {
     let host = std::fs::read_link(format!("/proc/{}/exe", session.host_pid())).ok();
     let search = Search { explicit: session.config.cupti.clone(), cuhost: host };
-    let (cupti, subscriber) = match Cupti::find(&search, |cupti| cupti.subscribe(on_callback)) {
-        Ok(found) => found,
-        Err(error) => return session.not_collected(&error.to_string()),
-    };
+    let found = Cupti::find(&search, |cupti| cupti.subscribe(on_callback));
+    let (cupti, subscriber) = found.inspect_err(|error| session.not_collected(&error.to_string())).ok()?;
     session.report(|writer| {
         let path = writer.text(cupti.path().as_os_str().as_encoded_bytes())?;
         Some(Attached { cupti_version: cupti.version().0, driver_version: cupti.driver_version(), path })
@@ -73,19 +87,16 @@ pub fn attach(session: &'static Session) {
         subscriber,
     });
     if let Err(error) = tracer.cupti.register_buffers(buffers::requested, buffers::completed) {
-        return session.not_collected(&error.to_string());
-    }
-    if let Err(error) = worker::spawn(tracer) {
-        return session.not_collected(&format!("the collector's thread could not start: {error}"));
+        tracer.failed.store(true, Relaxed);
+        session.not_collected(&error.to_string());
+        return None;
     }
     tracer.send_clock();
-    tracer.prepare_kinds();
+    tracer.prepare_kinds(late);
     tracer.enable_lasting_calls(true);
     tracer.enable_lasting_resources(true);
-    if window.open {
-        tracer.start();
-    }
     imports::redirect(&Vec::from_iter(exit::prepare().into_iter().chain(rival_hooks(&tracer.cupti))));
+    Some(tracer)
 }
 
 /// CUPTI refuses a second subscriber without telling the first, so the app's own calls are watched.

@@ -6,7 +6,7 @@ use std::{io, ptr};
 use cuhost_wire::Commands;
 use cuhost_wire::message::Flushed;
 
-use super::Tracer;
+use crate::session::Session;
 use crate::{guarded, window};
 
 const DEFAULT_FLUSH_PERIOD_MS: u64 = 100;
@@ -15,23 +15,22 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 /// Room for the backlog of a usual burst, mapped while CUDA starts.
 const PREFAULT_BYTES: usize = 8 << 20;
 
-pub fn spawn(tracer: &'static Tracer) -> io::Result<()> {
+pub fn spawn(session: &'static Session) -> io::Result<()> {
     // SAFETY: both sets are valid to write. The thread inherits a full mask, so the app's signals never land on it.
     let spawned = unsafe {
         let (mut all, mut before) = std::mem::zeroed();
         libc::sigfillset(&mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let spawned = std::thread::Builder::new().name("cuhost".into()).spawn(move || run(tracer));
+        let spawned = std::thread::Builder::new().name("cuhost".into()).spawn(move || run(session));
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
         spawned
     };
-    spawned.map(|_| tracer.session.region.answer_commands())
+    spawned.map(|_| session.region.answer_commands())
 }
 
-fn run(tracer: &'static Tracer) {
-    let session = tracer.session;
+fn run(session: &'static Session) {
     let period = Duration::from_millis(session.config.flush_period_ms.unwrap_or(DEFAULT_FLUSH_PERIOD_MS).max(1));
-    let mut worker = Worker { tracer, answered: Commands::default(), last_flush: Instant::now(), detached: false };
+    let mut worker = Worker { session, answered: Commands::default(), last_flush: Instant::now(), detached: false };
     session.region.prefault(PREFAULT_BYTES);
     loop {
         let commands = session.region.commands();
@@ -42,7 +41,7 @@ fn run(tracer: &'static Tracer) {
 }
 
 struct Worker {
-    tracer: &'static Tracer,
+    session: &'static Session,
     answered: Commands,
     last_flush: Instant,
     detached: bool,
@@ -50,22 +49,28 @@ struct Worker {
 
 impl Worker {
     fn step(&mut self, commands: Commands, period: Duration) {
-        let (tracer, session) = (self.tracer, self.tracer.session);
+        let session = self.session;
         let Some(mut window) = window::lock(session) else { return };
-        tracer.departure.serve(session, || !self.detached && tracer.flush(true));
+        let tracer = session.tracer.get();
+        if let Some(tracer) = tracer {
+            tracer.departure.serve(session, || !self.detached && tracer.flush(true));
+        }
         if self.detached {
             return;
         }
+        // Where exit handlers may be running, CUPTI is left alone.
+        let tracer = tracer.filter(|tracer| tracer.is_usable());
         if commands.flush != self.answered.flush {
             let forced = commands.forced_flush != self.answered.forced_flush;
-            if tracer.is_usable() {
+            if let Some(tracer) = tracer {
                 tracer.flush(forced);
             }
             session.report(|_| Some(Flushed { ticket: commands.flush, forced: forced.into() }));
             self.answered = commands;
-        } else if !tracer.is_usable() {
-            // Exit handlers may be running, so CUPTI is left alone.
-        } else if session.host_is_gone() {
+            return;
+        }
+        let Some(tracer) = tracer else { return };
+        if session.host_is_gone() {
             if std::mem::take(&mut window.open) {
                 tracer.stop();
             }

@@ -5,14 +5,16 @@ use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use cuhost_wire::message::{ABSENT, Annotation, Field, Mark, Message, PlainPop, PlainPush, Pop, Push, RangeEnd, RangeStart, ResourceName};
+use cuhost_wire::message::{
+    ABSENT, Annotation, Field, Mark, Message, PlainPop, PlainPush, Pop, Push, RangeEnd, RangeStart, ResourceName,
+};
 use cuhost_wire::payload::{self, Output, Role, Schema, Value};
 use cuhost_wire::{Lost, MAX_TEXT_BYTES};
 use wildmatch::WildMatch;
 
 use super::parameters::{add_field, text_of};
 use super::registry;
-use super::types::{Attributes, DEFAULT, Handle, Payload, Resource, Text};
+use super::types::{Attributes, DEFAULT, Handle, Narrow, Payload, Resource, Text};
 use crate::session::Session;
 use crate::thread::{Link, Thread};
 use crate::window;
@@ -81,11 +83,6 @@ impl<'a> From<&'a [Payload]> for Note<'a> {
 }
 
 impl Note<'_> {
-    #[inline(always)]
-    fn is_plain(&self, domain: Handle) -> bool {
-        domain == DEFAULT && self.attributes.is_none() && self.payloads.is_empty()
-    }
-
     /// Sends the message that `body` makes, with the payload as its tail.
     #[inline(always)]
     fn send<M: Message<Tail = Field>>(
@@ -168,7 +165,7 @@ fn send(thread: &mut Thread, what: Lost, send: impl FnOnce(&mut Link) -> Option<
 static TRIGGERING_RANGES: AtomicU32 = AtomicU32::new(0);
 
 #[cold]
-fn open_window(session: &Session, glob: &WildMatch, name: &[u8]) -> u8 {
+fn open_window(session: &'static Session, glob: &WildMatch, name: &[u8]) -> u8 {
     if !glob.matches(&String::from_utf8_lossy(name)) {
         return 0;
     }
@@ -178,7 +175,7 @@ fn open_window(session: &Session, glob: &WildMatch, name: &[u8]) -> u8 {
 }
 
 #[cold]
-fn close_window(session: &Session) {
+fn close_window(session: &'static Session) {
     if TRIGGERING_RANGES.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)) == Ok(1) {
         window::trigger(session, false);
     }
@@ -186,12 +183,16 @@ fn close_window(session: &Session) {
 
 /// Opens the window if the range is its trigger, then sends the range. Returns the range's flags.
 #[inline(always)]
-fn begin(thread: &mut Thread, note: &Note, message: impl FnOnce(&mut Link) -> Option<()>) -> u8 {
+fn begin<'a>(
+    thread: &mut Thread,
+    name: impl FnOnce() -> Text<'a>,
+    message: impl FnOnce(&mut Link) -> Option<()>,
+) -> u8 {
     let mut flags = 0;
     if let Some(link) = &thread.link
         && let Some(glob) = &link.session.nvtx.trigger
     {
-        flags = open_window(link.session, glob, note.name.as_deref().unwrap_or_default());
+        flags = open_window(link.session, glob, &name().unwrap_or_default());
     }
     if send(thread, Lost::Range, message) { flags } else { flags | UNSENT }
 }
@@ -214,18 +215,33 @@ pub fn push(thread: &mut Thread, domain: Handle, note: Note) -> c_int {
     let depth = thread.stacks.of(domain).len() as u32;
     let flags = begin(
         thread,
-        &note,
+        || note.name.clone(),
         #[inline(always)]
-        |link| match u16::try_from(depth) {
-            Ok(depth) if note.is_plain(domain) => {
-                let name = link.writer.optional_text(note.name.as_deref())?.0 as u16;
-                link.writer.send(&PlainPush { name, depth }, &[])
-            }
-            _ => note.send(link, domain, |annotation| Push { annotation, depth }),
-        },
+        |link| note.send(link, domain, |annotation| Push { annotation, depth }),
     );
     thread.stacks.of(domain).push(flags);
     depth as c_int
+}
+
+/// A [`push`] of the commonest form: a C string alone, in the default domain.
+#[inline(always)]
+pub fn push_name(thread: &mut Thread, name: Narrow) -> c_int {
+    #[cold]
+    fn push_deep(thread: &mut Thread, name: Narrow) -> c_int {
+        push(thread, DEFAULT, name.text().into())
+    }
+    let Ok(depth) = u16::try_from(thread.stacks.default.len()) else { return push_deep(thread, name) };
+    let flags = begin(
+        thread,
+        || name.text(),
+        #[inline(always)]
+        |link| {
+            let name = name.id(&mut link.writer)?.0 as u16;
+            link.writer.send(&PlainPush { name, depth }, &[])
+        },
+    );
+    thread.stacks.default.push(flags);
+    depth.into()
 }
 
 /// Returns the depth of the range, or -1 where none is open.
@@ -237,7 +253,7 @@ pub fn pop(thread: &mut Thread, domain: Handle, note: Note) -> c_int {
         thread,
         flags,
         #[inline(always)]
-        |link| match note.is_plain(domain) {
+        |link| match domain == DEFAULT && note.payloads.is_empty() {
             true => link.writer.send(&PlainPop { depth }, &[]),
             false => note.send(link, domain, |annotation| Pop { domain: annotation.domain, depth }),
         },
@@ -248,8 +264,11 @@ pub fn pop(thread: &mut Thread, domain: Handle, note: Note) -> c_int {
 pub fn start(thread: &mut Thread, domain: Handle, note: Note) -> u64 {
     static STARTED: AtomicU64 = AtomicU64::new(1);
     let id = STARTED.fetch_add(1, Relaxed);
-    let flags =
-        begin(thread, &note, |link| note.send(link, domain, |annotation| RangeStart { id, annotation, padding: 0 }));
+    let flags = begin(
+        thread,
+        || note.name.clone(),
+        |link| note.send(link, domain, |annotation| RangeStart { id, annotation, padding: 0 }),
+    );
     id << FLAG_BITS | u64::from(flags)
 }
 

@@ -5,6 +5,7 @@ use std::ffi::{c_char, c_void};
 use std::slice;
 
 use cuhost_wire::payload::Value;
+use cuhost_wire::{TextId, Writer};
 
 use super::registry;
 use crate::c_bytes;
@@ -32,6 +33,12 @@ impl Narrow {
     pub fn text(&self) -> Text<'_> {
         // SAFETY: NVTX takes null or a C string.
         unsafe { c_bytes(self.0) }.map(Cow::Borrowed)
+    }
+
+    #[inline(always)]
+    pub fn id(self, writer: &mut Writer) -> Option<TextId> {
+        // SAFETY: NVTX takes null or a C string.
+        unsafe { writer.c_text(self.0) }
     }
 
     pub fn to_vec(self) -> Vec<u8> {

@@ -74,8 +74,8 @@ impl Renamer {
         let strings = batch.strings.clone();
         if let State::Watching { changes, strings_passed } = &mut self.state {
             changes.begin_batch(&strings);
-            let mut names = RANGE_NAMES.iter().flat_map(|&column| string_ids(batch, column));
-            if !names.any(|&id| *changes.get(&strings, id, |name| self.rules.rename(name) != name)) {
+            let mut runs = RANGE_NAMES.iter().flat_map(|&column| string_ids(batch, column).chunk_by(PartialEq::eq));
+            if !runs.any(|same| *changes.get(&strings, same[0], |name| self.rules.rename(name) != name)) {
                 *strings_passed = strings.stable_count().max(*strings_passed);
                 return;
             }
