@@ -43,6 +43,8 @@ lint:: setup
 	$(VENV)/ruff check
 	$(VENV)/ruff format --check
 	$(VENV)/mypy
+	git ls-files '*.c' '*.cpp' '*.cu' '*.h' ':!sdk' ':!tests/sdk' ':!examples/plugins' ':!examples/workloads' | \
+		xargs $(VENV)/clang-format --dry-run --Werror --style=file:tests/standin/.clang-format
 	git ls-files '*.sh' .ci/run | xargs $(VENV)/shellcheck
 
 generate: toolchain

@@ -1,13 +1,95 @@
 """Measures cuhost against its peers. docs/performance.md gives the method and the latest figures."""
 
 import argparse
+import os
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
-from bench import footprint, storm, train
+from bench import footprint, libraries, storm, targets, turns
+from bench.figures import Figures
 
-GPU_PARTS = ["storm", "train", "python", "memory", "size"]
+PEERS = ["bare", "null", "nsys", "cuhost"]
+ALWAYS_ON = ["cuhost-graphs", "cuhost-paused", "cuhost-late", "cuhost-closed"]
+# Clients that show how much of those modes' cost is CUPTI's.
+FLOORS = ["null+graphs", "null+subscribe_only"]
+PYTHON_OPTIONS = ["bare", "cuhost", "cuhost-diagnose", "cuhost-pytorch", "cuhost-lines", "cuhost-operators"]
+TUNINGS = ["no_callbacks", "pooled", "zeroed", "small", "shared", "pinned", "system_ids", "counter"]
+IDEAS = [
+    "bare",
+    "null",
+    *(f"null+{tuning}" for tuning in TUNINGS),
+    *(["null+newest", "null+newest+few_fields"] if "CUPTI_NEWEST" in os.environ else []),
+    *(f"cuhost-{size}" for size in ("32KiB", "128KiB", "1MiB", "8MiB")),
+]
+PROFILED = ["bare", "null", "cuhost", "cuhost-graphs", "cuhost-paused", "cuhost-closed"]
+
+
+class Bench:
+    def __init__(self, args: argparse.Namespace, folder: Path) -> None:
+        self.args, self.folder = args, folder
+        self.figures: Figures = {}
+
+    def chosen(self, tracers: list[str]) -> list[str]:
+        return [tracer for tracer in tracers if tracer == "bare" or tracer not in self.args.without]
+
+    def rounds(self, usual: int) -> int:
+        return max(2, round(usual * self.args.scale))
+
+    def table(self, worker: Callable[[], list[str]], tracers: list[str]) -> turns.Table:
+        return turns.Table(worker, self.chosen(tracers), self.args.sets, self.folder)
+
+    def play(self, table: turns.Table, measure: str, rounds: int, tracers: list[str] | None = None) -> Figures:
+        samples = table.play(measure, self.rounds(rounds), tracers)
+        samples.print(measure)
+        return {measure: samples}
+
+    def profile(self, table: turns.Table, measure: str, rounds: int) -> None:
+        if self.args.profile:
+            timed = self.figures[measure]
+            libraries.profile(table, measure, timed, [name for name in PROFILED if name in timed.tracers()], rounds)
+
+    def storm(self) -> None:
+        with self.table(turns.storm_worker, PEERS + ALWAYS_ON + FLOORS) as table:
+            self.figures |= self.play(table, "launch_ns", 160, PEERS)
+            self.figures |= self.play(table, "graph_node_ns", 100)
+            self.figures |= self.play(table, "nvtx_range_ns", 60, ["bare", "nsys", "cuhost"])
+            self.play(table, "threaded_launch_ns", 60, PEERS)
+            self.play(table, "launch_ns", 20, ["bare", *ALWAYS_ON, *FLOORS])
+            for measure in ("launch_ns", "graph_node_ns"):
+                self.profile(table, measure, 10)
+
+    def whole(self) -> None:
+        figures = storm.measure(self.chosen(PEERS), self.rounds(9), self.folder)
+        for measure, samples in figures.items():
+            samples.print(f"launch_storm, {measure}")
+        self.figures["whole_run_ms"] = figures["whole_run_ms"]
+
+    def train(self) -> None:
+        with self.table(turns.train_worker, [*PEERS, "proton", "torch"]) as table:
+            self.figures |= self.play(table, "launch_bound_ms", 160)
+            self.profile(table, "launch_bound_ms", 15)
+            self.figures |= self.play(table, "gpu_bound_ms", 12)
+
+    def python(self) -> None:
+        with self.table(turns.train_worker, PYTHON_OPTIONS) as table:
+            self.play(table, "launch_bound_ms", 60)
+
+    def ideas(self) -> None:
+        with self.table(turns.storm_worker, IDEAS) as table:
+            self.play(table, "launch_ns", 40)
+            self.play(table, "graph_node_ns", 60)
+
+    def memory(self) -> None:
+        footprint.memory(self.folder)
+
+    def size(self) -> None:
+        footprint.recording_size(self.folder)
+
+
+PARTS = {part.__name__: part for part in (Bench.storm, Bench.whole, Bench.train, Bench.memory, Bench.size)}
+EXTRA_PARTS = {part.__name__: part for part in (Bench.python, Bench.ideas)}
 
 
 def describe_machine() -> None:
@@ -18,29 +100,24 @@ def describe_machine() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(GPU_PARTS)} (default: all)")
-    parser.add_argument("--rounds", type=int, default=7, help="turns that each tracer gets (default: 7)")
-    parser.add_argument("--copies", type=int, default=4, help="training processes per tracer (default: 4)")
+    parser.add_argument("parts", nargs="*", help=f"{', '.join(PARTS)} (the default), or {', '.join(EXTRA_PARTS)}")
+    parser.add_argument("--scale", type=float, default=1, help="play this many times the usual rounds (default: 1)")
+    parser.add_argument("--sets", type=int, default=4, help="processes for each tracer (default: 4)")
     parser.add_argument("--without", action="append", default=[], metavar="TRACER", help="leave a tracer out")
+    parser.add_argument("--profile", action="store_true", help="also split the times by library; needs perf")
     args = parser.parse_args()
-
-    def chosen(tracers: list[str]) -> list[str]:
-        return [tracer for tracer in tracers if tracer == "bare" or tracer not in args.without]
+    parts = PARTS | EXTRA_PARTS
+    if unknown := set(args.parts) - set(parts):
+        parser.error(f"no part is named {', '.join(unknown)}")
+    if args.sets < 1:
+        parser.error("--sets must be at least 1")
 
     describe_machine()
     with tempfile.TemporaryDirectory(prefix="bench") as name:
-        folder = Path(name)
-        parts = {
-            "storm": lambda: storm.measure(chosen(storm.TRACERS), args.rounds, folder).print(),
-            "train": lambda: train.measure(chosen(train.TRACERS), args.rounds, args.copies, folder).print(),
-            "python": lambda: train.measure(chosen(train.PYTHON_OPTIONS), args.rounds, args.copies, folder).print(),
-            "memory": lambda: footprint.memory(folder),
-            "size": lambda: footprint.recording_size(folder),
-        }
-        if unknown := set(args.parts) - set(parts):
-            parser.error(f"no part is named {', '.join(unknown)}")
-        for part in args.parts or parts:
-            parts[part]()
+        bench = Bench(args, Path(name))
+        for part in args.parts or PARTS:
+            parts[part](bench)
+    targets.print_verdicts(bench.figures)
 
 
 main()

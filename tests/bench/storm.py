@@ -1,21 +1,21 @@
-"""launch_storm under each tracer in turn."""
+"""Whole runs of launch_storm, report included, under each tracer in turn."""
 
 import json
 import random
 import re
 import sys
 import time
+from collections import defaultdict
 from pathlib import Path
 
-from bench.figures import Figures
+from bench.figures import Figures, Round, Samples
 from bench.tracers import APP_CORES, Traced, launch_storm, pinned
 
-TRACERS = ["bare", "null", "nsys", "cuhost", "cuhost-graphs", "cuhost-paused"]
 KERNELS = 202_500
 
 
 def measure(tracers: list[str], rounds: int, folder: Path) -> Figures:
-    figures = Figures()
+    figures: Figures = defaultdict(Samples)
     app = pinned(APP_CORES, [launch_storm()])
     runs = [Traced(tracer, app, folder / f"storm-{tracer}") for tracer in tracers]
     for run in runs:
@@ -24,6 +24,7 @@ def measure(tracers: list[str], rounds: int, folder: Path) -> Figures:
         Traced("cuhost", ["true"], folder / "warm-up").start().wait()  # Fills the cache of compiled plugins.
     order = random.Random(0)
     for _ in range(rounds):
+        played: dict[str, Round] = defaultdict(lambda: dict.fromkeys(tracers, 0.0))
         for run in order.sample(runs, len(runs)):
             start = time.perf_counter()
             run.start().wait()
@@ -32,7 +33,9 @@ def measure(tracers: list[str], rounds: int, folder: Path) -> Figures:
             if run.tracer == "cuhost" and run.kernels() != KERNELS:
                 sys.exit(f"bench: cuhost reported {run.kernels()} kernels of {KERNELS}")
             for name, value in (json.loads(line[0]) | {"whole_run_ms": wall_ms}).items():
-                figures.add(name, run.tracer, value)
+                played[name][run.tracer] = value
             if run.tracer == "nsys":
                 time.sleep(0.5)  # Its helper processes may outlive it.
+        for name, values in played.items():
+            figures[name].sets.append([values])
     return figures

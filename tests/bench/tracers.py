@@ -25,6 +25,10 @@ CUHOST_MODES = {
     "cuhost": [],
     "cuhost-graphs": ["--graphs", "graph"],
     "cuhost-paused": ["--paused"],
+    "cuhost-late": ["--paused", "--late-attach"],
+    # A window is opened and closed before the timing begins.
+    "cuhost-closed": ["--paused"],
+    **{f"cuhost-{size}": ["--buffer-size", size] for size in ("32KiB", "128KiB", "1MiB", "8MiB")},
     "cuhost-diagnose": ["--plugin", "diagnose"],
     "cuhost-pytorch": ["--pytorch"],
     "cuhost-lines": ["--python-lines"],
@@ -67,18 +71,34 @@ def launch_storm() -> str:
     return build(WORKLOADS / "launch_storm.cu", "launch_storm", ["nvcc", "-arch=native"])
 
 
-@functools.cache
-def null_client() -> str:
-    folders = [toolkit(), toolkit() / "extras/CUPTI"]
+def cupti_client(source: Path, name: str, cupti: Path | None = None) -> str:
+    """Builds an injected library against the CUPTI under `cupti`, or else the toolkit's."""
+    folders = [cupti] if cupti else [toolkit(), toolkit() / "extras/CUPTI"]
     headers = find("cupti.h", folders, ["include/cupti.h"]).parent
     library = find("libcupti", folders, ["lib64/libcupti.so*", "lib/libcupti.so*"])
-    flags = [f"-I{headers}", f"-I{toolkit()}/include", str(library), f"-Wl,-rpath,{library.parent}"]
-    return build(WORKLOADS / "null_client.cpp", "null_client.so", ["g++", "-shared", "-fPIC", *flags])
+    flags = [f"-I{headers}", f"-I{toolkit()}/include", str(library), f"-Wl,--disable-new-dtags,-rpath,{library.parent}"]
+    return build(source, name, ["g++", "-shared", "-fPIC", *flags])
+
+
+@functools.cache
+def null_client() -> str:
+    return cupti_client(WORKLOADS / "null_client.cpp", "null_client.so")
+
+
+@functools.cache
+def tuned_client(newest: bool) -> str:
+    source = Path(__file__).with_name("tuned_client.cpp")
+    if newest:
+        return cupti_client(source, "tuned_client_newest.so", Path(os.environ["CUPTI_NEWEST"]).parents[1])
+    return cupti_client(source, "tuned_client.so")
 
 
 @dataclass
 class Traced:
-    """A command under a tracer, whose output goes to files named after `stem`."""
+    """A command under a tracer, whose output goes to files named after `stem`.
+
+    A tracer that starts with `null+` names changes to the null client: see tuned_client.cpp.
+    """
 
     tracer: str
     app: list[str]
@@ -88,6 +108,9 @@ class Traced:
     def command(self) -> list[str]:
         if self.tracer == "null":
             return ["env", f"CUDA_INJECTION64_PATH={null_client()}", *self.app]
+        if self.tracer.startswith("null+"):
+            client = tuned_client("+newest" in self.tracer)
+            return ["env", f"CUDA_INJECTION64_PATH={client}", f"TUNING={self.tracer}+", *self.app]
         if self.tracer == "nsys":
             flags = ["-t", "cuda,nvtx", "-s", "none", "--cpuctxsw=none", "--cuda-graph-trace=node"]
             return pinned(TRACER_CORES, [nsys(), "profile", *flags, "-f", "true", "-o", str(self.stem), *self.app])
@@ -108,4 +131,4 @@ class Traced:
         report = json.loads(Path(f"{self.stem}.json").read_text())
         if not report["run"]["complete"]:
             sys.exit(f"bench: {self.tracer} was incomplete: {report['run']}")
-        return sum(row["calls"] for row in report["plugins"][0]["tables"][0]["rows"])
+        return sum(row["calls"] for table in report["plugins"][0]["tables"] for row in table["rows"])

@@ -1,9 +1,10 @@
-"""One process of the training benchmark: warms up, then times steps whenever it is given a turn."""
+"""train_step.py as a worker of turns.py."""
 
 import contextlib
 import os
+import socket
 import sys
-from multiprocessing.connection import Client
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -12,31 +13,42 @@ from train_step import median_ms, start_peer, training_step
 SHAPES = {"launch_bound_ms": (256, 4, 64), "gpu_bound_ms": (2048, 16, 1024)}
 
 
-def pin_threads(cores: list[int]) -> None:
-    """Puts the two threads that launch, which never run at once, on one core, and the rest on the others."""
+def pin_threads(cores: list[int]) -> list[int]:
+    """Puts the two threads that launch, which never run at once, on one core, and the rest on others."""
+    launching = []
     for thread in Path("/proc/self/task").iterdir():
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             launches = int(thread.name) == os.getpid() or "autograd" in (thread / "comm").read_text()
-            os.sched_setaffinity(int(thread.name), cores[-1:] if launches else cores[:2])
+            os.sched_setaffinity(int(thread.name), cores[-1:] if launches else cores[-4:-1])
+            launching += [int(thread.name)] if launches else []
+    return launching
 
 
-def main(address: str, tracer: str, cores: str, *measures: str) -> None:
+def main(address: str, tracer: str, cores: str) -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    with torch.device("cuda"):
-        steps = {measure: training_step(*SHAPES[measure]) for measure in measures}
-    median_ms(steps["launch_bound_ms"], 10)
+
+    def warm_step(measure: str) -> Callable[[], None]:
+        with torch.device("cuda"):
+            step = training_step(*SHAPES[measure])
+        median_ms(step, 3)
+        return step
+
+    steps = {"launch_bound_ms": warm_step("launch_bound_ms")}
     _peer = start_peer(tracer)  # Held, so that the profiler stays alive.
-    median_ms(steps["launch_bound_ms"], 3)
-    pin_threads([int(core) for core in cores.split(",")])
-    with Client(address) as connection:
-        while turn := connection.recv():
-            measure, count = turn
-            median_ms(steps[measure], 1)
-            milliseconds = median_ms(steps[measure], count)
+    median_ms(steps["launch_bound_ms"], 5)
+    launching = pin_threads([int(core) for core in cores.split(",")])
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(address)
+        connection.sendall(f"{','.join(map(str, launching))}\n".encode())
+        for line in connection.makefile():
+            measure = line.strip()
+            steps[measure] = steps.get(measure) or warm_step(measure)
+            median_ms(steps[measure], 1)  # Other processes have had the core and the GPU.
+            milliseconds = median_ms(steps[measure], 2 if measure == "launch_bound_ms" else 1)
             if measure == "gpu_bound_ms":
-                torch.cuda.empty_cache()
-            connection.send(milliseconds)
+                torch.cuda.empty_cache()  # The step needs 11 GB, which not every process can hold at once.
+            connection.sendall(f"{milliseconds}\n".encode())
     if tracer in ("torch", "proton"):
         os._exit(0)  # Their summaries are slow, and not measured.
 

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from bench import storm
+from bench import turns
 
 PROGRAMS = Path(__file__).with_name("programs")
 STATS = ["--plugin", "kernel_stats", "--plugin", "nvtx_stats"]
@@ -53,9 +53,10 @@ def test_launch_storm_is_exact(trace, nvcc):
 @pytest.mark.timing
 def test_a_launch_costs_less_than_under_nsight_systems(cuhost, tmp_path, monkeypatch):
     monkeypatch.setattr("bench.tracers.CUHOST", str(cuhost.path))
-    figures = storm.measure(["bare", "nsys", "cuhost"], 3, tmp_path)
-    figures.print()
-    assert figures.added("launch_ns", "cuhost") < figures.added("launch_ns", "nsys")
+    with turns.Table(turns.storm_worker, ["bare", "nsys", "cuhost"], 2, tmp_path) as table:
+        launches = table.play("launch_ns", 40)
+    launches.print("launch_ns")
+    assert launches.added("cuhost", base="nsys").value < 0
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,3 @@ capture-soak: build
 test-ray: build
 	[ -d .tools/ray ] || .tools/venv/bin/pip install --quiet --target .tools/ray ray==2.58.0
 	CUHOST=target/release/cuhost .tools/venv/bin/pytest tests/slow/ray_recipes.py
-
-lint::
-	.tools/venv/bin/clang-format --dry-run --Werror --style=file:tests/standin/.clang-format \
-		tests/gpu/programs/capture_cases.cu

@@ -7,7 +7,3 @@ bench: setup
 # BENCH picks parts and options: make bench-gpu BENCH="storm --rounds 3"
 bench-gpu: build
 	PYTHONPATH=tests python3 -m bench $(BENCH)
-
-lint::
-	.tools/venv/bin/clang-format --dry-run --Werror --style=file:tests/standin/.clang-format \
-		tests/standin/*.cpp tests/standin/*.h examples/cuda/*.cu tests/gpu/programs/soak.cu

@@ -1,0 +1,57 @@
+"""The targets for the cost to the app, and whether a run met them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from bench.figures import Estimate, Figures, Samples, number, percent, print_table
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    measure: str
+    tracers: list[str]
+    limit: float
+    statistic: Callable[..., Estimate] = Samples.added_ratio
+    spell: Callable[[float], str] = "{:.3f}".format
+
+    def row(self, samples: Samples) -> list[str]:
+        result = self.statistic(samples, *self.tracers)
+        return [self.name, self.spell(self.limit), result.text(self.spell), verdict(result, self.limit)]
+
+
+def verdict(result: Estimate, limit: float) -> str:
+    if result.high <= limit:
+        return "met"
+    return "missed" if result.low > limit else "the interval holds the limit"
+
+
+def slowdown(name: str, measure: str, tracer: str, limit: float) -> Target:
+    return Target(name, measure, [tracer], limit, Samples.slowdown, percent)
+
+
+TARGETS = [
+    Target("added to a launch, over the null client's", "launch_ns", ["cuhost", "null"], 1.05),
+    Target("added to a launch, over nsys's", "launch_ns", ["cuhost", "nsys"], 1),
+    Target("added to a graph node, over nsys's", "graph_node_ns", ["cuhost", "nsys"], 1),
+    Target("added to a push and pop, over nsys's", "nvtx_range_ns", ["cuhost", "nsys"], 0.1),
+    Target("added to the launch-bound step, over nsys's", "launch_bound_ms", ["cuhost", "nsys"], 1 / 3),
+    Target("added to the launch-bound step, over Proton's", "launch_bound_ms", ["cuhost", "proton"], 1),
+    slowdown("launch-bound step, as an aim", "launch_bound_ms", "cuhost", 0.03),
+    slowdown("GPU-bound step", "gpu_bound_ms", "cuhost", 0.01),
+    Target("whole run, ms over the null client", "whole_run_ms", ["cuhost", "null"], 100, Samples.added, number),
+    slowdown("graph replay, --graphs graph", "graph_node_ns", "cuhost-graphs", 0.02),
+    slowdown("graph replay, --paused", "graph_node_ns", "cuhost-paused", 0.02),
+    slowdown("graph replay, --paused --late-attach", "graph_node_ns", "cuhost-late", 0.02),
+    slowdown("graph replay, after a window", "graph_node_ns", "cuhost-closed", 0.02),
+]
+
+
+def print_verdicts(figures: Figures) -> None:
+    rows = [
+        target.row(samples)
+        for target in TARGETS
+        if (samples := figures.get(target.measure)) and set(target.tracers) <= set(samples.tracers())
+    ]
+    if rows:
+        print_table("targets", ["measure", "at most", "result (95% interval)", ""], rows)
