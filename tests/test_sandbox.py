@@ -58,6 +58,7 @@ def calls(plugin):
         ("hoard_handles", "--max-handles", True),
         ("escape", "not a name for an output file", True),
         ("bad_string", "string 123456", True),
+        ("read_unpromised", "it read kernel.grid_x, which it left out", True),
         ("early_report", "outside `report`", True),
         ("bad_mask", "99 entries for 1 `kernel` rows", True),
         ("ragged_table", "not whole", False),

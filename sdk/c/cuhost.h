@@ -48,7 +48,7 @@ void cuhost_subscribe(const char *kind);
 /// may lack a kind that is not `required`.
 void cuhost_subscribe_to(const char *kind, const char *const *functions, size_t count, bool required);
 /// Promises to read no other columns of a kind, so that the host can skip them. Without this, it fills every column
-/// that the plugin's code names. Links such as "scope" can always be read.
+/// that the plugin's code names.
 void cuhost_limit_columns(const char *kind, const char *const *columns, size_t count);
 /// Asks for hardware metrics, which arrive as metric_sample and metric_value rows.
 void cuhost_subscribe_metrics(const char *const *metrics, size_t count, uint64_t interval_ns);

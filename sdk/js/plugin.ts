@@ -44,7 +44,7 @@ export function subscribe(kind: Kind, { functions = [] as readonly string[], req
 
 /**
  * From `start`: promises to read no other columns of a kind, so that the host can skip them. Spell them as the event
- * reference does (`grid_x`). `duration` needs `start` and `end`. Links such as `scope` can always be read.
+ * reference does (`grid_x`). `duration` needs `start` and `end`.
  */
 export function limitColumns(kind: Kind, columns: readonly string[]) {
   setup.limitColumns(kind, columns);

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bench import footprint, libraries, storm, targets, turns
-from bench.figures import Figures
+from bench.figures import Figures, print_table
+from bench.tracers import BUFFER_SIZES
 
 PEERS = ["bare", "null", "nsys", "cuhost"]
 ALWAYS_ON = ["cuhost-graphs", "cuhost-paused", "cuhost-late", "cuhost-closed"]
@@ -21,7 +22,7 @@ IDEAS = [
     "null",
     *(f"null+{tuning}" for tuning in TUNINGS),
     *(["null+newest", "null+newest+few_fields"] if "CUPTI_NEWEST" in os.environ else []),
-    *(f"cuhost-{size}" for size in ("32KiB", "128KiB", "1MiB", "8MiB")),
+    *(f"cuhost-{size}" for size in BUFFER_SIZES),
 ]
 PROFILED = ["bare", "null", "cuhost", "cuhost-graphs", "cuhost-paused", "cuhost-closed"]
 
@@ -70,11 +71,15 @@ class Bench:
         with self.table(turns.train_worker, [*PEERS, "proton", "torch"]) as table:
             self.figures |= self.play(table, "launch_bound_ms", 160)
             self.profile(table, "launch_bound_ms", 15)
-            self.figures |= self.play(table, "gpu_bound_ms", 12)
+            table.dismiss(keep=1)  # The GPU-bound step needs 11 GB in each process.
+            self.figures |= self.play(table, "gpu_bound_ms", 24)
 
     def python(self) -> None:
         with self.table(turns.train_worker, PYTHON_OPTIONS) as table:
             self.play(table, "launch_bound_ms", 60)
+            runs = [player.run for player in table.sets[0].values() if player.run.tracer != "bare"]
+        rows = [[run.tracer, f"{run.events()['range'] / run.kernels():.3f}"] for run in runs]
+        print_table("what the options collected", ["tracer", "ranges for each kernel"], rows)
 
     def ideas(self) -> None:
         with self.table(turns.storm_worker, IDEAS) as table:

@@ -1,4 +1,4 @@
-// launch_storm as a worker of turns.py: each turn is one round of one of its loops.
+// launch_storm as a worker of turns.py: each turn times one of its loops.
 #include <sched.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -17,6 +17,11 @@
 #undef main
 
 constexpr int THREADS = 8;
+
+struct Loop {
+  int rounds_in_a_turn, operations_in_a_round;
+  std::function<void(int)> run;
+};
 
 static void pin(int core) {
   cpu_set_t cores;
@@ -55,28 +60,32 @@ int main(int, char **arguments) {
   cudaGraphLaunch(replay, stream);
   cudaDeviceSynchronize();
 
-  // Each loop does `tenths` of a round, which has this many operations.
-  std::map<std::string, std::pair<int, std::function<void(int)>>> loops;
-  loops["launch_ns"] = {5000, [&](int tenths) { launch(stream, 500 * tenths); }};
-  loops["graph_node_ns"] = {20 * 500, [&](int tenths) {
-                              for (int i = 0; i < 2 * tenths; i++) cudaGraphLaunch(replay, stream);
-                            }};
-  loops["nvtx_range_ns"] = {20000, [](int tenths) {
-                              for (int i = 0; i < 2000 * tenths; i++) {
-                                nvtxRangePushA("step");
-                                nvtxRangePop();
-                              }
-                            }};
-  loops["threaded_launch_ns"] = {THREADS * 1000, [&](int tenths) {
-                                   std::vector<std::thread> threads;
-                                   for (int i = 0; i < THREADS; i++) {
-                                     threads.emplace_back([&, i] {
-                                       pin(cores[i % cores.size()]);
-                                       launch(streams[i], 100 * tenths);
-                                     });
-                                   }
-                                   for (auto &thread : threads) thread.join();
-                                 }};
+  // A round is that of launch_storm, and ends with a synchronisation. Each function does `tenths` of one.
+  auto launches = [&](int tenths) { launch(stream, 500 * tenths); };
+  auto replays = [&](int tenths) {
+    for (int i = 0; i < 2 * tenths; i++) cudaGraphLaunch(replay, stream);
+  };
+  auto ranges = [](int tenths) {
+    for (int i = 0; i < 2000 * tenths; i++) {
+      nvtxRangePushA("step");
+      nvtxRangePop();
+    }
+  };
+  auto threaded_launches = [&](int tenths) {
+    std::vector<std::thread> threads;
+    for (int i = 0; i < THREADS; i++) {
+      threads.emplace_back([&, i] {
+        pin(cores[i % cores.size()]);
+        launch(streams[i], 100 * tenths);
+      });
+    }
+    for (auto &thread : threads) thread.join();
+  };
+  const std::map<std::string, Loop> loops = {
+      {"launch_ns", {1, 5000, launches}},
+      {"graph_node_ns", {4, 20 * 500, replays}},  // Enough records to fill a buffer of 8 MiB.
+      {"nvtx_range_ns", {5, 20000, ranges}},
+      {"threaded_launch_ns", {1, THREADS * 1000, threaded_launches}}};
 
   FILE *turns = connect_to(arguments[1]);
   if (!turns) return 1;
@@ -84,8 +93,8 @@ int main(int, char **arguments) {
   dprintf(fileno(turns), "%d\n", getpid());
   for (char measure[32]; fscanf(turns, "%31s", measure) == 1;) {
     const auto &loop = loops.at(measure);
-    ns_per_op(1, 1, [&] { loop.second(1); });  // Other processes have had the core and the GPU.
-    dprintf(fileno(turns), "%f\n", ns_per_op(1, loop.first, [&] { loop.second(10); }));
+    ns_per_op(1, 1, [&] { loop.run(1); });  // Other processes have had the core and the GPU.
+    dprintf(fileno(turns), "%f\n", ns_per_op(loop.rounds_in_a_turn, loop.operations_in_a_round, [&] { loop.run(10); }));
   }
   return cudaGetLastError() != cudaSuccess;
 }

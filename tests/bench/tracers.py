@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +22,7 @@ APP_CORES = CORES[-4:]
 TRACER_CORES = CORES[:-4] or CORES
 
 STATS = ["--plugin", "kernel_stats", "--plugin", "nvtx_stats"]
+BUFFER_SIZES = ["128KiB", "1MiB", "4MiB", "8MiB"]
 CUHOST_MODES = {
     "cuhost": [],
     "cuhost-graphs": ["--graphs", "graph"],
@@ -28,7 +30,7 @@ CUHOST_MODES = {
     "cuhost-late": ["--paused", "--late-attach"],
     # A window is opened and closed before the timing begins.
     "cuhost-closed": ["--paused"],
-    **{f"cuhost-{size}": ["--buffer-size", size] for size in ("32KiB", "128KiB", "1MiB", "8MiB")},
+    **{f"cuhost-{size}": ["--buffer-size", size] for size in BUFFER_SIZES},
     "cuhost-diagnose": ["--plugin", "diagnose"],
     "cuhost-pytorch": ["--pytorch"],
     "cuhost-lines": ["--python-lines"],
@@ -126,9 +128,12 @@ class Traced:
     def output(self) -> str:
         return Path(f"{self.stem}.log").read_text(errors="replace")
 
+    def events(self) -> dict[str, int]:
+        """cuhost's count of each kind. A run that lost events is no measurement, and stops the benchmark."""
+        run = json.loads(Path(f"{self.stem}.json").read_text())["run"]
+        if not run["complete"]:
+            sys.exit(f"bench: {self.tracer} was incomplete: {run}")
+        return defaultdict(int, run["events"])
+
     def kernels(self) -> int:
-        """How many kernels cuhost reported. A run that lost events is no measurement, and stops the benchmark."""
-        report = json.loads(Path(f"{self.stem}.json").read_text())
-        if not report["run"]["complete"]:
-            sys.exit(f"bench: {self.tracer} was incomplete: {report['run']}")
-        return sum(row["calls"] for table in report["plugins"][0]["tables"] for row in table["rows"])
+        return self.events()["kernel"]

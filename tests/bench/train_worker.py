@@ -8,6 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+
+# Not through PYTHONPATH, which carries the hook of `cuhost --pytorch`.
+sys.path.append(str(Path(__file__).parents[2] / "examples/workloads"))
 from train_step import median_ms, start_peer, training_step
 
 SHAPES = {"launch_bound_ms": (256, 4, 64), "gpu_bound_ms": (2048, 16, 1024)}
@@ -46,8 +49,6 @@ def main(address: str, tracer: str, cores: str) -> None:
             steps[measure] = steps.get(measure) or warm_step(measure)
             median_ms(steps[measure], 1)  # Other processes have had the core and the GPU.
             milliseconds = median_ms(steps[measure], 2 if measure == "launch_bound_ms" else 1)
-            if measure == "gpu_bound_ms":
-                torch.cuda.empty_cache()  # The step needs 11 GB, which not every process can hold at once.
             connection.sendall(f"{milliseconds}\n".encode())
     if tracer in ("torch", "proton"):
         os._exit(0)  # Their summaries are slow, and not measured.

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Self
 
 from bench.figures import Round, Samples
-from bench.tracers import APP_CORES, CORES, CUHOST, CUHOST_MODES, PYTHON, WORKLOADS, Traced, build, pinned
+from bench.tracers import APP_CORES, CORES, CUHOST, CUHOST_MODES, PYTHON, Traced, build, pinned
 
 HERE = Path(__file__).parent
 
@@ -28,7 +28,7 @@ def storm_worker() -> list[str]:
 
 def train_worker() -> list[str]:
     """It starts on every core, since importing PyTorch takes long, and then pins its own threads."""
-    return pinned(CORES, ["env", f"PYTHONPATH={WORKLOADS}", PYTHON, str(HERE / "train_worker.py")])
+    return pinned(CORES, [PYTHON, str(HERE / "train_worker.py")])
 
 
 class Player:
@@ -72,21 +72,32 @@ class Table:
             {tracer: Player(worker(), tracer, self.folder / f"{copy}-{place}") for place, tracer in enumerate(tracers)}
             for copy in range(sets)
         ]
-        self.players = [player for players in self.sets for player in players.values()]
         self.order = random.Random(0)
 
     def __enter__(self) -> Self:
-        for player in self.players:
+        for player in self.players():
             player.connect()
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        for player in self.players:
-            player.process.terminate() if failure else player.lines.close()
-        for player in self.players:
+        if failure:
+            for player in self.players():
+                player.process.terminate()
+        else:
+            self.dismiss(keep=0)
+
+    def players(self, first_set: int = 0) -> list[Player]:
+        return [player for players in self.sets[first_set:] for player in players.values()]
+
+    def dismiss(self, keep: int) -> None:
+        """Ends the processes of all but the first `keep` sets."""
+        for player in self.players(keep):
+            player.lines.close()
+        for player in self.players(keep):
             player.process.wait()
-            if not failure and player.run.tracer in CUHOST_MODES:
-                player.run.kernels()  # Stops the benchmark if events were lost.
+            if player.run.tracer in CUHOST_MODES:
+                player.run.events()  # Stops the benchmark if events were lost.
+        del self.sets[keep:]
 
     def round(self, players: dict[str, Player], measure: str, tracers: list[str]) -> Round:
         values = {tracer: players[tracer].turn(measure) for tracer in self.order.sample(tracers, len(tracers))}

@@ -51,6 +51,13 @@ def test_a_kill_keeps_earlier_work_and_counts_the_rest(cuhost, cases):
     assert statuses(report) == ["partial"]
 
 
+@pytest.mark.timing
+@pytest.mark.parametrize("size", ["1MiB", "8MiB"])
+def test_a_kill_keeps_the_work_of_a_gpu_that_was_never_idle(cuhost, cases, size):
+    report = cuhost.trace("--buffer-size", size, "--", cases, "never_idle", status=137)
+    assert calls(report).get("spin(long long)", 0) >= int(report.done.stdout) > 0
+
+
 def test_a_stall_hands_over_the_running_kernel(cuhost, cases):
     cuhost.trace("--stall-timeout", "500ms", *dump_options("kernel", "stall"), "--", cases, "stall")
     rows = dumped(cuhost.folder)

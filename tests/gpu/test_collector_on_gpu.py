@@ -66,10 +66,11 @@ def test_late_attach_finds_the_graphs_and_the_device_that_exist(cuhost, lifecycl
     assert {row["device"] for row in events["kernel"]} <= {row["id"] for row in events["device"]}
 
 
-@pytest.mark.parametrize("delay", ["1s", "1500ms", "2s", "3s"])
-def test_late_attach_while_eight_threads_launch(cuhost, lifecycle, delay):
-    options = ["--late-attach", "--delay", delay, *STATS]
-    with Live(cuhost, *options, "--", lifecycle, "crowd") as live:
+@pytest.mark.parametrize("attempt", range(4))
+def test_late_attach_while_eight_threads_launch(cuhost, lifecycle, attempt):
+    with Live(cuhost, "--paused", "--late-attach", *STATS, "--", lifecycle, "crowd") as live:
+        eventually((cuhost.folder / "running").exists)
+        live.ctl("start")
         eventually(lambda: calls_by_kernel(live.ask("report")))
         (cuhost.folder / "stop").touch()
         report = live.finish()

@@ -13,6 +13,7 @@ use cuhost_wire::message::{Annotation, Attached, CuptiClock, Finished, Launch, P
 use cuhost_wire::{Connection, Hello, Lost, Region, SOCKET_VARIABLE, Writer, monotonic_ns};
 
 const VERSION: Version = Version(130001);
+const CU_LAUNCH_KERNEL: u32 = 307;
 const KERNEL_NAMES: usize = 64;
 /// Each step is one NVTX range.
 const KERNELS_PER_STEP: usize = 250;
@@ -93,10 +94,13 @@ impl Producer {
         let name = self.thread.text(b"step").unwrap_or_default();
         let pushed =
             self.thread.send(&Push { annotation: Annotation { name, ..Annotation::default() }, depth: 0 }, &[]);
-        let call = self.thread.text(b"cuLaunchKernel").unwrap_or_default();
         for index in 0..KERNELS_PER_STEP {
-            let launch =
-                Launch { correlation_id: correlation_id(step, index), call, work: work::KERNEL, ..Launch::default() };
+            let launch = Launch {
+                correlation_id: correlation_id(step, index),
+                function: CU_LAUNCH_KERNEL,
+                work: work::KERNEL,
+                ..Launch::default()
+            };
             if self.thread.send(&launch, &[]).is_none() {
                 self.thread.region().count_lost(Lost::Launch, 1);
             }

@@ -1,5 +1,7 @@
 //! NVTX ranges, marks and names of one process.
 
+use std::iter::repeat_n;
+
 use cuhost_events::id;
 use cuhost_events::kinds::{mark, range, resource_name};
 use cuhost_wire::message::{self, ABSENT, Annotation, EmptyRange};
@@ -7,7 +9,7 @@ use cuhost_wire::{Origin, TextId};
 use rustc_hash::FxHashMap;
 
 use crate::process::Run;
-use crate::scopes::{Open, Range, Scope, Scopes};
+use crate::scopes::{Open, Range, Scopes};
 use crate::text::{Text, Texts};
 use crate::values::{Field, MARK_FIELDS, RANGE_FIELDS};
 
@@ -18,7 +20,6 @@ const MAX_CATEGORY_NAMES: usize = 65_536;
 struct CategoryNames(FxHashMap<(Text, u32), Text>);
 
 impl CategoryNames {
-    #[inline(always)]
     fn of(&self, domain: &Text, details: &Details) -> Option<&Text> {
         details.category.and_then(|category| self.0.get(&(domain.clone(), category)))
     }
@@ -60,7 +61,6 @@ impl Nvtx {
     }
 
     /// A text, or the empty one in place of none.
-    #[inline(always)]
     pub fn text(&self, id: TextId, texts: &Texts) -> Text {
         texts.get(id).unwrap_or(&self.empty).clone()
     }
@@ -87,19 +87,33 @@ impl Nvtx {
         self.add_abandoned(at.time, run);
     }
 
-    /// Nothing can have these ranges in its scope, so they need no place on the stacks.
+    /// Nothing has these ranges in its scope, so they need no place on the stacks, and are written a column at a time.
     pub fn add_empty(&mut self, at: Origin, depth: u32, ranges: &[EmptyRange], texts: &Texts, run: &mut Run) {
         self.scopes.cut_stack(at.thread, &self.empty, depth);
         self.add_abandoned(at.time, run);
-        let (around, plain) = (self.scopes.of_thread(at.thread), Annotation::default());
-        let mut details = Details::new(&plain, &[], texts);
-        let (name, domain) = (self.empty.clone(), self.empty.clone());
-        let mut range = Range { id: 0, process: self.process, thread: at.thread, start: 0, name, domain };
-        for empty in ranges {
-            (range.id, range.start) = (run.out.next_id(), run.out.timestamp(empty.start));
-            (range.name, details.has_row) = (self.text(empty.name, texts), false);
-            let ended = Ended { range: &range, around: &around, depth: Some(depth), details: &mut details };
-            ended.add_row(run.out.timestamp(empty.end), Some(at.thread), &self.category_names, run);
+        let Run { plan, windows, out, .. } = run;
+        let on_axis = |range: &EmptyRange| EmptyRange {
+            start: out.timestamp(range.start),
+            end: out.timestamp(range.end),
+            ..*range
+        };
+        let mut ranges = Vec::from_iter(ranges.iter().map(on_axis));
+        ranges.retain(|range| windows.overlaps(range.start, range.end));
+        if ranges.is_empty() || !plan.delivers(range::KIND) {
+            return;
+        }
+        let names = Vec::from_iter(ranges.iter().map(|range| texts.get(range.name).unwrap_or(&self.empty).id(out)));
+        let (count, domain, scope) = (ranges.len(), self.empty.id(out), self.scopes.of_thread(at.thread).row(out));
+        let (ids, first) = (out.next_ids(count as u64), out.add_rows(range::KIND, count));
+        let table = out.table(range::KIND);
+        table.fill(range::ID, first, ids).fill(range::NAME, first, names);
+        table.fill(range::START, first, ranges.iter().map(|range| range.start));
+        table.fill(range::END, first, ranges.iter().map(|range| range.end));
+        table.fill(range::PROCESS, first, repeat_n(self.process, count));
+        table.fill(range::UNFINISHED, first, repeat_n(0, count));
+        let alike = [(range::THREAD, at.thread), (range::DOMAIN, domain), (range::DEPTH, depth)];
+        for (column, value) in alike.into_iter().chain(scope.map(|scope| (range::SCOPE, scope))) {
+            table.fill(column, first, repeat_n(value, count));
         }
     }
 
@@ -200,41 +214,25 @@ impl Nvtx {
     }
 }
 
+/// `closer` is the thread that ended the range, where one did.
 fn add_range(open: &mut Open<Details>, end: u64, closer: Option<u32>, category_names: &CategoryNames, run: &mut Run) {
     let Open { range, around, depth, details } = open;
-    Ended { range, around, depth: *depth, details }.add_row(end, closer, category_names, run);
-}
-
-/// A range whose row is due.
-struct Ended<'a> {
-    range: &'a Range,
-    around: &'a Scope,
-    depth: Option<u32>,
-    details: &'a mut Details,
-}
-
-impl Ended<'_> {
-    /// `closer` is the thread that ended the range, where one did.
-    #[inline(always)]
-    fn add_row(self, end: u64, closer: Option<u32>, category_names: &CategoryNames, run: &mut Run) {
-        let Ended { range, around, depth, details } = self;
-        let end = end.max(range.start);
-        if details.has_row || !run.plan.delivers(range::KIND) || !run.windows.overlaps(range.start, end) {
-            return;
-        }
-        details.has_row = true;
-        let out = &mut run.out;
-        let category_name = category_names.of(&range.domain, details).map(|name| name.id(out));
-        let (name, domain, scope) = (range.name.id(out), range.domain.id(out), around.row(out));
-        let mut row = out.row(range::KIND);
-        row.set(range::PROCESS, range.process).set(range::THREAD, range.thread).set_some(range::SCOPE, scope);
-        row.set(range::NAME, name).set(range::DOMAIN, domain).set(range::ID, range.id);
-        row.set_some(range::CATEGORY, details.category).set_some(range::CATEGORY_NAME, category_name);
-        row.set_some(range::COLOR, details.color).set(range::START, range.start).set(range::END, end);
-        row.set(range::UNFINISHED, closer.is_none().into()).set_some(range::DEPTH, depth);
-        let row = row.set_some(range::END_THREAD, closer.filter(|_| depth.is_none())).index();
-        if run.plan.delivers(cuhost_events::kinds::range_field::KIND) {
-            RANGE_FIELDS.add_fields(row, &details.fields, out);
-        }
+    let end = end.max(range.start);
+    if details.has_row || !run.plan.delivers(range::KIND) || !run.windows.overlaps(range.start, end) {
+        return;
+    }
+    details.has_row = true;
+    let out = &mut run.out;
+    let category_name = category_names.of(&range.domain, details).map(|name| name.id(out));
+    let (name, domain, scope) = (range.name.id(out), range.domain.id(out), around.row(out));
+    let mut row = out.row(range::KIND);
+    row.set(range::PROCESS, range.process).set(range::THREAD, range.thread).set_some(range::SCOPE, scope);
+    row.set(range::NAME, name).set(range::DOMAIN, domain).set(range::ID, range.id);
+    row.set_some(range::CATEGORY, details.category).set_some(range::CATEGORY_NAME, category_name);
+    row.set_some(range::COLOR, details.color).set(range::START, range.start).set(range::END, end);
+    row.set(range::UNFINISHED, closer.is_none().into()).set_some(range::DEPTH, *depth);
+    let row = row.set_some(range::END_THREAD, closer.filter(|_| depth.is_none())).index();
+    if run.plan.delivers(cuhost_events::kinds::range_field::KIND) {
+        RANGE_FIELDS.add_fields(row, &details.fields, out);
     }
 }

@@ -99,7 +99,7 @@ pub struct CaptureOptions {
     #[arg(long, help_heading = SWITCHES, conflicts_with = "serialize_kernels")]
     pub hardware_trace: bool,
 
-    /// The size of each buffer given to CUPTI, from 4KiB to 256MiB
+    /// The size of each buffer given to CUPTI, from 4KiB to 256MiB [default: a sixteenth of the queue, up to 8MiB]
     #[arg(long, value_name = "SIZE", value_parser = buffer_size, help_heading = SWITCHES)]
     pub buffer_size: Option<usize>,
 
@@ -112,6 +112,10 @@ pub struct CaptureOptions {
 }
 
 impl CaptureOptions {
+    pub(crate) fn queue_bytes(&self) -> usize {
+        self.queue_size.unwrap_or(cuhost_wire::DEFAULT_BYTES)
+    }
+
     /// Whether nothing is collected until something opens a window.
     pub(crate) fn starts_closed(&self) -> bool {
         self.paused || self.delay.is_some() || self.capture_range.is_some()

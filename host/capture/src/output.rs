@@ -98,13 +98,18 @@ impl<'a> Output<'a> {
     /// An id for a launch or a range.
     #[inline]
     pub fn next_id(&mut self) -> u64 {
-        if self.ids.is_empty() {
-            let mut stream = lock(&self.stream);
-            self.ids = stream.ids_taken + 1..stream.ids_taken + 1 + ID_BLOCK;
-            stream.ids_taken += ID_BLOCK;
+        self.next_ids(1).start
+    }
+
+    #[inline]
+    pub fn next_ids(&mut self, count: u64) -> Range<u64> {
+        if self.ids.end - self.ids.start < count {
+            let (mut stream, block) = (lock(&self.stream), count.max(ID_BLOCK));
+            self.ids = stream.ids_taken + 1..stream.ids_taken + 1 + block;
+            stream.ids_taken += block;
         }
-        self.ids.start += 1;
-        self.ids.start - 1
+        self.ids.start += count;
+        self.ids.start - count..self.ids.start
     }
 
     /// Tells the batch in the making from every other of the run. It is never 0.

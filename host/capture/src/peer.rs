@@ -31,7 +31,7 @@ pub struct Admitted {
 
 impl Admitted {
     pub fn welcome(connection: Connection, run: &Run) -> io::Result<Admitted> {
-        let (region, file) = Region::create(run.plan.options.queue_size.unwrap_or(cuhost_wire::DEFAULT_BYTES))?;
+        let (region, file) = Region::create(run.plan.options.queue_bytes())?;
         region.set_window(run.windows.phase() == Phase::Open);
         region.arm_triggers(run.windows.triggers_armed());
         let reader = Reader::new(region);

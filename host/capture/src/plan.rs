@@ -13,6 +13,9 @@ use crate::options::{CaptureOptions, Graphs};
 
 const DEFAULT_FLUSH_PERIOD: Duration = Duration::from_millis(100);
 
+/// Graph replay costs less the fewer buffers CUPTI completes, up to about this size. One must fit the queue with ease.
+const LARGE_BUFFER_BYTES: usize = 8 << 20;
+
 /// How far the watermark trails, on top of the flush period.
 const WATERMARK_LAG: Duration = Duration::from_millis(900);
 
@@ -161,7 +164,7 @@ impl Plan {
             python_lines: options.pytorch.python_lines,
             trigger: options.capture_range.clone(),
             late_attach: options.late_attach,
-            buffer_bytes: options.buffer_size,
+            buffer_bytes: options.buffer_size.unwrap_or(LARGE_BUFFER_BYTES.min(options.queue_bytes() / 16)),
             flush_period_ms: Some(options.flush_period.unwrap_or(DEFAULT_FLUSH_PERIOD).as_millis() as u64),
         }
     }

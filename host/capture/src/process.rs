@@ -4,6 +4,7 @@ use std::mem::{replace, take};
 use std::sync::{Mutex, MutexGuard};
 
 use cuhost_cupti::ActivityKind;
+use cuhost_cupti::api::{self, Domain};
 use cuhost_events::KindId;
 use cuhost_events::enums::state_severity;
 use cuhost_events::kinds::{launch, stall};
@@ -47,6 +48,8 @@ pub struct Process {
     pub gpu: Gpu,
     nvtx: Nvtx,
     calls: Calls,
+    /// Of the driver functions that have launched, by callback id.
+    function_names: Vec<Option<Text>>,
     /// What it last said of its window, or how it started.
     pub window_open: bool,
     /// What it was last told, or said itself since.
@@ -69,6 +72,7 @@ impl Process {
             gpu,
             nvtx,
             calls,
+            function_names: Vec::new(),
             window_open,
             window_told: window_open,
             has_stopped: false,
@@ -182,7 +186,7 @@ impl Process {
             id: run.out.next_id(),
             time: at.time,
             scope: self.nvtx.scopes.of_thread(at.thread),
-            call: self.nvtx.text(call.call, texts),
+            call: self.function_name(call.function),
             line: texts.get(call.line).cloned(),
             thread: at.thread,
             work: call.work as u8,
@@ -204,6 +208,16 @@ impl Process {
             self.waiting_since = self.waiting_since.or(launch.expects_work.then_some(at.time));
             self.gpu.launches.insert(call.correlation_id, launch);
         }
+    }
+
+    #[inline]
+    fn function_name(&mut self, id: u32) -> Text {
+        if let Some(Some(name)) = self.function_names.get(id as usize) {
+            return name.clone();
+        }
+        let Some(function) = api::function(Domain::Driver, id) else { return Text::new("") };
+        self.function_names.resize(self.function_names.len().max(id as usize + 1), None);
+        self.function_names[id as usize].insert(Text::new(function.name)).clone()
     }
 
     /// Adds a row for each oddity counted since the last time.

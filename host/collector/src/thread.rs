@@ -65,6 +65,15 @@ pub fn with<T>(body: impl FnOnce(&mut Thread) -> T) -> Option<T> {
     Some(body(thread))
 }
 
+/// Like [`with`], but gives `None` rather than do any upkeep.
+#[inline(always)]
+pub fn with_as_it_is<T>(body: impl FnOnce(&mut Thread) -> Option<T>) -> Option<T> {
+    // SAFETY: as in `with`.
+    let thread = &mut *unsafe { THREAD.get().as_ref() }?.try_borrow_mut().ok()?;
+    thread.calls_until_check = thread.calls_until_check.checked_sub(1)?;
+    body(thread)
+}
+
 /// Like [`with`], for a thread that has a host to write to.
 #[inline]
 pub fn with_link<T>(body: impl FnOnce(&mut Link) -> T) -> Option<T> {

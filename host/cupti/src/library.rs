@@ -39,6 +39,7 @@ functions! {
     cuptiEnableCallback(u32, Handle, u32, u32);
     cuptiEnableDomain(u32, Handle, u32);
     cuptiActivityRegisterCallbacks(BufferRequested, BufferCompleted);
+    cuptiActivitySetAttribute(u32, *mut usize, *mut c_void);
     cuptiActivityEnable(u32);
     cuptiActivityEnableAndDump(u32);
     cuptiActivityDisable(u32);
@@ -159,6 +160,13 @@ impl Cupti {
 
     pub fn enable_domain(&self, subscriber: Subscriber, domain: u32, on: bool) -> Result<(), Error> {
         call!(self, cuptiEnableDomain(on.into(), subscriber.0 as Handle, domain))
+    }
+
+    /// Promises that every buffer given to CUPTI is zeroed, which spares the launching thread that work.
+    pub fn promise_zeroed_buffers(&self) -> Result<(), Error> {
+        const ZEROED_OUT_ACTIVITY_BUFFER: u32 = 5;
+        let (mut size, mut on) = (1, 1u8);
+        call!(self, cuptiActivitySetAttribute(ZEROED_OUT_ACTIVITY_BUFFER, &raw mut size, (&raw mut on).cast()))
     }
 
     pub fn register_buffers(&self, requested: BufferRequested, completed: BufferCompleted) -> Result<(), Error> {

@@ -27,8 +27,8 @@ pub trait Scalar: Pod {
     fn to_bits(self) -> u64;
     /// Views `values` as this type. Panics if they have another width.
     fn view(values: &Values) -> &[Self];
-    /// Appends this to `values`. Panics if they have another width.
-    fn push_to(self, values: &mut Values);
+    /// Appends to `values`. Panics if they have another width.
+    fn extend(values: &mut Values, more: impl IntoIterator<Item = Self>);
 }
 
 macro_rules! scalar {
@@ -48,9 +48,9 @@ macro_rules! scalar {
             }
 
             #[inline(always)]
-            fn push_to(self, values: &mut Values) {
+            fn extend(values: &mut Values, more: impl IntoIterator<Item = Self>) {
                 match values {
-                    Values::$width(vec) => vec.push(bytemuck::cast(self)),
+                    Values::$width(vec) => vec.extend(more.into_iter().map(bytemuck::cast::<$ty, $bits>)),
                     _ => another_width(stringify!($ty)),
                 }
             }

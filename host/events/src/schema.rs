@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::LazyLock;
 
 use crate::generated::{ENUMERATIONS, KINDS};
 
@@ -109,11 +110,17 @@ impl KindId {
 
     /// For a child table, its `parent` column and the kind that the column points into.
     pub fn parent(self) -> Option<(ColumnId, KindId)> {
-        let column = self.column("parent")?;
-        match column.schema().ty {
-            ColumnType::Row(parent) if parent != self => Some((column, parent)),
-            _ => None,
-        }
+        static PARENTS: LazyLock<Vec<Option<(ColumnId, KindId)>>> = LazyLock::new(|| {
+            let parent_of = |kind: KindId| {
+                let column = kind.column("parent")?;
+                match column.schema().ty {
+                    ColumnType::Row(parent) if parent != kind => Some((column, parent)),
+                    _ => None,
+                }
+            };
+            KindId::all().map(parent_of).collect()
+        });
+        PARENTS[self.index()]
     }
 }
 
@@ -182,9 +189,17 @@ impl Projection {
         Self::of(|_| true)
     }
 
-    /// What the host itself reads: the kinds that always pass, and the links between rows.
+    /// What the host itself reads: the kinds that always pass, and the links from children to their parents.
     pub fn minimal() -> Self {
-        Self::of(|column| column.kind.schema().always || matches!(column.schema().ty, ColumnType::Row(_)))
+        let mut projection = Self::of(|column| column.kind.schema().always);
+        KindId::all().filter_map(KindId::parent).for_each(|(link, _)| projection.add(link));
+        projection
+    }
+
+    /// Adds what it takes to select rows by their scopes.
+    pub fn add_scope_links(&mut self) {
+        let links = ColumnId::all().filter(|column| column.schema().ty == ColumnType::Row(crate::kinds::scope::KIND));
+        links.for_each(|link| self.add(link));
     }
 
     fn of(wanted: impl Fn(ColumnId) -> bool) -> Self {

@@ -76,6 +76,17 @@ impl Table {
         data
     }
 
+    /// Gives a column valid values from `row` on.
+    #[inline]
+    pub fn fill<T: Scalar>(&mut self, column: Col<T>, row: usize, values: impl IntoIterator<Item = T>) -> &mut Self {
+        let data = self.append_to(column.id, row);
+        T::extend(&mut data.values, values);
+        if !data.validity.is_empty() {
+            data.validity.resize(data.values.len(), 1);
+        }
+        self
+    }
+
     /// Takes the rows so far, and leaves room for as many again.
     pub fn take(&mut self) -> Table {
         let with_room = |data: &ColumnData| {
@@ -123,7 +134,7 @@ impl RowWriter<'_> {
     pub fn set<T: Scalar>(&mut self, column: Col<T>, value: T) -> &mut Self {
         match &mut self.table.columns[column.id.index()] {
             Some(data) if data.validity.is_empty() && T::view(&data.values).len() == self.row => {
-                value.push_to(&mut data.values);
+                T::extend(&mut data.values, [value]);
                 self
             }
             _ => self.set_bits(column.id, value.to_bits()),

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
-use cuhost_events::{ColumnId, ColumnType, KindId, Subscription};
+use cuhost_events::{ColumnId, KindId, Subscription};
 
 use crate::Settings;
 
@@ -42,8 +42,7 @@ pub struct Wants {
 
 impl Wants {
     pub(crate) fn may_read(&self, column: ColumnId) -> bool {
-        matches!(column.schema().ty, ColumnType::Row(_))
-            || self.columns.get(&column.kind).is_none_or(|columns| columns.contains(&column))
+        self.columns.get(&column.kind).is_none_or(|columns| columns.contains(&column))
     }
 }
 

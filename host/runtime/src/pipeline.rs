@@ -19,9 +19,6 @@ const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(1);
 /// How many batches may wait for a spooler that is writing.
 const SPOOLER_BACKLOG: usize = 32;
 
-/// How far a replay reads ahead of a plugin. Little enough to stay in the processor's cache.
-const REPLAY_BACKLOG_BYTES: u64 = 1 << 20;
-
 /// What happens when a plugin falls behind.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pace {
@@ -59,7 +56,7 @@ impl Feed {
                 self.queue.expect();
                 sender.send(batch).expect("the spooler runs until `end`");
             }
-            None => self.queue.add_when_there_is_room(batch, REPLAY_BACKLOG_BYTES),
+            None => self.queue.add_when_there_is_room(batch),
         }
     }
 
@@ -88,6 +85,9 @@ impl Pipeline {
     pub fn projection(plugins: &[Plugin]) -> Projection {
         let mut projection = Projection::minimal();
         Narrower::add_columns(&mut projection);
+        if plugins.iter().any(|plugin| plugin.manifest().filter) {
+            projection.add_scope_links();
+        }
         plugins.iter().flat_map(Plugin::columns).for_each(|column| projection.add(column));
         projection
     }

@@ -95,7 +95,8 @@ impl Plugin {
 
     /// The columns that it may read.
     pub(crate) fn columns(&self) -> impl Iterator<Item = ColumnId> {
-        self.imported_columns.iter().copied().filter(|&column| self.wants().may_read(column))
+        let wants = self.wants();
+        self.imported_columns.iter().copied().filter(|&column| wants.all.has(column.kind) && wants.may_read(column))
     }
 
     pub(crate) fn limits(&self) -> &Limits {

@@ -17,6 +17,9 @@ use crate::Limits;
 /// A plugin that is behind answers a request for its report after this long, with what it has.
 const REPORT_PATIENCE: Duration = Duration::from_millis(500);
 
+/// How far a replay reads ahead of a plugin. Little enough to stay in the processor's cache.
+const REPLAY_BACKLOG_BYTES: u64 = 1 << 20;
+
 /// The spool is several files, so that those already read give their space back.
 const SPOOL_FILES: u64 = 16;
 
@@ -48,6 +51,22 @@ struct Waiting {
     abandoned: bool,
 }
 
+impl Waiting {
+    fn add(&mut self, item: Item) {
+        match (self.items.back_mut(), item) {
+            _ if self.abandoned => {}
+            (Some(Item::Dropped(total)), Item::Dropped(more)) => *total += more,
+            (Some(Item::Spooled(last, batches, events)), Item::Spooled(file, _, more)) if Arc::ptr_eq(last, &file) => {
+                (*batches, *events) = (*batches + 1, *events + more);
+            }
+            (_, item) => {
+                self.bytes += if let Item::Batch(batch) = &item { batch.byte_size() as u64 } else { 0 };
+                self.items.push_back(item);
+            }
+        }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Queue {
     waiting: Mutex<Waiting>,
@@ -67,23 +86,19 @@ impl Queue {
     }
 
     fn add(&self, item: Item) {
-        self.change(|waiting| match (waiting.items.back_mut(), item) {
-            _ if waiting.abandoned => {}
-            (Some(Item::Dropped(total)), Item::Dropped(more)) => *total += more,
-            (Some(Item::Spooled(last, batches, events)), Item::Spooled(file, _, more)) if Arc::ptr_eq(last, &file) => {
-                (*batches, *events) = (*batches + 1, *events + more);
-            }
-            (_, item) => {
-                waiting.bytes += if let Item::Batch(batch) = &item { batch.byte_size() as u64 } else { 0 };
-                waiting.items.push_back(item);
-            }
-        });
+        self.change(|waiting| waiting.add(item));
     }
 
-    /// Adds a batch, once fewer than `max_bytes` are waiting.
-    pub fn add_when_there_is_room(&self, batch: Batch, max_bytes: u64) {
-        drop(self.changed.wait_while(self.waiting(), |waiting| waiting.bytes > max_bytes));
-        self.add(Item::Batch(batch));
+    /// Adds a replay's batch. Each side wakes the other only at half the backlog, or at the end: where the two share a
+    /// core, each turn has a cost.
+    pub fn add_when_there_is_room(&self, batch: Batch) {
+        let has_no_room = |waiting: &mut Waiting| waiting.bytes > REPLAY_BACKLOG_BYTES;
+        let mut waiting = self.changed.wait_while(self.waiting(), has_no_room).expect("no holder panics");
+        waiting.add(Item::Batch(batch));
+        if waiting.bytes > REPLAY_BACKLOG_BYTES / 2 {
+            drop(waiting);
+            self.changed.notify_all();
+        }
     }
 
     /// Announces a batch for the [`Spooler`], so that a report asked for meanwhile waits for it.
@@ -117,7 +132,9 @@ impl Queue {
             Some(Item::Dropped(events)) => Next::Dropped(events),
             Some(Item::Batch(batch)) => {
                 waiting.bytes -= batch.byte_size() as u64;
-                self.changed.notify_all();
+                if waiting.bytes <= REPLAY_BACKLOG_BYTES / 2 {
+                    self.changed.notify_all();
+                }
                 Next::Batch(batch)
             }
             Some(Item::Spooled(file, batches, events)) => {

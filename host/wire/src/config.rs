@@ -80,7 +80,7 @@ pub struct Config {
     /// Leave CUPTI alone until a window opens.
     pub late_attach: bool,
     /// The size of each buffer given to CUPTI.
-    pub buffer_bytes: Option<usize>,
+    pub buffer_bytes: usize,
     /// The time between unforced flushes.
     pub flush_period_ms: Option<u64>,
 }

@@ -164,8 +164,8 @@ messages! {
     /// A driver call being entered.
     11 Launch {
         correlation_id: u32,
-        /// The function, without version or per-thread suffix.
-        call: TextId,
+        /// The driver function's callback id.
+        function: u32,
         /// The kernel's mangled name.
         symbol: TextId,
         /// The Python `file:line`.

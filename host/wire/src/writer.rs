@@ -23,6 +23,8 @@ const KEPT_TEXT_BYTES: usize = 2 << 20;
 /// Leaves room above [`KEPT_TEXTS`] for the texts of one message.
 pub(crate) const MAX_TEXT_ID: usize = 2 * KEPT_TEXTS;
 const _: () = assert!(MAX_TEXT_ID <= u16::MAX as usize, "a plain push holds 16 bits of an id");
+/// How far ahead of its writing a writer prefetches.
+const PREFETCH_WORDS: usize = 64;
 /// How many C strings are remembered by their address.
 const RECENT_TEXTS: usize = 16;
 
@@ -95,8 +97,7 @@ impl Writer {
         bytes.map_or(Some(TextId::NONE), |bytes| self.text(bytes))
     }
 
-    /// Like [`optional_text`](Self::optional_text) for a C string. The text that was last seen at the same address
-    /// takes a single comparison.
+    /// Like [`optional_text`](Self::optional_text) for a C string.
     ///
     /// # Safety
     /// `text` is null or a C string.
@@ -105,31 +106,34 @@ impl Writer {
         if text.is_null() {
             return Some(TextId::NONE);
         }
-        let slot = (text.addr() ^ text.addr() >> 4 ^ text.addr() >> 8) % RECENT_TEXTS;
+        // SAFETY: as above.
+        unsafe { self.recent_text(text).or_else(|| self.remember(text)) }
+    }
+
+    /// The id of a C string, if it is the text that [`c_text`](Self::c_text) last saw at this address.
+    ///
+    /// # Safety
+    /// `text` is a C string.
+    #[inline(always)]
+    unsafe fn recent_text(&self, text: *const c_char) -> Option<TextId> {
+        let (known, id) = self.recent[slot_of(text)]?;
         // SAFETY: a recent key lives until the texts are forgotten. It holds no zero, so a match reaches that far.
-        unsafe {
-            match self.recent[slot] {
-                Some((known, id))
-                    if libc::strncmp(known.as_ptr().cast(), text, known.len()) == 0 && *text.add(known.len()) == 0 =>
-                {
-                    Some(id)
-                }
-                _ => self.remember(slot, text),
-            }
-        }
+        let same =
+            unsafe { libc::strncmp(known.as_ptr().cast(), text, known.len()) == 0 && *text.add(known.len()) == 0 };
+        same.then_some(id)
     }
 
     /// # Safety
     /// `text` is a C string.
     #[inline(never)]
-    unsafe fn remember(&mut self, slot: usize, text: *const c_char) -> Option<TextId> {
+    unsafe fn remember(&mut self, text: *const c_char) -> Option<TextId> {
         // SAFETY: as above.
         let bytes = unsafe { CStr::from_ptr(text) }.to_bytes();
         // An empty vector's address leads nowhere.
         let Some((known, &id)) = self.texts.get_key_value(bytes).filter(|_| !bytes.is_empty()) else {
             return self.text(bytes);
         };
-        self.recent[slot] = Some((known.as_slice().into(), id));
+        self.recent[slot_of(text)] = Some((known.as_slice().into(), id));
         Some(id)
     }
 
@@ -195,6 +199,7 @@ impl Writer {
             self.next_chunk(words)?;
         }
         let tail_bytes = if M::IS_SHORT { bytemuck::cast(*body) } else { tail.len() as u32 };
+        let used = self.used + words;
         let header = Header { tag: M::TAG, words: words as u16, tail_bytes };
         // SAFETY: the chunk is this writer's, it has room for `words`, and they are 8-byte aligned.
         unsafe {
@@ -207,8 +212,9 @@ impl Writer {
             if !tail.is_empty() {
                 ptr::copy_nonoverlapping(tail.as_ptr(), start.add(tail_at).cast(), tail.len());
             }
-            self.used += words;
-            (*self.committed).store(self.used as u32, Release);
+            prefetch_to_write(start.wrapping_add(PREFETCH_WORDS));
+            self.used = used;
+            (*self.committed).store(used as u32, Release);
         }
         Some(())
     }
@@ -239,6 +245,21 @@ impl Writer {
         }
         self.committed = ptr::null();
         self.used = CHUNK_WORDS;
+    }
+}
+
+#[inline(always)]
+fn slot_of(text: *const c_char) -> usize {
+    (text.addr() ^ text.addr() >> 4 ^ text.addr() >> 8) % RECENT_TEXTS
+}
+
+/// Starts taking a line back from the cache of the host's core, which last read it.
+#[inline(always)]
+fn prefetch_to_write(_place: *const u64) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch changes nothing, and never faults.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _place, options(nostack, preserves_flags, readonly));
     }
 }
 

@@ -37,7 +37,7 @@ impl Field {
             Field::Stream => &["stream_id"],
             Field::Process | Field::Rank => &["process"],
             Field::Shape => &["grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z"],
-            Field::Range => &[],
+            Field::Range => &["scope", "capture_scope"],
             Field::Line => &["line"],
         }
     }

@@ -55,12 +55,14 @@ impl KernelStats {
     fn add_by_name(&mut self, batch: &Batch) {
         let columns = batch.kernels().columns();
         let (starts, ends) = (columns.start(), columns.end());
-        for (row, &name) in columns.name().iter().enumerate() {
+        let all_timed = !starts.has_nulls() && !ends.has_nulls();
+        for (row, ((&name, &start), &end)) in columns.name().iter().zip(&starts[..]).zip(&ends[..]).enumerate() {
             let number = self.grouping.names.number(batch.text(name));
             if number == self.groups.len() {
                 self.groups.push(Group { key: Key::of_name(number), ..Group::default() });
             }
-            self.groups[number].add(starts.at(row).zip(ends.at(row)).and_then(|(start, end)| end.checked_sub(start)));
+            let is_timed = all_timed || starts.at(row).and(ends.at(row)).is_some();
+            self.groups[number].add(end.checked_sub(start).filter(|_| is_timed));
         }
     }
 }

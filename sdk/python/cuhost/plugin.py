@@ -47,7 +47,7 @@ def subscribe(kind: type[Row], *, functions: Iterable[str] = (), required: bool 
 def limit_columns(kind: type[Row], columns: Iterable[str]) -> None:
     """From `start`: promises to read no other columns of a kind, so that the host can skip them.
 
-    `duration` needs `start` and `end`. Links such as `scope` can always be read.
+    `duration` needs `start` and `end`.
     """
     host.setup.limit_columns(kind._kind, list(columns))
 

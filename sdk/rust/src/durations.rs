@@ -13,7 +13,7 @@ pub struct Durations {
     min: u64,
     max: u64,
     /// Squares are summed about the first value, so that they don't cancel.
-    first: f64,
+    first: u64,
     squares: f64,
     few: Vec<u64>,
     many: Option<Box<Histogram<u64>>>,
@@ -30,14 +30,14 @@ impl Durations {
         self.total = self.total.saturating_add(ns);
         self.min = self.min.min(ns);
         self.max = self.max.max(ns);
-        let offset = ns as f64 - self.first;
+        let offset = ns.wrapping_sub(self.first) as i64 as f64;
         self.squares += offset * offset;
     }
 
     #[cold]
     fn keep(&mut self, ns: u64) {
         if self.few.is_empty() {
-            (self.min, self.first) = (ns, ns as f64);
+            (self.min, self.first) = (ns, ns);
         }
         self.few.push(ns);
         if self.few.len() > EXACT_VALUES {
@@ -69,7 +69,7 @@ impl Durations {
 
     /// The sample standard deviation; 0 for a single value.
     pub fn stddev(&self) -> Option<f64> {
-        let (count, offset) = (self.count as f64, self.mean()? - self.first);
+        let (count, offset) = (self.count as f64, self.mean()? - self.first as f64);
         Some(((self.squares - count * offset * offset).max(0.0) / (count - 1.0).max(1.0)).sqrt())
     }
 

@@ -147,7 +147,7 @@ impl Setup {
     }
 
     /// Promises to read no other columns of a kind, so that the host can skip them. Without this, it fills every
-    /// column that the plugin's code names. Calls add up, and links such as `scope` can always be read.
+    /// column that the plugin's code names. Calls add up.
     pub fn limit_columns(&mut self, kind: impl AsRef<str>, columns: &[impl AsRef<str>]) -> &mut Self {
         self.columns.entry(kind.as_ref().into()).or_default().extend(owned(columns));
         self

@@ -2,6 +2,7 @@
 #include <nvtx3/nvToolsExt.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -41,6 +42,23 @@ void crash() {
   cudaDeviceSynchronize();
   sleep(1);
   launch(outside, 10);
+  raise(SIGKILL);
+}
+
+// Keeps 20 kernels of about a millisecond queued for three seconds, prints how many had finished after two, and dies.
+void never_idle() {
+  cudaEvent_t ends[20];
+  for (auto &end : ends) cudaEventCreate(&end);
+  auto began = std::chrono::steady_clock::now();
+  auto seconds = [&] { return std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count(); };
+  int finished_early = 0;
+  for (int launched = 0; seconds() < 3; launched++) {
+    cudaEventSynchronize(ends[launched % 20]);
+    if (seconds() < 2) finished_early = launched - 20;
+    spin<<<1, 1>>>(2'000'000);
+    cudaEventRecord(ends[launched % 20]);
+  }
+  printf("%d\n", finished_early);
   raise(SIGKILL);
 }
 
@@ -97,6 +115,7 @@ int main(int argc, char **argv) {
   std::string mode = argv[1];
   if (mode == "rounds") rounds();
   if (mode == "crash") crash();
+  if (mode == "never_idle") never_idle();
   if (mode == "windows") windows();
   if (mode == "graph") graph();
   if (mode == "threads") threads();

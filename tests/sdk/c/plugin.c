@@ -59,6 +59,7 @@ void plugin_start(void) {
   cuhost_subscribe_to("future", NULL, 0, false);
   cuhost_subscribe_to("api_call", (const char *[]){"cudaMalloc*"}, 1, false);
   cuhost_subscribe_to("api_parameter", (const char *[]){"cudaMalloc*"}, 1, false);
+  cuhost_limit_columns("copy", (const char *[]){"direction", "bytes"}, 2);
   cuhost_log("logged %s", "é");
   printf("printed %d\n", 1);
 }

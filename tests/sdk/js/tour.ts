@@ -28,6 +28,7 @@ export default cuhost.definePlugin({
     for (const kind of ["api_call", "api_parameter"] as const) {
       cuhost.subscribe(kind, { functions: ["cudaMalloc*"], required: false });
     }
+    cuhost.limitColumns("copy", ["direction", "bytes"]);
     cuhost.log("logged é");
     console.log("printed", 1);
   },

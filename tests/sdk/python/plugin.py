@@ -22,6 +22,7 @@ class Tour(cuhost.Plugin):
             cuhost.subscribe(kind, required=False)
         for kind in (cuhost.ApiCall, cuhost.ApiParameter):
             cuhost.subscribe(kind, functions=["cudaMalloc*"], required=False)
+        cuhost.limit_columns(cuhost.MemoryCopy, ["direction", "bytes"])
         cuhost.log("logged é")
         print("printed", 1)
 

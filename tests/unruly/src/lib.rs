@@ -39,6 +39,9 @@ impl Plugin for Unruly {
     fn start(&mut self, setup: &mut Setup) -> Result {
         (self.action, self.effort) = (setup.option("do")?, setup.option("effort")?);
         setup.subscribe(if self.action == "want_new_kind" { "teleport" } else { "kernel" });
+        if self.action == "read_unpromised" {
+            setup.limit_columns("kernel", &["name", "no_such_column"]);
+        }
         Ok(())
     }
 
@@ -64,6 +67,7 @@ impl Plugin for Unruly {
             "escape" => OutputFile::new("../escaped").append("x"),
             "write" => OutputFile::new("result.txt").append("written"),
             "bad_string" => _ = black_box(batch.text(123_456).len()),
+            "read_unpromised" => _ = black_box(batch.kernels().columns().grid_x().len()),
             "early_report" => raw::push_null(),
             "print" => raw::print("hello \x1b[31mred\nunended"),
             "probe" => self.probes = raw::probe(),

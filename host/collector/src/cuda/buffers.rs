@@ -2,34 +2,20 @@
 
 use std::ffi::c_void;
 use std::sync::Mutex;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{Acquire, Release};
 
 use cuhost_cupti::{ActivityKind, Layout, Pointer, Version};
 use cuhost_wire::message::CuptiClock;
 use cuhost_wire::{Lost, MAX_TAIL_BYTES, TextId, Writer};
 use rustc_hash::FxHashMap;
 
-use super::{Tracer, tracer};
+use super::{Tracer, pool, tracer};
 use crate::session::Session;
 use crate::{guarded, lock};
 
-const DEFAULT_BUFFER_BYTES: usize = 1 << 20;
 const MIN_BUFFER_BYTES: usize = 4 << 10;
-/// Returned buffers are kept up to this total, so that the app's threads find their pages mapped.
-const POOL_BYTES: usize = 8 << 20;
-
-/// How many buffers CUPTI holds.
-static LENT: AtomicUsize = AtomicUsize::new(0);
-
-pub fn all_returned() -> bool {
-    LENT.load(Acquire) == 0
-}
 
 pub struct Buffers {
     bytes: usize,
-    /// Addresses from `malloc`.
-    pool: Mutex<Vec<usize>>,
     sender: Mutex<Sender>,
 }
 
@@ -37,44 +23,29 @@ impl Buffers {
     pub fn new(session: &Session) -> Self {
         let writer = Writer::new(session.region.clone(), 0);
         Self {
-            bytes: session.config.buffer_bytes.unwrap_or(DEFAULT_BUFFER_BYTES).max(MIN_BUFFER_BYTES),
-            pool: Mutex::default(),
+            bytes: session.config.buffer_bytes.max(MIN_BUFFER_BYTES),
             sender: Mutex::new(Sender { run: Run::new(writer), pointers: FxHashMap::default() }),
         }
     }
 }
 
-/// Never declines, which would crash CUPTI before 12.9.
+/// Declines, which crashes CUPTI before 12.9, only where no memory can be had.
 pub unsafe extern "C" fn requested(buffer: *mut *mut u8, size: *mut usize, max_records: *mut usize) {
-    let buffers = tracer().map(|tracer| &tracer.buffers);
-    let bytes = buffers.map_or(DEFAULT_BUFFER_BYTES, |buffers| buffers.bytes);
-    let pooled = buffers.and_then(|buffers| lock(&buffers.pool).pop());
-    // SAFETY: CUPTI passes three places to write, and `malloc` aligns well enough for records.
+    let bytes = tracer().map_or(MIN_BUFFER_BYTES, |tracer| tracer.buffers.bytes);
+    // SAFETY: CUPTI passes three places to write.
     unsafe {
-        *buffer = pooled.map_or_else(|| libc::malloc(bytes).cast(), |address| address as *mut u8);
-        *size = if (*buffer).is_null() { 0 } else { bytes };
+        (*buffer, *size) = guarded(|| pool::lend(bytes)).map_or((std::ptr::null_mut(), 0), |start| (start, bytes));
         *max_records = 0;
-        LENT.fetch_add(usize::from(*size > 0), Release);
     }
 }
 
 pub unsafe extern "C" fn completed(_: *mut c_void, _: u32, buffer: *mut u8, size: usize, valid_size: usize) {
-    if buffer.is_null() {
-        return;
-    }
-    let kept = tracer().is_some_and(|tracer| {
+    let used = valid_size.min(size);
+    if let Some(tracer) = tracer().filter(|_| !buffer.is_null()) {
         // SAFETY: the buffer came from `requested`, and CUPTI has filled this much of it.
-        guarded(|| tracer.send_buffer(unsafe { std::slice::from_raw_parts(buffer, valid_size.min(size)) }));
-        let mut pool = lock(&tracer.buffers.pool);
-        let keep = pool.len() * size < POOL_BYTES && size == tracer.buffers.bytes;
-        pool.extend(keep.then_some(buffer as usize));
-        keep
-    });
-    if !kept {
-        // SAFETY: it came from `malloc`, and CUPTI is done with it.
-        unsafe { libc::free(buffer.cast()) };
+        guarded(|| tracer.send_buffer(unsafe { std::slice::from_raw_parts(buffer, used) }));
+        guarded(|| pool::take_back(buffer, used));
     }
-    LENT.fetch_sub(1, Release);
 }
 
 impl Tracer {
@@ -84,10 +55,10 @@ impl Tracer {
             self.session.report(|_| Some(CuptiClock { cupti_ns }));
         }
     }
+
     fn send_buffer(&self, buffer: &[u8]) {
         // CUPTI's own calls stay outside the lock where they can, since it may hold locks of its own here.
         let mut dropped = self.cupti.dropped_records().unwrap_or_default();
-
         self.send_clock();
         let sender = &mut *lock(&self.buffers.sender);
         let mut records = self.cupti.records(buffer);

@@ -288,7 +288,7 @@ fn python_line(link: &mut Link) -> Option<TextId> {
 unsafe fn send_launch(link: &mut Link, call: &Call, data: &ApiData, work: u32, captured: bool) -> Option<()> {
     let launch = Launch {
         correlation_id: data.correlation_id,
-        call: link.writer.text(call.function.name.as_bytes())?,
+        function: call.function.id,
         // SAFETY: as above.
         symbol: if link.session.config.launch_symbols { unsafe { symbol(link, call, data) }? } else { TextId::NONE },
         line: python_line(link)?,

@@ -4,6 +4,7 @@ mod buffers;
 mod calls;
 mod graphs;
 mod kinds;
+mod pool;
 mod resources;
 mod worker;
 
@@ -86,6 +87,8 @@ pub fn attach(session: &'static Session, late: bool) -> Option<&'static Tracer> 
         cupti,
         subscriber,
     });
+    // Should it refuse, it zeroes them again.
+    let _ = tracer.cupti.promise_zeroed_buffers();
     if let Err(error) = tracer.cupti.register_buffers(buffers::requested, buffers::completed) {
         tracer.failed.store(true, Relaxed);
         session.not_collected(&error.to_string());
@@ -157,8 +160,7 @@ impl Tracer {
             self.enable_window_kinds(false);
             self.enable_window_resources(false);
             self.enable_window_calls(false);
-            let drained =
-                || (!self.flush(false) || buffers::all_returned() || self.session.host_is_gone()).then_some(());
+            let drained = || (!self.flush(false) || pool::all_returned() || self.session.host_is_gone()).then_some(());
             if wait_for(DRAIN_PATIENCE, drained).is_none() {
                 self.flush(true);
             }

@@ -81,7 +81,7 @@ impl Worker {
         } else if self.last_flush.elapsed() >= period {
             self.last_flush = Instant::now();
             tracer.send_clock();
-            if window.open || !super::buffers::all_returned() {
+            if window.open || !super::pool::all_returned() {
                 tracer.flush(false);
             }
         }

@@ -5,16 +5,14 @@ use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use cuhost_wire::message::{
-    ABSENT, Annotation, Field, Mark, Message, PlainPop, PlainPush, Pop, Push, RangeEnd, RangeStart, ResourceName,
-};
+use cuhost_wire::message::{ABSENT, Annotation, Field, Mark, Message, Pop, Push, RangeEnd, RangeStart, ResourceName};
 use cuhost_wire::payload::{self, Output, Role, Schema, Value};
 use cuhost_wire::{Lost, MAX_TEXT_BYTES};
 use wildmatch::WildMatch;
 
 use super::parameters::{add_field, text_of};
 use super::registry;
-use super::types::{Attributes, DEFAULT, Handle, Narrow, Payload, Resource, Text};
+use super::types::{Attributes, DEFAULT, Handle, Payload, Resource, Text};
 use crate::session::Session;
 use crate::thread::{Link, Thread};
 use crate::window;
@@ -24,15 +22,15 @@ const UNSENT: u8 = 1;
 const TRIGGER: u8 = 2;
 const FLAG_BITS: u32 = 2;
 
-/// A thread's pushed ranges, by domain.
+/// The flags of a thread's pushed ranges, by domain.
 #[derive(Default)]
 pub struct Stacks {
-    default: Vec<u8>,
+    pub(super) default: Vec<u8>,
     named: Vec<(Handle, Vec<u8>)>,
 }
 
 impl Stacks {
-    #[inline(always)]
+    #[inline]
     fn of(&mut self, domain: Handle) -> &mut Vec<u8> {
         if domain == DEFAULT {
             return &mut self.default;
@@ -183,16 +181,12 @@ fn close_window(session: &'static Session) {
 
 /// Opens the window if the range is its trigger, then sends the range. Returns the range's flags.
 #[inline(always)]
-fn begin<'a>(
-    thread: &mut Thread,
-    name: impl FnOnce() -> Text<'a>,
-    message: impl FnOnce(&mut Link) -> Option<()>,
-) -> u8 {
+fn begin(thread: &mut Thread, note: &Note, message: impl FnOnce(&mut Link) -> Option<()>) -> u8 {
     let mut flags = 0;
     if let Some(link) = &thread.link
         && let Some(glob) = &link.session.nvtx.trigger
     {
-        flags = open_window(link.session, glob, &name().unwrap_or_default());
+        flags = open_window(link.session, glob, note.name.as_deref().unwrap_or_default());
     }
     if send(thread, Lost::Range, message) { flags } else { flags | UNSENT }
 }
@@ -215,33 +209,12 @@ pub fn push(thread: &mut Thread, domain: Handle, note: Note) -> c_int {
     let depth = thread.stacks.of(domain).len() as u32;
     let flags = begin(
         thread,
-        || note.name.clone(),
+        &note,
         #[inline(always)]
         |link| note.send(link, domain, |annotation| Push { annotation, depth }),
     );
     thread.stacks.of(domain).push(flags);
     depth as c_int
-}
-
-/// A [`push`] of the commonest form: a C string alone, in the default domain.
-#[inline(always)]
-pub fn push_name(thread: &mut Thread, name: Narrow) -> c_int {
-    #[cold]
-    fn push_deep(thread: &mut Thread, name: Narrow) -> c_int {
-        push(thread, DEFAULT, name.text().into())
-    }
-    let Ok(depth) = u16::try_from(thread.stacks.default.len()) else { return push_deep(thread, name) };
-    let flags = begin(
-        thread,
-        || name.text(),
-        #[inline(always)]
-        |link| {
-            let name = name.id(&mut link.writer)?.0 as u16;
-            link.writer.send(&PlainPush { name, depth }, &[])
-        },
-    );
-    thread.stacks.default.push(flags);
-    depth.into()
 }
 
 /// Returns the depth of the range, or -1 where none is open.
@@ -253,10 +226,7 @@ pub fn pop(thread: &mut Thread, domain: Handle, note: Note) -> c_int {
         thread,
         flags,
         #[inline(always)]
-        |link| match domain == DEFAULT && note.payloads.is_empty() {
-            true => link.writer.send(&PlainPop { depth }, &[]),
-            false => note.send(link, domain, |annotation| Pop { domain: annotation.domain, depth }),
-        },
+        |link| note.send(link, domain, |annotation| Pop { domain: annotation.domain, depth }),
     );
     depth as c_int
 }
@@ -264,11 +234,8 @@ pub fn pop(thread: &mut Thread, domain: Handle, note: Note) -> c_int {
 pub fn start(thread: &mut Thread, domain: Handle, note: Note) -> u64 {
     static STARTED: AtomicU64 = AtomicU64::new(1);
     let id = STARTED.fetch_add(1, Relaxed);
-    let flags = begin(
-        thread,
-        || note.name.clone(),
-        |link| note.send(link, domain, |annotation| RangeStart { id, annotation, padding: 0 }),
-    );
+    let flags =
+        begin(thread, &note, |link| note.send(link, domain, |annotation| RangeStart { id, annotation, padding: 0 }));
     id << FLAG_BITS | u64::from(flags)
 }
 

@@ -3,7 +3,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use super::annotate::{Note, end, mark, name_category, name_object, name_resource, pop, push, push_name, start};
+use super::annotate::{Note, end, mark, name_category, name_object, name_resource, pop, push, start};
 use super::parameters::report_call;
 use super::registry::{register, register_enumeration, register_schema};
 use super::types::{
@@ -41,7 +41,7 @@ macro_rules! functions {
         $module:ident $index:literal, $id:literal: $name:ident($($parameter:ident: $type:ty),*) $(-> $result:ty)?
             => |$thread:pat_param| $body:expr;
     )*) => {
-        $(extern "C" fn $name($($parameter: $type),*) $(-> $result)? {
+        $(#[inline(never)] pub(super) extern "C" fn $name($($parameter: $type),*) $(-> $result)? {
             on_thread(|state| {
                 if let Some(link) = state.link.as_mut().filter(|link| link.session.nvtx.reported >> $id & 1 == 1) {
                     report_call(link, $id, stringify!($name), &[$((stringify!($parameter), &$parameter)),*]);
@@ -75,7 +75,7 @@ functions! {
     CORE 7, 7: nvtxRangeEnd(id: u64) => |thread| end(thread, DEFAULT, id, Note::default());
     CORE 8, 10: nvtxRangePushEx(eventAttrib: Option<&Attributes>) -> c_int
         => |thread| push(thread, DEFAULT, eventAttrib.into());
-    CORE 9, 8: nvtxRangePushA(message: Narrow) -> c_int => |thread| push_name(thread, message);
+    CORE 9, 8: nvtxRangePushA(message: Narrow) -> c_int => |thread| push(thread, DEFAULT, message.text().into());
     CORE 10, 9: nvtxRangePushW(message: Wide) -> c_int => |thread| push(thread, DEFAULT, message.text().into());
     CORE 11, 11: nvtxRangePop() -> c_int => |thread| pop(thread, DEFAULT, Note::default());
     CORE 12, 12: nvtxNameCategoryA(category: u32, name: Narrow)

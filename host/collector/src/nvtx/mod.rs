@@ -3,6 +3,7 @@
 mod annotate;
 mod functions;
 mod parameters;
+mod quick;
 mod registry;
 mod types;
 
@@ -70,13 +71,15 @@ pub unsafe extern "C" fn InitializeInjectionNvtx2(export_table: unsafe extern "C
     let installed = guarded(|| unsafe {
         let function_table =
             export_table(CALLBACKS_TABLE).cast::<Callbacks>().as_ref().filter(|_| is_wanted())?.function_table?;
+        let session = session::existing()?;
+        let is_plain = session.config.nvtx && session.nvtx.reported == 0 && session.nvtx.trigger.is_none();
         for slot in functions::core() {
             let (mut table, mut size) = (ptr::null(), 0);
             if function_table(slot.module, &mut table, &mut size) != 0
                 && slot.index < size as usize
                 && let Some(entry) = (*table.add(slot.index)).as_mut()
             {
-                *entry = slot.address;
+                *entry = quick::replacing(slot.name).filter(|_| is_plain).unwrap_or(slot.address);
             }
         }
         Some(())

@@ -11,6 +11,9 @@ pub const END: u8 = b'E';
 /// A frame's tag, the length of its payload, and its checksum.
 const HEAD_BYTES: usize = 9;
 
+/// The most that is read at once.
+const READ_BYTES: usize = 1 << 20;
+
 /// The checksum covers the frame's number, so that a missing or repeated frame is noticed.
 fn checksum(number: u64, head: &[u8], payload: &[u8]) -> [u8; 4] {
     let mut crc = crc32fast::Hasher::new();
@@ -49,17 +52,20 @@ impl Position {
     pub fn read(&mut self, input: &mut impl Read, payload: &mut Vec<u8>) -> Result<u8, ReadError> {
         let offset = self.offset;
         let mut head = [0; HEAD_BYTES];
-        input.read_exact(&mut head).map_err(|error| match error.kind() {
+        let cut_off = |error: io::Error| match error.kind() {
             io::ErrorKind::UnexpectedEof => ReadError::CutOff { offset },
             _ => error.into(),
-        })?;
+        };
+        input.read_exact(&mut head).map_err(cut_off)?;
         let length = u32::from_le_bytes([head[1], head[2], head[3], head[4]]) as usize;
         if length > MAX_FRAME_BYTES {
             return Err(ReadError::Damaged { offset, cause: "a frame's length is past the format's limit" });
         }
-        payload.clear();
-        if input.take(length as u64).read_to_end(payload)? < length {
-            return Err(ReadError::CutOff { offset });
+        payload.truncate(length);
+        for start in (0..length).step_by(READ_BYTES) {
+            let end = length.min(start + READ_BYTES);
+            payload.resize(payload.len().max(end), 0);
+            input.read_exact(&mut payload[start..end]).map_err(cut_off)?;
         }
         if head[5..] != checksum(self.frame, &head, payload) {
             return Err(ReadError::Damaged { offset, cause: "a checksum does not match" });

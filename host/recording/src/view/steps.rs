@@ -69,6 +69,7 @@ impl Steps {
 
     /// Range rows show the steps in which nothing was launched.
     pub fn needs(subscription: &mut Subscription, projection: &mut Projection) {
+        projection.add_scope_links();
         subscription.add(range::KIND, &[]);
         for column in [range::ID.id, range::NAME.id, range::START.id, range::PROCESS.id] {
             projection.add(column);

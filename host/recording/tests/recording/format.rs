@@ -77,8 +77,7 @@ fn a_projection_leaves_out_the_other_columns() {
     projection.add(kernel::END.id);
     let (replayed, _) = read(&recording, projection);
     let present = replayed[0].table(kernel::KIND).unwrap().columns().map(|(id, _)| id);
-    let values: Vec<ColumnId> = present.filter(|id| !matches!(id.schema().ty, ColumnType::Row(_))).collect();
-    assert_eq!(values, [kernel::END.id]);
+    assert_eq!(Vec::<ColumnId>::from_iter(present), [kernel::END.id]);
     assert_eq!(column(&replayed, "kernel.end"), column(&batches, "kernel.end"));
 }
 
