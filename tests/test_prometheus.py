@@ -54,7 +54,9 @@ def test_prometheus_gets_exact_totals_in_bounded_series(cuhost, standin, root, t
         job = {"job_name": "cuhost", "scrape_interval": "1s", "static_configs": [{"targets": [target]}]}
         config.write_text(json.dumps({"scrape_configs": [job]}))
         with running(server, server_log):
-            address = logged(r'(?s)address="?(127\.0\.0\.1:[1-9]\d*).*ready to receive', server_log)
+            # These two lines come in either order.
+            address = logged(r'address="?(127\.0\.0\.1:[1-9]\d*)', server_log)
+            logged("(ready to receive)", server_log)
 
             def ask(request):
                 with DIRECT.open(f"http://{address}/api/v1/{request}") as response:

@@ -1,7 +1,7 @@
 use std::io::{self, Write};
 
 use cuhost_events::kinds::{api_call, api_parameter, kernel, launch};
-use cuhost_events::{Batch, BatchBuilder, ColumnId, ColumnType, Interner, Projection, RunHeader, Table};
+use cuhost_events::{Batch, BatchBuilder, ColumnId, Interner, Projection, RunHeader, Table};
 use cuhost_recording::{ReadError, Reader, Replay, Writer};
 use proptest::prelude::*;
 use rand::rngs::StdRng;

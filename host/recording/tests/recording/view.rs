@@ -10,11 +10,14 @@ fn view(flags: &[&str]) -> anyhow::Result<View> {
     View::new(&ViewOptions::from_arg_matches(&command.try_get_matches_from(flags)?)?)
 }
 
-/// Applies a view to no more columns than it asks for, and the names.
+/// Applies a view to no more columns than it asks for, the names, and the scope links that it has no use for.
 fn seen(scenario: &str, flags: &[&str]) -> (Vec<Batch>, View) {
     let mut view = view(flags).unwrap();
     let mut projection = Projection::minimal();
     cuhost_events::ColumnId::all().filter(|id| id.name() == "name").for_each(|id| projection.add(id));
+    if !flags.contains(&"--step") {
+        projection.add_scope_links();
+    }
     view.needs(&mut Subscription::default(), &mut projection);
     let (batches, _) = read(&record(&Default::default(), &play(scenario)), projection);
     (batches.into_iter().map(|batch| view.apply(batch)).collect(), view)
