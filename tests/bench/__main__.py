@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bench import footprint, libraries, storm, targets, turns
-from bench.figures import Figures, print_table
+from bench.figures import Samples, print_table
 from bench.tracers import BUFFER_SIZES
 
 PEERS = ["bare", "null", "nsys", "cuhost"]
@@ -24,13 +24,12 @@ IDEAS = [
     *(["null+newest", "null+newest+few_fields"] if "CUPTI_NEWEST" in os.environ else []),
     *(f"cuhost-{size}" for size in BUFFER_SIZES),
 ]
-PROFILED = ["bare", "null", "cuhost", "cuhost-graphs", "cuhost-paused", "cuhost-closed"]
 
 
 class Bench:
     def __init__(self, args: argparse.Namespace, folder: Path) -> None:
         self.args, self.folder = args, folder
-        self.figures: Figures = {}
+        self.played: list[tuple[str, Samples]] = []
 
     def chosen(self, tracers: list[str]) -> list[str]:
         return [tracer for tracer in tracers if tracer == "bare" or tracer not in self.args.without]
@@ -41,38 +40,37 @@ class Bench:
     def table(self, worker: Callable[[], list[str]], tracers: list[str]) -> turns.Table:
         return turns.Table(worker, self.chosen(tracers), self.args.sets, self.folder)
 
-    def play(self, table: turns.Table, measure: str, rounds: int, tracers: list[str] | None = None) -> Figures:
+    def play(self, table: turns.Table, measure: str, rounds: int, tracers: list[str] | None = None) -> Samples:
         samples = table.play(measure, self.rounds(rounds), tracers)
         samples.print(measure)
-        return {measure: samples}
+        self.played.append((measure, samples))
+        return samples
 
-    def profile(self, table: turns.Table, measure: str, rounds: int) -> None:
+    def play_and_profile(self, table: turns.Table, measure: str, rounds: int, tracers: list[str] | None = None) -> None:
+        samples = self.play(table, measure, rounds, tracers)
         if self.args.profile:
-            timed = self.figures[measure]
-            libraries.profile(table, measure, timed, [name for name in PROFILED if name in timed.tracers()], rounds)
+            libraries.profile(table, measure, samples)
 
     def storm(self) -> None:
         with self.table(turns.storm_worker, PEERS + ALWAYS_ON + FLOORS) as table:
-            self.figures |= self.play(table, "launch_ns", 160, PEERS)
-            self.figures |= self.play(table, "graph_node_ns", 100)
-            self.figures |= self.play(table, "nvtx_range_ns", 60, ["bare", "nsys", "cuhost"])
+            self.play_and_profile(table, "launch_ns", 280, PEERS)
+            self.play_and_profile(table, "graph_node_ns", 160, PEERS)
+            self.play_and_profile(table, "nvtx_range_ns", 60, ["bare", "nsys", "cuhost"])
             self.play(table, "threaded_launch_ns", 60, PEERS)
-            self.play(table, "launch_ns", 20, ["bare", *ALWAYS_ON, *FLOORS])
-            for measure in ("launch_ns", "graph_node_ns"):
-                self.profile(table, measure, 10)
+            self.play_and_profile(table, "graph_node_ns", 24, ["bare", *ALWAYS_ON, *FLOORS])
+            self.play(table, "launch_ns", 32, ["bare", *ALWAYS_ON])
 
     def whole(self) -> None:
-        figures = storm.measure(self.chosen(PEERS), self.rounds(9), self.folder)
-        for measure, samples in figures.items():
+        for measure, samples in storm.measure(self.chosen(PEERS), self.rounds(7), self.folder).items():
             samples.print(f"launch_storm, {measure}")
-        self.figures["whole_run_ms"] = figures["whole_run_ms"]
+            if measure == "whole_run_ms":
+                self.played.append((measure, samples))
 
     def train(self) -> None:
         with self.table(turns.train_worker, [*PEERS, "proton", "torch"]) as table:
-            self.figures |= self.play(table, "launch_bound_ms", 160)
-            self.profile(table, "launch_bound_ms", 15)
+            self.play_and_profile(table, "launch_bound_ms", 160)
             table.dismiss(keep=1)  # The GPU-bound step needs 11 GB in each process.
-            self.figures |= self.play(table, "gpu_bound_ms", 24)
+            self.play(table, "gpu_bound_ms", 24)
 
     def python(self) -> None:
         with self.table(turns.train_worker, PYTHON_OPTIONS) as table:
@@ -84,7 +82,7 @@ class Bench:
     def ideas(self) -> None:
         with self.table(turns.storm_worker, IDEAS) as table:
             self.play(table, "launch_ns", 40)
-            self.play(table, "graph_node_ns", 60)
+            self.play(table, "graph_node_ns", 32)
 
     def memory(self) -> None:
         footprint.memory(self.folder)
@@ -122,7 +120,7 @@ def main() -> None:
         bench = Bench(args, Path(name))
         for part in args.parts or PARTS:
             parts[part](bench)
-    targets.print_verdicts(bench.figures)
+    targets.print_verdicts(bench.played)
 
 
 main()

@@ -78,27 +78,26 @@ class Samples:
 
         def ratio(rounds: list[Round]) -> float:
             peers = difference(rounds, peer, "bare")
-            return difference(rounds, tracer, "bare") / peers if peers > 0 else math.inf
+            # The direct difference varies far less than the two tracers' differences from bare do.
+            return 1 + difference(rounds, tracer, peer) / peers if peers > 0 else math.inf
 
         return self.estimate(ratio)
 
     def row(self, tracer: str) -> list[str]:
         values = [played[tracer] for played in self.rounds()]
         low, middle, high = statistics.quantiles(values, method="inclusive") if len(values) > 1 else values * 3
-        row = [tracer, Estimate(middle, low, high).text()]
-        return row + (
-            ["", ""] if tracer == "bare" else [self.added(tracer).text(), self.slowdown(tracer).text(percent)]
-        )
+        row = [tracer, Estimate(middle, low, high).text(), "", "", ""]
+        if tracer != "bare":
+            row[2:4] = self.added(tracer).text(), self.slowdown(tracer).text(percent)
+        if tracer not in ("bare", "null") and "null" in self.tracers():
+            row[4] = self.added(tracer, base="null").text()
+        return row
 
     def print(self, title: str) -> None:
         title = f"{title}: {len(self.rounds())} rounds, {len(self.sets)} processes for each tracer"
-        header = ["tracer", "median (quartiles)", "added (95% interval)", "slowdown (95% interval)"]
+        header = ["tracer", "median (quartiles)", "added (95% interval)", "slowdown", "over the null client"]
         print_table(title, header, map(self.row, self.tracers()))
 
 
 def difference(rounds: list[Round], tracer: str, base: str) -> float:
     return statistics.median(played[tracer] - played[base] for played in rounds)
-
-
-Figures = dict[str, Samples]
-"""By measure."""

@@ -1,4 +1,4 @@
-"""Memory at two run lengths, and the size of a recording. Nothing here is timed, so it all runs at once."""
+"""Memory at three run lengths, and the size of a recording. Nothing here is timed, so it all runs at once."""
 
 import contextlib
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 from bench.figures import number, print_table
 from bench.tracers import PYTHON, WORKLOADS, Traced, launch_storm, null_client
 
-SCALES = (1, 10)
+SCALES = (1, 10, 30)
 
 
 def peak_megabytes(run: Traced) -> dict[str, float]:

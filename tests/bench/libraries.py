@@ -13,20 +13,23 @@ from bench.turns import Table
 # The first whose text is in a library's name takes its samples.
 GROUPS = {"libcuhost": "collector", "libcupti": "CUPTI", "libcuda.": "driver", "libc.": "libc", "[": "kernel, vdso"}
 HEADINGS = [*GROUPS.values(), "the rest"]
-PERF_START_SECONDS = 1
+UNPROFILED = ["nsys", "proton", "torch"]
+PERF_START_SECONDS = 0.5
+ROUNDS = 12
 
 
 def shares(data: Path) -> list[float]:
-    report = subprocess.check_output(["perf", "report", "--stdio", "-n", "--sort", "dso", "-i", data], text=True)
+    command = ["perf", "report", "--stdio", "-n", "--sort", "dso", "-i", str(data)]
+    report = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False).stdout
     counts: Counter[str] = Counter()
     for count, library in re.findall(r"^ +[\d.]+% +(\d+) +(\S+)", report, re.MULTILINE):
         counts[next((group for text, group in GROUPS.items() if text in library), "the rest")] += int(count)
-    return [counts[heading] / counts.total() for heading in HEADINGS]
+    return [counts[heading] / max(1, counts.total()) for heading in HEADINGS]
 
 
-def profile(table: Table, measure: str, timed: Samples, tracers: list[str], rounds: int) -> None:
+def profile(table: Table, measure: str, timed: Samples) -> None:
     """Sampling slows a thread, so its shares are applied to the times that were taken without it."""
-    players = {tracer: player for tracer, player in table.sets[0].items() if tracer in tracers}
+    players = {tracer: table.sets[0][tracer] for tracer in timed.tracers() if tracer not in UNPROFILED}
     files = {tracer: table.folder / f"{measure}-{tracer}.perf" for tracer in players}
     record = ["perf", "record", "--quiet", "--no-buildid", "--event", "cpu-clock", "--freq", "10000"]
     recorders = [
@@ -34,7 +37,7 @@ def profile(table: Table, measure: str, timed: Samples, tracers: list[str], roun
         for tracer, player in players.items()
     ]
     time.sleep(PERF_START_SECONDS)
-    for _ in range(rounds):
+    for _ in range(ROUNDS):
         table.round(players, measure, list(players))
     for recorder in recorders:
         recorder.send_signal(signal.SIGINT)

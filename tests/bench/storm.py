@@ -8,14 +8,14 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from bench.figures import Figures, Round, Samples
+from bench.figures import Round, Samples
 from bench.tracers import APP_CORES, Traced, launch_storm, pinned
 
 KERNELS = 202_500
 
 
-def measure(tracers: list[str], rounds: int, folder: Path) -> Figures:
-    figures: Figures = defaultdict(Samples)
+def measure(tracers: list[str], rounds: int, folder: Path) -> dict[str, Samples]:
+    figures: dict[str, Samples] = defaultdict(Samples)
     app = pinned(APP_CORES, [launch_storm()])
     runs = [Traced(tracer, app, folder / f"storm-{tracer}") for tracer in tracers]
     for run in runs:

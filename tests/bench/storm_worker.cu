@@ -83,7 +83,7 @@ int main(int, char **arguments) {
   };
   const std::map<std::string, Loop> loops = {
       {"launch_ns", {1, 5000, launches}},
-      {"graph_node_ns", {4, 20 * 500, replays}},  // Enough records to fill a buffer of 8 MiB.
+      {"graph_node_ns", {4, 20 * 500, replays}},  // Enough records to fill any of the buffers.
       {"nvtx_range_ns", {5, 20000, ranges}},
       {"threaded_launch_ns", {1, THREADS * 1000, threaded_launches}}};
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bench.figures import Estimate, Figures, Samples, number, percent, print_table
+from bench.figures import Estimate, Samples, number, percent, print_table
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,12 @@ TARGETS = [
 ]
 
 
-def print_verdicts(figures: Figures) -> None:
-    rows = [
-        target.row(samples)
-        for target in TARGETS
-        if (samples := figures.get(target.measure)) and set(target.tracers) <= set(samples.tracers())
-    ]
+def print_verdicts(played: list[tuple[str, Samples]]) -> None:
+    """Judges each target by the first samples that have its measure and its tracers."""
+    rows = []
+    for target in TARGETS:
+        of_measure = (samples for measure, samples in played if measure == target.measure)
+        if samples := next((each for each in of_measure if set(target.tracers) <= set(each.tracers())), None):
+            rows.append(target.row(samples))
     if rows:
         print_table("targets", ["measure", "at most", "result (95% interval)", ""], rows)

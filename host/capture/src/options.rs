@@ -99,7 +99,7 @@ pub struct CaptureOptions {
     #[arg(long, help_heading = SWITCHES, conflicts_with = "serialize_kernels")]
     pub hardware_trace: bool,
 
-    /// The size of each buffer given to CUPTI, from 4KiB to 256MiB [default: a sixteenth of the queue, up to 8MiB]
+    /// The size of each buffer given to CUPTI, from 4KiB to 256MiB [default: a sixteenth of the queue, up to 4MiB]
     #[arg(long, value_name = "SIZE", value_parser = buffer_size, help_heading = SWITCHES)]
     pub buffer_size: Option<usize>,
 

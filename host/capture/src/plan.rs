@@ -13,8 +13,8 @@ use crate::options::{CaptureOptions, Graphs};
 
 const DEFAULT_FLUSH_PERIOD: Duration = Duration::from_millis(100);
 
-/// Graph replay costs less the fewer buffers CUPTI completes, up to about this size. One must fit the queue with ease.
-const LARGE_BUFFER_BYTES: usize = 8 << 20;
+/// Graph replay costs less the fewer buffers CUPTI completes, and a busy app has three at once.
+const LARGE_BUFFER_BYTES: usize = 4 << 20;
 
 /// How far the watermark trails, on top of the flush period.
 const WATERMARK_LAG: Duration = Duration::from_millis(900);

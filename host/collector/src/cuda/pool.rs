@@ -8,7 +8,7 @@ use memmap2::MmapMut;
 use crate::lock;
 
 /// Returned buffers are kept while this much of them is resident, so that the app's threads find their pages mapped.
-const SPARE_BYTES: usize = 16 << 20;
+const SPARE_BYTES: usize = 12 << 20;
 
 struct Buffer {
     memory: MmapMut,
