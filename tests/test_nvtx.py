@@ -39,6 +39,24 @@ def test_each_form_of_text_arrives_from_each_library(cuhost, standin):
     assert [(row["object"], row["name"]) for row in events["resource_name"]] == [("thread", "main")]
 
 
+def test_runs_of_empty_ranges_get_the_rows_that_other_ranges_get(cuhost, standin):
+    body = "repeat 3000 { range a TEXT {}; range b TEXT {} }; range busy TEXT { kernel k }; range c TEXT {}"
+    script = f"range outer TEXT {{ {body} }}; repeat 300 {{ range top%i TEXT {{}} }}; sync"
+
+    def rows(text):
+        ranges = trace_script(cuhost, standin, "range", script.replace("TEXT", f"text={text}"))[0]["range"]
+        assert len({row["id"] for row in ranges}) == len(ranges) == 6303
+        assert all(row["start"] <= row["end"] for row in ranges)
+        assert [row["end"] for row in ranges] == sorted(row["end"] for row in ranges)
+        varying = ("id", "start", "end", "thread")
+        return [{key: value for key, value in row.items() if key not in varying} for row in ranges]
+
+    # Wide names take neither the collector's short path nor the host's.
+    plain = rows("ascii")
+    assert plain == rows("wide")
+    assert [(row["name"], row["depth"]) for row in (plain[0], plain[-1])] == [("a", 1), ("top299", 0)]
+
+
 def test_domains_nest_alone_and_mistakes_are_marked(cuhost, standin):
     script = """
         pop show=1

@@ -4,6 +4,6 @@
 bench: setup
 	$(MAKE) --jobs 1 bench-gpu bench-ingest bench-plugins bench-replay bench-plugin-start
 
-# BENCH picks parts and options: make bench-gpu BENCH="storm --rounds 3"
+# BENCH picks parts and options: make bench-gpu BENCH="storm --scale 3"
 bench-gpu: build
 	PYTHONPATH=tests python3 -m bench $(BENCH)

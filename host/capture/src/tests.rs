@@ -100,6 +100,20 @@ fn branches_keep_their_own_text_once_stable_ids_run_out() {
     assert_eq!(batches[1].strings.local().len(), 2);
 }
 
+#[test]
+fn the_wire_numbers_values_and_work_as_the_schema_does() {
+    use cuhost_events::enums::{value_type::*, work_type};
+    use message::{value_type as wire, work};
+    assert_eq!(
+        [wire::UNSIGNED, wire::SIGNED, wire::REAL, wire::TEXT, wire::POINTER, wire::ENUMERATION, wire::BYTES],
+        [UNSIGNED, SIGNED, REAL, TEXT, POINTER, ENUMERATION, BYTES]
+    );
+    assert_eq!(
+        [work::KERNEL, work::COPY, work::MEMSET, work::GRAPH, work::OTHER],
+        [work_type::KERNEL, work_type::COPY, work_type::MEMSET, work_type::GRAPH, work_type::OTHER]
+    );
+}
+
 fn send_as<M: Message>(writer: &mut Writer, bytes: &[u8]) {
     let (body, tail) = bytes.split_at(size_of::<M>());
     let items = tail.chunks_exact(size_of::<M::Tail>()).take(40).map(bytemuck::pod_read_unaligned);
