@@ -61,7 +61,7 @@ impl Nvtx {
     }
 
     /// A text, or the empty one in place of none.
-    pub fn text(&self, id: TextId, texts: &Texts) -> Text {
+    fn text(&self, id: TextId, texts: &Texts) -> Text {
         texts.get(id).unwrap_or(&self.empty).clone()
     }
 

@@ -186,9 +186,7 @@ impl<'a> Output<'a> {
         }
         stream.watermark = stream.watermark.max(watermark);
         let mut batch = Batch::new(stream.watermark, stream.strings.finish_batch());
-        for table in self.tables.iter_mut().filter(|table| table.rows() > 0) {
-            batch.insert(table.take());
-        }
+        batch.take_rows(&mut self.tables);
         stream.sink.batch(batch);
         self.batch_number = stream.begin_batch();
         self.is_full = false;

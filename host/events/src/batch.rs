@@ -48,6 +48,13 @@ impl Batch {
         }
     }
 
+    /// Moves in all the rows of tables that are being built.
+    pub fn take_rows(&mut self, tables: &mut [Table]) {
+        for table in tables.iter_mut().filter(|table| table.rows() > 0) {
+            self.insert(table.take());
+        }
+    }
+
     pub fn retain(&mut self, keep: impl Fn(KindId) -> bool) {
         self.tables.retain(|table| keep(table.kind()));
     }
@@ -114,9 +121,7 @@ impl BatchBuilder {
     pub fn finish(&mut self, watermark: u64) -> Batch {
         self.watermark = self.watermark.max(watermark);
         let mut batch = Batch::new(self.watermark, self.strings.finish_batch());
-        for table in self.tables.iter_mut().filter(|table| table.rows() > 0) {
-            batch.insert(std::mem::replace(table, Table::new(table.kind(), 0)));
-        }
+        batch.take_rows(&mut self.tables);
         batch
     }
 }

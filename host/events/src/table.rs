@@ -88,7 +88,7 @@ impl Table {
     }
 
     /// Takes the rows so far, and leaves room for as many again.
-    pub fn take(&mut self) -> Table {
+    pub(crate) fn take(&mut self) -> Table {
         let with_room = |data: &ColumnData| {
             let mut values = Values::zeros(data.values.width(), 0);
             values.reserve(self.rows);

@@ -158,9 +158,6 @@ fn stored_columns<'a>(
 }
 
 fn decode_table(mut table: Table, stored: &[Stored], unpacker: &mut Unpacker) -> Parsed<Table> {
-    if stored.iter().all(|column| column.wanted_as.is_none()) {
-        return Ok(table);
-    }
     let mut decoded: Vec<Option<Decoded>> = Vec::with_capacity(stored.len());
     for column in stored {
         if let Some(id) = column.wanted_as.filter(|id| id.schema().ty.width() == Width::W32)
