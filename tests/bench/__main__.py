@@ -76,7 +76,7 @@ class Bench:
         with self.table(turns.train_worker, PYTHON_OPTIONS) as table:
             self.play(table, "launch_bound_ms", 60)
             runs = [player.run for player in table.sets[0].values() if player.run.tracer != "bare"]
-        rows = [[run.tracer, f"{run.events()['range'] / run.kernels():.3f}"] for run in runs]
+        rows = [[run.tracer, f"{run.report()['run']['events']['range'] / run.kernels():.3f}"] for run in runs]
         print_table("what the options collected", ["tracer", "ranges for each kernel"], rows)
 
     def ideas(self) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -11,8 +10,7 @@ import time
 from pathlib import Path
 
 from bench.figures import number, print_table
-
-CUHOST = os.environ.get("CUHOST", "target/release/cuhost")
+from bench.tracers import CUHOST, STATS
 
 # Kernels a second over all processes, seconds, and processes.
 RUNS = [
@@ -25,7 +23,7 @@ RUNS = [
 
 
 def measure(producers: str, rate: int, seconds: int, processes: int, report: Path) -> list[str]:
-    options = ["--plugin", "kernel_stats", "--plugin", "nvtx_stats", "--format", "json", "--output", str(report)]
+    options = [*STATS, "--format", "json", "--output", str(report)]
     app = [producers, f"--rate={rate}", f"--seconds={seconds}", f"--processes={processes}"]
     with subprocess.Popen([CUHOST, *options, "--", *app], stdout=subprocess.PIPE) as cuhost:
         assert cuhost.stdout

@@ -4,7 +4,6 @@ Arguments: the `producers` example and unruly.wasm.
 """
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -12,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from bench.figures import number, print_table
+from bench.tracers import CUHOST
 
-CUHOST = os.environ.get("CUHOST", "target/release/cuhost")
 RATE = 5_000_000
 # More than ten: the calibration overestimates what a round costs by up to 15%.
 SLOWDOWN = 12

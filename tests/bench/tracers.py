@@ -6,9 +6,9 @@ import os
 import shutil
 import subprocess
 import sys
-from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 WORKLOADS = ROOT / "examples/workloads"
@@ -128,12 +128,16 @@ class Traced:
     def output(self) -> str:
         return Path(f"{self.stem}.log").read_text(errors="replace")
 
-    def events(self) -> dict[str, int]:
-        """cuhost's count of each kind. A run that lost events is no measurement, and stops the benchmark."""
-        run = json.loads(Path(f"{self.stem}.json").read_text())["run"]
-        if not run["complete"]:
-            sys.exit(f"bench: {self.tracer} was incomplete: {run}")
-        return defaultdict(int, run["events"])
+    def report(self) -> dict[str, Any]:
+        """cuhost's report. A run that lost events, or a plugin, is no measurement, and stops the benchmark."""
+        report = json.loads(Path(f"{self.stem}.json").read_text())
+        if not report["run"]["complete"]:
+            sys.exit(f"bench: {self.tracer} was incomplete: {report['run']}")
+        for plugin in report["plugins"]:
+            if plugin["status"] != "ok":
+                sys.exit(f"bench: under {self.tracer}, {plugin['name']} is {plugin['status']}")
+        return report
 
     def kernels(self) -> int:
-        return self.events()["kernel"]
+        """How many kernels reached kernel_stats."""
+        return sum(row["calls"] for row in self.report()["plugins"][0]["tables"][0]["rows"])

@@ -96,7 +96,7 @@ class Table:
         for player in self.players(keep):
             player.process.wait()
             if player.run.tracer in CUHOST_MODES:
-                player.run.events()  # Stops the benchmark if events were lost.
+                player.run.report()  # Stops the benchmark if events were lost.
         del self.sets[keep:]
 
     def round(self, players: dict[str, Player], measure: str, tracers: list[str]) -> Round:
