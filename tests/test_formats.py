@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import shutil
 
 import pytest
@@ -62,6 +63,12 @@ def test_csv_is_one_table_with_no_formula(render, traced):
     assert totals == traced.by_name("kernel_stats", "kernels", "total_ns")
     names = {row["name"] for row in rows if row["table"] == "ranges"}
     assert names == set(RANGES.values()) - {"=1+1", "\x1b[2Jwiped"} | {"'=1+1", r"\u{1b}[2Jwiped"}
+
+
+@pytest.mark.parametrize("format", ["table", "csv", "markdown", "html"])
+def test_every_format_states_the_cost(render, format):
+    cost = r"\d events, 0 lost; kernel\\?_stats [\d.]+ .?s, nvtx\\?_stats [\d.]+ .?s"
+    assert re.search(cost, render(format, COLUMNS="200"))
 
 
 def test_markdown_shows_names_as_code(render):

@@ -37,7 +37,7 @@ pub(crate) fn render(report: &Report) -> String {
     String::from_utf8(writer.into_inner().expect("writing to memory succeeds")).expect("every field is UTF-8")
 }
 
-/// Findings, failures and warnings about the run, as tables named `(findings)`.
+/// Findings, failures, warnings about the run and cuhost's cost, as tables named `(findings)`.
 fn messages(report: &Report) -> Vec<(&str, Table)> {
     let row = |severity: Severity, code: &str, text: &str| {
         [severity.name(), code, text].map(|field| Cell::Text(field.to_owned())).to_vec()
@@ -48,7 +48,8 @@ fn messages(report: &Report) -> Vec<(&str, Table)> {
         (plugin.name.as_str(), failure.into_iter().chain(findings).collect::<Vec<_>>())
     });
     let warnings = summary::remarks(&report.run).into_iter().filter(|remark| remark.severity != Severity::Info);
-    let of_run = ("cuhost", warnings.map(|remark| row(remark.severity, "run", &remark.text)).collect());
+    let cost = row(Severity::Info, "cost", &summary::cost(&report.run));
+    let of_run = ("cuhost", warnings.map(|remark| row(remark.severity, "run", &remark.text)).chain([cost]).collect());
     let columns = ["severity", "code", "text"].map(|name| Column { name: name.to_owned(), ..Column::default() });
     (of_plugins.chain([of_run]).filter(|(_, rows)| !rows.is_empty()))
         .map(|(name, rows)| {

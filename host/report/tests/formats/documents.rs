@@ -53,6 +53,7 @@ fn csv_puts_tables_and_warnings_under_one_header() {
         "kernel_stats|kernels|tick()|2|10|5|10||||",
         "kernel_stats|other||-4|||||||",
         "cuhost|(findings)|||||||warning|run|the report is incomplete",
+        "cuhost|(findings)|||||||info|cost|0 events, 0 lost",
     ];
     assert_eq!(lines, expected);
 }
@@ -62,8 +63,9 @@ fn csv_has_every_row_and_no_formula() {
     let formulas = ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\tx"];
     let mut names: Vec<String> = formulas.iter().chain(&HOSTILE_NAMES[..2]).map(|name| name.to_string()).collect();
     names.extend((0..100).map(|number| format!("{}{number}", "x".repeat(4096))));
-    let read: Vec<String> =
-        csv_records(&named(&names)).into_iter().skip(1).map(|mut record| record.remove(2)).collect();
+    let mut records = csv_records(&named(&names));
+    assert_eq!(records.pop().unwrap()[..2], ["cuhost", "(findings)"]);
+    let read: Vec<String> = records.into_iter().skip(1).map(|mut record| record.remove(2)).collect();
     assert_eq!(read[..6], formulas.map(|formula| format!("'{formula}")));
     assert_eq!(read[6..], names[6..]);
 }
