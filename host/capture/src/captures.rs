@@ -51,8 +51,11 @@ impl Captures {
     pub fn scope_of(&self, node: u64) -> Option<&Scope> {
         let (graph, number) = halves(node);
         let nodes = self.graphs.get(&graph)?;
-        let unless_gaps = nodes.get(number.wrapping_sub(nodes[0].0) as usize).filter(|entry| entry.0 == number);
-        let entry = unless_gaps.or_else(|| Some(&nodes[nodes.binary_search_by_key(&number, |entry| entry.0).ok()?]));
+        let unless_gaps = nodes
+            .get(number.wrapping_sub(nodes[0].0) as usize)
+            .filter(|entry| entry.0 == number);
+        let entry = unless_gaps
+            .or_else(|| Some(&nodes[nodes.binary_search_by_key(&number, |entry| entry.0).ok()?]));
         entry.map(|entry| &entry.1)
     }
 

@@ -33,9 +33,17 @@ impl CuptiClock {
     /// Notes that CUPTI's clock read `cupti_ns` just before `timestamp`.
     pub fn pair(&mut self, cupti_ns: u64, timestamp: u64) {
         let offset = timestamp.wrapping_sub(cupti_ns) as i64;
-        if self.eras.front().is_none_or(|era| era.offset.abs_diff(offset) > STEP_NS as u64) {
+        if self
+            .eras
+            .front()
+            .is_none_or(|era| era.offset.abs_diff(offset) > STEP_NS as u64)
+        {
             self.eras.truncate(MAX_ERAS - 1);
-            self.eras.push_front(Era { offset, from: self.last_pair as i64, until: 0 });
+            self.eras.push_front(Era {
+                offset,
+                from: self.last_pair as i64,
+                until: 0,
+            });
             self.recent_offsets.clear();
             if let Some(ended) = self.eras.get_mut(1) {
                 ended.until = timestamp as i64;
@@ -56,7 +64,11 @@ impl CuptiClock {
     /// `None` for CUPTI's 0, and for a time outside the run.
     #[inline(always)]
     pub fn timestamp(&self, cupti_ns: u64) -> Option<u64> {
-        let offset = if self.eras.len() == 1 { self.eras[0].offset } else { self.nearest_era(cupti_ns)?.offset };
+        let offset = if self.eras.len() == 1 {
+            self.eras[0].offset
+        } else {
+            self.nearest_era(cupti_ns)?.offset
+        };
         let timestamp = cupti_ns.wrapping_add_signed(offset);
         (cupti_ns != 0 && timestamp <= self.last_pair + FAR_FUTURE_NS).then_some(timestamp)
     }
@@ -84,8 +96,17 @@ mod tests {
             let mut clock = CuptiClock::default();
             clock.pair(WALL + SECOND, SECOND);
             clock.pair(stepped + 2 * SECOND, 2 * SECOND);
-            let times = [WALL + SECOND / 2, WALL + SECOND + 5, stepped + SECOND + 9, 0].map(|ns| clock.timestamp(ns));
-            assert_eq!(times, [Some(SECOND / 2), Some(SECOND + 5), Some(SECOND + 9), None]);
+            let times = [
+                WALL + SECOND / 2,
+                WALL + SECOND + 5,
+                stepped + SECOND + 9,
+                0,
+            ]
+            .map(|ns| clock.timestamp(ns));
+            assert_eq!(
+                times,
+                [Some(SECOND / 2), Some(SECOND + 5), Some(SECOND + 9), None]
+            );
         }
     }
 

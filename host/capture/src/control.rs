@@ -40,11 +40,17 @@ pub fn send(pid: Option<u32>, action: &Action) -> Result<String> {
     runs.sort();
     let (pid, run_folder) = match (&runs[..], pid) {
         ([run], _) => run,
-        ([], Some(pid)) => bail!("process {pid} is not a running cuhost of this user, with this TMPDIR"),
+        ([], Some(pid)) => {
+            bail!("process {pid} is not a running cuhost of this user, with this TMPDIR")
+        }
         ([], None) => bail!("this user has no running cuhost, with this TMPDIR"),
         _ => {
             let pids = Vec::from_iter(runs.iter().map(|run| run.0.to_string()));
-            bail!("{} cuhosts are running; pick one with --pid: {}", runs.len(), pids.join(", "))
+            bail!(
+                "{} cuhosts are running; pick one with --pid: {}",
+                runs.len(),
+                pids.join(", ")
+            )
         }
     };
     let ask = || -> Result<Answer> {
@@ -52,7 +58,9 @@ pub fn send(pid: Option<u32>, action: &Action) -> Result<String> {
         stream.write_all(format!("{}\n", serde_json::to_string(action)?).as_bytes())?;
         Ok(serde_json::from_reader(BufReader::new(stream))?)
     };
-    ask().with_context(|| format!("cuhost {pid} did not answer"))?.map_err(|refusal| anyhow!(refusal))
+    ask()
+        .with_context(|| format!("cuhost {pid} did not answer"))?
+        .map_err(|refusal| anyhow!(refusal))
 }
 
 pub(crate) async fn serve(mut stream: UnixStream, commands: Sender<Command>) -> Result<()> {
@@ -60,14 +68,20 @@ pub(crate) async fn serve(mut stream: UnixStream, commands: Sender<Command>) -> 
         bail!("the client belongs to another user");
     }
     let mut line = String::new();
-    tokio::io::BufReader::new((&mut stream).take(MAX_REQUEST_BYTES)).read_line(&mut line).await?;
+    tokio::io::BufReader::new((&mut stream).take(MAX_REQUEST_BYTES))
+        .read_line(&mut line)
+        .await?;
     let answer: Answer = match serde_json::from_str(&line) {
         Ok(action) => {
             let (reply, answer) = oneshot::channel();
             let _ = commands.send(Command::Control(action, reply));
-            answer.await.unwrap_or_else(|_| Err("the run ended first".into()))
+            answer
+                .await
+                .unwrap_or_else(|_| Err("the run ended first".into()))
         }
         Err(cause) => Err(format!("this cuhost does not know that request: {cause}")),
     };
-    Ok(stream.write_all(format!("{}\n", serde_json::to_string(&answer)?).as_bytes()).await?)
+    Ok(stream
+        .write_all(format!("{}\n", serde_json::to_string(&answer)?).as_bytes())
+        .await?)
 }

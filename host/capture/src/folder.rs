@@ -36,7 +36,10 @@ impl RunFolder {
                 Err(cause) => refusals.push(format!("{}: {cause}", base.display())),
             }
         }
-        bail!("no folder for this run's socket; set TMPDIR to one that you can write. Tried {}", refusals.join("; "))
+        bail!(
+            "no folder for this run's socket; set TMPDIR to one that you can write. Tried {}",
+            refusals.join("; ")
+        )
     }
 
     fn create_in(base: &Path) -> io::Result<RunFolder> {
@@ -45,13 +48,21 @@ impl RunFolder {
         }
         DirBuilder::new().mode(0o700).recursive(true).create(base)?;
         if !is_private(base) {
-            return Err(io::Error::other("it is not a folder that only this user can open"));
+            return Err(io::Error::other(
+                "it is not a folder that only this user can open",
+            ));
         }
         remove_abandoned(base);
-        let folder = tempfile::Builder::new().prefix(&format!("{}-", std::process::id())).tempdir_in(base)?;
+        let folder = tempfile::Builder::new()
+            .prefix(&format!("{}-", std::process::id()))
+            .tempdir_in(base)?;
         let lock = File::open(folder.path())?;
         lock.lock_shared()?;
-        Ok(RunFolder { folder, _lock: lock, collector_in_memory: None })
+        Ok(RunFolder {
+            folder,
+            _lock: lock,
+            collector_in_memory: None,
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -63,8 +74,12 @@ impl RunFolder {
         let path = self.path().join(COLLECTOR);
         if write_executable(&path, library).is_err() {
             let _ = fs::remove_file(&path);
-            let file = link_to_memory(&path, library)
-                .with_context(|| format!("cannot unpack the collector in {} or in memory", self.path().display()))?;
+            let file = link_to_memory(&path, library).with_context(|| {
+                format!(
+                    "cannot unpack the collector in {} or in memory",
+                    self.path().display()
+                )
+            })?;
             self.collector_in_memory = Some(file);
         }
         Ok(path)
@@ -72,28 +87,53 @@ impl RunFolder {
 }
 
 fn write_executable(path: &Path, library: &[u8]) -> io::Result<()> {
-    let mut file = File::options().write(true).create_new(true).mode(0o500).open(path)?;
-    if rustix::fs::fstatvfs(&file)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
+    let mut file = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o500)
+        .open(path)?;
+    if rustix::fs::fstatvfs(&file)?
+        .f_flag
+        .contains(StatVfsMountFlags::NOEXEC)
+    {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
     file.write_all(library)
 }
 
 fn link_to_memory(path: &Path, library: &[u8]) -> io::Result<File> {
-    let mut file = File::from(rustix::fs::memfd_create(COLLECTOR, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+    let mut file = File::from(rustix::fs::memfd_create(
+        COLLECTOR,
+        MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
+    )?);
     file.write_all(library)?;
-    rustix::fs::fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK)?;
+    rustix::fs::fcntl_add_seals(
+        &file,
+        SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK,
+    )?;
     // In a pid namespace, /proc may number this process differently from getpid.
-    symlink(fs::canonicalize("/proc/self/fd")?.join(file.as_raw_fd().to_string()), path)?;
+    symlink(
+        fs::canonicalize("/proc/self/fd")?.join(file.as_raw_fd().to_string()),
+        path,
+    )?;
     Ok(file)
 }
 
 /// Where this user's run folders may lie, best first.
 fn bases() -> Vec<PathBuf> {
     let name = format!("cuhost-{}", rustix::process::geteuid().as_raw());
-    let parents = [Some(std::env::temp_dir()), Some("/tmp".into()), dirs::runtime_dir(), Some("/var/tmp".into())];
+    let parents = [
+        Some(std::env::temp_dir()),
+        Some("/tmp".into()),
+        dirs::runtime_dir(),
+        Some("/var/tmp".into()),
+    ];
     let mut bases = Vec::new();
-    for base in parents.into_iter().flatten().filter_map(|parent| std::path::absolute(parent.join(&name)).ok()) {
+    for base in parents
+        .into_iter()
+        .flatten()
+        .filter_map(|parent| std::path::absolute(parent.join(&name)).ok())
+    {
         if !bases.contains(&base) {
             bases.push(base);
         }
@@ -103,11 +143,16 @@ fn bases() -> Vec<PathBuf> {
 
 fn is_private(base: &Path) -> bool {
     let user = rustix::process::geteuid().as_raw();
-    fs::symlink_metadata(base).is_ok_and(|meta| meta.is_dir() && meta.uid() == user && meta.mode() & 0o077 == 0)
+    fs::symlink_metadata(base)
+        .is_ok_and(|meta| meta.is_dir() && meta.uid() == user && meta.mode() & 0o077 == 0)
 }
 
 fn folders_in(base: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(base).into_iter().flatten().flatten().map(|entry| entry.path())
+    fs::read_dir(base)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
 }
 
 fn is_in_use(folder: &Path) -> bool {
@@ -116,7 +161,10 @@ fn is_in_use(folder: &Path) -> bool {
 
 fn remove_abandoned(base: &Path) {
     for folder in folders_in(base) {
-        let age = fs::metadata(&folder).and_then(|meta| meta.modified()).ok().and_then(|time| time.elapsed().ok());
+        let age = fs::metadata(&folder)
+            .and_then(|meta| meta.modified())
+            .ok()
+            .and_then(|time| time.elapsed().ok());
         if age.is_some_and(|age| age > ABANDONED_AFTER) && !is_in_use(&folder) {
             let _ = fs::remove_dir_all(folder);
         }
@@ -125,9 +173,26 @@ fn remove_abandoned(base: &Path) {
 
 /// The pid and folder of each cuhost that this user is running.
 pub fn running() -> Vec<(u32, PathBuf)> {
-    let folders = bases().into_iter().filter(|base| is_private(base)).flat_map(|base| folders_in(&base));
-    let with_pid = |folder: PathBuf| Some((folder.file_name()?.to_str()?.split_once('-')?.0.parse().ok()?, folder));
-    folders.filter(|folder| is_in_use(folder)).filter_map(with_pid).collect()
+    let folders = bases()
+        .into_iter()
+        .filter(|base| is_private(base))
+        .flat_map(|base| folders_in(&base));
+    let with_pid = |folder: PathBuf| {
+        Some((
+            folder
+                .file_name()?
+                .to_str()?
+                .split_once('-')?
+                .0
+                .parse()
+                .ok()?,
+            folder,
+        ))
+    };
+    folders
+        .filter(|folder| is_in_use(folder))
+        .filter_map(with_pid)
+        .collect()
 }
 
 #[cfg(test)]
@@ -152,7 +217,10 @@ mod tests {
         let abandoned = base.join("1-killed");
         fs::create_dir(&abandoned).unwrap();
         for folder in [live.path(), &abandoned] {
-            File::open(folder).unwrap().set_modified(SystemTime::now() - 2 * ABANDONED_AFTER).unwrap();
+            File::open(folder)
+                .unwrap()
+                .set_modified(SystemTime::now() - 2 * ABANDONED_AFTER)
+                .unwrap();
         }
         drop(RunFolder::create_in(&base).unwrap());
         assert_eq!(Vec::from_iter(folders_in(&base)), [live.path()]);

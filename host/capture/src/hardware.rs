@@ -61,17 +61,31 @@ impl Hardware {
             && let Ok(driver) = Driver::load()
         {
             let devices = driver.devices().unwrap_or_default().into_iter();
-            hardware.attributes =
-                devices.map(|gpu| (id::of_device(gpu.uuid), driver.attributes(gpu.ordinal))).collect();
+            hardware.attributes = devices
+                .map(|gpu| (id::of_device(gpu.uuid), driver.attributes(gpu.ordinal)))
+                .collect();
         }
         if !plan.collected.metrics.is_empty() {
-            let ((orders, ordered), (found, findings)) =
-                (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
-            let search = Search { explicit: plan.options.cupti.clone(), cuhost: std::env::current_exe().ok() };
+            let ((orders, ordered), (found, findings)) = (
+                crossbeam_channel::unbounded(),
+                crossbeam_channel::unbounded(),
+            );
+            let search = Search {
+                explicit: plan.options.cupti.clone(),
+                cuhost: std::env::current_exe().ok(),
+            };
             let metrics = Vec::from_iter(plan.collected.metrics.iter().cloned());
-            let interval = plan.collected.metric_interval_ns.map_or(DEFAULT_INTERVAL, Duration::from_nanos);
-            let thread = std::thread::spawn(move || sample(search, &metrics, interval, &ordered, &found));
-            hardware.sampling = Some(Sampling { orders, findings, thread });
+            let interval = plan
+                .collected
+                .metric_interval_ns
+                .map_or(DEFAULT_INTERVAL, Duration::from_nanos);
+            let thread =
+                std::thread::spawn(move || sample(search, &metrics, interval, &ordered, &found));
+            hardware.sampling = Some(Sampling {
+                orders,
+                findings,
+                thread,
+            });
             hardware.poll_within(Duration::MAX);
         }
         hardware
@@ -100,42 +114,79 @@ impl Hardware {
         use device_attribute::*;
         let Some(attributes) = self.attributes.get(&device) else {
             let reason = "cuhost itself can't see this GPU; check CUDA_VISIBLE_DEVICES";
-            return out.coverage(Some(process), out.now(), KIND.name(), coverage_state::UNAVAILABLE, Some(reason));
+            return out.coverage(
+                Some(process),
+                out.now(),
+                KIND.name(),
+                coverage_state::UNAVAILABLE,
+                Some(reason),
+            );
         };
         for (number, name, value) in attributes {
             let name = out.intern(name);
             let mut row = out.row(KIND);
-            row.set(PROCESS, process).set(DEVICE, device).set(ATTRIBUTE, *number).set(NAME, name);
+            row.set(PROCESS, process)
+                .set(DEVICE, device)
+                .set(ATTRIBUTE, *number)
+                .set(NAME, name);
             row.set(VALUE, (*value).into());
         }
     }
 
     pub fn add_samples(&mut self, plan: &Plan, windows: &Windows, out: &mut Output) {
-        if let Some(findings) = self.sampling.as_ref().map(|sampling| sampling.findings.clone()) {
+        if let Some(findings) = self
+            .sampling
+            .as_ref()
+            .map(|sampling| sampling.findings.clone())
+        {
             self.add(&findings, plan, windows, out);
         }
     }
 
     /// Stops sampling, and adds the last samples.
     pub fn finish(&mut self, plan: &Plan, windows: &Windows, out: &mut Output) {
-        if let Some(Sampling { orders, findings, thread }) = self.sampling.take() {
+        if let Some(Sampling {
+            orders,
+            findings,
+            thread,
+        }) = self.sampling.take()
+        {
             drop(orders);
             let _ = thread.join();
             self.add(&findings, plan, windows, out);
         }
     }
 
-    fn add(&mut self, findings: &Receiver<Finding>, plan: &Plan, windows: &Windows, out: &mut Output) {
-        let wall_clock = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        self.clock.pair(wall_clock.as_nanos() as u64, out.timestamp(cuhost_wire::monotonic_ns()));
+    fn add(
+        &mut self,
+        findings: &Receiver<Finding>,
+        plan: &Plan,
+        windows: &Windows,
+        out: &mut Output,
+    ) {
+        let wall_clock = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default();
+        self.clock.pair(
+            wall_clock.as_nanos() as u64,
+            out.timestamp(cuhost_wire::monotonic_ns()),
+        );
         for finding in findings.try_iter() {
             match finding {
-                Finding::Samples { device, samples } => self.add_rows(device, samples, plan, windows, out),
+                Finding::Samples { device, samples } => {
+                    self.add_rows(device, samples, plan, windows, out)
+                }
                 Finding::Failure(cause) => {
                     let reason = cause.to_string();
                     if !self.failures.contains(&reason) {
                         let subject = metric_sample::KIND.name();
-                        out.coverage(None, out.now(), subject, coverage_state::UNAVAILABLE, Some(&reason));
+                        out.coverage(
+                            None,
+                            out.now(),
+                            subject,
+                            coverage_state::UNAVAILABLE,
+                            Some(&reason),
+                        );
                         self.failures.push(reason);
                     }
                 }
@@ -143,22 +194,43 @@ impl Hardware {
         }
     }
 
-    fn add_rows(&self, device: u64, samples: Samples, plan: &Plan, windows: &Windows, out: &mut Output) {
+    fn add_rows(
+        &self,
+        device: u64,
+        samples: Samples,
+        plan: &Plan,
+        windows: &Windows,
+        out: &mut Output,
+    ) {
         if samples.overflowed {
-            out.loss(None, Some(metric_sample::KIND), 1, "the GPU's sample buffer filled; use a longer interval");
+            out.loss(
+                None,
+                Some(metric_sample::KIND),
+                1,
+                "the GPU's sample buffer filled; use a longer interval",
+            );
         }
         for sample in samples.samples {
-            let span = self.clock.timestamp(sample.start).zip(self.clock.timestamp(sample.end));
-            let Some((start, end)) = span.filter(|&(start, end)| start <= end && windows.overlaps(start, end)) else {
+            let span = self
+                .clock
+                .timestamp(sample.start)
+                .zip(self.clock.timestamp(sample.end));
+            let Some((start, end)) =
+                span.filter(|&(start, end)| start <= end && windows.overlaps(start, end))
+            else {
                 continue;
             };
             let mut row = out.row(metric_sample::KIND);
-            row.set(metric_sample::DEVICE, device).set(metric_sample::START, start).set(metric_sample::END, end);
+            row.set(metric_sample::DEVICE, device)
+                .set(metric_sample::START, start)
+                .set(metric_sample::END, end);
             let parent = row.index();
             for (name, value) in plan.collected.metrics.iter().zip(sample.values) {
                 let name = out.intern(name);
                 let mut row = out.row(metric_value::KIND);
-                row.set(metric_value::PARENT, parent).set(metric_value::NAME, name).set(metric_value::VALUE, value);
+                row.set(metric_value::PARENT, parent)
+                    .set(metric_value::NAME, name)
+                    .set(metric_value::VALUE, value);
             }
             out.send_if_full();
         }
@@ -187,8 +259,13 @@ fn sample(
     };
     let mut started = start(&search);
     if matches!(started, Err(metrics::Error::Load(_))) && search.explicit.is_none() {
-        search.explicit =
-            orders.iter().find_map(|order| if let Order::Library(path) = order { Some(path) } else { None });
+        search.explicit = orders.iter().find_map(|order| {
+            if let Order::Library(path) = order {
+                Some(path)
+            } else {
+                None
+            }
+        });
         if search.explicit.is_some() {
             started = start(&search);
         }
@@ -196,7 +273,10 @@ fn sample(
     let mut samplers = started.map_err(fail).unwrap_or_default();
 
     let pass_on = |device, polled: Result<Samples, metrics::Error>| {
-        polled.map(|samples| drop(found.send(Finding::Samples { device, samples }))).map_err(fail).is_ok()
+        polled
+            .map(|samples| drop(found.send(Finding::Samples { device, samples })))
+            .map_err(fail)
+            .is_ok()
     };
     loop {
         let order = orders.recv_timeout(POLL_PERIOD);

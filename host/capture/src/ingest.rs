@@ -68,13 +68,24 @@ struct Ingest<'a> {
 }
 
 /// Runs until [`Command::Finish`], or until the sender is dropped. `origin` is `CLOCK_MONOTONIC` at timestamp 0.
-pub fn run(plan: &Plan, hardware: Hardware, origin: u64, commands: Receiver<Command>, sink: &mut (dyn Sink + Send)) {
+pub fn run(
+    plan: &Plan,
+    hardware: Hardware,
+    origin: u64,
+    commands: Receiver<Command>,
+    sink: &mut (dyn Sink + Send),
+) {
     let hardware = Mutex::new(hardware);
     let mut out = Output::new(sink, origin, plan.watermark_lag().as_nanos() as u64);
     out.read_clock();
     let windows = Windows::new(plan, &mut out);
     let mut ingest = Ingest {
-        run: Run { plan, windows, hardware: &hardware, out },
+        run: Run {
+            plan,
+            windows,
+            hardware: &hardware,
+            out,
+        },
         peers: Vec::new(),
         departed: VecDeque::new(),
         requests: VecDeque::new(),
@@ -96,7 +107,11 @@ pub fn run(plan: &Plan, hardware: Hardware, origin: u64, commands: Receiver<Comm
             match command {
                 Command::Join(connection, hello) => ingest.admit(connection, hello),
                 Command::Notice(text) => ingest.run.out.notice(None, &text),
-                Command::Control(action, reply) => ingest.requests.push_back(Request { action, reply, began: None }),
+                Command::Control(action, reply) => ingest.requests.push_back(Request {
+                    action,
+                    reply,
+                    began: None,
+                }),
                 Command::Finish(ending) => return ingest.finish(ending),
             }
         }
@@ -116,7 +131,9 @@ impl Ingest<'_> {
             self.upkeep();
         }
         self.run.windows.follow_timers(&mut self.run.out);
-        self.peers.iter_mut().for_each(|peer| peer.command(&self.run));
+        self.peers
+            .iter_mut()
+            .for_each(|peer| peer.command(&self.run));
         if self.run.windows.phase() == Phase::Closing {
             self.close_window();
         }
@@ -124,7 +141,9 @@ impl Ingest<'_> {
         self.run.out.send_if_due();
         match bytes {
             BACKLOG_BYTES.. => Duration::ZERO,
-            0 if self.requests.is_empty() && self.run.windows.phase() != Phase::Closing => IDLE_POLL,
+            0 if self.requests.is_empty() && self.run.windows.phase() != Phase::Closing => {
+                IDLE_POLL
+            }
             _ => BUSY_POLL,
         }
     }
@@ -136,15 +155,20 @@ impl Ingest<'_> {
     fn upkeep(&mut self) {
         self.last_upkeep = self.run.out.now();
         self.remove(Peer::has_ended, false);
-        self.run.hardware().add_samples(self.run.plan, &self.run.windows, &mut self.run.out);
-        self.peers.iter_mut().for_each(|peer| peer.process.add_anomalies(&mut self.run.out));
+        self.run
+            .hardware()
+            .add_samples(self.run.plan, &self.run.windows, &mut self.run.out);
+        self.peers
+            .iter_mut()
+            .for_each(|peer| peer.process.add_anomalies(&mut self.run.out));
     }
 
     fn remove(&mut self, leaves: impl Fn(&Peer) -> bool, still_running: bool) {
         for peer in self.peers.extract_if(.., |peer| leaves(peer)) {
             self.saw_cuda |= peer.process.status.uses_cuda();
             self.departed.truncate(MAX_DEPARTED - 1);
-            self.departed.push_front(peer.leave(still_running, &mut self.run));
+            self.departed
+                .push_front(peer.leave(still_running, &mut self.run));
         }
     }
 
@@ -153,21 +177,32 @@ impl Ingest<'_> {
             self.left_alone += 1;
             return;
         }
-        self.remove(|peer| is_same_process(&peer.process.status.hello, &hello), false);
+        self.remove(
+            |peer| is_same_process(&peer.process.status.hello, &hello),
+            false,
+        );
         let admitted = match self.joined + 1 {
-            MAX_PROCESSES.. => Err(std::io::Error::other(format!("a run holds at most {MAX_PROCESSES} processes"))),
+            MAX_PROCESSES.. => Err(std::io::Error::other(format!(
+                "a run holds at most {MAX_PROCESSES} processes"
+            ))),
             _ => Admitted::welcome(connection, &self.run),
         };
         match admitted {
             Ok(admitted) => {
-                let place = self.departed.iter().position(|status| is_same_process(&status.hello, &hello));
+                let place = self
+                    .departed
+                    .iter()
+                    .position(|status| is_same_process(&status.hello, &hello));
                 let earlier = place.and_then(|place| self.departed.remove(place));
                 self.joined += u64::from(earlier.is_none());
                 let id = earlier.as_ref().map_or(self.joined, |earlier| earlier.id);
                 let status = Status::joined(id, hello, earlier, &mut self.run);
                 self.peers.push(Peer::new(admitted, status, &self.run));
             }
-            Err(cause) => self.run.out.notice(None, &format!("process {} is not traced: {cause}", hello.pid)),
+            Err(cause) => self.run.out.notice(
+                None,
+                &format!("process {} is not traced: {cause}", hello.pid),
+            ),
         }
     }
 
@@ -185,7 +220,10 @@ impl Ingest<'_> {
         if self.peers.iter().any(Peer::awaits_work) && waited < WORK_PATIENCE_NS {
             if now - self.last_flush >= IDLE_POLL.as_nanos() as u64 {
                 self.last_flush = now;
-                self.peers.iter_mut().filter(|peer| peer.awaits_work()).for_each(Peer::request_flush);
+                self.peers
+                    .iter_mut()
+                    .filter(|peer| peer.awaits_work())
+                    .for_each(Peer::request_flush);
             }
             return;
         }
@@ -202,7 +240,9 @@ impl Ingest<'_> {
     }
 
     fn serve_request(&mut self) {
-        let Some(mut request) = self.requests.pop_front() else { return };
+        let Some(mut request) = self.requests.pop_front() else {
+            return;
+        };
         match self.advance(&mut request) {
             Some(answer) => drop(request.reply.send(answer)),
             None => self.requests.push_front(request),
@@ -222,7 +262,9 @@ impl Ingest<'_> {
                 (Action::Start, Phase::Closed) => windows.open(now, out),
                 (Action::Stop(_), Phase::Open) => windows.close(now),
                 (Action::Stop(_), Phase::Closed) => return Some(Err("no window is open".into())),
-                (Action::Report(_), Phase::Open) => self.peers.iter_mut().for_each(Peer::request_flush),
+                (Action::Report(_), Phase::Open) => {
+                    self.peers.iter_mut().for_each(Peer::request_flush)
+                }
                 (Action::Report(_), Phase::Closed) => {}
             }
             request.began = Some(now);
@@ -254,7 +296,9 @@ impl Ingest<'_> {
                 std::thread::sleep(BUSY_POLL);
             }
         }
-        self.run.hardware().finish(self.run.plan, &self.run.windows, &mut self.run.out);
+        self.run
+            .hardware()
+            .finish(self.run.plan, &self.run.windows, &mut self.run.out);
         self.run.windows.finish_closing(&mut self.run.out);
         if let Some(text) = self.explain_emptiness() {
             self.run.out.notice(None, &text);
@@ -262,7 +306,8 @@ impl Ingest<'_> {
         let out = &mut self.run.out;
         if let Ending::App(exit) = ending {
             let mut row = out.row(app_exit::KIND);
-            row.set(app_exit::TIME, ended).set(app_exit::CODE, exit.code as u32);
+            row.set(app_exit::TIME, ended)
+                .set(app_exit::CODE, exit.code as u32);
             row.set_some(app_exit::SIGNAL, exit.signal.map(|signal| signal as u32));
         }
         let now = out.read_clock();
@@ -274,7 +319,9 @@ impl Ingest<'_> {
             let seen = match (self.joined, self.left_alone) {
                 (0, 0) => "no process used CUDA or NVTX".into(),
                 (_, 0) => "NVTX was used, but no process started CUDA".into(),
-                (_, count) => format!("no traced process started CUDA, and --leave-alone matched {count}"),
+                (_, count) => {
+                    format!("no traced process started CUDA, and --leave-alone matched {count}")
+                }
             };
             return Some(format!(
                 "{seen}. The workers may have run elsewhere, as under Ray, in a service or on another machine: \
@@ -282,7 +329,10 @@ impl Ingest<'_> {
             ));
         }
         let cause = match self.run.plan.options {
-            crate::CaptureOptions { capture_range: Some(_), .. } => "no process reached the --capture-range",
+            crate::CaptureOptions {
+                capture_range: Some(_),
+                ..
+            } => "no process reached the --capture-range",
             crate::CaptureOptions { delay: Some(_), .. } => "the run ended before the --delay did",
             _ => "`cuhost ctl start` was never run",
         };

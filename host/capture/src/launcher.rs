@@ -14,8 +14,15 @@ use tokio::sync::mpsc;
 
 use crate::Error;
 
-const FORWARDED: [c_int; 7] =
-    [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM];
+const FORWARDED: [c_int; 7] = [
+    libc::SIGHUP,
+    libc::SIGINT,
+    libc::SIGQUIT,
+    libc::SIGTERM,
+    libc::SIGUSR1,
+    libc::SIGUSR2,
+    libc::SIGALRM,
+];
 const ENDING: [c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
 
 /// How long a sender gets to reach the rest of the process group. Repeats within it count as one signal.
@@ -58,13 +65,24 @@ pub struct Launcher {
 impl Launcher {
     /// Takes over this process's signals. Needs a tokio runtime.
     pub fn new() -> io::Result<Launcher> {
-        let ignored = FORWARDED.into_iter().filter(|&number| is_ignored(number)).collect();
+        let ignored = FORWARDED
+            .into_iter()
+            .filter(|&number| is_ignored(number))
+            .collect();
         let (sender, signals) = mpsc::unbounded_channel();
         for number in FORWARDED.into_iter().chain([libc::SIGCHLD]) {
             let (mut stream, sender) = (signal(SignalKind::from_raw(number))?, sender.clone());
-            tokio::spawn(async move { while stream.recv().await.is_some() && sender.send(number).is_ok() {} });
+            tokio::spawn(async move {
+                while stream.recv().await.is_some() && sender.send(number).is_ok() {}
+            });
         }
-        Ok(Launcher { signals, ignored, app: None, witness: None, interrupts: 0 })
+        Ok(Launcher {
+            signals,
+            ignored,
+            app: None,
+            witness: None,
+            interrupts: 0,
+        })
     }
 
     /// Starts the app in cuhost's own process group, so that it keeps the terminal.
@@ -86,7 +104,10 @@ impl Launcher {
                 Ok(())
             })
         };
-        let child = command.spawn().map_err(|cause| Error::Launch { program: program.clone(), cause })?;
+        let child = command.spawn().map_err(|cause| Error::Launch {
+            program: program.clone(),
+            cause,
+        })?;
         self.app = Some(Pid::from_child(&child));
         self.witness = Witness::start();
         Ok(())
@@ -95,7 +116,12 @@ impl Launcher {
     /// Handles signals until the run is over.
     pub async fn wait(&mut self) -> Ending {
         loop {
-            let mut received = vec![self.signals.recv().await.expect("the signal tasks outlive the launcher")];
+            let mut received = vec![
+                self.signals
+                    .recv()
+                    .await
+                    .expect("the signal tasks outlive the launcher"),
+            ];
             if received != [libc::SIGCHLD] {
                 tokio::time::sleep(SIGNAL_SETTLES).await;
                 received.extend(std::iter::from_fn(|| self.signals.try_recv().ok()));
@@ -130,8 +156,12 @@ impl Launcher {
             None if holds_terminal() => vec![libc::SIGINT, libc::SIGQUIT],
             None => Vec::new(),
         };
-        for number in received.iter().filter(|number| !(shares_group && sent_to_group.contains(number))) {
-            let _ = Signal::from_named_raw(*number).map(|signal| rustix::process::kill_process(app, signal));
+        for number in received
+            .iter()
+            .filter(|number| !(shares_group && sent_to_group.contains(number)))
+        {
+            let _ = Signal::from_named_raw(*number)
+                .map(|signal| rustix::process::kill_process(app, signal));
         }
     }
 
@@ -141,8 +171,12 @@ impl Launcher {
         while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
             if Some(pid) == self.app {
                 let signal = status.terminating_signal();
-                exit = Some(AppExit { code: status.exit_status().unwrap_or(128 + signal.unwrap_or(0)), signal });
-            } else if let Some(witness) = self.witness.as_mut().filter(|witness| witness.pid == pid) {
+                exit = Some(AppExit {
+                    code: status.exit_status().unwrap_or(128 + signal.unwrap_or(0)),
+                    signal,
+                });
+            } else if let Some(witness) = self.witness.as_mut().filter(|witness| witness.pid == pid)
+            {
                 witness.status = Some(status);
             }
         }
@@ -159,9 +193,17 @@ impl Launcher {
             }
         }
         SIGNALLED.store(self.interrupts > 0, Ordering::Relaxed);
-        for number in ENDING.into_iter().filter(|number| !self.ignored.contains(number)) {
+        for number in ENDING
+            .into_iter()
+            .filter(|number| !self.ignored.contains(number))
+        {
             // SAFETY: the handler touches one atomic and calls only `_exit`.
-            unsafe { libc::signal(number, exit_on_second as extern "C" fn(c_int) as libc::sighandler_t) };
+            unsafe {
+                libc::signal(
+                    number,
+                    exit_on_second as extern "C" fn(c_int) as libc::sighandler_t,
+                )
+            };
         }
         self.witness.map(Witness::finish);
     }
@@ -179,23 +221,45 @@ struct Witness {
 impl Witness {
     fn start() -> Option<Witness> {
         let mut idle = Command::new("/bin/cat");
-        idle.env_clear().stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        idle.env_clear()
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         let mut child = idle.spawn().ok()?;
         let pid = Pid::from_child(&child);
-        let _ = rustix::process::prlimit(Some(pid), Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
-        Some(Witness { pid, input: child.stdin.take(), status: None })
+        let _ = rustix::process::prlimit(
+            Some(pid),
+            Resource::Core,
+            Rlimit {
+                current: Some(0),
+                maximum: Some(0),
+            },
+        );
+        Some(Witness {
+            pid,
+            input: child.stdin.take(),
+            status: None,
+        })
     }
 
     /// Ends it, and gives the signal that got there first.
     fn finish(self) -> Option<c_int> {
         drop(self.input);
-        let wait = || rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(self.pid), WaitOptions::empty()));
-        self.status.or_else(|| Some(wait().ok()??.1))?.terminating_signal()
+        let wait = || {
+            rustix::io::retry_on_intr(|| {
+                rustix::process::waitpid(Some(self.pid), WaitOptions::empty())
+            })
+        };
+        self.status
+            .or_else(|| Some(wait().ok()??.1))?
+            .terminating_signal()
     }
 }
 
 fn holds_terminal() -> bool {
-    let foreground = std::fs::File::open("/dev/tty").ok().and_then(|tty| rustix::termios::tcgetpgrp(tty).ok());
+    let foreground = std::fs::File::open("/dev/tty")
+        .ok()
+        .and_then(|tty| rustix::termios::tcgetpgrp(tty).ok());
     foreground.is_some_and(|foreground| foreground.as_raw_pid() == group_of(None))
 }
 
@@ -209,6 +273,7 @@ fn is_ignored(number: c_int) -> bool {
     // SAFETY: zeroes are a valid `sigaction`, and with a null new action the call only reads the present one.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(number, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+        libc::sigaction(number, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
     }
 }

@@ -84,11 +84,19 @@ impl Launches {
         let key = self.key(correlation_id);
         self.newest = Some(key);
         self.waiting += u64::from(launch.expects_work);
-        let entry = Entry { key, used: self.seconds, matched: false, launch };
+        let entry = Entry {
+            key,
+            used: self.seconds,
+            matched: false,
+            launch,
+        };
         if self.entries.last().is_none_or(|last| last.key <= key) {
             self.entries.push(entry);
         } else {
-            self.entries.insert(self.entries.partition_point(|other| other.key <= key), entry);
+            self.entries.insert(
+                self.entries.partition_point(|other| other.key <= key),
+                entry,
+            );
         }
     }
 
@@ -97,11 +105,13 @@ impl Launches {
     pub fn claim(&mut self, correlation_id: u32, work: u8) -> Option<usize> {
         let key = self.key(correlation_id);
         let fits = |place: &usize| {
-            self.entries
-                .get(*place)
-                .is_some_and(|entry| entry.key == key && entry.launch.work == work && !entry.matched)
+            self.entries.get(*place).is_some_and(|entry| {
+                entry.key == key && entry.launch.work == work && !entry.matched
+            })
         };
-        let place = Some(self.last_found + 1).filter(fits).or_else(|| self.search(key, work))?;
+        let place = Some(self.last_found + 1)
+            .filter(fits)
+            .or_else(|| self.search(key, work))?;
         self.last_found = place;
         let entry = &mut self.entries[place];
         entry.used = self.seconds;
@@ -115,15 +125,24 @@ impl Launches {
     /// One runtime call may make several driver calls under one id: takes the first that still waits for such work.
     fn search(&self, key: i64, work: u8) -> Option<usize> {
         let is_only = |place: usize| {
-            let has_key = |place: usize| self.entries.get(place).is_some_and(|entry| entry.key == key);
+            let has_key = |place: usize| {
+                self.entries
+                    .get(place)
+                    .is_some_and(|entry| entry.key == key)
+            };
             has_key(place) && !has_key(place + 1) && !has_key(place.wrapping_sub(1))
         };
         if is_only(self.last_found) {
             return Some(self.last_found);
         }
         let first = self.entries.partition_point(|entry| entry.key < key);
-        let sharing = self.entries[first..].iter().take_while(|entry| entry.key == key).enumerate();
-        sharing.min_by_key(|(_, entry)| (entry.launch.work != work, entry.matched)).map(|(offset, _)| first + offset)
+        let sharing = self.entries[first..]
+            .iter()
+            .take_while(|entry| entry.key == key)
+            .enumerate();
+        sharing
+            .min_by_key(|(_, entry)| (entry.launch.work != work, entry.matched))
+            .map(|(offset, _)| first + offset)
     }
 
     #[inline]
@@ -135,7 +154,10 @@ impl Launches {
     pub fn cancel(&mut self, correlation_id: u32) {
         let key = self.key(correlation_id);
         let end = self.entries.partition_point(|entry| entry.key <= key);
-        if let Some(entry) = self.entries[..end].last_mut().filter(|entry| entry.key == key) {
+        if let Some(entry) = self.entries[..end]
+            .last_mut()
+            .filter(|entry| entry.key == key)
+        {
             self.waiting -= u64::from(entry.is_waiting());
             entry.launch.expects_work = false;
         }
@@ -148,7 +170,9 @@ impl Launches {
 
     /// Counts the launches that still wait, and stops waiting for them.
     pub fn give_up(&mut self) -> u64 {
-        self.entries.iter_mut().for_each(|entry| entry.launch.expects_work = false);
+        self.entries
+            .iter_mut()
+            .for_each(|entry| entry.launch.expects_work = false);
         std::mem::take(&mut self.waiting)
     }
 
@@ -165,8 +189,13 @@ impl Launches {
             self.evict(self.entries.len() / 4);
         }
         // Where evicting frees few links, graphs or other processes hold them, and evicting more would not help.
-        let is_futile = has_too_many_links && links.saturating_sub(scopes::live_links()) < MAX_LINKS / 16;
-        self.links_elsewhere = if is_futile { links } else { self.links_elsewhere.min(links) };
+        let is_futile =
+            has_too_many_links && links.saturating_sub(scopes::live_links()) < MAX_LINKS / 16;
+        self.links_elsewhere = if is_futile {
+            links
+        } else {
+            self.links_elsewhere.min(links)
+        };
         let held = self.entries.len();
         self.sweep_at = (held + SWEEP_EVERY.max(held / 2)).min(MAX_WAITING + SWEEP_EVERY);
         self.entries.reserve_exact(self.sweep_at - held);
@@ -174,12 +203,21 @@ impl Launches {
 
     /// Drops the oldest `count` launches, taking those that wait for nothing first.
     fn evict(&mut self, count: usize) {
-        let mut idle = count.min(self.entries.iter().filter(|entry| !entry.is_waiting()).count());
+        let mut idle = count.min(
+            self.entries
+                .iter()
+                .filter(|entry| !entry.is_waiting())
+                .count(),
+        );
         let mut waiting = count - idle;
         self.evicted += waiting as u64;
         self.waiting -= waiting as u64;
         self.entries.retain(|entry| {
-            let quota = if entry.is_waiting() { &mut waiting } else { &mut idle };
+            let quota = if entry.is_waiting() {
+                &mut waiting
+            } else {
+                &mut idle
+            };
             quota.checked_sub(1).map(|left| *quota = left).is_none()
         });
     }
@@ -196,11 +234,23 @@ mod tests {
 
     fn launch(id: u64, work: u8) -> Launch {
         let (scope, call) = (Scope::default(), Text::new("call"));
-        Launch { id, time: 0, scope, call, line: None, thread: 1, work, expects_work: true, in_window: true }
+        Launch {
+            id,
+            time: 0,
+            scope,
+            call,
+            line: None,
+            thread: 1,
+            work,
+            expects_work: true,
+            in_window: true,
+        }
     }
 
     fn claim(launches: &mut Launches, correlation_id: u32, work: u8) -> Option<u64> {
-        launches.claim(correlation_id, work).map(|place| launches.at(place).id)
+        launches
+            .claim(correlation_id, work)
+            .map(|place| launches.at(place).id)
     }
 
     #[test]
@@ -218,7 +268,10 @@ mod tests {
         launches.insert(0, launch(0, work_type::GRAPH as u8));
         for id in 1..3 * SWEEP_EVERY as u32 {
             launches.insert(id, launch(id.into(), KERNEL));
-            assert_eq!([id, 0].map(|id| claim(&mut launches, id, KERNEL)), [Some(id.into()), Some(0)]);
+            assert_eq!(
+                [id, 0].map(|id| claim(&mut launches, id, KERNEL)),
+                [Some(id.into()), Some(0)]
+            );
         }
         assert!(launches.entries.len() <= SWEEP_EVERY + 1);
     }
@@ -229,7 +282,10 @@ mod tests {
         for (id, work) in [(1, copy), (2, KERNEL), (3, KERNEL)] {
             launches.insert(9, launch(id, work));
         }
-        assert_eq!([KERNEL, copy, KERNEL].map(|work| claim(&mut launches, 9, work)), [2, 1, 3].map(Some));
+        assert_eq!(
+            [KERNEL, copy, KERNEL].map(|work| claim(&mut launches, 9, work)),
+            [2, 1, 3].map(Some)
+        );
     }
 
     proptest! {

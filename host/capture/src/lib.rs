@@ -91,24 +91,40 @@ impl Capture {
         let socket = folder.path().join("events");
         let bind = || -> std::io::Result<Sockets> {
             let control = UnixListener::bind(control::socket_in(folder.path()))?;
-            Ok(Sockets { processes: Listener::bind(socket.as_os_str())?, control })
+            Ok(Sockets {
+                processes: Listener::bind(socket.as_os_str())?,
+                control,
+            })
         };
-        let sockets = bind().with_context(|| format!("cannot make a socket in {}", folder.path().display()))?;
+        let sockets = bind()
+            .with_context(|| format!("cannot make a socket in {}", folder.path().display()))?;
 
         let joining = cuhost_wire::environment(&collector, socket.as_os_str());
         let mut environment = Vec::from(joining.map(|(name, value)| (name.into(), value)));
         environment.extend(
-            pytorch::environment(&plan.options.pytorch, folder.path()).context("cannot set up the Python hook")?,
+            pytorch::environment(&plan.options.pytorch, folder.path())
+                .context("cannot set up the Python hook")?,
         );
 
         let (origin, wall_clock) = (cuhost_wire::monotonic_ns(), SystemTime::now());
         let header = RunHeader {
             cuhost_version: env!("CARGO_PKG_VERSION").into(),
             host: cuhost_wire::host_name(),
-            start_unix_ns: wall_clock.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64,
+            start_unix_ns: wall_clock
+                .duration_since(UNIX_EPOCH)
+                .unwrap_or_default()
+                .as_nanos() as u64,
             collected: plan.collected.clone(),
         };
-        Ok(Capture { command: request.command, environment, plan, header, origin, sockets, folder })
+        Ok(Capture {
+            command: request.command,
+            environment,
+            plan,
+            header,
+            origin,
+            sockets,
+            folder,
+        })
     }
 
     pub fn header(&self) -> &RunHeader {
@@ -118,18 +134,31 @@ impl Capture {
     /// Runs the app to its end, and gives its exit status. It takes over this process's signals, and reaps all of
     /// its children.
     pub fn run(self, sink: &mut (dyn Sink + Send)) -> Result<i32, Error> {
-        let Capture { command, environment, plan, origin, sockets, folder: _folder, .. } = self;
+        let Capture {
+            command,
+            environment,
+            plan,
+            origin,
+            sockets,
+            folder: _folder,
+            ..
+        } = self;
         let hardware = Hardware::start(&plan);
         std::thread::scope(|threads| {
             let (commands, received) = crossbeam_channel::unbounded();
             let ingest = std::thread::Builder::new().name("ingest".into());
-            let ingest = ingest.spawn_scoped(threads, || ingest::run(&plan, hardware, origin, received, sink));
+            let ingest = ingest.spawn_scoped(threads, || {
+                ingest::run(&plan, hardware, origin, received, sink)
+            });
             let ingest = ingest.context("cannot start a thread")?;
             let ending = server::serve(&command, &environment, sockets, &commands)?;
             let _ = commands.send(Command::Finish(ending));
-            ingest
-                .join()
-                .map_err(|_| anyhow!("reading the app's events failed; the app ended with {}", ending.exit_code()))?;
+            ingest.join().map_err(|_| {
+                anyhow!(
+                    "reading the app's events failed; the app ended with {}",
+                    ending.exit_code()
+                )
+            })?;
             Ok(ending.exit_code())
         })
     }

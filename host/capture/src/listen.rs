@@ -8,7 +8,11 @@ pub fn announce(environment: &[(OsString, OsString)]) -> io::Result<()> {
     let mut lines = String::new();
     for (name, value) in environment {
         let value = value.to_string_lossy();
-        lines += &format!("export {}={}\n", name.display(), shlex::try_quote(&value).map_err(io::Error::other)?);
+        lines += &format!(
+            "export {}={}\n",
+            name.display(),
+            shlex::try_quote(&value).map_err(io::Error::other)?
+        );
     }
     let mut stdout = io::stdout();
     stdout.write_all(lines.as_bytes())?;

@@ -153,8 +153,16 @@ fn positive_duration(text: &str) -> Result<Duration, String> {
 
 fn size_within(text: &str, least: usize, most: usize) -> Result<usize, String> {
     let size = text.parse::<ByteSize>()?.as_u64() as usize;
-    let refusal = || format!("it must be from {} to {}", ByteSize(least as u64), ByteSize(most as u64));
-    Some(size).filter(|size| (least..=most).contains(size)).ok_or_else(refusal)
+    let refusal = || {
+        format!(
+            "it must be from {} to {}",
+            ByteSize(least as u64),
+            ByteSize(most as u64)
+        )
+    };
+    Some(size)
+        .filter(|size| (least..=most).contains(size))
+        .ok_or_else(refusal)
 }
 
 fn queue_size(text: &str) -> Result<usize, String> {
@@ -169,6 +177,9 @@ fn trigger(text: &str) -> Result<Trigger, String> {
     match text.strip_prefix("nvtx:") {
         Some(glob) if !glob.is_empty() => Ok(Trigger::Range(glob.into())),
         _ if text == "cuda" => Ok(Trigger::ProfilerApi),
-        _ => Err("write `cuda` for cudaProfilerStart and cudaProfilerStop, or `nvtx:GLOB` for a range".into()),
+        _ => Err(
+            "write `cuda` for cudaProfilerStart and cudaProfilerStop, or `nvtx:GLOB` for a range"
+                .into(),
+        ),
     }
 }

@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use cuhost_events::kinds::{anomaly, coverage, loss, notice};
-use cuhost_events::{BATCH_ROWS, Batch, Interner, KindId, LOCAL_STRING, RowWriter, StringId, Table};
+use cuhost_events::{
+    BATCH_ROWS, Batch, Interner, KindId, LOCAL_STRING, RowWriter, StringId, Table,
+};
 use rustc_hash::FxHashMap;
 
 use crate::Sink;
@@ -54,18 +56,30 @@ impl Stream<'_> {
 
 impl<'a> Output<'a> {
     pub fn new(sink: &'a mut (dyn Sink + Send), origin: u64, watermark_lag: u64) -> Self {
-        let stream = Stream { sink, strings: Interner::default(), watermark: 0, batches_begun: 0, ids_taken: 0 };
+        let stream = Stream {
+            sink,
+            strings: Interner::default(),
+            watermark: 0,
+            batches_begun: 0,
+            ids_taken: 0,
+        };
         Self::feeding(Arc::new(Mutex::new(stream)), origin, watermark_lag)
     }
 
     /// An output for another thread, into the same stream.
     pub fn branch(&self) -> Self {
-        Output { now: self.now, ..Self::feeding(self.stream.clone(), self.origin, self.watermark_lag) }
+        Output {
+            now: self.now,
+            ..Self::feeding(self.stream.clone(), self.origin, self.watermark_lag)
+        }
     }
 
     fn feeding(stream: Arc<Mutex<Stream<'a>>>, origin: u64, watermark_lag: u64) -> Self {
         let batch_number = lock(&stream).begin_batch();
-        let (tables, local_strings) = (KindId::all().map(|kind| Table::new(kind, 0)).collect(), FxHashMap::default());
+        let (tables, local_strings) = (
+            KindId::all().map(|kind| Table::new(kind, 0)).collect(),
+            FxHashMap::default(),
+        );
         Output {
             stream,
             tables,
@@ -201,7 +215,10 @@ impl<'a> Output<'a> {
 
     pub fn notice(&mut self, process: Option<u64>, text: &str) {
         let (time, text) = (self.now, self.intern(text));
-        self.row(notice::KIND).set_some(notice::PROCESS, process).set(notice::TIME, time).set(notice::TEXT, text);
+        self.row(notice::KIND)
+            .set_some(notice::PROCESS, process)
+            .set(notice::TIME, time)
+            .set(notice::TEXT, text);
     }
 
     pub fn anomaly(&mut self, process: u64, name: &str, count: u64) {
@@ -214,16 +231,35 @@ impl<'a> Output<'a> {
     }
 
     pub fn loss(&mut self, process: Option<u64>, subject: Option<KindId>, count: u64, cause: &str) {
-        let (time, subject, cause) = (self.now, subject.map(|kind| self.intern(kind.name())), self.intern(cause));
+        let (time, subject, cause) = (
+            self.now,
+            subject.map(|kind| self.intern(kind.name())),
+            self.intern(cause),
+        );
         let mut row = self.row(loss::KIND);
-        row.set_some(loss::PROCESS, process).set(loss::TIME, time).set_some(loss::SUBJECT, subject);
+        row.set_some(loss::PROCESS, process)
+            .set(loss::TIME, time)
+            .set_some(loss::SUBJECT, subject);
         row.set(loss::COUNT, count).set(loss::CAUSE, cause);
     }
 
-    pub fn coverage(&mut self, process: Option<u64>, time: u64, subject: &str, state: u32, reason: Option<&str>) {
-        let (subject, reason) = (self.intern(subject), reason.map(|reason| self.intern(reason)));
+    pub fn coverage(
+        &mut self,
+        process: Option<u64>,
+        time: u64,
+        subject: &str,
+        state: u32,
+        reason: Option<&str>,
+    ) {
+        let (subject, reason) = (
+            self.intern(subject),
+            reason.map(|reason| self.intern(reason)),
+        );
         let mut row = self.row(coverage::KIND);
-        row.set_some(coverage::PROCESS, process).set(coverage::TIME, time).set(coverage::SUBJECT, subject);
-        row.set(coverage::STATE, state).set_some(coverage::REASON, reason);
+        row.set_some(coverage::PROCESS, process)
+            .set(coverage::TIME, time)
+            .set(coverage::SUBJECT, subject);
+        row.set(coverage::STATE, state)
+            .set_some(coverage::REASON, reason);
     }
 }

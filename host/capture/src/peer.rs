@@ -46,15 +46,26 @@ fn pid_of(connection: &Connection) -> Option<Pid> {
 
 impl Peer {
     pub fn new(Admitted { reader, connection }: Admitted, status: Status, run: &Run) -> Peer {
-        let pidfd = pid_of(&connection).and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
+        let pidfd = pid_of(&connection)
+            .and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
         let process = Process::new(status, run.windows.phase() == Phase::Open);
-        Peer { process, reader, connection, pidfd, asked: 0, armed: run.windows.triggers_armed() }
+        Peer {
+            process,
+            reader,
+            connection,
+            pidfd,
+            asked: 0,
+            armed: run.windows.triggers_armed(),
+        }
     }
 
     /// Reads all that the process has written, and says how many bytes that was.
     pub fn poll(&mut self, run: &mut Run) -> usize {
         self.process.gpu.launches.set_time(run.out.now());
-        self.reader.poll(&mut Visit { process: &mut self.process, run })
+        self.reader.poll(&mut Visit {
+            process: &mut self.process,
+            run,
+        })
     }
 
     /// Whether it will write no more. An app may close the socket and live on, or die and leave it open in a child.
@@ -62,17 +73,25 @@ impl Peer {
         let pid = pid_of(&self.connection);
         let is_dead = match &self.pidfd {
             Some(pidfd) => {
-                let ready = rustix::event::poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&Timespec::default()));
+                let ready = rustix::event::poll(
+                    &mut [PollFd::new(pidfd, PollFlags::IN)],
+                    Some(&Timespec::default()),
+                );
                 ready.is_ok_and(|count| count > 0)
             }
-            None => pid.is_some_and(|pid| rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH)),
+            None => pid.is_some_and(|pid| {
+                rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH)
+            }),
         };
         is_dead || ((self.process.status.finished || pid.is_none()) && self.connection.is_closed())
     }
 
     /// Brings its window and triggers into line with the run's, and forces a flush where it has stalled.
     pub fn command(&mut self, run: &Run) {
-        let (open, armed) = (run.windows.phase() == Phase::Open, run.windows.triggers_armed());
+        let (open, armed) = (
+            run.windows.phase() == Phase::Open,
+            run.windows.triggers_armed(),
+        );
         if std::mem::replace(&mut self.armed, armed) != armed {
             self.reader.region().arm_triggers(armed);
         }
@@ -80,8 +99,11 @@ impl Peer {
             self.reader.region().set_window(open);
         }
         if let Some(timeout) = run.plan.options.stall_timeout {
-            let is_stalled = |since: &mut u64| run.out.now().saturating_sub(*since) >= timeout.as_nanos() as u64;
-            if self.process.waiting_since.take_if(is_stalled).is_some() && self.process.gpu.launches.waiting() > 0 {
+            let is_stalled =
+                |since: &mut u64| run.out.now().saturating_sub(*since) >= timeout.as_nanos() as u64;
+            if self.process.waiting_since.take_if(is_stalled).is_some()
+                && self.process.gpu.launches.waiting() > 0
+            {
                 self.process.gpu.untimed_work = 0;
                 self.asked = self.reader.region().request_flush(true);
             }
@@ -95,7 +117,8 @@ impl Peer {
     /// Whether it has carried out every command. Without CUPTI it holds nothing back, so there is no need to wait.
     pub fn has_answered(&self) -> bool {
         let process = &self.process;
-        let is_silent = (process.gpu.versions.is_none() && !process.status.deferred) || process.status.finished;
+        let is_silent =
+            (process.gpu.versions.is_none() && !process.status.deferred) || process.status.finished;
         is_silent || (process.flushed == self.asked && process.window_open == process.window_told)
     }
 

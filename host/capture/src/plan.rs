@@ -41,12 +41,27 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(mut options: CaptureOptions, mut collected: Subscription, projection: Projection) -> Result<Plan> {
-        ensure!(!options.device_graphs || options.graphs == Graphs::Graph, "--device-graphs needs --graphs graph");
+    pub fn new(
+        mut options: CaptureOptions,
+        mut collected: Subscription,
+        projection: Projection,
+    ) -> Result<Plan> {
+        ensure!(
+            !options.device_graphs || options.graphs == Graphs::Graph,
+            "--device-graphs needs --graphs graph"
+        );
         if options.late_attach {
-            ensure!(options.starts_closed(), "--late-attach needs --paused, --delay or --capture-range nvtx:GLOB");
-            let refusal = |flag| format!("--late-attach can't be used with {flag}, which needs CUPTI from the start");
-            ensure!(options.capture_range != Some(Trigger::ProfilerApi), refusal("--capture-range cuda"));
+            ensure!(
+                options.starts_closed(),
+                "--late-attach needs --paused, --delay or --capture-range nvtx:GLOB"
+            );
+            let refusal = |flag| {
+                format!("--late-attach can't be used with {flag}, which needs CUPTI from the start")
+            };
+            ensure!(
+                options.capture_range != Some(Trigger::ProfilerApi),
+                refusal("--capture-range cuda")
+            );
             ensure!(options.graphs == Graphs::Node, refusal("--graphs graph"));
         }
         if let Some(path) = &mut options.cupti {
@@ -60,7 +75,14 @@ impl Plan {
         }
         let mut delivered = [false; KindId::COUNT];
         KindId::all().for_each(|kind| delivered[kind.index()] = collected.has(kind));
-        let mut plan = Plan { options, collected, projection, config: Config::default(), traces_work, delivered };
+        let mut plan = Plan {
+            options,
+            collected,
+            projection,
+            config: Config::default(),
+            traces_work,
+            delivered,
+        };
         plan.config = plan.configure();
         Ok(plan)
     }
@@ -80,16 +102,28 @@ impl Plan {
     }
 
     pub fn leaves_alone(&self, hello: &Hello) -> bool {
-        let mut globs = self.options.leave_alone.iter().map(|glob| WildMatch::new(glob));
+        let mut globs = self
+            .options
+            .leave_alone
+            .iter()
+            .map(|glob| WildMatch::new(glob));
         globs.any(|glob| glob.matches(&hello.name) || glob.matches(&hello.command_line))
     }
 
     /// The activity kinds that feed `kind` in this run.
     pub fn activities_of(&self, kind: KindId) -> impl Iterator<Item = ActivityKind> {
-        let unused =
-            if self.options.serialize_kernels { ActivityKind::CONCURRENT_KERNEL } else { ActivityKind::KERNEL };
-        let named = kind.schema().cupti.iter().filter_map(|name| ActivityKind::named(name));
-        named.filter(move |&activity| activity != unused && self.missing_flag(kind.name()).is_none())
+        let unused = if self.options.serialize_kernels {
+            ActivityKind::CONCURRENT_KERNEL
+        } else {
+            ActivityKind::KERNEL
+        };
+        let named = kind
+            .schema()
+            .cupti
+            .iter()
+            .filter_map(|name| ActivityKind::named(name));
+        named
+            .filter(move |&activity| activity != unused && self.missing_flag(kind.name()).is_none())
     }
 
     /// The kinds and columns that hold values only under a switch: the switch's name on the wire, its flag, whether
@@ -97,18 +131,51 @@ impl Plan {
     pub fn switches(&self) -> [(&'static str, &'static str, bool, &'static [&'static str]); 6] {
         let options = &self.options;
         [
-            ("", "--graphs graph", options.graphs == Graphs::Graph, &["graph_trace"]),
-            ("device_graphs", "--graphs graph --device-graphs", options.device_graphs, &["device_graph_trace"]),
-            ("latency_timestamps", "--queued-times", options.queued_times, &["kernel.queued", "kernel.submitted"]),
-            ("launch_attributes", "--launch-attributes", options.launch_attributes, LAUNCH_ATTRIBUTES),
-            ("event_device_timestamps", "--event-times", options.event_times, &["cuda_event.device_time"]),
-            ("allocation_source", "--allocation-source", options.allocation_source, &["allocation.source"]),
+            (
+                "",
+                "--graphs graph",
+                options.graphs == Graphs::Graph,
+                &["graph_trace"],
+            ),
+            (
+                "device_graphs",
+                "--graphs graph --device-graphs",
+                options.device_graphs,
+                &["device_graph_trace"],
+            ),
+            (
+                "latency_timestamps",
+                "--queued-times",
+                options.queued_times,
+                &["kernel.queued", "kernel.submitted"],
+            ),
+            (
+                "launch_attributes",
+                "--launch-attributes",
+                options.launch_attributes,
+                LAUNCH_ATTRIBUTES,
+            ),
+            (
+                "event_device_timestamps",
+                "--event-times",
+                options.event_times,
+                &["cuda_event.device_time"],
+            ),
+            (
+                "allocation_source",
+                "--allocation-source",
+                options.allocation_source,
+                &["allocation.source"],
+            ),
         ]
     }
 
     /// The flag without which `subject`, a kind or a column, stays empty.
     pub fn missing_flag(&self, subject: &str) -> Option<&'static str> {
-        self.switches().into_iter().find(|(_, _, on, fills)| !on && fills.contains(&subject)).map(|switch| switch.1)
+        self.switches()
+            .into_iter()
+            .find(|(_, _, on, fills)| !on && fills.contains(&subject))
+            .map(|switch| switch.1)
     }
 
     /// The globs of a kind's functions; none where it isn't collected.
@@ -121,9 +188,14 @@ impl Plan {
 
     fn configure(&self) -> Config {
         let options = &self.options;
-        let kinds = KindId::all().filter(|kind| self.delivers(*kind) || (self.traces_work && WORK.contains(kind)));
-        let modules = self.delivers(code_module::KIND).then_some(ActivityKind::MODULE);
-        let activities = kinds.flat_map(|kind| self.activities_of(kind)).chain(modules);
+        let kinds = KindId::all()
+            .filter(|kind| self.delivers(*kind) || (self.traces_work && WORK.contains(kind)));
+        let modules = self
+            .delivers(code_module::KIND)
+            .then_some(ActivityKind::MODULE);
+        let activities = kinds
+            .flat_map(|kind| self.activities_of(kind))
+            .chain(modules);
         let has_launch = |kind: KindId| kind == launch::KIND || kind.column("launch").is_some();
         Config {
             cupti: options.cupti.clone(),
@@ -164,8 +236,15 @@ impl Plan {
             python_lines: options.pytorch.python_lines,
             trigger: options.capture_range.clone(),
             late_attach: options.late_attach,
-            buffer_bytes: options.buffer_size.unwrap_or(LARGE_BUFFER_BYTES.min(options.queue_bytes() / 16)),
-            flush_period_ms: Some(options.flush_period.unwrap_or(DEFAULT_FLUSH_PERIOD).as_millis() as u64),
+            buffer_bytes: options
+                .buffer_size
+                .unwrap_or(LARGE_BUFFER_BYTES.min(options.queue_bytes() / 16)),
+            flush_period_ms: Some(
+                options
+                    .flush_period
+                    .unwrap_or(DEFAULT_FLUSH_PERIOD)
+                    .as_millis() as u64,
+            ),
         }
     }
 }

@@ -66,7 +66,11 @@ pub struct Process {
 impl Process {
     pub fn new(status: Status, window_open: bool) -> Process {
         let id = status.id;
-        let (gpu, nvtx, calls) = (Gpu::new(id), Nvtx::new(id, status.hello.pid), Calls::new(id));
+        let (gpu, nvtx, calls) = (
+            Gpu::new(id),
+            Nvtx::new(id, status.hello.pid),
+            Calls::new(id),
+        );
         Process {
             status,
             gpu,
@@ -92,9 +96,10 @@ impl Process {
                 if self.gpu.decode(header, records, texts, run).is_none() {
                     self.status.lost(Lost::Damaged, 1, run);
                 }
-                if header.kind == ActivityKind::GRAPH_TRACE.0 && !replace(&mut self.has_whole_graphs, true) {
-                    let text =
-                        "under --graphs graph, the work inside graphs is not listed: each replay is one graph_trace";
+                if header.kind == ActivityKind::GRAPH_TRACE.0
+                    && !replace(&mut self.has_whole_graphs, true)
+                {
+                    let text = "under --graphs graph, the work inside graphs is not listed: each replay is one graph_trace";
                     self.status.notice(text, &mut run.out);
                 }
                 if take(&mut self.gpu.finished_work) {
@@ -105,7 +110,12 @@ impl Process {
             Event::GraphNode(node) => {
                 let scope = match node.original {
                     0 => self.nvtx.scopes.of_thread(at.thread),
-                    original => self.gpu.captures.scope_of(original).cloned().unwrap_or_default(),
+                    original => self
+                        .gpu
+                        .captures
+                        .scope_of(original)
+                        .cloned()
+                        .unwrap_or_default(),
                 };
                 self.gpu.captures.insert(node.node, scope);
             }
@@ -115,7 +125,9 @@ impl Process {
             Event::Pop(pop, fields) => self.nvtx.pop(at, pop, fields, texts, run),
             Event::PlainPush(&push) => self.nvtx.push(at, &push.into(), &[], texts, run),
             Event::PlainPop(&pop) => self.nvtx.pop(at, &pop.into(), &[], texts, run),
-            Event::EmptyRanges { depth, ranges } => self.nvtx.add_empty(at, depth, ranges, texts, run),
+            Event::EmptyRanges { depth, ranges } => {
+                self.nvtx.add_empty(at, depth, ranges, texts, run)
+            }
             Event::RangeStart(start, fields) => self.nvtx.start(at, start, fields, texts, run),
             Event::RangeEnd(end, fields) => self.nvtx.end(at, end, fields, texts, run),
             Event::Mark(mark, fields) => self.nvtx.mark(at, &mark.annotation, fields, texts, run),
@@ -127,19 +139,41 @@ impl Process {
             }
 
             Event::ApiEnter(enter, inputs) => {
-                self.calls.enter(at, enter, inputs, self.nvtx.scopes.of_thread(at.thread), texts, run);
+                self.calls.enter(
+                    at,
+                    enter,
+                    inputs,
+                    self.nvtx.scopes.of_thread(at.thread),
+                    texts,
+                    run,
+                );
             }
             Event::ApiExit(exit, outputs) => self.calls.exit(at, exit, outputs, run),
             Event::Resource(resource) => {
                 self.calls.module(at, resource, run);
-                self.calls.resource(at, resource, self.nvtx.scopes.of_thread(at.thread), texts, run);
+                self.calls.resource(
+                    at,
+                    resource,
+                    self.nvtx.scopes.of_thread(at.thread),
+                    texts,
+                    run,
+                );
             }
             Event::Synchronized(synchronized) => {
-                self.calls.synchronized(at, synchronized, self.nvtx.scopes.of_thread(at.thread), run);
+                self.calls.synchronized(
+                    at,
+                    synchronized,
+                    self.nvtx.scopes.of_thread(at.thread),
+                    run,
+                );
             }
             Event::State(state) => {
                 self.calls.state(at, state, texts, run);
-                let message = format!("CUPTI reports error {}: {}", state.result, text(state.message));
+                let message = format!(
+                    "CUPTI reports error {}: {}",
+                    state.result,
+                    text(state.message)
+                );
                 match state.severity {
                     state_severity::FATAL => self.status.not_collected(&message, run),
                     state_severity::ERROR => self.status.notice(&message, &mut run.out),
@@ -156,22 +190,33 @@ impl Process {
             Event::Deferred(_) => self.status.deferred = true,
             Event::NotCollected(refusal) => self.status.not_collected(text(refusal.reason), run),
             Event::Unavailable(refusal) => {
-                self.status.refused(refusal.activity, text(refusal.switch), text(refusal.reason), run);
+                self.status.refused(
+                    refusal.activity,
+                    text(refusal.switch),
+                    text(refusal.reason),
+                    run,
+                );
             }
             Event::Notice(notice) => self.status.notice(text(notice.text), &mut run.out),
             Event::Flushed(flushed) => {
                 self.flushed = flushed.ticket;
                 // A launch may rightly give no record, as an empty copy does. Only unfinished work shows a stall.
                 if take(&mut self.gpu.untimed_work) > 0 && flushed.forced != 0 {
-                    run.out.row(stall::KIND).set(stall::PROCESS, self.status.id).set(stall::TIME, at.time);
+                    run.out
+                        .row(stall::KIND)
+                        .set(stall::PROCESS, self.status.id)
+                        .set(stall::TIME, at.time);
                     run.out.send();
                 }
             }
             Event::Window(window) => {
                 (self.window_open, self.window_told) = (window.open != 0, window.open != 0);
                 // A stop may come twice, from the runtime's call and from the driver's.
-                if window.triggered != 0 && (!replace(&mut self.has_stopped, !self.window_open) || self.window_open) {
-                    run.windows.trigger(self.status.id, self.window_open, at.time, &mut run.out);
+                if window.triggered != 0
+                    && (!replace(&mut self.has_stopped, !self.window_open) || self.window_open)
+                {
+                    run.windows
+                        .trigger(self.status.id, self.window_open, at.time, &mut run.out);
                 }
             }
             Event::Finished(_) => self.status.finished = true,
@@ -195,17 +240,28 @@ impl Process {
         };
         if in_window && call.work < work::NONE && run.plan.delivers(launch::KIND) {
             let out = &mut run.out;
-            let name = texts.get(call.symbol).map(|symbol| symbol.demangled().id(out));
+            let name = texts
+                .get(call.symbol)
+                .map(|symbol| symbol.demangled().id(out));
             let (function, scope) = (launch.call.id(out), launch.scope.row(out));
             let line = launch.line.as_ref().map(|line| line.id(out));
             let mut row = out.row(launch::KIND);
-            row.set(launch::PROCESS, self.status.id).set(launch::THREAD, at.thread).set_some(launch::SCOPE, scope);
-            row.set(launch::ID, launch.id).set(launch::TIME, at.time).set(launch::CALL, function);
-            row.set(launch::WORK, call.work).set_some(launch::NAME, name).set(launch::CAPTURED, captured.into());
-            row.set(launch::CORRELATION_ID, call.correlation_id).set_some(launch::LINE, line);
+            row.set(launch::PROCESS, self.status.id)
+                .set(launch::THREAD, at.thread)
+                .set_some(launch::SCOPE, scope);
+            row.set(launch::ID, launch.id)
+                .set(launch::TIME, at.time)
+                .set(launch::CALL, function);
+            row.set(launch::WORK, call.work)
+                .set_some(launch::NAME, name)
+                .set(launch::CAPTURED, captured.into());
+            row.set(launch::CORRELATION_ID, call.correlation_id)
+                .set_some(launch::LINE, line);
         }
         if !captured {
-            self.waiting_since = self.waiting_since.or(launch.expects_work.then_some(at.time));
+            self.waiting_since = self
+                .waiting_since
+                .or(launch.expects_work.then_some(at.time));
             self.gpu.launches.insert(call.correlation_id, launch);
         }
     }
@@ -215,9 +271,14 @@ impl Process {
         if let Some(Some(name)) = self.function_names.get(id as usize) {
             return name.clone();
         }
-        let Some(function) = api::function(Domain::Driver, id) else { return Text::new("") };
-        self.function_names.resize(self.function_names.len().max(id as usize + 1), None);
-        self.function_names[id as usize].insert(Text::new(function.name)).clone()
+        let Some(function) = api::function(Domain::Driver, id) else {
+            return Text::new("");
+        };
+        self.function_names
+            .resize(self.function_names.len().max(id as usize + 1), None);
+        self.function_names[id as usize]
+            .insert(Text::new(function.name))
+            .clone()
     }
 
     /// Adds a row for each oddity counted since the last time.
@@ -230,7 +291,9 @@ impl Process {
             ("ranges_out_of_scope", &mut self.nvtx.scopes.crowded_out),
             ("stray_pops", &mut self.nvtx.stray_pops),
         ];
-        counts.into_iter().for_each(|(name, count)| out.anomaly(self.status.id, name, take(count)));
+        counts
+            .into_iter()
+            .for_each(|(name, count)| out.anomaly(self.status.id, name, take(count)));
     }
 
     /// Accounts for all that is still open at `time`, as the process or a window ends.
@@ -238,7 +301,11 @@ impl Process {
         self.nvtx.add_open(time, run);
         self.calls.add_open(run);
         self.add_anomalies(&mut run.out);
-        run.out.anomaly(self.status.id, "launches_without_work", self.gpu.launches.give_up());
+        run.out.anomaly(
+            self.status.id,
+            "launches_without_work",
+            self.gpu.launches.give_up(),
+        );
         self.waiting_since = None;
     }
 }
@@ -258,7 +325,10 @@ impl Visitor for Visit<'_, '_> {
 
     #[inline]
     fn event(&mut self, origin: Origin, event: Event<'_>, texts: &Texts) {
-        let at = Origin { time: self.run.out.timestamp(origin.time), ..origin };
+        let at = Origin {
+            time: self.run.out.timestamp(origin.time),
+            ..origin
+        };
         self.process.handle(at, event, texts, self.run);
         self.run.out.send_if_full();
     }

@@ -6,7 +6,10 @@ use std::{env, fs, io};
 
 const HOOK_FILES: [(&str, &str); 2] = [
     ("sitecustomize.py", include_str!("pytorch/sitecustomize.py")),
-    ("cuhost_pytorch.py", include_str!("pytorch/cuhost_pytorch.py")),
+    (
+        "cuhost_pytorch.py",
+        include_str!("pytorch/cuhost_pytorch.py"),
+    ),
 ];
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -27,14 +30,23 @@ pub struct PytorchOptions {
 }
 
 /// Writes the hook into `run_folder`, and returns the variables that switch it on in the app.
-pub fn environment(options: &PytorchOptions, run_folder: &Path) -> io::Result<Vec<(OsString, OsString)>> {
+pub fn environment(
+    options: &PytorchOptions,
+    run_folder: &Path,
+) -> io::Result<Vec<(OsString, OsString)>> {
     let switches = [
-        ("CUHOST_PYTORCH", options.pytorch || options.pytorch_operators),
+        (
+            "CUHOST_PYTORCH",
+            options.pytorch || options.pytorch_operators,
+        ),
         ("CUHOST_PYTORCH_OPERATORS", options.pytorch_operators),
         ("CUHOST_PYTHON_LINES", options.python_lines),
     ];
-    let mut variables: Vec<(OsString, OsString)> =
-        switches.iter().filter(|(_, on)| *on).map(|(name, _)| (name.into(), "1".into())).collect();
+    let mut variables: Vec<(OsString, OsString)> = switches
+        .iter()
+        .filter(|(_, on)| *on)
+        .map(|(name, _)| (name.into(), "1".into()))
+        .collect();
     if variables.is_empty() {
         return Ok(variables);
     }
@@ -46,7 +58,10 @@ pub fn environment(options: &PytorchOptions, run_folder: &Path) -> io::Result<Ve
         fs::write(folder.join(name), text)?;
     }
     let mut python_path = env::join_paths([&folder]).map_err(|error| {
-        io::Error::new(io::ErrorKind::InvalidInput, format!("{} can't go in PYTHONPATH: {error}", folder.display()))
+        io::Error::new(
+            io::ErrorKind::InvalidInput,
+            format!("{} can't go in PYTHONPATH: {error}", folder.display()),
+        )
     })?;
     // An empty entry would put the working folder on the path.
     if let Some(existing) = env::var_os("PYTHONPATH").filter(|existing| !existing.is_empty()) {
@@ -64,15 +79,29 @@ mod tests {
     #[test]
     fn without_a_flag_nothing_is_set_or_written() {
         let folder = tempfile::tempdir().unwrap();
-        assert!(environment(&PytorchOptions::default(), folder.path()).unwrap().is_empty());
+        assert!(
+            environment(&PytorchOptions::default(), folder.path())
+                .unwrap()
+                .is_empty()
+        );
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
     }
 
     #[test]
     fn operators_imply_the_other_ranges() {
         let folder = tempfile::tempdir().unwrap();
-        let options = PytorchOptions { pytorch_operators: true, ..Default::default() };
-        let names: Vec<_> = environment(&options, folder.path()).unwrap().into_iter().map(|(name, _)| name).collect();
-        assert_eq!(names, ["CUHOST_PYTORCH", "CUHOST_PYTORCH_OPERATORS", "PYTHONPATH"]);
+        let options = PytorchOptions {
+            pytorch_operators: true,
+            ..Default::default()
+        };
+        let names: Vec<_> = environment(&options, folder.path())
+            .unwrap()
+            .into_iter()
+            .map(|(name, _)| name)
+            .collect();
+        assert_eq!(
+            names,
+            ["CUHOST_PYTORCH", "CUHOST_PYTORCH_OPERATORS", "PYTHONPATH"]
+        );
     }
 }

@@ -76,11 +76,22 @@ impl Scope {
 impl Link {
     fn add_row(&self, out: &mut Output) -> u32 {
         let range = &self.range;
-        let (parent, name, domain) = (self.outer.row(out), range.name.id(out), range.domain.id(out));
+        let (parent, name, domain) = (
+            self.outer.row(out),
+            range.name.id(out),
+            range.domain.id(out),
+        );
         let mut row = out.row(scope::KIND);
-        row.set_some(scope::PARENT, parent).set(scope::RANGE, range.id).set(scope::NAME, name);
-        row.set(scope::DOMAIN, domain).set(scope::START, range.start).set(scope::PROCESS, range.process);
-        let index = row.set(scope::THREAD, range.thread).set(scope::INHERITED, self.inherited.into()).index();
+        row.set_some(scope::PARENT, parent)
+            .set(scope::RANGE, range.id)
+            .set(scope::NAME, name);
+        row.set(scope::DOMAIN, domain)
+            .set(scope::START, range.start)
+            .set(scope::PROCESS, range.process);
+        let index = row
+            .set(scope::THREAD, range.thread)
+            .set(scope::INHERITED, self.inherited.into())
+            .index();
         self.row.set((index, out.batch_number()));
         index
     }
@@ -108,7 +119,12 @@ struct Thread<T> {
 
 impl<T> Default for Thread<T> {
     fn default() -> Self {
-        Thread { pushed: Vec::new(), own: Vec::new(), links: Vec::new(), linked_at: None }
+        Thread {
+            pushed: Vec::new(),
+            own: Vec::new(),
+            links: Vec::new(),
+            linked_at: None,
+        }
     }
 }
 
@@ -155,7 +171,10 @@ impl<T> Scopes<T> {
     pub fn push(&mut self, depth: u32, range: Range, details: T) {
         let id = range.thread;
         self.cut_stack(id, &range.domain, depth);
-        let open = Open { depth: Some(depth), ..self.open(range, details, id == self.main_thread) };
+        let open = Open {
+            depth: Some(depth),
+            ..self.open(range, details, id == self.main_thread)
+        };
         let pushed = &mut self.threads.entry(id).or_default().pushed;
         pushed.push(open);
         if pushed.len() > MAX_DEPTH {
@@ -187,7 +206,9 @@ impl<T> Scopes<T> {
 
     fn take_top(&mut self, thread: u32, domain: &Text, least_depth: u32) -> Option<Open<T>> {
         let pushed = &mut self.threads.get_mut(&thread)?.pushed;
-        let top = pushed.iter().rposition(|open| open.range.domain == *domain)?;
+        let top = pushed
+            .iter()
+            .rposition(|open| open.range.domain == *domain)?;
         let open = (pushed[top].depth >= Some(least_depth)).then(|| pushed.remove(top))?;
         self.leave(&open.range);
         Some(open)
@@ -197,7 +218,9 @@ impl<T> Scopes<T> {
     pub fn start(&mut self, key: u64, range: Range, details: T) {
         let open = self.open(range, details, true);
         let replaced = self.started.insert(key, open);
-        let oldest = (self.started.len() > MAX_STARTED).then(|| self.started.pop_first()).flatten();
+        let oldest = (self.started.len() > MAX_STARTED)
+            .then(|| self.started.pop_first())
+            .flatten();
         for open in replaced.into_iter().chain(oldest.map(|entry| entry.1)) {
             self.leave(&open.range);
             self.evicted += 1;
@@ -212,14 +235,22 @@ impl<T> Scopes<T> {
     }
 
     pub fn end_thread(&mut self, thread: u32) {
-        for open in self.threads.remove(&thread).into_iter().flat_map(|thread| thread.pushed.into_iter().rev()) {
+        for open in self
+            .threads
+            .remove(&thread)
+            .into_iter()
+            .flat_map(|thread| thread.pushed.into_iter().rev())
+        {
             self.leave(&open.range);
             self.unfinished.push(open);
         }
     }
 
     pub fn still_open(&mut self) -> impl Iterator<Item = &mut Open<T>> {
-        let pushed = self.threads.values_mut().flat_map(|thread| thread.pushed.iter_mut().rev());
+        let pushed = self
+            .threads
+            .values_mut()
+            .flat_map(|thread| thread.pushed.iter_mut().rev());
         pushed.chain(self.started.values_mut())
     }
 
@@ -234,12 +265,21 @@ impl<T> Scopes<T> {
             crowded_out = crowded_out.max(join(&mut self.shared, &range));
         }
         self.crowded_out += crowded_out;
-        Open { range, around, depth: None, details }
+        Open {
+            range,
+            around,
+            depth: None,
+            details,
+        }
     }
 
     fn leave(&mut self, range: &Rc<Range>) {
         let remove = |ranges: &mut Vec<Rc<Range>>| {
-            ranges.iter().rposition(|other| Rc::ptr_eq(other, range)).map(|place| ranges.remove(place)).is_some()
+            ranges
+                .iter()
+                .rposition(|other| Rc::ptr_eq(other, range))
+                .map(|place| ranges.remove(place))
+                .is_some()
         };
         self.shared_version += u64::from(remove(&mut self.shared));
         if let Some(thread) = self.threads.get_mut(&range.thread) {
@@ -251,7 +291,11 @@ impl<T> Scopes<T> {
 
 /// Appends `range`, and says how many older ones made room for it.
 fn join(ranges: &mut Vec<Rc<Range>>, range: &Rc<Range>) -> u64 {
-    let leaving = if ranges.len() > MAX_DEPTH { MAX_DEPTH / 2 } else { 0 };
+    let leaving = if ranges.len() > MAX_DEPTH {
+        MAX_DEPTH / 2
+    } else {
+        0
+    };
     ranges.drain(..leaving);
     ranges.push(range.clone());
     leaving as u64
@@ -261,12 +305,25 @@ impl<T> Thread<T> {
     /// Keeps the outer links that still hold, so that their rows are shared, and makes the rest.
     fn relink(&mut self, id: u32, shared: &[Rc<Range>]) {
         let mut depth = 0;
-        for range in shared.iter().filter(|range| range.thread != id).chain(&self.own) {
-            if !self.links.get(depth).is_some_and(|link| Rc::ptr_eq(&link.range, range)) {
+        for range in shared
+            .iter()
+            .filter(|range| range.thread != id)
+            .chain(&self.own)
+        {
+            if !self
+                .links
+                .get(depth)
+                .is_some_and(|link| Rc::ptr_eq(&link.range, range))
+            {
                 self.links.truncate(depth);
                 LIVE_LINKS.fetch_add(1, Relaxed);
                 let outer = Scope(self.links.last().cloned());
-                let link = Link { outer, range: range.clone(), inherited: range.thread != id, row: Cell::new((0, 0)) };
+                let link = Link {
+                    outer,
+                    range: range.clone(),
+                    inherited: range.thread != id,
+                    row: Cell::new((0, 0)),
+                };
                 self.links.push(Rc::new(link));
             }
             depth += 1;
@@ -282,7 +339,14 @@ mod tests {
     const MAIN: u32 = 1;
 
     fn range(thread: u32, name: &str) -> Range {
-        Range { id: 0, process: 0, thread, start: 0, name: Text::new(name), domain: Text::new("") }
+        Range {
+            id: 0,
+            process: 0,
+            thread,
+            start: 0,
+            name: Text::new(name),
+            domain: Text::new(""),
+        }
     }
 
     /// Innermost first, with inherited ranges in brackets.
@@ -306,17 +370,35 @@ mod tests {
         assert_eq!(names(scopes.of_thread(3)), "request private (backward)");
         let before = scopes.of_thread(MAIN);
         assert!(scopes.end(1).is_some() && scopes.pop(MAIN, &Text::new(""), 0).is_some());
-        assert_eq!((names(before), names(scopes.of_thread(2))), ("backward (request)".into(), "loop".into()));
+        assert_eq!(
+            (names(before), names(scopes.of_thread(2))),
+            ("backward (request)".into(), "loop".into())
+        );
     }
 
     #[test]
     fn each_domain_nests_alone() {
         let mut scopes = Scopes::new(MAIN);
-        for (domain, depth, name) in [("", 0, "a"), ("NCCL", 0, "b"), ("", 1, "c"), ("NCCL", 1, "d")] {
-            scopes.push(depth, Range { domain: Text::new(domain), ..range(MAIN, name) }, ());
+        for (domain, depth, name) in [
+            ("", 0, "a"),
+            ("NCCL", 0, "b"),
+            ("", 1, "c"),
+            ("NCCL", 1, "d"),
+        ] {
+            scopes.push(
+                depth,
+                Range {
+                    domain: Text::new(domain),
+                    ..range(MAIN, name)
+                },
+                (),
+            );
         }
         let open = scopes.pop(MAIN, &Text::new(""), 1).unwrap();
-        assert_eq!((open.range.name.as_str(), names(open.around)), ("c", "b a".into()));
+        assert_eq!(
+            (open.range.name.as_str(), names(open.around)),
+            ("c", "b a".into())
+        );
         assert_eq!(names(scopes.of_thread(MAIN)), "d b a");
     }
 
@@ -339,6 +421,9 @@ mod tests {
             scopes.unfinished.clear();
         }
         assert!(names(scopes.of_thread(MAIN)).split(' ').count() <= MAX_DEPTH);
-        assert_eq!(scopes.evicted as usize + scopes.still_open().count(), 10 * MAX_DEPTH);
+        assert_eq!(
+            scopes.evicted as usize + scopes.still_open().count(),
+            10 * MAX_DEPTH
+        );
     }
 }

@@ -30,7 +30,10 @@ pub fn serve(
     sockets: Sockets,
     commands: &Sender<Command>,
 ) -> Result<Ending, Error> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start tokio")?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .context("cannot start tokio")?;
     runtime.block_on(async {
         let mut launcher = Launcher::new().context("cannot handle signals")?;
         start_accepting(sockets, commands).context("cannot listen for processes")?;
@@ -40,7 +43,13 @@ pub fn serve(
         }
         // Each process takes two descriptors. The app has started, so it keeps the limit that it would have had.
         let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
-        let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+        let _ = rustix::process::setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: maximum,
+                maximum,
+            },
+        );
         let ending = launcher.wait().await;
         launcher.release();
         Ok(ending)
@@ -49,10 +58,14 @@ pub fn serve(
 
 fn start_accepting(sockets: Sockets, commands: &Sender<Command>) -> io::Result<()> {
     // SAFETY: a listener owns its descriptor, and never changes it.
-    let processes = unsafe { AsyncFd::register_with_interest(sockets.processes, Interest::READABLE) }?;
+    let processes =
+        unsafe { AsyncFd::register_with_interest(sockets.processes, Interest::READABLE) }?;
     tokio::spawn(accept_processes(processes, commands.clone()));
     sockets.control.set_nonblocking(true)?;
-    let (listener, commands) = (tokio::net::UnixListener::from_std(sockets.control)?, commands.clone());
+    let (listener, commands) = (
+        tokio::net::UnixListener::from_std(sockets.control)?,
+        commands.clone(),
+    );
     tokio::spawn(async move {
         loop {
             match listener.accept().await {
@@ -67,11 +80,16 @@ fn start_accepting(sockets: Sockets, commands: &Sender<Command>) -> io::Result<(
 async fn accept_processes(listener: AsyncFd<Listener>, commands: Sender<Command>) {
     let mut has_failed = false;
     loop {
-        match listener.async_io(Interest::READABLE, Listener::accept).await {
+        match listener
+            .async_io(Interest::READABLE, Listener::accept)
+            .await
+        {
             Ok(connection) => drop(tokio::spawn(greet(connection, commands.clone()))),
             Err(cause) => {
                 if !std::mem::replace(&mut has_failed, true) {
-                    let _ = commands.send(Command::Notice(format!("a process was not accepted: {cause}")));
+                    let _ = commands.send(Command::Notice(format!(
+                        "a process was not accepted: {cause}"
+                    )));
                 }
                 tokio::time::sleep(ACCEPT_RETRY).await;
             }

@@ -37,11 +37,21 @@ impl Status {
     pub fn joined(id: u64, hello: Hello, earlier: Option<Status>, run: &mut Run) -> Status {
         let now = run.out.now();
         let (start, fault) = earlier.map_or((now, None), |earlier| (earlier.start, earlier.fault));
-        let status = Status { id, hello, start, versions: None, fault, finished: false, deferred: false, notices: 0 };
+        let status = Status {
+            id,
+            hello,
+            start,
+            versions: None,
+            fault,
+            finished: false,
+            deferred: false,
+            notices: 0,
+        };
         status.add_row(None, &mut run.out);
         if run.windows.phase() == Phase::Open {
             for kind in run.plan.subscribed() {
-                run.out.coverage(Some(id), now, kind.name(), coverage_state::COLLECTING, None);
+                run.out
+                    .coverage(Some(id), now, kind.name(), coverage_state::COLLECTING, None);
             }
         }
         status
@@ -68,11 +78,19 @@ impl Status {
     }
 
     pub fn not_collected(&mut self, reason: &str, run: &mut Run) {
-        let status = if self.versions.is_some() { process_status::PARTIAL } else { process_status::NOT_COLLECTED };
+        let status = if self.versions.is_some() {
+            process_status::PARTIAL
+        } else {
+            process_status::NOT_COLLECTED
+        };
         if self.fault.replace((status, reason.into())).is_none() {
             self.add_row(None, &mut run.out);
             let from_nvtx = [range::KIND, range_field::KIND, mark::KIND, mark_field::KIND];
-            for kind in run.plan.subscribed().filter(|kind| !from_nvtx.contains(kind)) {
+            for kind in run
+                .plan
+                .subscribed()
+                .filter(|kind| !from_nvtx.contains(kind))
+            {
                 self.unavailable(kind.name(), reason, &mut run.out);
             }
         }
@@ -82,18 +100,41 @@ impl Status {
     pub fn refused(&mut self, activity: u32, switch: &str, reason: &str, run: &mut Run) {
         let subjects = match activity {
             ABSENT => Vec::from_iter(
-                run.plan.switches().iter().filter(|known| known.0 == switch).flat_map(|known| known.3).copied(),
+                run.plan
+                    .switches()
+                    .iter()
+                    .filter(|known| known.0 == switch)
+                    .flat_map(|known| known.3)
+                    .copied(),
             ),
-            _ => Vec::from_iter(kind_of(activity, run).filter(|&kind| run.plan.delivers(kind)).map(KindId::name)),
+            _ => Vec::from_iter(
+                kind_of(activity, run)
+                    .filter(|&kind| run.plan.delivers(kind))
+                    .map(KindId::name),
+            ),
         };
-        subjects.iter().for_each(|subject| self.unavailable(subject, reason, &mut run.out));
+        subjects
+            .iter()
+            .for_each(|subject| self.unavailable(subject, reason, &mut run.out));
         if activity == ABSENT {
-            self.notice(&format!("the switch for {} has no effect: {reason}", switch.replace('_', " ")), &mut run.out);
+            self.notice(
+                &format!(
+                    "the switch for {} has no effect: {reason}",
+                    switch.replace('_', " ")
+                ),
+                &mut run.out,
+            );
         }
     }
 
     fn unavailable(&self, subject: &str, reason: &str, out: &mut Output) {
-        out.coverage(Some(self.id), out.now(), subject, coverage_state::UNAVAILABLE, Some(reason));
+        out.coverage(
+            Some(self.id),
+            out.now(),
+            subject,
+            coverage_state::UNAVAILABLE,
+            Some(reason),
+        );
     }
 
     pub fn notice(&mut self, text: &str, out: &mut Output) {
@@ -105,14 +146,17 @@ impl Status {
 
     /// Keeps the first reason.
     pub fn make_partial(&mut self, reason: &str) {
-        self.fault.get_or_insert_with(|| (process_status::PARTIAL, reason.into()));
+        self.fault
+            .get_or_insert_with(|| (process_status::PARTIAL, reason.into()));
     }
 
     /// A lost event that nobody subscribed to is no loss, but it may have cost a join, so it is still counted.
     pub fn lost(&mut self, what: Lost, count: u64, run: &mut Run) {
         let scopes_matter = run.plan.delivers(range::KIND);
         let (kind, cause) = match what {
-            Lost::Launch if scopes_matter || run.plan.delivers(launch::KIND) => (Some(launch::KIND), QUEUE_FULL),
+            Lost::Launch if scopes_matter || run.plan.delivers(launch::KIND) => {
+                (Some(launch::KIND), QUEUE_FULL)
+            }
             Lost::Launch => return run.out.anomaly(self.id, "lost_launches", count),
             Lost::Range if scopes_matter => (Some(range::KIND), QUEUE_FULL),
             Lost::Range => return run.out.anomaly(self.id, "lost_ranges", count),
@@ -140,7 +184,11 @@ impl Status {
         if self.versions.is_some() && !self.finished {
             self.make_partial("it ended without a last flush, as after a crash or a fatal signal");
         }
-        out.anomaly(self.id, "notices_left_out", self.notices.saturating_sub(MAX_NOTICES).into());
+        out.anomaly(
+            self.id,
+            "notices_left_out",
+            self.notices.saturating_sub(MAX_NOTICES).into(),
+        );
         self.add_row(Some(out.now()), out);
     }
 
@@ -154,14 +202,31 @@ impl Status {
         let (host, name) = (out.intern(&hello.host), out.intern(&hello.name));
         let (cupti, driver) = self.versions.unzip();
         let mut row = out.row(process::KIND);
-        row.set(process::ID, self.id).set(process::PID, hello.pid).set(process::HOST, host).set(process::NAME, name);
-        row.set_some(process::PARENT_PID, Some(hello.parent_pid).filter(|&pid| pid != 0));
-        row.set_some(process::RANK, hello.rank).set(process::START, self.start).set_some(process::END, end);
-        row.set(process::STATUS, status).set_some(process::REASON, reason).set_some(process::CUPTI_VERSION, cupti);
-        row.set_some(process::DRIVER_VERSION, driver.filter(|&version| version != 0));
+        row.set(process::ID, self.id)
+            .set(process::PID, hello.pid)
+            .set(process::HOST, host)
+            .set(process::NAME, name);
+        row.set_some(
+            process::PARENT_PID,
+            Some(hello.parent_pid).filter(|&pid| pid != 0),
+        );
+        row.set_some(process::RANK, hello.rank)
+            .set(process::START, self.start)
+            .set_some(process::END, end);
+        row.set(process::STATUS, status)
+            .set_some(process::REASON, reason)
+            .set_some(process::CUPTI_VERSION, cupti);
+        row.set_some(
+            process::DRIVER_VERSION,
+            driver.filter(|&version| version != 0),
+        );
     }
 }
 
 fn kind_of(activity: u32, run: &Run) -> Option<KindId> {
-    KindId::all().find(|&kind| run.plan.activities_of(kind).any(|other| other == ActivityKind(activity)))
+    KindId::all().find(|&kind| {
+        run.plan
+            .activities_of(kind)
+            .any(|other| other == ActivityKind(activity))
+    })
 }

@@ -4,7 +4,9 @@ use std::sync::{Arc, Mutex};
 
 use cuhost_cupti::{ActivityKind, Layout, Version};
 use cuhost_events::kinds::notice;
-use cuhost_events::{Batch, ColumnId, ColumnType, KindId, Projection, STABLE_STRING_BYTES, Subscription};
+use cuhost_events::{
+    Batch, ColumnId, ColumnType, KindId, Projection, STABLE_STRING_BYTES, Subscription,
+};
 use cuhost_wire::message::{self, Message};
 use cuhost_wire::{Hello, Reader, Region, Writer};
 use proptest::prelude::*;
@@ -47,16 +49,41 @@ fn ingest(write: impl FnOnce(&mut Writer)) -> Vec<Batch> {
     let (region, file) = Region::create(cuhost_wire::MIN_BYTES).unwrap();
     let mut reader = Reader::new(region);
     let mut writer = Writer::new(Arc::new(Region::open(&file).unwrap()), 1);
-    writer.send(&message::Attached { cupti_version: Version::NEWEST.0, ..Default::default() }, &[]);
+    writer.send(
+        &message::Attached {
+            cupti_version: Version::NEWEST.0,
+            ..Default::default()
+        },
+        &[],
+    );
     write(&mut writer);
 
     let (plan, mut batches) = (plan_for_everything(), Vec::new());
     let hardware = Mutex::default();
     let mut out = Output::new(&mut batches, 0, 0);
     let windows = Windows::new(&plan, &mut out);
-    let mut run = Run { plan: &plan, windows, hardware: &hardware, out };
-    let mut process = Process::new(Status::joined(1, Hello { pid: 1, ..Hello::default() }, None, &mut run), true);
-    reader.poll(&mut Visit { process: &mut process, run: &mut run });
+    let mut run = Run {
+        plan: &plan,
+        windows,
+        hardware: &hardware,
+        out,
+    };
+    let mut process = Process::new(
+        Status::joined(
+            1,
+            Hello {
+                pid: 1,
+                ..Hello::default()
+            },
+            None,
+            &mut run,
+        ),
+        true,
+    );
+    reader.poll(&mut Visit {
+        process: &mut process,
+        run: &mut run,
+    });
     process.settle(run.out.read_clock(), &mut run);
     run.out.send();
     drop(run);
@@ -66,21 +93,43 @@ fn ingest(write: impl FnOnce(&mut Writer)) -> Vec<Batch> {
 #[test]
 fn every_column_of_every_activity_kind_has_a_source() {
     let plan = plan_for_everything();
-    let newest = Versions { cupti: Version::NEWEST, driver: 13_050 };
+    let newest = Versions {
+        cupti: Version::NEWEST,
+        driver: 13_050,
+    };
     for kind in KindId::all().filter(|kind| !kind.schema().cupti.is_empty()) {
-        let decodings = plan.activities_of(kind).map(|activity| Decoding::new(activity, newest, &plan).unwrap());
-        let filled = Vec::from_iter(decodings.flat_map(|decoding| decoding.columns).map(|column| column.0));
-        let missing =
-            Vec::from_iter(kind.columns().filter(|column| !filled.contains(column)).map(|column| column.to_string()));
+        let decodings = plan
+            .activities_of(kind)
+            .map(|activity| Decoding::new(activity, newest, &plan).unwrap());
+        let filled = Vec::from_iter(
+            decodings
+                .flat_map(|decoding| decoding.columns)
+                .map(|column| column.0),
+        );
+        let missing = Vec::from_iter(
+            kind.columns()
+                .filter(|column| !filled.contains(column))
+                .map(|column| column.to_string()),
+        );
         // The decoder fills this one as it learns each device's id.
-        assert!(missing.is_empty() || missing == ["device.id"], "{missing:?}");
+        assert!(
+            missing.is_empty() || missing == ["device.id"],
+            "{missing:?}"
+        );
     }
 }
 
 #[test]
 fn switches_name_real_kinds_and_columns() {
-    for subject in plan_for_everything().switches().iter().flat_map(|switch| switch.3) {
-        assert!(KindId::named(subject).is_some() || ColumnId::named(subject).is_some(), "{subject}");
+    for subject in plan_for_everything()
+        .switches()
+        .iter()
+        .flat_map(|switch| switch.3)
+    {
+        assert!(
+            KindId::named(subject).is_some() || ColumnId::named(subject).is_some(),
+            "{subject}"
+        );
     }
 }
 
@@ -95,7 +144,9 @@ fn branches_keep_their_own_text_once_stable_ids_run_out() {
         other.notice(None, &text.repeat(2));
     }
     [other, one].into_iter().for_each(|mut out| out.send());
-    let texts = batches.iter().flat_map(|batch| (0..3).map(|row| batch.text(notice::TEXT, row).unwrap()));
+    let texts = batches
+        .iter()
+        .flat_map(|batch| (0..3).map(|row| batch.text(notice::TEXT, row).unwrap()));
     assert_eq!(Vec::from_iter(texts).join(" "), "aa bb aa a b a");
     assert_eq!(batches[1].strings.local().len(), 2);
 }
@@ -105,18 +156,41 @@ fn the_wire_numbers_values_and_work_as_the_schema_does() {
     use cuhost_events::enums::{value_type::*, work_type};
     use message::{value_type as wire, work};
     assert_eq!(
-        [wire::UNSIGNED, wire::SIGNED, wire::REAL, wire::TEXT, wire::POINTER, wire::ENUMERATION, wire::BYTES],
+        [
+            wire::UNSIGNED,
+            wire::SIGNED,
+            wire::REAL,
+            wire::TEXT,
+            wire::POINTER,
+            wire::ENUMERATION,
+            wire::BYTES
+        ],
         [UNSIGNED, SIGNED, REAL, TEXT, POINTER, ENUMERATION, BYTES]
     );
     assert_eq!(
-        [work::KERNEL, work::COPY, work::MEMSET, work::GRAPH, work::OTHER],
-        [work_type::KERNEL, work_type::COPY, work_type::MEMSET, work_type::GRAPH, work_type::OTHER]
+        [
+            work::KERNEL,
+            work::COPY,
+            work::MEMSET,
+            work::GRAPH,
+            work::OTHER
+        ],
+        [
+            work_type::KERNEL,
+            work_type::COPY,
+            work_type::MEMSET,
+            work_type::GRAPH,
+            work_type::OTHER
+        ]
     );
 }
 
 fn send_as<M: Message>(writer: &mut Writer, bytes: &[u8]) {
     let (body, tail) = bytes.split_at(size_of::<M>());
-    let items = tail.chunks_exact(size_of::<M::Tail>()).take(40).map(bytemuck::pod_read_unaligned);
+    let items = tail
+        .chunks_exact(size_of::<M::Tail>())
+        .take(40)
+        .map(bytemuck::pod_read_unaligned);
     writer.send::<M>(&bytemuck::pod_read_unaligned(body), &Vec::from_iter(items));
 }
 

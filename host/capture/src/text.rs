@@ -46,7 +46,12 @@ impl Text {
     pub fn new(bytes: impl AsRef<[u8]>) -> Text {
         let text = String::from_utf8_lossy(bytes.as_ref());
         let raw = matches!(text, Cow::Owned(_)).then(|| bytes.as_ref().into());
-        Text(Rc::new(Shared { text: text.into(), raw, id: Cell::new((0, 0)), demangled: OnceCell::new() }))
+        Text(Rc::new(Shared {
+            text: text.into(),
+            raw,
+            id: Cell::new((0, 0)),
+            demangled: OnceCell::new(),
+        }))
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -68,20 +73,33 @@ impl Text {
     #[cold]
     fn intern(&self, out: &mut Output) -> StringId {
         let id = out.intern(self.as_str());
-        self.0.id.set((id, if id & LOCAL_STRING == 0 { EVERY_BATCH } else { out.batch_number() }));
+        self.0.id.set((
+            id,
+            if id & LOCAL_STRING == 0 {
+                EVERY_BATCH
+            } else {
+                out.batch_number()
+            },
+        ));
         id
     }
 
     /// The C++ name that this symbol stands for; itself where it is a C name or broken.
     #[inline]
     pub fn demangled(&self) -> &Text {
-        self.0.demangled.get_or_init(|| demangle(self.as_str()).map(Text::new)).as_ref().unwrap_or(self)
+        self.0
+            .demangled
+            .get_or_init(|| demangle(self.as_str()).map(Text::new))
+            .as_ref()
+            .unwrap_or(self)
     }
 }
 
 fn demangle(symbol: &str) -> Option<String> {
     // Without the prefix, a C name such as `f` would read as the type `float`.
-    symbol.starts_with("_Z").then(|| Symbol::new(symbol).ok()?.demangle().ok())?
+    symbol
+        .starts_with("_Z")
+        .then(|| Symbol::new(symbol).ok()?.demangle().ok())?
 }
 
 #[cfg(test)]
@@ -90,8 +108,8 @@ mod tests {
 
     #[test]
     fn only_whole_cpp_symbols_are_demangled() {
-        let names =
-            ["_Z4tickv", "f", "_Z4ti", "_Z4axpyIfEvPT_"].map(|name| Text::new(name).demangled().as_str().to_owned());
+        let names = ["_Z4tickv", "f", "_Z4ti", "_Z4axpyIfEvPT_"]
+            .map(|name| Text::new(name).demangled().as_str().to_owned());
         assert_eq!(names, ["tick()", "f", "_Z4ti", "void axpy<float>(float*)"]);
     }
 }

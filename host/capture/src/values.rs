@@ -51,8 +51,19 @@ impl Field {
     pub fn all(fields: &[message::Field], texts: &Texts) -> Vec<Field> {
         let own = |field: &message::Field| {
             let is_text = matches!(field.value_type, value_type::TEXT | value_type::BYTES);
-            let text = texts.get(if is_text { TextId(field.value as u32) } else { field.label }).cloned();
-            Field { name: texts.get(field.name).cloned(), value_type: field.value_type, bits: field.value, text }
+            let text = texts
+                .get(if is_text {
+                    TextId(field.value as u32)
+                } else {
+                    field.label
+                })
+                .cloned();
+            Field {
+                name: texts.get(field.name).cloned(),
+                value_type: field.value_type,
+                bits: field.value,
+                text,
+            }
         };
         fields.iter().map(own).collect()
     }
@@ -76,30 +87,54 @@ impl Field {
 }
 
 impl ValueTable {
-    pub fn add<'o>(&self, parent: u32, name: &str, value: api::Value, out: &'o mut Output) -> RowWriter<'o> {
+    pub fn add<'o>(
+        &self,
+        parent: u32,
+        name: &str,
+        value: api::Value,
+        out: &'o mut Output,
+    ) -> RowWriter<'o> {
         let (value_type, integer, real, text) = match value {
             api::Value::Unsigned(number) => (value_type::UNSIGNED, Some(number), None, None),
             api::Value::Signed(number) => (value_type::SIGNED, Some(number as u64), None, None),
             api::Value::Real(number) => (value_type::REAL, None, Some(number), None),
             api::Value::Pointer(address) => (value_type::POINTER, Some(address), None, None),
-            api::Value::Enumeration(number, name) => {
-                (value_type::ENUMERATION, Some(number), None, name.map(|name| out.intern(name)))
-            }
-            api::Value::Text(bytes) => {
-                (value_type::TEXT, None, None, Some(out.intern(&String::from_utf8_lossy(bytes))))
-            }
-            api::Value::Bytes(bytes) => (value_type::BYTES, None, None, Some(out.intern(&hexadecimal(bytes)))),
+            api::Value::Enumeration(number, name) => (
+                value_type::ENUMERATION,
+                Some(number),
+                None,
+                name.map(|name| out.intern(name)),
+            ),
+            api::Value::Text(bytes) => (
+                value_type::TEXT,
+                None,
+                None,
+                Some(out.intern(&String::from_utf8_lossy(bytes))),
+            ),
+            api::Value::Bytes(bytes) => (
+                value_type::BYTES,
+                None,
+                None,
+                Some(out.intern(&hexadecimal(bytes))),
+            ),
         };
         let name = out.intern(name);
         let mut row = out.row(self.parent.id.kind);
-        row.set(self.parent, parent).set(self.name, name).set(self.value_type, value_type);
-        row.set_some(self.integer, integer).set_some(self.real, real).set_some(self.text, text);
+        row.set(self.parent, parent)
+            .set(self.name, name)
+            .set(self.value_type, value_type);
+        row.set_some(self.integer, integer)
+            .set_some(self.real, real)
+            .set_some(self.text, text);
         row
     }
 
     pub fn add_field<'o>(&self, parent: u32, field: &Field, out: &'o mut Output) -> RowWriter<'o> {
-        let label =
-            field.text.as_ref().filter(|_| field.value_type == value_type::ENUMERATION).map(|label| label.id(out));
+        let label = field
+            .text
+            .as_ref()
+            .filter(|_| field.value_type == value_type::ENUMERATION)
+            .map(|label| label.id(out));
         let mut row = self.add(parent, field.name(), field.value(), out);
         row.set_some(self.text, label);
         row

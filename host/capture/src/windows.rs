@@ -33,7 +33,9 @@ pub struct Windows<'a> {
 impl<'a> Windows<'a> {
     pub fn new(plan: &'a Plan, out: &mut Output) -> Self {
         let options = &plan.options;
-        let opens_at = options.delay.map(|delay| out.now() + delay.as_nanos() as u64);
+        let opens_at = options
+            .delay
+            .map(|delay| out.now() + delay.as_nanos() as u64);
         let mut windows = Windows {
             plan,
             phase: Phase::Closed,
@@ -79,7 +81,11 @@ impl<'a> Windows<'a> {
     /// Whether the app's triggers may open another window.
     pub fn triggers_armed(&self) -> bool {
         self.plan.options.capture_range.is_some()
-            && self.plan.options.capture_repeat.is_none_or(|most| self.triggered < most)
+            && self
+                .plan
+                .options
+                .capture_repeat
+                .is_none_or(|most| self.triggered < most)
     }
 
     pub fn open(&mut self, time: u64, out: &mut Output) {
@@ -131,7 +137,9 @@ impl<'a> Windows<'a> {
 
     /// Lets go of a process's hold on the window, and says whether it had one.
     pub fn release(&mut self, process: u64, time: u64) -> bool {
-        let Some(place) = self.holders.iter().position(|&holder| holder == process) else { return false };
+        let Some(place) = self.holders.iter().position(|&holder| holder == process) else {
+            return false;
+        };
         self.holders.swap_remove(place);
         if self.holders.is_empty() {
             self.close(time);
@@ -145,16 +153,26 @@ impl<'a> Windows<'a> {
         if self.opens_at.is_some_and(|time| now >= time) {
             self.open(now, out);
         }
-        if self.plan.options.duration.is_some_and(|most| now.saturating_sub(self.opened) >= most.as_nanos() as u64) {
+        if self
+            .plan
+            .options
+            .duration
+            .is_some_and(|most| now.saturating_sub(self.opened) >= most.as_nanos() as u64)
+        {
             self.close(now);
         }
     }
 
     fn mark(&self, time: u64, open: bool, out: &mut Output) {
-        out.row(window::KIND).set(window::TIME, time).set(window::INDEX, self.count).set(window::OPEN, open.into());
+        out.row(window::KIND)
+            .set(window::TIME, time)
+            .set(window::INDEX, self.count)
+            .set(window::OPEN, open.into());
     }
 
     fn cover(&self, time: u64, state: u32, out: &mut Output) {
-        self.plan.subscribed().for_each(|kind| out.coverage(None, time, kind.name(), state, None));
+        self.plan
+            .subscribed()
+            .for_each(|kind| out.coverage(None, time, kind.name(), state, None));
     }
 }

@@ -27,7 +27,11 @@ Exit status:
 
 #[derive(Parser)]
 #[command(name = "cuhost", version, about = ABOUT, after_long_help = EXIT_STATUS, max_term_width = 110)]
-#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, arg_required_else_help = true)]
+#[command(
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true,
+    arg_required_else_help = true
+)]
 #[command(override_usage = "cuhost [OPTIONS] -- COMMAND [ARG]...\n       cuhost SUBCOMMAND ...")]
 pub struct Cli {
     #[command(subcommand)]
@@ -77,7 +81,10 @@ impl Cli {
             #[cfg(capture)]
             return commands::trace::run(self.trace, self.app);
             #[cfg(not(capture))]
-            anyhow::bail!("this build can't trace {:?}: that needs Linux and the `capture` feature", self.app[0]);
+            anyhow::bail!(
+                "this build can't trace {:?}: that needs Linux and the `capture` feature",
+                self.app[0]
+            );
         };
         match subcommand {
             Command::Replay(args) => commands::replay::run(args),

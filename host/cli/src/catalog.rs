@@ -23,21 +23,29 @@ pub struct Catalog {
 /// The folders in `CUHOST_PLUGIN_PATH`.
 pub fn search_path() -> Vec<PathBuf> {
     let folders = std::env::var_os("CUHOST_PLUGIN_PATH").unwrap_or_default();
-    std::env::split_paths(&folders).filter(|folder| !folder.as_os_str().is_empty()).collect()
+    std::env::split_paths(&folders)
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .collect()
 }
 
 impl Catalog {
     pub fn new(limits: &Limits) -> Result<Catalog> {
-        let cache =
-            std::env::var_os("CUHOST_CACHE").map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("cuhost")));
+        let cache = std::env::var_os("CUHOST_CACHE")
+            .map(PathBuf::from)
+            .or_else(|| Some(dirs::cache_dir()?.join("cuhost")));
         let runtime = Runtime::new(limits.clone(), cache.map(|folder| folder.join("compiled")))?;
-        Ok(Catalog { runtime, max_bytes: limits.max_plugin_size.as_u64() })
+        Ok(Catalog {
+            runtime,
+            max_bytes: limits.max_plugin_size.as_u64(),
+        })
     }
 
     /// `name` may be a path from `folder`.
     pub fn compile(&self, name: &str, folder: &Path) -> Result<Compiled> {
         let wasm = self.find(name, folder)?;
-        self.runtime.compile(&wasm, || (wasm.len() >= SLOW_TO_COMPILE_BYTES).then(|| progress(name)))
+        self.runtime.compile(&wasm, || {
+            (wasm.len() >= SLOW_TO_COMPILE_BYTES).then(|| progress(name))
+        })
     }
 
     fn find(&self, name: &str, folder: &Path) -> Result<Cow<'static, [u8]>> {
@@ -47,7 +55,9 @@ impl Catalog {
         }
         let stem = name.strip_suffix(".wasm").unwrap_or(name);
         if !stem.contains(std::path::is_separator) {
-            let mut installed = search_path().into_iter().map(|folder| folder.join(format!("{stem}.wasm")));
+            let mut installed = search_path()
+                .into_iter()
+                .map(|folder| folder.join(format!("{stem}.wasm")));
             if let Some(path) = installed.find(|path| path.is_file()) {
                 return self.read(&path);
             }
@@ -56,27 +66,40 @@ impl Catalog {
             }
         }
         if path.is_dir() {
-            bail!("it is a folder; name the .wasm file that `cuhost plugin build {name}` writes there");
+            bail!(
+                "it is a folder; name the .wasm file that `cuhost plugin build {name}` writes there"
+            );
         }
         let names: Vec<_> = BUILT_IN.iter().map(|(name, _)| *name).collect();
-        bail!("there is no such file, and no such plugin in CUHOST_PLUGIN_PATH. Built in: {}", names.join(", "))
+        bail!(
+            "there is no such file, and no such plugin in CUHOST_PLUGIN_PATH. Built in: {}",
+            names.join(", ")
+        )
     }
 
     /// Reads no more than it takes to see that a file is too large.
     fn read(&self, path: &Path) -> Result<Cow<'static, [u8]>> {
         let mut wasm = Vec::new();
-        let read = File::open(path).and_then(|file| file.take(self.max_bytes.saturating_add(1)).read_to_end(&mut wasm));
+        let read = File::open(path).and_then(|file| {
+            file.take(self.max_bytes.saturating_add(1))
+                .read_to_end(&mut wasm)
+        });
         read.with_context(|| format!("cannot read {}", path.display()))?;
         Ok(Cow::Owned(wasm))
     }
 }
 
 fn progress(name: &str) -> ProgressBar {
-    let message = format!("compiling {}; later runs will use the cache", cuhost_report::plain(name));
+    let message = format!(
+        "compiling {}; later runs will use the cache",
+        cuhost_report::plain(name)
+    );
     if !std::io::stderr().is_terminal() {
         crate::complain(&message);
     }
-    let spinner = ProgressBar::new_spinner().with_message(message).with_finish(ProgressFinish::AndClear);
+    let spinner = ProgressBar::new_spinner()
+        .with_message(message)
+        .with_finish(ProgressFinish::AndClear);
     spinner.enable_steady_tick(Duration::from_millis(100));
     spinner
 }

@@ -39,7 +39,11 @@ pub fn named(path: &Path) -> Result<Vec<PluginChoice>> {
 /// The plugins of the nearest `cuhost.toml` in or above the current folder, without their grants.
 pub fn nearest() -> Result<Vec<PluginChoice>> {
     let here = std::env::current_dir().unwrap_or_default();
-    let Some(path) = here.ancestors().map(|folder| folder.join(FILE_NAME)).find(|path| path.is_file()) else {
+    let Some(path) = here
+        .ancestors()
+        .map(|folder| folder.join(FILE_NAME))
+        .find(|path| path.is_file())
+    else {
         return Ok(Vec::new());
     };
     read(&path, false).with_context(|| path.display().to_string())
@@ -47,22 +51,44 @@ pub fn nearest() -> Result<Vec<PluginChoice>> {
 
 fn read(path: &Path, trusted: bool) -> Result<Vec<PluginChoice>> {
     let mut text = String::new();
-    let bytes = std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_string(&mut text)?;
+    let bytes = std::fs::File::open(path)?
+        .take(MAX_BYTES + 1)
+        .read_to_string(&mut text)?;
     ensure!(bytes as u64 <= MAX_BYTES, "it is larger than 1 MiB");
     let config: ConfigText = toml::from_str(&text)?;
     ensure!(!config.plugin.is_empty(), "it has no [[plugin]]");
-    if !trusted && config.plugin.iter().any(|plugin| !plugin.allow_dir.is_empty() || !plugin.allow_env.is_empty()) {
-        crate::complain(format_args!("ignoring the grants in {0}; to apply them, add --config {0}", path.display()));
+    if !trusted
+        && config
+            .plugin
+            .iter()
+            .any(|plugin| !plugin.allow_dir.is_empty() || !plugin.allow_env.is_empty())
+    {
+        crate::complain(format_args!(
+            "ignoring the grants in {0}; to apply them, add --config {0}",
+            path.display()
+        ));
     }
     let folder = path.parent().unwrap_or(Path::new(""));
-    config.plugin.into_iter().map(|plugin| plugin.choice(folder, trusted)).collect()
+    config
+        .plugin
+        .into_iter()
+        .map(|plugin| plugin.choice(folder, trusted))
+        .collect()
 }
 
 impl PluginText {
     fn choice(self, folder: &Path, trusted: bool) -> Result<PluginChoice> {
-        let mut settings = Settings { folder: PathBuf::from(folder), untrusted: !trusted, ..Settings::default() };
+        let mut settings = Settings {
+            folder: PathBuf::from(folder),
+            untrusted: !trusted,
+            ..Settings::default()
+        };
         for (key, value) in self.options {
-            let values = if let toml::Value::Array(values) = value { values } else { vec![value] };
+            let values = if let toml::Value::Array(values) = value {
+                values
+            } else {
+                vec![value]
+            };
             for value in values {
                 let text = match value {
                     toml::Value::String(text) => text,
@@ -75,9 +101,16 @@ impl PluginText {
             }
         }
         if trusted {
-            settings.dirs = self.allow_dir.iter().map(|dir| dir_grant(dir)).collect::<Vec<DirGrant>>();
+            settings.dirs = self
+                .allow_dir
+                .iter()
+                .map(|dir| dir_grant(dir))
+                .collect::<Vec<DirGrant>>();
             settings.env = self.allow_env;
         }
-        Ok(PluginChoice { name: self.name, settings })
+        Ok(PluginChoice {
+            name: self.name,
+            settings,
+        })
     }
 }

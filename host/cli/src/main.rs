@@ -28,6 +28,13 @@ fn main() -> ExitCode {
 
 /// Tells the user something on stderr. The text may come from a file or a plugin.
 pub fn complain(message: impl std::fmt::Display) {
-    let lines: Vec<_> = message.to_string().lines().map(|line| cuhost_report::plain(line).into_owned()).collect();
-    let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("cuhost: {}\n", lines.join("\n")).as_bytes());
+    let lines: Vec<_> = message
+        .to_string()
+        .lines()
+        .map(|line| cuhost_report::plain(line).into_owned())
+        .collect();
+    let _ = std::io::Write::write_all(
+        &mut std::io::stderr(),
+        format!("cuhost: {}\n", lines.join("\n")).as_bytes(),
+    );
 }

@@ -33,16 +33,20 @@ impl Destination {
     /// Writes a report. In a file, it takes the place of an earlier one.
     pub fn write(&mut self, report: &Report, format: Format) -> Result<()> {
         match self {
-            Destination::Stream(stream) => {
-                print(*stream, &cuhost_report::render(report, format, &Style::for_stream(*stream)))
-            }
+            Destination::Stream(stream) => print(
+                *stream,
+                &cuhost_report::render(report, format, &Style::for_stream(*stream)),
+            ),
             Destination::File(file, path) => {
                 // A pipe has no earlier report to take back.
-                if file.stream_position().is_ok_and(|position| position > 0) && !path.starts_with("/dev") {
+                if file.stream_position().is_ok_and(|position| position > 0)
+                    && !path.starts_with("/dev")
+                {
                     file.set_len(0).and_then(|()| file.rewind())?;
                 }
                 let text = cuhost_report::render(report, format, &Style::default());
-                file.write_all(text.as_bytes()).with_context(|| format!("cannot write {}", path.display()))
+                file.write_all(text.as_bytes())
+                    .with_context(|| format!("cannot write {}", path.display()))
             }
         }
     }
@@ -50,11 +54,17 @@ impl Destination {
 
 /// Creates `path` and its folder, or a file beside it where another cuhost is writing that one.
 pub fn create(path: &Path) -> Result<(File, PathBuf)> {
-    let created =
-        path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| cuhost_recording::create_unique(path));
+    let created = path
+        .parent()
+        .map_or(Ok(()), std::fs::create_dir_all)
+        .and_then(|()| cuhost_recording::create_unique(path));
     let (file, used) = created.with_context(|| format!("cannot create {}", path.display()))?;
     if used != path {
-        crate::complain(format_args!("{} is in use; writing {}", path.display(), used.display()));
+        crate::complain(format_args!(
+            "{} is in use; writing {}",
+            path.display(),
+            used.display()
+        ));
     }
     Ok((file, used))
 }
@@ -66,7 +76,9 @@ pub fn print(stream: Stream, text: &str) -> Result<()> {
         Stream::Stderr => io::stderr().write_all(text.as_bytes()),
     };
     match written {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("cannot print"),
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot print")
+        }
         _ => Ok(()),
     }
 }

@@ -7,7 +7,10 @@ use crate::schema::{Schema, Type};
 
 pub fn schema(schema: &Schema) -> String {
     let mut out = format!("// {MARK}\n\nuse crate::{{Column, ColumnType, Enumeration, Kind}};\n\n");
-    out += &format!("pub(crate) const KIND_COUNT: usize = {};\n\n", schema.kinds.len());
+    out += &format!(
+        "pub(crate) const KIND_COUNT: usize = {};\n\n",
+        schema.kinds.len()
+    );
 
     out += "pub(crate) static KINDS: [Kind; KIND_COUNT] = [\n";
     for kind in &schema.kinds {
@@ -16,7 +19,12 @@ pub fn schema(schema: &Schema) -> String {
             kind.name, kind.always, kind.cupti
         );
         for column in &kind.columns {
-            let (name, ty, optional, cupti) = (&column.name, column_type(&column.ty), column.optional, &column.cupti);
+            let (name, ty, optional, cupti) = (
+                &column.name,
+                column_type(&column.ty),
+                column.optional,
+                &column.cupti,
+            );
             out += &format!(
                 "        Column {{ name: {name:?}, ty: ColumnType::{ty}, optional: {optional}, cupti: {cupti:?} }},\n"
             );
@@ -26,8 +34,15 @@ pub fn schema(schema: &Schema) -> String {
 
     out += "];\n\npub(crate) static ENUMERATIONS: &[Enumeration] = &[\n";
     for enumeration in &schema.enums {
-        let values: Vec<_> = enumeration.values.iter().map(|(name, value)| (value, name)).collect();
-        out += &format!("    Enumeration {{ name: {:?}, values: &{values:?} }},\n", enumeration.name);
+        let values: Vec<_> = enumeration
+            .values
+            .iter()
+            .map(|(name, value)| (value, name))
+            .collect();
+        out += &format!(
+            "    Enumeration {{ name: {:?}, values: &{values:?} }},\n",
+            enumeration.name
+        );
     }
 
     out += "];\n\n/// A module for each kind, with a constant for each column.\npub mod kinds {\n";
@@ -38,7 +53,9 @@ pub fn schema(schema: &Schema) -> String {
         );
         for (index, column) in kind.columns.iter().enumerate() {
             let (name, scalar) = (column.name.to_shouty_snake_case(), column.ty.scalar());
-            out += &format!("        pub const {name}: crate::Col<{scalar}> = crate::Col::new(KIND, {index});\n");
+            out += &format!(
+                "        pub const {name}: crate::Col<{scalar}> = crate::Col::new(KIND, {index});\n"
+            );
         }
         out += "    }\n";
     }
@@ -47,7 +64,10 @@ pub fn schema(schema: &Schema) -> String {
     for enumeration in &schema.enums {
         out += &format!("    pub mod {} {{\n", heck::AsSnakeCase(&enumeration.name));
         for (name, value) in &enumeration.values {
-            out += &format!("        pub const {}: u32 = {value};\n", name.to_shouty_snake_case());
+            out += &format!(
+                "        pub const {}: u32 = {value};\n",
+                name.to_shouty_snake_case()
+            );
         }
         out += "    }\n";
     }

@@ -10,8 +10,10 @@ pub fn kinds(schema: &Schema) -> String {
     for kind in &schema.kinds {
         let row = row_type(&kind.name);
         let variant = kind.name.to_upper_camel_case();
-        out +=
-            &format!("    /// {}\n    {variant} {row} {variant}Columns {} {:?} {{\n", kind.doc, kind.plural, kind.name);
+        out += &format!(
+            "    /// {}\n    {variant} {row} {variant}Columns {} {:?} {{\n",
+            kind.doc, kind.plural, kind.name
+        );
         for column in &kind.columns {
             let value = match &column.ty {
                 Type::Bool => "bool".into(),
@@ -20,9 +22,20 @@ pub fn kinds(schema: &Schema) -> String {
                 Type::Enum(name) => name.clone(),
                 other => other.scalar().into(),
             };
-            let value = if column.optional { format!("Option<{value}>") } else { value };
-            let (name, scalar, function) = (&column.name, column.ty.scalar(), kind.function(column).to_snake_case());
-            out += &format!("        /// {}\n        {name}: {value} = {function} {scalar},\n", column.doc);
+            let value = if column.optional {
+                format!("Option<{value}>")
+            } else {
+                value
+            };
+            let (name, scalar, function) = (
+                &column.name,
+                column.ty.scalar(),
+                kind.function(column).to_snake_case(),
+            );
+            out += &format!(
+                "        /// {}\n        {name}: {value} = {function} {scalar},\n",
+                column.doc
+            );
         }
         out += "    }\n";
     }
@@ -31,14 +44,21 @@ pub fn kinds(schema: &Schema) -> String {
         out += &format!(
             "    {} {}\n",
             row_type(&kind.name),
-            if kind.has_optional_span() { "optional" } else { "required" }
+            if kind.has_optional_span() {
+                "optional"
+            } else {
+                "required"
+            }
         );
     }
     out += "}\n\nenumerations! {\n";
     for enumeration in &schema.enums {
         out += &format!("    /// {}\n    {} {{\n", enumeration.doc, enumeration.name);
         for (name, value) in &enumeration.values {
-            out += &format!("        {} = {value} {name:?},\n", name.to_shouty_snake_case());
+            out += &format!(
+                "        {} = {value} {name:?},\n",
+                name.to_shouty_snake_case()
+            );
         }
         out += "    }\n";
     }

@@ -13,7 +13,9 @@ use serde::de::DeserializeOwned;
 const BATCH_FUNCTIONS: [&str; 4] = ["local-text", "raw-values", "keep-rows", "keep-scopes"];
 
 /// Types that the SDKs export beside the generated ones.
-const SDK_TYPES: [&str; 9] = ["Batch", "Cell", "Column", "Option", "Plugin", "Report", "Row", "Table", "Text"];
+const SDK_TYPES: [&str; 9] = [
+    "Batch", "Cell", "Column", "Option", "Plugin", "Report", "Row", "Table", "Text",
+];
 
 pub struct Schema {
     pub kinds: Vec<Kind>,
@@ -100,7 +102,10 @@ struct EnumText {
 
 /// A table's entries, in the file's order.
 fn entries<T: DeserializeOwned>(table: toml::Table) -> Result<Vec<(String, T)>> {
-    table.into_iter().map(|(name, value)| Ok((name.clone(), value.try_into().context(name)?))).collect()
+    table
+        .into_iter()
+        .map(|(name, value)| Ok((name.clone(), value.try_into().context(name)?)))
+        .collect()
 }
 
 fn columns(table: toml::Table) -> Result<Vec<Column>> {
@@ -108,22 +113,40 @@ fn columns(table: toml::Table) -> Result<Vec<Column>> {
         let spelling = text.r#type.trim_end_matches('?');
         let ty = Type::parse(spelling).with_context(|| name.clone())?;
         let optional = text.r#type.ends_with('?');
-        Ok(Column { name, doc: text.doc, ty, spelling: spelling.into(), optional, cupti: text.cupti })
+        Ok(Column {
+            name,
+            doc: text.doc,
+            ty,
+            spelling: spelling.into(),
+            optional,
+            cupti: text.cupti,
+        })
     };
     entries(table)?.into_iter().map(column).collect()
 }
 
 impl Schema {
     pub fn read(folder: &Path) -> Result<Schema> {
-        let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+        let mut paths = fs::read_dir(folder)?
+            .map(|entry| Ok(entry?.path()))
+            .collect::<Result<Vec<_>>>()?;
         paths.sort();
         let mut all = FileText::default();
         for path in paths {
-            let file: FileText = toml::from_str(&fs::read_to_string(&path)?).context(path.display().to_string())?;
-            let sections = [(&mut all.groups, file.groups), (&mut all.kinds, file.kinds), (&mut all.enums, file.enums)];
+            let file: FileText =
+                toml::from_str(&fs::read_to_string(&path)?).context(path.display().to_string())?;
+            let sections = [
+                (&mut all.groups, file.groups),
+                (&mut all.kinds, file.kinds),
+                (&mut all.enums, file.enums),
+            ];
             for (known, new) in sections {
                 for (name, entry) in new {
-                    ensure!(!known.contains_key(&name), "{} defines {name} a second time", path.display());
+                    ensure!(
+                        !known.contains_key(&name),
+                        "{} defines {name} a second time",
+                        path.display()
+                    );
                     known.insert(name, entry);
                 }
             }
@@ -131,17 +154,38 @@ impl Schema {
         let kind = |(name, text): (String, KindText)| {
             let mut own = columns(text.columns).with_context(|| name.clone())?;
             for group in &text.include {
-                let group = all.groups.get(group).with_context(|| format!("{name} includes no such group: {group}"))?;
+                let group = all
+                    .groups
+                    .get(group)
+                    .with_context(|| format!("{name} includes no such group: {group}"))?;
                 own.extend(columns(group.clone().try_into()?)?);
             }
             let plural = text.plural.unwrap_or_else(|| format!("{name}s"));
-            Ok(Kind { name, plural, doc: text.doc, always: text.always, cupti: text.cupti, columns: own })
+            Ok(Kind {
+                name,
+                plural,
+                doc: text.doc,
+                always: text.always,
+                cupti: text.cupti,
+                columns: own,
+            })
         };
-        let enumeration =
-            |(name, text): (String, EnumText)| Ok(Enum { name, doc: text.doc, values: entries(text.values)? });
+        let enumeration = |(name, text): (String, EnumText)| {
+            Ok(Enum {
+                name,
+                doc: text.doc,
+                values: entries(text.values)?,
+            })
+        };
         let schema = Schema {
-            kinds: entries(all.kinds)?.into_iter().map(kind).collect::<Result<_>>()?,
-            enums: entries(all.enums)?.into_iter().map(enumeration).collect::<Result<_>>()?,
+            kinds: entries(all.kinds)?
+                .into_iter()
+                .map(kind)
+                .collect::<Result<_>>()?,
+            enums: entries(all.enums)?
+                .into_iter()
+                .map(enumeration)
+                .collect::<Result<_>>()?,
         };
         schema.check()?;
         Ok(schema)
@@ -151,37 +195,76 @@ impl Schema {
     pub fn children<'a>(&'a self, parent: &'a Kind) -> impl Iterator<Item = (&'a str, &'a Kind)> {
         let link = Type::Row(parent.name.clone());
         let is_child = move |kind: &&Kind| kind.name != parent.name && kind.has("parent", &link);
-        self.kinds.iter().filter(is_child).map(|kind| (kind.plural.rsplit('_').next().unwrap_or(&kind.plural), kind))
+        self.kinds
+            .iter()
+            .filter(is_child)
+            .map(|kind| (kind.plural.rsplit('_').next().unwrap_or(&kind.plural), kind))
     }
 
     /// What the SDKs put on a row beside its columns.
     fn row_members<'a>(&'a self, kind: &'a Kind) -> impl Iterator<Item = &'a str> {
-        let members = [("duration", kind.has_span()), ("scopes", kind.has_scope()), ("value", kind.has_value())];
-        let members = members.into_iter().filter_map(|(name, present)| present.then_some(name));
-        members.chain(["to_dict"]).chain(self.children(kind).map(|(name, _)| name))
+        let members = [
+            ("duration", kind.has_span()),
+            ("scopes", kind.has_scope()),
+            ("value", kind.has_value()),
+        ];
+        let members = members
+            .into_iter()
+            .filter_map(|(name, present)| present.then_some(name));
+        members
+            .chain(["to_dict"])
+            .chain(self.children(kind).map(|(name, _)| name))
     }
 
     fn check(&self) -> Result<()> {
         let mut functions = HashSet::from(BATCH_FUNCTIONS.map(String::from));
         let mut types = HashSet::from(SDK_TYPES.map(String::from));
         let kind_types = self.kinds.iter().map(|kind| row_type(&kind.name));
-        for name in kind_types.chain(self.enums.iter().map(|enumeration| enumeration.name.clone())) {
-            ensure!(types.insert(name.clone()), "the SDKs would have two types named {name}");
+        for name in kind_types.chain(
+            self.enums
+                .iter()
+                .map(|enumeration| enumeration.name.clone()),
+        ) {
+            ensure!(
+                types.insert(name.clone()),
+                "the SDKs would have two types named {name}"
+            );
         }
         for kind in &self.kinds {
             let mut members = HashSet::new();
-            for name in kind.columns.iter().map(|column| column.name.as_str()).chain(self.row_members(kind)) {
-                ensure!(members.insert(name), "a row of {} would have two members named {name}", kind.name);
+            for name in kind
+                .columns
+                .iter()
+                .map(|column| column.name.as_str())
+                .chain(self.row_members(kind))
+            {
+                ensure!(
+                    members.insert(name),
+                    "a row of {} would have two members named {name}",
+                    kind.name
+                );
             }
             for column in &kind.columns {
                 let function = kind.function(column);
-                ensure!(functions.insert(function.clone()), "two columns would both be the function {function}");
+                ensure!(
+                    functions.insert(function.clone()),
+                    "two columns would both be the function {function}"
+                );
                 let exists = match &column.ty {
                     Type::Row(target) => self.kinds.iter().any(|kind| kind.name == *target),
-                    Type::Enum(target) => self.enums.iter().any(|enumeration| enumeration.name == *target),
+                    Type::Enum(target) => self
+                        .enums
+                        .iter()
+                        .any(|enumeration| enumeration.name == *target),
                     _ => true,
                 };
-                ensure!(exists, "{}.{} has the unknown type {}", kind.name, column.name, column.spelling);
+                ensure!(
+                    exists,
+                    "{}.{} has the unknown type {}",
+                    kind.name,
+                    column.name,
+                    column.spelling
+                );
             }
         }
         Ok(())
@@ -201,7 +284,9 @@ impl Kind {
 
     /// Whether a row's duration may be null.
     pub fn has_optional_span(&self) -> bool {
-        self.columns.iter().any(|column| ["start", "end"].contains(&column.name.as_str()) && column.optional)
+        self.columns
+            .iter()
+            .any(|column| ["start", "end"].contains(&column.name.as_str()) && column.optional)
     }
 
     /// Whether rows name the NVTX ranges around them.
@@ -215,13 +300,19 @@ impl Kind {
     }
 
     fn has(&self, name: &str, ty: &Type) -> bool {
-        self.columns.iter().any(|column| column.name == name && column.ty == *ty)
+        self.columns
+            .iter()
+            .any(|column| column.name == name && column.ty == *ty)
     }
 }
 
 /// The type of a kind's rows in the SDKs. `Copy` would hide Rust's trait of that name.
 pub fn row_type(kind: &str) -> String {
-    if kind == "copy" { "MemoryCopy".into() } else { kind.to_upper_camel_case() }
+    if kind == "copy" {
+        "MemoryCopy".into()
+    } else {
+        kind.to_upper_camel_case()
+    }
 }
 
 impl Type {
@@ -263,7 +354,10 @@ mod tests {
         let folder = tempfile::tempdir()?;
         fs::write(
             folder.path().join("1.toml"),
-            manual.split("```").find_map(|text| text.strip_prefix("toml")).unwrap(),
+            manual
+                .split("```")
+                .find_map(|text| text.strip_prefix("toml"))
+                .unwrap(),
         )?;
         fs::write(folder.path().join("2.toml"), more)?;
         Schema::read(folder.path())
@@ -272,7 +366,10 @@ mod tests {
     #[test]
     fn the_manuals_example_reads() {
         let kind = &read("").unwrap().kinds[0];
-        assert_eq!((kind.function(&kind.columns[0]).as_str(), kind.has_span()), ("prefetch-bytes", true));
+        assert_eq!(
+            (kind.function(&kind.columns[0]).as_str(), kind.has_span()),
+            ("prefetch-bytes", true)
+        );
     }
 
     #[test]

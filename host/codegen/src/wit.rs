@@ -15,7 +15,11 @@ pub fn events(schema: &Schema) -> String {
             };
             let nulls = if column.optional { " May be null." } else { "" };
             out += &format!("        /// {}{values}{nulls}\n", column.doc);
-            out += &format!("        {}: func() -> list<{}>;\n", kind.function(column), element(&column.ty));
+            out += &format!(
+                "        {}: func() -> list<{}>;\n",
+                kind.function(column),
+                element(&column.ty)
+            );
         }
     }
     out + "    }\n}\n"

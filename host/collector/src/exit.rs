@@ -34,7 +34,8 @@ impl Departure {
         let request = self.requested.load(Acquire);
         if request != self.served.load(Relaxed) {
             let exec = request & 1;
-            self.state.store(if exec == 1 { EXECUTING } else { EXITING }, Release);
+            self.state
+                .store(if exec == 1 { EXECUTING } else { EXITING }, Release);
             if flush() {
                 session.report(|_| Some(Finished { exec }));
             }
@@ -80,13 +81,22 @@ fn thread_id() -> usize {
 
 /// Safe in a signal handler and after `vfork`.
 fn depart(exec: u32) {
-    let Some(session) = session::existing().filter(|session| session.pid == std::process::id()) else { return };
-    let Some(tracer) = session.tracer.get() else { return };
+    let Some(session) = session::existing().filter(|session| session.pid == std::process::id())
+    else {
+        return;
+    };
+    let Some(tracer) = session.tracer.get() else {
+        return;
+    };
     let departure = &tracer.departure;
     let next = |request: u32| (request | 1).wrapping_add(1) | exec;
-    let (Ok(before) | Err(before)) = departure.requested.fetch_update(AcqRel, Acquire, |request| Some(next(request)));
+    let (Ok(before) | Err(before)) = departure
+        .requested
+        .fetch_update(AcqRel, Acquire, |request| Some(next(request)));
     session.region.ring();
-    wait_for(PATIENCE, || (departure.served.load(Acquire) >= next(before)).then_some(()));
+    wait_for(PATIENCE, || {
+        (departure.served.load(Acquire) >= next(before)).then_some(())
+    });
 }
 
 /// A handler that is added while the process exits runs next.

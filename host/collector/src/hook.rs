@@ -26,7 +26,11 @@ impl Hook {
             libc::dladdr1(address, &mut info, (&raw mut symbol).cast(), RTLD_DL_SYMENT);
             // A program that isn't position-independent may answer with its own stub, which would lead back here.
             let is_stub = symbol.as_ref().is_some_and(|symbol| symbol.st_shndx == 0);
-            if is_stub { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()) } else { address }
+            if is_stub {
+                libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr())
+            } else {
+                address
+            }
         };
         self.real.store(address as usize, Release);
         !address.is_null()
@@ -38,7 +42,9 @@ impl Hook {
     /// `object` is an open handle.
     pub unsafe fn applies_to(&self, object: *mut c_void) -> bool {
         // SAFETY: as above.
-        self.library.is_null() || unsafe { libc::dlsym(object, self.name.as_ptr()) } as usize == self.real.load(Acquire)
+        self.library.is_null()
+            || unsafe { libc::dlsym(object, self.name.as_ptr()) } as usize
+                == self.real.load(Acquire)
     }
 }
 

@@ -25,5 +25,11 @@ pub fn hello() -> Hello {
 /// Field 22 of `stat`. The second field, the name, may hold spaces and parentheses.
 fn start_ticks() -> Option<u64> {
     let stat = fs::read("/proc/self/stat").ok()?;
-    String::from_utf8_lossy(&stat).rsplit(')').next()?.split_whitespace().nth(19)?.parse().ok()
+    String::from_utf8_lossy(&stat)
+        .rsplit(')')
+        .next()?
+        .split_whitespace()
+        .nth(19)?
+        .parse()
+        .ok()
 }

@@ -38,7 +38,9 @@ fn wait_for<T>(patience: Duration, mut ready: impl FnMut() -> Option<T>) -> Opti
     ready().or_else(|| {
         let start = Instant::now();
         while start.elapsed() < patience {
-            std::thread::sleep((start.elapsed() / 4).clamp(Duration::from_micros(20), Duration::from_millis(5)));
+            std::thread::sleep(
+                (start.elapsed() / 4).clamp(Duration::from_micros(20), Duration::from_millis(5)),
+            );
             if let Some(value) = ready() {
                 return Some(value);
             }
@@ -58,7 +60,9 @@ fn lock_or_give_up<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
 
 /// Takes a lock that is only ever held briefly.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 /// # Safety

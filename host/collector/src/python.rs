@@ -16,7 +16,9 @@ const MAX_FRAMES: usize = 256;
 
 /// Replaces `text` with the calling thread's line. Returns false where it has none, or lines are not wanted.
 pub fn current_line(text: &mut Vec<u8>) -> bool {
-    let Some(interpreter) = interpreter() else { return false };
+    let Some(interpreter) = interpreter() else {
+        return false;
+    };
     text.clear();
     // Inductor launches a compiled backward pass's kernels from nameless code.
     if interpreter.write_line(text) < Origin::Package {
@@ -53,7 +55,9 @@ impl LentLine {
 
 fn interpreter() -> Option<&'static Interpreter> {
     static INTERPRETER: OnceLock<Option<Interpreter>> = OnceLock::new();
-    INTERPRETER.get_or_init(|| std::env::var_os("CUHOST_PYTHON_LINES").and_then(|_| Interpreter::find())).as_ref()
+    INTERPRETER
+        .get_or_init(|| std::env::var_os("CUHOST_PYTHON_LINES").and_then(|_| Interpreter::find()))
+        .as_ref()
 }
 
 /// Byte offsets in CPython's structs on 64-bit Linux, which are fixed within a minor version.
@@ -77,16 +81,25 @@ const FRAME_INSTRUCTION: usize = 56;
 
 impl Layout {
     fn of(minor_version: u32) -> Option<Layout> {
-        let (top_frame, previous_frame, frame_code, code_filename, code_instructions): (&[usize], _, _, _, _) =
-            match minor_version {
-                9 | 10 => (&[24], 24, 32, 104, None),
-                11 => (&[56, 8], 48, 32, 112, Some(184)),
-                12 => (&[56, 0], 8, 0, 112, Some(192)),
-                13 => (&[72], 8, 0, 112, Some(200)),
-                14 => (&[72], 8, 0, 112, Some(208)),
-                _ => return None,
-            };
-        let (ascii_data, unicode_data) = if minor_version < 12 { (48, 72) } else { (40, 56) };
+        let (top_frame, previous_frame, frame_code, code_filename, code_instructions): (
+            &[usize],
+            _,
+            _,
+            _,
+            _,
+        ) = match minor_version {
+            9 | 10 => (&[24], 24, 32, 104, None),
+            11 => (&[56, 8], 48, 32, 112, Some(184)),
+            12 => (&[56, 0], 8, 0, 112, Some(192)),
+            13 => (&[72], 8, 0, 112, Some(200)),
+            14 => (&[72], 8, 0, 112, Some(208)),
+            _ => return None,
+        };
+        let (ascii_data, unicode_data) = if minor_version < 12 {
+            (48, 72)
+        } else {
+            (40, 56)
+        };
         Some(Layout {
             top_frame,
             previous_frame,
@@ -134,10 +147,23 @@ impl Interpreter {
     fn find() -> Option<Interpreter> {
         // SAFETY: each type is the one that CPython declares, and `Py_GetVersion` returns a static C string.
         unsafe {
-            let version = CStr::from_ptr(symbol::<unsafe extern "C" fn() -> *const c_char>(c"Py_GetVersion")?());
-            let minor = version.to_str().ok()?.strip_prefix("3.")?.split('.').next()?.parse().ok()?;
+            let version = CStr::from_ptr(symbol::<unsafe extern "C" fn() -> *const c_char>(
+                c"Py_GetVersion",
+            )?());
+            let minor = version
+                .to_str()
+                .ok()?
+                .strip_prefix("3.")?
+                .split('.')
+                .next()?
+                .parse()
+                .ok()?;
             // Free-threaded builds give objects a longer header, as reference-tracing ones did before 3.13.
-            let mark = if minor < 13 { c"_Py_ForgetReference" } else { c"_Py_DecRefShared" };
+            let mark = if minor < 13 {
+                c"_Py_ForgetReference"
+            } else {
+                c"_Py_DecRefShared"
+            };
             if symbol::<usize>(mark).is_some() {
                 return None;
             }
@@ -148,7 +174,11 @@ impl Interpreter {
                 thread_state: symbol(c"PyGILState_GetThisThreadState")?,
                 frame_line: symbol(c"PyFrame_GetLineNumber")?,
                 instruction_line: symbol(c"PyCode_Addr2Line")?,
-                folder: std::env::current_dir().unwrap_or_default().join("").into_os_string().into_vec(),
+                folder: std::env::current_dir()
+                    .unwrap_or_default()
+                    .join("")
+                    .into_os_string()
+                    .into_vec(),
             })
         }
     }
@@ -163,7 +193,13 @@ impl Interpreter {
             if (self.is_initialized)() == 0 {
                 return Origin::Machinery;
             }
-            let follow = |object: Object, &offset| if object.is_null() { object } else { field(object, offset) };
+            let follow = |object: Object, &offset| {
+                if object.is_null() {
+                    object
+                } else {
+                    field(object, offset)
+                }
+            };
             let mut frame = layout.top_frame.iter().fold((self.thread_state)(), follow);
             let mut best: Option<(Origin, Object, Object)> = None;
             for _ in 0..MAX_FRAMES {
@@ -171,7 +207,8 @@ impl Interpreter {
                     break;
                 }
                 // From 3.14 the reference is tagged in its low bits. An entry frame holds None instead of code.
-                let code = field::<Object>(frame, layout.frame_code).map_addr(|address| address & !3);
+                let code =
+                    field::<Object>(frame, layout.frame_code).map_addr(|address| address & !3);
                 if !code.is_null() && field::<usize>(code, OBJECT_TYPE) == self.code_type {
                     let origin = self.origin(field(code, layout.code_filename), text);
                     if best.is_none_or(|(best, ..)| origin > best) {
@@ -183,12 +220,15 @@ impl Interpreter {
                 }
                 frame = field(frame, layout.previous_frame);
             }
-            let Some((origin, frame, code)) = best.filter(|(origin, ..)| *origin > Origin::Machinery) else {
+            let Some((origin, frame, code)) =
+                best.filter(|(origin, ..)| *origin > Origin::Machinery)
+            else {
                 return Origin::Machinery;
             };
             let line = match layout.code_instructions {
                 Some(first) => {
-                    let offset = field::<usize>(frame, FRAME_INSTRUCTION).wrapping_sub(code.addr() + first);
+                    let offset =
+                        field::<usize>(frame, FRAME_INSTRUCTION).wrapping_sub(code.addr() + first);
                     (self.instruction_line)(code, offset as c_int)
                 }
                 None => (self.frame_line)(frame),
@@ -209,12 +249,24 @@ impl Interpreter {
     unsafe fn origin(&self, filename: Object, scratch: &mut Vec<u8>) -> Origin {
         static CACHE: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
         // SAFETY: every `str` has these fields.
-        let (length, hash) = unsafe { (field::<u64>(filename, STRING_LENGTH), field::<u64>(filename, STRING_HASH)) };
-        let key = (filename.addr() as u64 ^ hash ^ (length << 48)).wrapping_mul(0x9e37_79b9_7f4a_7c15) & !3;
+        let (length, hash) = unsafe {
+            (
+                field::<u64>(filename, STRING_LENGTH),
+                field::<u64>(filename, STRING_HASH),
+            )
+        };
+        let key = (filename.addr() as u64 ^ hash ^ (length << 48))
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            & !3;
         let slot = &CACHE[(key >> 54) as usize];
         let cached = slot.load(Ordering::Relaxed);
         if cached & !3 == key {
-            return [Origin::Machinery, Origin::Nameless, Origin::Package, Origin::User][(cached & 3) as usize];
+            return [
+                Origin::Machinery,
+                Origin::Nameless,
+                Origin::Package,
+                Origin::User,
+            ][(cached & 3) as usize];
         }
         // SAFETY: as the caller promises.
         unsafe { self.write_string(filename, scratch) };
@@ -231,13 +283,19 @@ impl Interpreter {
     unsafe fn write_string(&self, string: Object, text: &mut Vec<u8>) {
         // SAFETY: a compact string keeps `length` characters of `width` bytes right after its header.
         unsafe {
-            let (length, state) = (field::<usize>(string, STRING_LENGTH), field::<u32>(string, STRING_STATE));
+            let (length, state) = (
+                field::<usize>(string, STRING_LENGTH),
+                field::<u32>(string, STRING_STATE),
+            );
             let (width, compact, ascii) = ((state >> 2) & 7, state & 0x20 != 0, state & 0x40 != 0);
             if !compact {
                 return;
             }
             if ascii {
-                return text.extend_from_slice(std::slice::from_raw_parts(string.add(self.layout.ascii_data), length));
+                return text.extend_from_slice(std::slice::from_raw_parts(
+                    string.add(self.layout.ascii_data),
+                    length,
+                ));
             }
             let data = string.add(self.layout.unicode_data);
             for index in 0..length {
@@ -272,7 +330,10 @@ impl Origin {
             Origin::Nameless
         } else if path.starts_with('<') || inductor_output || path.contains("/cuhost_hook/") {
             Origin::Machinery
-        } else if let Some((_, inside)) = path.split_once("/site-packages/").or(path.split_once("/dist-packages/")) {
+        } else if let Some((_, inside)) = path
+            .split_once("/site-packages/")
+            .or(path.split_once("/dist-packages/"))
+        {
             if inside.starts_with("torch/") || inside.starts_with("triton/") {
                 Origin::Machinery
             } else {
@@ -292,15 +353,27 @@ mod tests {
 
     #[test]
     fn files_are_told_apart_by_their_path() {
-        let generated = format!("/tmp/torchinductor_me/ab/c{}.py", "a2".repeat(26).split_at(51).0);
+        let generated = format!(
+            "/tmp/torchinductor_me/ab/c{}.py",
+            "a2".repeat(26).split_at(51).0
+        );
         for (path, origin) in [
             ("/home/me/torch/train.py", Origin::User),
-            ("/env/lib/python3.12/site-packages/transformers/generation/utils.py", Origin::Package),
-            ("/usr/local/lib/python3.10/dist-packages/torch/nn/modules/linear.py", Origin::Machinery),
+            (
+                "/env/lib/python3.12/site-packages/transformers/generation/utils.py",
+                Origin::Package,
+            ),
+            (
+                "/usr/local/lib/python3.10/dist-packages/torch/nn/modules/linear.py",
+                Origin::Machinery,
+            ),
             ("/usr/lib64/python3.11/contextlib.py", Origin::Machinery),
             ("<frozen runpy>", Origin::Machinery),
             ("<string>", Origin::Nameless),
-            ("/run/cuhost-1/cuhost_hook/cuhost_pytorch.py", Origin::Machinery),
+            (
+                "/run/cuhost-1/cuhost_hook/cuhost_pytorch.py",
+                Origin::Machinery,
+            ),
             (&generated, Origin::Machinery),
         ] {
             assert_eq!(Origin::of(path), origin, "{path}");

@@ -47,7 +47,10 @@ pub fn existing() -> Option<&'static Session> {
 
 /// The session, joining first if this process has not tried to.
 pub fn current() -> Option<&'static Session> {
-    if PROGRESS.compare_exchange(UNTRIED, JOINING, Acquire, Acquire).is_ok() {
+    if PROGRESS
+        .compare_exchange(UNTRIED, JOINING, Acquire, Acquire)
+        .is_ok()
+    {
         // SAFETY: errno is the calling thread's own, and the app must find it unchanged.
         let errno = unsafe { &mut *libc::__errno_location() };
         let saved = *errno;
@@ -55,7 +58,9 @@ pub fn current() -> Option<&'static Session> {
         PROGRESS.store(SETTLED, Release);
         *errno = saved;
     }
-    wait_for(Duration::from_secs(30), || (PROGRESS.load(Acquire) == SETTLED).then_some(()))?;
+    wait_for(Duration::from_secs(30), || {
+        (PROGRESS.load(Acquire) == SETTLED).then_some(())
+    })?;
     existing()
 }
 
@@ -65,7 +70,13 @@ fn join() -> Option<()> {
     if !PREPARED.swap(true, Relaxed) {
         std::panic::set_hook(Box::new(|_| {}));
         // SAFETY: the handlers are functions of a library that is never unloaded.
-        unsafe { libc::pthread_atfork(Some(nvtx::lock_for_fork), Some(nvtx::unlock_after_fork), Some(start_child)) };
+        unsafe {
+            libc::pthread_atfork(
+                Some(nvtx::lock_for_fork),
+                Some(nvtx::unlock_after_fork),
+                Some(start_child),
+            )
+        };
     }
     let hello = identity::hello();
     let (connection, config, region) = Connection::join(&socket, &hello).ok()?;
@@ -99,7 +110,9 @@ extern "C" fn start_child() {
 }
 
 fn inode(connection: &Connection) -> Option<(u64, u64)> {
-    rustix::fs::fstat(connection).ok().map(|stat| (stat.st_dev, stat.st_ino))
+    rustix::fs::fstat(connection)
+        .ok()
+        .map(|stat| (stat.st_dev, stat.st_ino))
 }
 
 impl Session {
@@ -118,7 +131,11 @@ impl Session {
             host.is_some_and(|host| rustix::process::test_kill_process(host).is_err())
         };
         if !self.host_is_gone.load(Relaxed)
-            && if self.owns_socket() { self.connection.is_closed() } else { has_ended() }
+            && if self.owns_socket() {
+                self.connection.is_closed()
+            } else {
+                has_ended()
+            }
         {
             self.host_is_gone.store(true, Relaxed);
         }
@@ -128,17 +145,28 @@ impl Session {
     /// Sends a message about the process as a whole.
     pub fn report<M: Message>(&self, message: impl FnOnce(&mut Writer) -> Option<M>) {
         let writer = &mut *lock(&self.status);
-        if message(writer).and_then(|message| writer.send(&message, &[])).is_none() {
+        if message(writer)
+            .and_then(|message| writer.send(&message, &[]))
+            .is_none()
+        {
             self.region.count_lost(Lost::Other, 1);
         }
     }
 
     pub fn notice(&self, text: &str) {
-        self.report(|writer| Some(Notice { text: writer.text(text.as_bytes())? }));
+        self.report(|writer| {
+            Some(Notice {
+                text: writer.text(text.as_bytes())?,
+            })
+        });
     }
 
     pub fn not_collected(&self, reason: &str) {
-        self.report(|writer| Some(NotCollected { reason: writer.text(reason.as_bytes())? }));
+        self.report(|writer| {
+            Some(NotCollected {
+                reason: writer.text(reason.as_bytes())?,
+            })
+        });
     }
 }
 

@@ -37,7 +37,11 @@ pub struct Link {
 impl Link {
     /// Runs `send`, and counts a loss if it finds no room. Returns whether it was sent.
     #[inline(always)]
-    pub fn send_or_count(&mut self, what: Lost, send: impl FnOnce(&mut Self) -> Option<()>) -> bool {
+    pub fn send_or_count(
+        &mut self,
+        what: Lost,
+        send: impl FnOnce(&mut Self) -> Option<()>,
+    ) -> bool {
         let sent = send(self).is_some();
         if !sent {
             self.session.region.count_lost(what, 1);
@@ -89,7 +93,10 @@ impl Thread {
             return;
         };
         if self.link.is_none() {
-            let writer = Writer::new(session.region.clone(), rustix::thread::gettid().as_raw_pid() as u32);
+            let writer = Writer::new(
+                session.region.clone(),
+                rustix::thread::gettid().as_raw_pid() as u32,
+            );
             self.link = Some(Link {
                 session,
                 writer,

@@ -29,7 +29,11 @@ pub enum Cuda {
 impl Window {
     pub fn new(region: &Region) -> Self {
         let commands = region.commands();
-        Self(Mutex::new(State { open: commands.window_open, cuda: Cuda::NotStarted, serial: commands.window_serial }))
+        Self(Mutex::new(State {
+            open: commands.window_open,
+            cuda: Cuda::NotStarted,
+            serial: commands.window_serial,
+        }))
     }
 }
 
@@ -56,7 +60,10 @@ impl State {
     pub fn defer_attaching(&mut self) {
         /// Waits for an attach that is under way, and allows no other: the driver is about to shut down.
         extern "C" fn at_exit() {
-            guarded(|| lock_or_give_up(&session::existing()?.window.0).map(|mut state| state.cuda = Cuda::Settled));
+            guarded(|| {
+                lock_or_give_up(&session::existing()?.window.0)
+                    .map(|mut state| state.cuda = Cuda::Settled)
+            });
         }
         self.cuda = Cuda::Deferred;
         // SAFETY: the handler is a function of a library that is never unloaded.
@@ -69,7 +76,14 @@ impl State {
             self.cuda = Cuda::Settled;
             cuda::attach(session, true);
         }
-        let report = || session.report(|_| Some(message::Window { open: open.into(), triggered: triggered.into() }));
+        let report = || {
+            session.report(|_| {
+                Some(message::Window {
+                    open: open.into(),
+                    triggered: triggered.into(),
+                })
+            })
+        };
         // A trigger's message opens the host's window, so it precedes all work. An answer says that the change is made.
         let announces = open && triggered;
         if announces {

@@ -3,7 +3,8 @@
 use std::ffi::{c_char, c_void};
 
 /// A `CUpti_CallbackFunc`. The type of `data` follows from `domain`.
-pub type Callback = unsafe extern "C" fn(userdata: *mut c_void, domain: u32, id: u32, data: *const c_void);
+pub type Callback =
+    unsafe extern "C" fn(userdata: *mut c_void, domain: u32, id: u32, data: *const c_void);
 
 /// The domain whose data is [`ApiData`].
 pub const DRIVER: u32 = 1;

@@ -56,8 +56,16 @@ pub(crate) fn loader_message(error: &libloading::Error) -> String {
 
 /// Each `CUdevice_attribute`, named in lower case without its prefix: `(16, "multiprocessor_count")`.
 pub fn device_attribute_names() -> Vec<(u32, String)> {
-    let short = |(id, name): (u64, &str)| Some((id as u32, name.strip_prefix("CU_DEVICE_ATTRIBUTE_")?.to_lowercase()));
-    api::enumerators("CUdevice_attribute_enum").filter_map(short).filter(|(_, name)| name != "max").collect()
+    let short = |(id, name): (u64, &str)| {
+        Some((
+            id as u32,
+            name.strip_prefix("CU_DEVICE_ATTRIBUTE_")?.to_lowercase(),
+        ))
+    };
+    api::enumerators("CUdevice_attribute_enum")
+        .filter_map(short)
+        .filter(|(_, name)| name != "max")
+        .collect()
 }
 
 impl Driver {
@@ -65,10 +73,15 @@ impl Driver {
     pub fn load() -> Result<Driver, DriverError> {
         // SAFETY: the driver's initialisers have no preconditions.
         let library = unsafe { Library::new("libcuda.so.1") };
-        let library = Box::leak(Box::new(library.map_err(|error| DriverError::Absent(loader_message(&error)))?));
+        let library = Box::leak(Box::new(
+            library.map_err(|error| DriverError::Absent(loader_message(&error)))?,
+        ));
         let mut version = 0;
         call!(library, cuDriverGetVersion(&mut version => *mut u32))?;
-        Ok(Driver { library, version: DriverVersion(version) })
+        Ok(Driver {
+            library,
+            version: DriverVersion(version),
+        })
     }
 
     /// Initialises CUDA in this process, without making a context, and lists the GPUs that it sees.
@@ -82,12 +95,16 @@ impl Driver {
     /// Every attribute that the driver reports for one of [`devices`](Self::devices): id, name and value.
     pub fn attributes(&self, ordinal: u32) -> Vec<(u32, String, i32)> {
         let read = |(id, name)| Some((id, name, self.attribute(ordinal, id).ok()?));
-        device_attribute_names().into_iter().filter_map(read).collect()
+        device_attribute_names()
+            .into_iter()
+            .filter_map(read)
+            .collect()
     }
 
     pub(crate) fn attribute(&self, ordinal: u32, id: u32) -> Result<i32, DriverError> {
         let mut value = 0;
-        call!(self.library, cuDeviceGetAttribute(&mut value => *mut i32, id => u32, ordinal => u32)).map(|()| value)
+        call!(self.library, cuDeviceGetAttribute(&mut value => *mut i32, id => u32, ordinal => u32))
+            .map(|()| value)
     }
 
     fn device(&self, ordinal: u32) -> Result<Device, DriverError> {
@@ -96,10 +113,18 @@ impl Driver {
         let (mut name, mut uuid) = ([0u8; 256], [0; 16]);
         call!(self.library, cuDeviceGetName(name.as_mut_ptr().cast() => *mut c_char, 255 => c_int, ordinal => u32))?;
         call!(self.library, cuDeviceGetUuid_v2(&mut uuid => *mut [u8; 16], ordinal => u32))?;
-        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
+        let name = CStr::from_bytes_until_nul(&name)
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
         let major = self.attribute(ordinal, COMPUTE_CAPABILITY_MAJOR)? as u32;
         let minor = self.attribute(ordinal, COMPUTE_CAPABILITY_MINOR)? as u32;
-        Ok(Device { ordinal, name, uuid, compute_capability: (major, minor) })
+        Ok(Device {
+            ordinal,
+            name,
+            uuid,
+            compute_capability: (major, minor),
+        })
     }
 }
 

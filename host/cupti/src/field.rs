@@ -30,7 +30,16 @@ pub struct Condition {
 
 impl Field {
     pub(crate) const fn scalar(offset: usize, width: usize, signed: bool) -> Field {
-        Field { offset, width, count: 1, signed, real: false, bits: None, null: None, only_when: None }
+        Field {
+            offset,
+            width,
+            count: 1,
+            signed,
+            real: false,
+            bits: None,
+            null: None,
+            only_when: None,
+        }
     }
 
     /// The value: sign-extended, or for a real number the bits of an `f64`. `None` for a sentinel, a member that this
@@ -48,12 +57,18 @@ impl Field {
             return Some(f64::from(f32::from_bits(value as u32)).to_bits());
         }
         let spare = 64 - 8 * self.width;
-        Some(if self.signed { ((value << spare) as i64 >> spare) as u64 } else { value })
+        Some(if self.signed {
+            ((value << spare) as i64 >> spare) as u64
+        } else {
+            value
+        })
     }
 
     /// All of the member's bytes.
     pub fn bytes<'a>(&self, record: &'a [u8]) -> Option<&'a [u8]> {
-        record.get(self.offset..self.offset + self.width * self.count).filter(|_| self.applies(record))
+        record
+            .get(self.offset..self.offset + self.width * self.count)
+            .filter(|_| self.applies(record))
     }
 
     /// An array as text: a UUID in its usual form, or else the numbers up to the last that isn't zero, joined by
@@ -63,15 +78,29 @@ impl Field {
         if let (1, Ok(uuid)) = (self.width, bytes.try_into()) {
             return Some(uuid_text(uuid));
         }
-        let values: Vec<u64> = bytes.chunks(self.width).filter_map(|one| unsigned(one, 0, self.width)).collect();
-        let used = values.iter().rposition(|&value| value != 0).map_or(1, |last| last + 1);
-        Some(values.iter().take(used).map(u64::to_string).collect::<Vec<_>>().join(","))
+        let values: Vec<u64> = bytes
+            .chunks(self.width)
+            .filter_map(|one| unsigned(one, 0, self.width))
+            .collect();
+        let used = values
+            .iter()
+            .rposition(|&value| value != 0)
+            .map_or(1, |last| last + 1);
+        Some(
+            values
+                .iter()
+                .take(used)
+                .map(u64::to_string)
+                .collect::<Vec<_>>()
+                .join(","),
+        )
     }
 
     #[inline]
     fn applies(&self, record: &[u8]) -> bool {
         self.only_when.is_none_or(|test| {
-            unsigned(record, test.offset, test.width).is_some_and(|value| test.values >> value.min(63) & 1 == 1)
+            unsigned(record, test.offset, test.width)
+                .is_some_and(|value| test.values >> value.min(63) & 1 == 1)
         })
     }
 }
@@ -91,5 +120,12 @@ pub(crate) fn unsigned(bytes: &[u8], offset: usize, width: usize) -> Option<u64>
 /// A GPU's UUID as `nvidia-smi` writes it, without the `GPU-` prefix.
 pub fn uuid_text(uuid: &[u8; 16]) -> String {
     let digits = format!("{:032x}", u128::from_be_bytes(*uuid));
-    [&digits[..8], &digits[8..12], &digits[12..16], &digits[16..20], &digits[20..]].join("-")
+    [
+        &digits[..8],
+        &digits[8..12],
+        &digits[12..16],
+        &digits[16..20],
+        &digits[20..],
+    ]
+    .join("-")
 }

@@ -42,8 +42,14 @@ pub enum Target {
 
 /// The lines under a kind's heading, without their indentation.
 fn lines(kind: ActivityKind) -> impl Iterator<Item = &'static str> {
-    let heading = move |line: &&str| line.starts_with("kind ") && line.split(' ').any(|name| name == kind.name());
-    TABLE.lines().skip_while(move |line| !heading(line)).skip(1).map_while(|line| line.strip_prefix("  "))
+    let heading = move |line: &&str| {
+        line.starts_with("kind ") && line.split(' ').any(|name| name == kind.name())
+    };
+    TABLE
+        .lines()
+        .skip_while(move |line| !heading(line))
+        .skip(1)
+        .map_while(|line| line.strip_prefix("  "))
 }
 
 /// Each size that a kind has had, oldest first, with the version that brought it.
@@ -65,17 +71,31 @@ fn parse_field(line: &'static str) -> Option<(Version, &'static str, Field)> {
     Some((
         since,
         name,
-        Field { count, real: class == "f", bits: bit().zip(bit()), ..Field::scalar(offset, width, class == "i") },
+        Field {
+            count,
+            real: class == "f",
+            bits: bit().zip(bit()),
+            ..Field::scalar(offset, width, class == "i")
+        },
     ))
 }
 
 impl Layout {
     /// `None` where that version lacks the kind, or cuhost doesn't know it.
     pub fn of(kind: ActivityKind, version: Version) -> Option<Layout> {
-        let (_, size) = sizes(kind).take_while(|&(since, _)| since <= version).last()?;
-        let present = lines(kind).filter_map(parse_field).filter(|&(since, ..)| since <= version);
+        let (_, size) = sizes(kind)
+            .take_while(|&(since, _)| since <= version)
+            .last()?;
+        let present = lines(kind)
+            .filter_map(parse_field)
+            .filter(|&(since, ..)| since <= version);
         let fields = present.map(|(_, name, field)| (name, field)).collect();
-        let mut layout = Layout { kind, version, size, fields };
+        let mut layout = Layout {
+            kind,
+            version,
+            size,
+            fields,
+        };
         for index in 0..layout.fields.len() {
             let name = layout.fields[index].0;
             // The header calls a stream's priority unsigned, but higher priorities are negative.
@@ -92,12 +112,16 @@ impl Layout {
             ActivityKind::KERNEL | ActivityKind::CONCURRENT_KERNEL => name == "priority",
             _ => name.starts_with("workqueue"),
         };
-        self.fields.retain(|(name, _)| driver_version >= 13010 || !unfilled(name));
+        self.fields
+            .retain(|(name, _)| driver_version >= 13010 || !unfilled(name));
         self
     }
 
     pub fn field(&self, name: &str) -> Option<Field> {
-        self.fields.iter().find(|entry| entry.0 == name).map(|entry| entry.1)
+        self.fields
+            .iter()
+            .find(|entry| entry.0 == name)
+            .map(|entry| entry.1)
     }
 
     /// The pointers that are safe to follow, or must be freed.
@@ -115,9 +139,19 @@ impl Layout {
             _ => &[],
         };
         let pointer = |&(name, client_frees): &(&'static str, bool)| {
-            let inside = |member: &str| member.strip_prefix(name).is_some_and(|rest| rest.starts_with("->"));
-            let ends = self.fields.iter().filter(|entry| inside(entry.0)).map(|(_, field)| field.offset + field.width);
-            let Field { offset, only_when, .. } = self.field(name)?;
+            let inside = |member: &str| {
+                member
+                    .strip_prefix(name)
+                    .is_some_and(|rest| rest.starts_with("->"))
+            };
+            let ends = self
+                .fields
+                .iter()
+                .filter(|entry| inside(entry.0))
+                .map(|(_, field)| field.offset + field.width);
+            let Field {
+                offset, only_when, ..
+            } = self.field(name)?;
             Some(Pointer {
                 name,
                 offset,
@@ -132,7 +166,11 @@ impl Layout {
     fn condition(&self, test: Option<(&str, u64)>) -> Option<Condition> {
         let (name, values) = test?;
         let Field { offset, width, .. } = self.field(name)?;
-        Some(Condition { offset, width, values })
+        Some(Condition {
+            offset,
+            width,
+            values,
+        })
     }
 }
 
@@ -145,7 +183,11 @@ impl Pointer {
     /// # Safety
     /// `record` is of this pointer's layout, CUPTI wrote it in this process, and its buffer is still being completed.
     pub unsafe fn follow<'a>(&self, record: &'a [u8]) -> Option<&'a [u8]> {
-        let field = Field { only_when: self.only_when, null: Some(0), ..Field::scalar(self.offset, 8, false) };
+        let field = Field {
+            only_when: self.only_when,
+            null: Some(0),
+            ..Field::scalar(self.offset, 8, false)
+        };
         let address = field.read(record)? as *const u8;
         if self.name == "overheadData" && unsigned(record, 4, 4)? != COMMAND_BUFFER_FULL {
             return None;
@@ -177,10 +219,16 @@ impl Pointer {
 fn null_value(kind: ActivityKind, name: &str, version: Version) -> Option<u64> {
     use ActivityKind as K;
     const ALL_ONES: u64 = u32::MAX as u64;
-    let invalid_id = if version >= Version::V13_2 { 0 } else { ALL_ONES };
+    let invalid_id = if version >= Version::V13_2 {
+        0
+    } else {
+        ALL_ONES
+    };
     Some(match (kind, name) {
         (K::SYNCHRONIZATION, "streamId" | "cudaEventId" | "cudaEventSyncId") => ALL_ONES,
-        (K::GRAPH_TRACE, "deviceId" | "contextId" | "endDeviceId" | "endContextId") => i32::MAX as u64,
+        (K::GRAPH_TRACE, "deviceId" | "contextId" | "endDeviceId" | "endContextId") => {
+            i32::MAX as u64
+        }
         (K::MEMORY2, "contextId" | "streamId") => invalid_id,
         (K::MEMORY2 | K::MEMORY_POOL | K::JIT, "deviceId") => ALL_ONES,
         (K::UNIFIED_MEMORY_COUNTER, "srcId" | "dstId") => ALL_ONES,
@@ -188,9 +236,15 @@ fn null_value(kind: ActivityKind, name: &str, version: Version) -> Option<u64> {
         (K::MEMORY2, "PC") | (K::MEMCPY, "runtimeCorrelationId") => 0,
         (K::OVERHEAD | K::JIT | K::STREAM, "correlationId") => 0,
         (K::GRAPH_TRACE | K::DEVICE_GRAPH_TRACE | K::GRAPH_HOST_NODE, "graphId") => return None,
-        (_, "graphId" | "graphNodeId" | "sourceGraphId" | "sourceGraphNodeId" | "launcherGraphId") => 0,
+        (
+            _,
+            "graphId" | "graphNodeId" | "sourceGraphId" | "sourceGraphNodeId" | "launcherGraphId",
+        ) => 0,
         (_, "start" | "end" | "completed" | "queued" | "submitted" | "deviceTimestamp") => 0,
-        (_, "clusterX" | "clusterY" | "clusterZ" | "maxPotentialClusterSize" | "maxActiveClusters") => 0,
+        (
+            _,
+            "clusterX" | "clusterY" | "clusterZ" | "maxPotentialClusterSize" | "maxActiveClusters",
+        ) => 0,
         (_, "parentContextId") => 0,
         (_, "channelID" | "numaId" | "maxIPC") => ALL_ONES,
         _ => return None,
@@ -218,11 +272,19 @@ fn validity(kind: ActivityKind, name: &str) -> Option<(&'static str, u64)> {
         // Static variables get 0 for these even where the header's sentinel is all ones.
         (K::MEMORY2, "contextId") => ("contextId", NOT_ZERO),
         (K::MEMORY2, "streamId") => ("streamId", NOT_ZERO),
-        (K::MEMORY2, "memoryPoolConfig.pool.processId") => ("memoryPoolConfig.memoryPoolType", any_of(&[2])),
-        (K::MEMORY2, _) if under("memoryPoolConfig.") => ("memoryPoolConfig.memoryPoolType", NOT_ZERO),
+        (K::MEMORY2, "memoryPoolConfig.pool.processId") => {
+            ("memoryPoolConfig.memoryPoolType", any_of(&[2]))
+        }
+        (K::MEMORY2, _) if under("memoryPoolConfig.") => {
+            ("memoryPoolConfig.memoryPoolType", NOT_ZERO)
+        }
         (K::MEMORY_POOL, "minBytesToKeep") => ("memoryPoolOperationType", any_of(&[3])),
-        (K::MEMORY_POOL, "size" | "releaseThreshold" | "utilizedSize") => ("memoryPoolType", any_of(&[1])),
-        (K::DEVICE, "gpuInstanceId" | "computeInstanceId" | "migUuid") => ("isMigEnabled", NOT_ZERO),
+        (K::MEMORY_POOL, "size" | "releaseThreshold" | "utilizedSize") => {
+            ("memoryPoolType", any_of(&[1]))
+        }
+        (K::DEVICE, "gpuInstanceId" | "computeInstanceId" | "migUuid") => {
+            ("isMigEnabled", NOT_ZERO)
+        }
         (K::CONTEXT, "numMultiprocessors") => ("isGreenContext", NOT_ZERO),
         (K::DEVICE, "numaId") => ("isNumaNode", NOT_ZERO),
         (K::KERNEL | K::CONCURRENT_KERNEL, "sharedMemoryCarveoutRequested") => {

@@ -10,9 +10,15 @@ use crate::api::Domain;
 use crate::callback::Callback;
 use crate::{ActivityKind, DriverVersion, Version};
 
-pub type BufferRequested = unsafe extern "C" fn(buffer: *mut *mut u8, size: *mut usize, max_records: *mut usize);
-pub type BufferCompleted =
-    unsafe extern "C" fn(context: *mut c_void, stream_id: u32, buffer: *mut u8, size: usize, valid_size: usize);
+pub type BufferRequested =
+    unsafe extern "C" fn(buffer: *mut *mut u8, size: *mut usize, max_records: *mut usize);
+pub type BufferCompleted = unsafe extern "C" fn(
+    context: *mut c_void,
+    stream_id: u32,
+    buffer: *mut u8,
+    size: usize,
+    valid_size: usize,
+);
 type Handle = *mut c_void;
 
 macro_rules! functions {
@@ -116,11 +122,24 @@ pub enum Switch {
 }
 
 impl Cupti {
-    pub(crate) fn new(library: Library, path: &Path, driver_version: Option<DriverVersion>) -> Result<Cupti, Error> {
+    pub(crate) fn new(
+        library: Library,
+        path: &Path,
+        driver_version: Option<DriverVersion>,
+    ) -> Result<Cupti, Error> {
         let library = Box::leak(Box::new(library));
         let (functions, path) = (Functions::of(library), path.to_owned());
-        let cupti = Cupti { library, functions, path, version: Version(0), driver_version };
-        Ok(Cupti { version: Version(call!(cupti, cuptiGetVersion() => out)?), ..cupti })
+        let cupti = Cupti {
+            library,
+            functions,
+            path,
+            version: Version(0),
+            driver_version,
+        };
+        Ok(Cupti {
+            version: Version(call!(cupti, cuptiGetVersion() => out)?),
+            ..cupti
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -142,34 +161,73 @@ impl Cupti {
         }
         let mut text = ptr::null();
         // SAFETY: on success the function gives a static C string, and the library is never unloaded.
-        let code_name = self.functions.cuptiGetResultString.and_then(|describe| unsafe {
-            (describe(code, &mut text) == 0 && !text.is_null()).then(|| CStr::from_ptr(text).to_str().ok())?
-        });
-        Err(Error { function, code: Some(code), code_name })
+        let code_name = self
+            .functions
+            .cuptiGetResultString
+            .and_then(|describe| unsafe {
+                (describe(code, &mut text) == 0 && !text.is_null())
+                    .then(|| CStr::from_ptr(text).to_str().ok())?
+            });
+        Err(Error {
+            function,
+            code: Some(code),
+            code_name,
+        })
     }
 
     pub fn subscribe(&self, callback: Callback) -> Result<Subscriber, Error> {
         let mut handle = ptr::null_mut();
-        call!(self, cuptiSubscribe(&raw mut handle, callback, ptr::null_mut()))?;
+        call!(
+            self,
+            cuptiSubscribe(&raw mut handle, callback, ptr::null_mut())
+        )?;
         Ok(Subscriber(handle as usize))
     }
 
-    pub fn enable_callback(&self, subscriber: Subscriber, domain: u32, id: u32, on: bool) -> Result<(), Error> {
-        call!(self, cuptiEnableCallback(on.into(), subscriber.0 as Handle, domain, id))
+    pub fn enable_callback(
+        &self,
+        subscriber: Subscriber,
+        domain: u32,
+        id: u32,
+        on: bool,
+    ) -> Result<(), Error> {
+        call!(
+            self,
+            cuptiEnableCallback(on.into(), subscriber.0 as Handle, domain, id)
+        )
     }
 
-    pub fn enable_domain(&self, subscriber: Subscriber, domain: u32, on: bool) -> Result<(), Error> {
-        call!(self, cuptiEnableDomain(on.into(), subscriber.0 as Handle, domain))
+    pub fn enable_domain(
+        &self,
+        subscriber: Subscriber,
+        domain: u32,
+        on: bool,
+    ) -> Result<(), Error> {
+        call!(
+            self,
+            cuptiEnableDomain(on.into(), subscriber.0 as Handle, domain)
+        )
     }
 
     /// Promises that every buffer given to CUPTI is zeroed, which spares the launching thread that work.
     pub fn promise_zeroed_buffers(&self) -> Result<(), Error> {
         const ZEROED_OUT_ACTIVITY_BUFFER: u32 = 5;
         let (mut size, mut on) = (1, 1u8);
-        call!(self, cuptiActivitySetAttribute(ZEROED_OUT_ACTIVITY_BUFFER, &raw mut size, (&raw mut on).cast()))
+        call!(
+            self,
+            cuptiActivitySetAttribute(
+                ZEROED_OUT_ACTIVITY_BUFFER,
+                &raw mut size,
+                (&raw mut on).cast()
+            )
+        )
     }
 
-    pub fn register_buffers(&self, requested: BufferRequested, completed: BufferCompleted) -> Result<(), Error> {
+    pub fn register_buffers(
+        &self,
+        requested: BufferRequested,
+        completed: BufferCompleted,
+    ) -> Result<(), Error> {
         call!(self, cuptiActivityRegisterCallbacks(requested, completed))
     }
 
@@ -198,7 +256,12 @@ impl Cupti {
 
     /// The records in the valid part of a completed buffer.
     pub fn records<'a>(&'a self, buffer: &'a [u8]) -> Records<'a> {
-        let mut records = Records { cupti: self, buffer, next: ptr::null_mut(), error: None };
+        let mut records = Records {
+            cupti: self,
+            buffer,
+            next: ptr::null_mut(),
+            error: None,
+        };
         records.advance();
         records
     }
@@ -221,7 +284,9 @@ impl Cupti {
             Switch::HardwareTrace => call!(self, cuptiActivityEnableHWTrace(on)),
             Switch::AllocationSource => call!(self, cuptiActivityEnableAllocationSource(on)),
             Switch::AllSyncRecords => call!(self, cuptiActivityEnableAllSyncRecords(on)),
-            Switch::EventDeviceTimestamps => call!(self, cuptiActivityEnableCudaEventDeviceTimestamps(on)),
+            Switch::EventDeviceTimestamps => {
+                call!(self, cuptiActivityEnableCudaEventDeviceTimestamps(on))
+            }
         }
     }
 
@@ -237,12 +302,19 @@ impl Cupti {
     /// enabling their kind.
     pub fn configure_unified_memory(&self, counters: &[u32]) -> Result<(), Error> {
         const ALL_DEVICES: u32 = 2;
-        let mut configs: Vec<[u32; 4]> = counters.iter().map(|&counter| [ALL_DEVICES, counter, 0, 1]).collect();
-        call!(self, cuptiActivityConfigureUnifiedMemoryCounter(configs.as_mut_ptr(), configs.len() as u32))
+        let mut configs: Vec<[u32; 4]> = counters
+            .iter()
+            .map(|&counter| [ALL_DEVICES, counter, 0, 1])
+            .collect();
+        call!(
+            self,
+            cuptiActivityConfigureUnifiedMemoryCounter(configs.as_mut_ptr(), configs.len() as u32)
+        )
     }
 
     pub fn supports(&self, (major, minor): (u32, u32)) -> Result<bool, Error> {
-        call!(self, cuptiComputeCapabilitySupported(major as i32, minor as i32) => out).map(|yes: i32| yes != 0)
+        call!(self, cuptiComputeCapabilitySupported(major as i32, minor as i32) => out)
+            .map(|yes: i32| yes != 0)
     }
 }
 
@@ -256,7 +328,12 @@ impl Cupti {
         call!(self, cuptiGetContextId(context) => out)
     }
 
-    pub unsafe fn stream_id(&self, context: Handle, stream: Handle, per_thread: bool) -> Result<u32, Error> {
+    pub unsafe fn stream_id(
+        &self,
+        context: Handle,
+        stream: Handle,
+        per_thread: bool,
+    ) -> Result<u32, Error> {
         call!(self, cuptiGetStreamIdEx(context, stream, per_thread.into()) => out)
     }
 
@@ -292,7 +369,10 @@ impl Records<'_> {
         const MAX_LIMIT_REACHED: u32 = 12;
         let (start, length) = (self.buffer.as_ptr().cast_mut(), self.buffer.len());
         if length > 0
-            && let Err(error) = call!(self.cupti, cuptiActivityGetNextRecord(start, length, &raw mut self.next))
+            && let Err(error) = call!(
+                self.cupti,
+                cuptiActivityGetNextRecord(start, length, &raw mut self.next)
+            )
         {
             self.error = Some(error).filter(|error| error.code != Some(MAX_LIMIT_REACHED));
             self.next = ptr::null_mut();
@@ -310,13 +390,19 @@ impl<'a> Iterator for Records<'a> {
     fn next(&mut self) -> Option<&'a [u8]> {
         let start = self.next_offset()?;
         self.advance();
-        self.buffer.get(start..self.next_offset().unwrap_or(self.buffer.len())).filter(|record| !record.is_empty())
+        self.buffer
+            .get(start..self.next_offset().unwrap_or(self.buffer.len()))
+            .filter(|record| !record.is_empty())
     }
 }
 
 impl Error {
     pub(crate) fn missing(function: &'static str) -> Error {
-        Error { function, code: None, code_name: None }
+        Error {
+            function,
+            code: None,
+            code_name: None,
+        }
     }
 
     /// Whether another tool holds the process's subscription.

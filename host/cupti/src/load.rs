@@ -44,7 +44,11 @@ fn hint(error: &Error) -> &'static str {
 
 /// The command that installs a CUPTI for this driver.
 pub fn install_command(driver: DriverVersion) -> &'static str {
-    if driver.major() >= 13 { "pip install 'nvidia-cuda-cupti==13.*'" } else { "pip install nvidia-cuda-cupti-cu12" }
+    if driver.major() >= 13 {
+        "pip install 'nvidia-cuda-cupti==13.*'"
+    } else {
+        "pip install nvidia-cuda-cupti-cu12"
+    }
 }
 
 impl Cupti {
@@ -61,8 +65,13 @@ impl Cupti {
                 Err(rejection) => rejection,
                 Ok(cupti) => match accept(&cupti) {
                     Ok(value) => return Ok((cupti, value)),
-                    Err(error) if error.is_subscribed_already() => return Err(LoadError::Subscribed),
-                    Err(error) => Rejection::Refused { version: cupti.version(), error },
+                    Err(error) if error.is_subscribed_already() => {
+                        return Err(LoadError::Subscribed);
+                    }
+                    Err(error) => Rejection::Refused {
+                        version: cupti.version(),
+                        error,
+                    },
                 },
             };
             tried.push((candidate, rejection));
@@ -83,8 +92,12 @@ impl Cupti {
         let library = unsafe { Library::open(Some(&candidate.path), RTLD_LAZY | RTLD_LOCAL) };
         let library = library.map_err(|error| Rejection::Unloadable(loader_message(&error)))?;
         // SAFETY: the symbol is only looked up. It first appeared in 13.2, whose calls crash without a driver.
-        if driver.is_none() && unsafe { library.get::<*const ()>("cuptiActivityGetStructSize") }.is_ok() {
-            return Err(Rejection::Unloadable("CUPTI 13.2 and later need an NVIDIA driver".into()));
+        if driver.is_none()
+            && unsafe { library.get::<*const ()>("cuptiActivityGetStructSize") }.is_ok()
+        {
+            return Err(Rejection::Unloadable(
+                "CUPTI 13.2 and later need an NVIDIA driver".into(),
+            ));
         }
         let cupti = Cupti::new(library, &candidate.path, driver).map_err(Rejection::Broken)?;
         fits(cupti.version().release().0)?;

@@ -53,25 +53,49 @@ impl Search {
         };
         let mut seen = HashSet::new();
         let found = origins.iter().flat_map(move |&origin| {
-            self.paths(origin, &loaded, runtime).into_iter().map(move |path| Candidate { path, origin })
+            self.paths(origin, &loaded, runtime)
+                .into_iter()
+                .map(move |path| Candidate { path, origin })
         });
-        found.filter(move |one| seen.insert(fs::canonicalize(&one.path).unwrap_or_else(|_| one.path.clone())))
+        found.filter(move |one| {
+            seen.insert(fs::canonicalize(&one.path).unwrap_or_else(|_| one.path.clone()))
+        })
     }
 
     fn paths(&self, origin: Origin, loaded: &[PathBuf], runtime: Option<u32>) -> Vec<PathBuf> {
         let places: Vec<Vec<PathBuf>> = match (origin, &self.explicit) {
-            (Origin::Explicit, Some(folder)) if folder.is_dir() => vec![[vec![folder.clone()], under(folder)].concat()],
+            (Origin::Explicit, Some(folder)) if folder.is_dir() => {
+                vec![[vec![folder.clone()], under(folder)].concat()]
+            }
             (Origin::Explicit, path) => return path.iter().cloned().collect(),
-            (Origin::Loaded, _) => return loaded.iter().filter(|path| is_cupti(path)).cloned().collect(),
+            (Origin::Loaded, _) => {
+                return loaded
+                    .iter()
+                    .filter(|path| is_cupti(path))
+                    .cloned()
+                    .collect();
+            }
             (Origin::App, _) => app_places(loaded),
-            (Origin::Cuhost, _) => self.cuhost.iter().filter_map(|binary| Some(under(&prefix_of(binary)?))).collect(),
+            (Origin::Cuhost, _) => self
+                .cuhost
+                .iter()
+                .filter_map(|binary| Some(under(&prefix_of(binary)?)))
+                .collect(),
             (Origin::System, _) => system_places(),
         };
         let libraries = |folders: Vec<PathBuf>| {
-            let mut paths: Vec<_> = folders.iter().flat_map(|folder| expand(folder, "libcupti*")).collect();
+            let mut paths: Vec<_> = folders
+                .iter()
+                .flat_map(|folder| expand(folder, "libcupti*"))
+                .collect();
             paths.retain(|path| is_cupti(path));
             // Within one environment, the app's own CUDA series first, and else the newest.
-            paths.sort_by_key(|path| (runtime.is_some() && major(path) != runtime, Reverse(major(path))));
+            paths.sort_by_key(|path| {
+                (
+                    runtime.is_some() && major(path) != runtime,
+                    Reverse(major(path)),
+                )
+            });
             paths
         };
         places.into_iter().flat_map(libraries).collect()
@@ -80,66 +104,138 @@ impl Search {
 
 /// The folders of each environment that the app may take its own libraries from.
 fn app_places(loaded: &[PathBuf]) -> Vec<Vec<PathBuf>> {
-    let is_packages = |path: &&Path| path.ends_with("site-packages") || path.ends_with("dist-packages");
-    let mut packages: Vec<_> = loaded.iter().filter_map(|path| path.ancestors().find(is_packages)).collect();
+    let is_packages =
+        |path: &&Path| path.ends_with("site-packages") || path.ends_with("dist-packages");
+    let mut packages: Vec<_> = loaded
+        .iter()
+        .filter_map(|path| path.ancestors().find(is_packages))
+        .collect();
     packages.dedup();
     let mut places: Vec<_> = packages.into_iter().map(in_packages).collect();
-    places.extend(folders_in("PYTHONPATH").iter().map(|folder| in_packages(folder)));
+    places.extend(
+        folders_in("PYTHONPATH")
+            .iter()
+            .map(|folder| in_packages(folder)),
+    );
 
     // A virtual environment's `python` is a link, so the name that was run says more than `/proc/self/exe` does.
-    let programs = [executed_path(), env::args_os().next().map(PathBuf::from), env::current_exe().ok()];
-    let runtimes = loaded.iter().filter(|path| major_of(path, "libcudart").is_some()).cloned();
-    let prefixes = programs.into_iter().flatten().chain(runtimes).filter_map(|path| prefix_of(&path));
-    let named = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().flat_map(folders_in);
-    places.extend(prefixes.filter(|prefix| prefix != Path::new("/usr")).chain(named).map(|prefix| under(&prefix)));
-    if loaded.iter().any(|path| path.to_string_lossy().contains("python")) {
+    let programs = [
+        executed_path(),
+        env::args_os().next().map(PathBuf::from),
+        env::current_exe().ok(),
+    ];
+    let runtimes = loaded
+        .iter()
+        .filter(|path| major_of(path, "libcudart").is_some())
+        .cloned();
+    let prefixes = programs
+        .into_iter()
+        .flatten()
+        .chain(runtimes)
+        .filter_map(|path| prefix_of(&path));
+    let named = ["VIRTUAL_ENV", "CONDA_PREFIX"]
+        .into_iter()
+        .flat_map(folders_in);
+    places.extend(
+        prefixes
+            .filter(|prefix| prefix != Path::new("/usr"))
+            .chain(named)
+            .map(|prefix| under(&prefix)),
+    );
+    if loaded
+        .iter()
+        .any(|path| path.to_string_lossy().contains("python"))
+    {
         places.extend(shared_python_places());
     }
 
-    places.extend(folders_in("LD_LIBRARY_PATH").into_iter().map(|folder| vec![folder]));
+    places.extend(
+        folders_in("LD_LIBRARY_PATH")
+            .into_iter()
+            .map(|folder| vec![folder]),
+    );
     let toolkit = on_path("nvcc").and_then(|path| prefix_of(&fs::canonicalize(path).ok()?));
-    places.extend(["CUDA_HOME", "CUDA_PATH"].into_iter().flat_map(folders_in).chain(toolkit).map(|root| under(&root)));
+    places.extend(
+        ["CUDA_HOME", "CUDA_PATH"]
+            .into_iter()
+            .flat_map(folders_in)
+            .chain(toolkit)
+            .map(|root| under(&root)),
+    );
     places
 }
 
 /// Where pip installs outside a virtual environment.
 fn shared_python_places() -> impl Iterator<Item = Vec<PathBuf>> {
-    let home = folders_in("HOME").into_iter().map(|home| home.join(".local"));
-    home.chain(["/usr/local".into(), "/usr".into()]).map(|prefix| wheels_under(&prefix))
+    let home = folders_in("HOME")
+        .into_iter()
+        .map(|home| home.join(".local"));
+    home.chain(["/usr/local".into(), "/usr".into()])
+        .map(|prefix| wheels_under(&prefix))
 }
 
 fn system_places() -> Vec<Vec<PathBuf>> {
-    let everywhere = |patterns: [&str; 3]| patterns.map(|pattern| expand(Path::new("/"), pattern)).concat();
-    let toolkits = everywhere(SYSTEM_PREFIXES).iter().flat_map(|prefix| under(prefix)).collect();
-    let python = on_path("python3").and_then(|path| prefix_of(&path)).map(|prefix| wheels_under(&prefix));
-    [toolkits, everywhere(SYSTEM_FOLDERS)].into_iter().chain(python).chain(shared_python_places()).collect()
+    let everywhere = |patterns: [&str; 3]| {
+        patterns
+            .map(|pattern| expand(Path::new("/"), pattern))
+            .concat()
+    };
+    let toolkits = everywhere(SYSTEM_PREFIXES)
+        .iter()
+        .flat_map(|prefix| under(prefix))
+        .collect();
+    let python = on_path("python3")
+        .and_then(|path| prefix_of(&path))
+        .map(|prefix| wheels_under(&prefix));
+    [toolkits, everywhere(SYSTEM_FOLDERS)]
+        .into_iter()
+        .chain(python)
+        .chain(shared_python_places())
+        .collect()
 }
 
 /// The folders that an environment variable lists. An empty entry is left out: no library is taken from the working
 /// folder unasked.
 fn folders_in(variable: &str) -> Vec<PathBuf> {
     let value = env::var_os(variable).unwrap_or_default();
-    env::split_paths(&value).filter_map(|folder| std::path::absolute(folder).ok()).collect()
+    env::split_paths(&value)
+        .filter_map(|folder| std::path::absolute(folder).ok())
+        .collect()
 }
 
 fn on_path(program: &str) -> Option<PathBuf> {
-    folders_in("PATH").into_iter().map(|folder| folder.join(program)).find(|path| path.exists())
+    folders_in("PATH")
+        .into_iter()
+        .map(|folder| folder.join(program))
+        .find(|path| path.exists())
 }
 
 /// `PREFIX` for `PREFIX/bin/program` or `PREFIX/lib/library`. A file in any other folder belongs to no environment, and
 /// its neighbours, in `/tmp` say, may be anyone's.
 fn prefix_of(path: &Path) -> Option<PathBuf> {
-    let folder = path.parent().filter(|folder| ["bin", "lib", "lib64"].iter().any(|name| folder.ends_with(name)))?;
+    let folder = path.parent().filter(|folder| {
+        ["bin", "lib", "lib64"]
+            .iter()
+            .any(|name| folder.ends_with(name))
+    })?;
     Some(std::path::absolute(folder).ok()?.parent()?.to_owned())
 }
 
 fn in_packages(packages: &Path) -> Vec<PathBuf> {
-    IN_PACKAGES.iter().flat_map(|pattern| expand(packages, pattern)).collect()
+    IN_PACKAGES
+        .iter()
+        .flat_map(|pattern| expand(packages, pattern))
+        .collect()
 }
 
 fn wheels_under(prefix: &Path) -> Vec<PathBuf> {
-    let packages = ["lib/python3*/*-packages", "lib64/python3*/*-packages"].map(|pattern| expand(prefix, pattern));
-    packages.concat().iter().flat_map(|folder| in_packages(folder)).collect()
+    let packages = ["lib/python3*/*-packages", "lib64/python3*/*-packages"]
+        .map(|pattern| expand(prefix, pattern));
+    packages
+        .concat()
+        .iter()
+        .flat_map(|folder| in_packages(folder))
+        .collect()
 }
 
 /// The folders of a Python environment, conda environment or toolkit that may hold libcupti.
@@ -151,10 +247,19 @@ fn under(prefix: &Path) -> Vec<PathBuf> {
 
 /// The existing paths that match `pattern` under `folder`, last name first, which is usually the newest.
 fn expand(folder: &Path, pattern: &str) -> Vec<PathBuf> {
-    let Some(folder) = folder.to_str().filter(|folder| !folder.is_empty()) else { return Vec::new() };
-    let pattern =
-        format!("{}/{}", glob::Pattern::escape(folder.trim_end_matches('/')), pattern.trim_start_matches('/'));
-    let mut paths: Vec<_> = glob::glob(&pattern).into_iter().flatten().flatten().collect();
+    let Some(folder) = folder.to_str().filter(|folder| !folder.is_empty()) else {
+        return Vec::new();
+    };
+    let pattern = format!(
+        "{}/{}",
+        glob::Pattern::escape(folder.trim_end_matches('/')),
+        pattern.trim_start_matches('/')
+    );
+    let mut paths: Vec<_> = glob::glob(&pattern)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .collect();
     paths.reverse();
     paths
 }
@@ -162,7 +267,8 @@ fn expand(folder: &Path, pattern: &str) -> Vec<PathBuf> {
 /// Whether the file is named `libcupti.so*`, with the hash that wheel builders may add.
 fn is_cupti(path: &Path) -> bool {
     let name = path.file_name().and_then(OsStr::to_str).unwrap_or_default();
-    name.split_once(".so").is_some_and(|(stem, _)| stem.split('-').next() == Some("libcupti"))
+    name.split_once(".so")
+        .is_some_and(|(stem, _)| stem.split('-').next() == Some("libcupti"))
 }
 
 /// The CUDA series in a libcupti's file name. Toolkits also have names without one, such as `libcupti.so.2025.1.0`.
@@ -187,12 +293,17 @@ fn executed_path() -> Option<PathBuf> {
 
 /// The shared libraries in this process, by the names that they were loaded under.
 fn loaded_libraries() -> Vec<PathBuf> {
-    unsafe extern "C" fn note(info: *mut libc::dl_phdr_info, _size: usize, paths: *mut c_void) -> c_int {
+    unsafe extern "C" fn note(
+        info: *mut libc::dl_phdr_info,
+        _size: usize,
+        paths: *mut c_void,
+    ) -> c_int {
         // SAFETY: the loader passes a valid entry, and the pointer that `loaded_libraries` gave it.
         unsafe {
             let name = (*info).dlpi_name;
             if !name.is_null() {
-                (*paths.cast::<Vec<PathBuf>>()).push(OsStr::from_bytes(CStr::from_ptr(name).to_bytes()).into());
+                (*paths.cast::<Vec<PathBuf>>())
+                    .push(OsStr::from_bytes(CStr::from_ptr(name).to_bytes()).into());
             }
         }
         0

@@ -18,7 +18,11 @@ pub struct Batch {
 
 impl Batch {
     pub fn new(watermark: u64, strings: Strings) -> Self {
-        Batch { watermark, strings, tables: Vec::new() }
+        Batch {
+            watermark,
+            strings,
+            tables: Vec::new(),
+        }
     }
 
     /// The tables that have rows, in the order of their kinds.
@@ -43,7 +47,9 @@ impl Batch {
         self.retain(|kind| kind != table.kind());
         if table.rows() > 0 {
             table.seal();
-            let place = self.tables.partition_point(|other| other.kind() < table.kind());
+            let place = self
+                .tables
+                .partition_point(|other| other.kind() < table.kind());
             self.tables.insert(place, Arc::new(table));
         }
     }
@@ -61,13 +67,17 @@ impl Batch {
 
     /// The text in a string column.
     pub fn text(&self, column: Col<StringId>, row: usize) -> Option<Arc<str>> {
-        self.strings.get(self.table(column.id.kind)?.get(column, row)?)
+        self.strings
+            .get(self.table(column.id.kind)?.get(column, row)?)
     }
 
     /// Counts rows, leaving out child tables and those that describe the run.
     pub fn events(&self) -> u64 {
         let is_event = |kind: KindId| !kind.schema().always && kind.parent().is_none();
-        self.tables().filter(|table| is_event(table.kind())).map(|table| table.rows() as u64).sum()
+        self.tables()
+            .filter(|table| is_event(table.kind()))
+            .map(|table| table.rows() as u64)
+            .sum()
     }
 
     pub fn byte_size(&self) -> usize {
@@ -87,14 +97,21 @@ pub struct BatchBuilder {
 impl Default for BatchBuilder {
     fn default() -> Self {
         let tables = KindId::all().map(|kind| Table::new(kind, 0)).collect();
-        BatchBuilder { strings: Interner::default(), tables, watermark: 0 }
+        BatchBuilder {
+            strings: Interner::default(),
+            tables,
+            watermark: 0,
+        }
     }
 }
 
 impl BatchBuilder {
     /// A builder whose strings are all batch-local, so that its batches can join any stream.
     pub fn standalone() -> Self {
-        BatchBuilder { strings: Interner::with_room(0), ..Self::default() }
+        BatchBuilder {
+            strings: Interner::with_room(0),
+            ..Self::default()
+        }
     }
 
     #[inline]
@@ -136,11 +153,17 @@ mod tests {
         let mut builder = BatchBuilder::default();
         let starts = [None, Some(5), None, Some(0), None];
         for start in starts {
-            builder.row(kernel::KIND).set_some(kernel::START, start).set(kernel::GRID_X, 2);
+            builder
+                .row(kernel::KIND)
+                .set_some(kernel::START, start)
+                .set(kernel::GRID_X, 2);
         }
         let batch = builder.finish(9);
         let table = batch.table(kernel::KIND).unwrap();
-        assert_eq!([0, 1, 2, 3, 4].map(|row| table.get(kernel::START, row)), starts);
+        assert_eq!(
+            [0, 1, 2, 3, 4].map(|row| table.get(kernel::START, row)),
+            starts
+        );
         assert!(table.column(kernel::GRID_X.id).unwrap().validity.is_empty());
         assert_eq!(table.get(kernel::END, 1), None);
         let next = builder.finish(3);

@@ -132,7 +132,10 @@ pub struct ColumnData {
 
 impl From<Values> for ColumnData {
     fn from(values: Values) -> Self {
-        ColumnData { values, validity: Vec::new() }
+        ColumnData {
+            values,
+            validity: Vec::new(),
+        }
     }
 }
 
@@ -169,13 +172,21 @@ impl ColumnData {
     /// The rows whose byte in `mask` is not 0.
     pub(crate) fn compact(&self, mask: &[u8]) -> ColumnData {
         fn kept<T: Copy>(values: &[T], mask: &[u8]) -> Vec<T> {
-            values.iter().zip(mask).filter(|(_, keep)| **keep != 0).map(|(value, _)| *value).collect()
+            values
+                .iter()
+                .zip(mask)
+                .filter(|(_, keep)| **keep != 0)
+                .map(|(value, _)| *value)
+                .collect()
         }
         let values = match &self.values {
             Values::W8(vec) => Values::W8(kept(vec, mask)),
             Values::W32(vec) => Values::W32(kept(vec, mask)),
             Values::W64(vec) => Values::W64(kept(vec, mask)),
         };
-        ColumnData { values, validity: kept(&self.validity, mask) }
+        ColumnData {
+            values,
+            validity: kept(&self.validity, mask),
+        }
     }
 }

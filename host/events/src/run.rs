@@ -31,7 +31,10 @@ pub struct Subscription {
 impl Subscription {
     /// Adds a kind, and the parent of a child table. With `functions`, adds only those.
     pub fn add(&mut self, kind: KindId, functions: &[String]) {
-        let globs = self.kinds.entry(kind.name().into()).or_insert_with(|| functions.iter().cloned().collect());
+        let globs = self
+            .kinds
+            .entry(kind.name().into())
+            .or_insert_with(|| functions.iter().cloned().collect());
         if functions.is_empty() {
             globs.clear();
         } else if !globs.is_empty() {
@@ -46,7 +49,10 @@ impl Subscription {
     pub fn add_metrics(&mut self, metrics: impl IntoIterator<Item = String>, interval_ns: u64) {
         self.add(crate::kinds::metric_value::KIND, &[]);
         self.metrics.extend(metrics);
-        self.metric_interval_ns = Some(self.metric_interval_ns.map_or(interval_ns, |old| old.min(interval_ns)));
+        self.metric_interval_ns = Some(
+            self.metric_interval_ns
+                .map_or(interval_ns, |old| old.min(interval_ns)),
+        );
     }
 
     /// Widens this to cover `other` as well.
@@ -65,7 +71,9 @@ impl Subscription {
 
     /// The kinds that this build knows, with their globs.
     pub fn known_kinds(&self) -> impl Iterator<Item = (KindId, &BTreeSet<String>)> {
-        self.kinds.iter().filter_map(|(name, functions)| Some((KindId::named(name)?, functions)))
+        self.kinds
+            .iter()
+            .filter_map(|(name, functions)| Some((KindId::named(name)?, functions)))
     }
 }
 
@@ -79,13 +87,19 @@ mod tests {
         let mut union = Subscription::default();
         union.add(api_parameter::KIND, &["cudaMalloc".into()]);
         union.add(api_call::KIND, &["cuMem*".into()]);
-        assert_eq!(Vec::from_iter(&union.kinds["api_call"]), ["cuMem*", "cudaMalloc"]);
+        assert_eq!(
+            Vec::from_iter(&union.kinds["api_call"]),
+            ["cuMem*", "cudaMalloc"]
+        );
 
         let mut every_call = Subscription::default();
         every_call.add(api_call::KIND, &[]);
         union.extend(&every_call);
         union.add(api_call::KIND, &["cuInit".into()]);
         assert!(union.kinds["api_call"].is_empty());
-        assert_eq!(Vec::from_iter(&union.kinds["api_parameter"]), ["cudaMalloc"]);
+        assert_eq!(
+            Vec::from_iter(&union.kinds["api_parameter"]),
+            ["cudaMalloc"]
+        );
     }
 }

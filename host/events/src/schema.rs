@@ -150,7 +150,10 @@ impl ColumnId {
 
 impl<T> Col<T> {
     pub(crate) const fn new(kind: KindId, index: u16) -> Self {
-        Col { id: ColumnId { kind, index }, values: PhantomData }
+        Col {
+            id: ColumnId { kind, index },
+            values: PhantomData,
+        }
     }
 }
 
@@ -166,15 +169,23 @@ impl ColumnType {
 
 impl Enumeration {
     pub fn named(name: &str) -> Option<&'static Enumeration> {
-        ENUMERATIONS.iter().find(|enumeration| enumeration.name == name)
+        ENUMERATIONS
+            .iter()
+            .find(|enumeration| enumeration.name == name)
     }
 
     pub fn name_of(&self, value: u32) -> Option<&'static str> {
-        self.values.iter().find(|entry| entry.0 == value).map(|entry| entry.1)
+        self.values
+            .iter()
+            .find(|entry| entry.0 == value)
+            .map(|entry| entry.1)
     }
 
     pub fn value_of(&self, name: &str) -> Option<u32> {
-        self.values.iter().find(|entry| entry.1 == name).map(|entry| entry.0)
+        self.values
+            .iter()
+            .find(|entry| entry.1 == name)
+            .map(|entry| entry.0)
     }
 }
 
@@ -192,18 +203,25 @@ impl Projection {
     /// What the host itself reads: the kinds that always pass, and the links from children to their parents.
     pub fn minimal() -> Self {
         let mut projection = Self::of(|column| column.kind.schema().always);
-        KindId::all().filter_map(KindId::parent).for_each(|(link, _)| projection.add(link));
+        KindId::all()
+            .filter_map(KindId::parent)
+            .for_each(|(link, _)| projection.add(link));
         projection
     }
 
     /// Adds what it takes to select rows by their scopes.
     pub fn add_scope_links(&mut self) {
-        let links = ColumnId::all().filter(|column| column.schema().ty == ColumnType::Row(crate::kinds::scope::KIND));
+        let links = ColumnId::all()
+            .filter(|column| column.schema().ty == ColumnType::Row(crate::kinds::scope::KIND));
         links.for_each(|link| self.add(link));
     }
 
     fn of(wanted: impl Fn(ColumnId) -> bool) -> Self {
-        Projection { wanted: KindId::all().map(|kind| kind.columns().map(&wanted).collect()).collect() }
+        Projection {
+            wanted: KindId::all()
+                .map(|kind| kind.columns().map(&wanted).collect())
+                .collect(),
+        }
     }
 
     pub fn add(&mut self, column: ColumnId) {

@@ -15,13 +15,22 @@ pub struct Selection {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum MaskError {
-    Length { kind: KindId, rows: usize, mask: usize },
+    Length {
+        kind: KindId,
+        rows: usize,
+        mask: usize,
+    },
     AlwaysPasses(KindId),
 }
 
 impl Selection {
     /// Keeps these rows of `kind`, whatever their scope.
-    pub fn keep_rows(&mut self, batch: &Batch, kind: KindId, mask: Vec<u8>) -> Result<(), MaskError> {
+    pub fn keep_rows(
+        &mut self,
+        batch: &Batch,
+        kind: KindId,
+        mask: Vec<u8>,
+    ) -> Result<(), MaskError> {
         if kind.schema().always {
             return Err(MaskError::AlwaysPasses(kind));
         }
@@ -46,13 +55,25 @@ impl Selection {
     /// Restates a choice that was made on `seen.apply(batch)` for `batch` itself. Unseen rows are kept.
     pub fn widened(mut self, seen: &Selection, batch: &Batch) -> Selection {
         for (kind, chosen) in &mut self.rows {
-            let visible = batch.table(*kind).and_then(|table| seen.full_mask(batch, table));
+            let visible = batch
+                .table(*kind)
+                .and_then(|table| seen.full_mask(batch, table));
             let mut choices = chosen.iter().copied();
             *chosen = match visible {
-                Some(visible) => {
-                    visible.iter().map(|&v| if v == 0 { 1 } else { choices.next().unwrap_or(1) }).collect()
-                }
-                None => choices.chain(std::iter::repeat(1)).take(batch.rows(*kind)).collect(),
+                Some(visible) => visible
+                    .iter()
+                    .map(|&v| {
+                        if v == 0 {
+                            1
+                        } else {
+                            choices.next().unwrap_or(1)
+                        }
+                    })
+                    .collect(),
+                None => choices
+                    .chain(std::iter::repeat(1))
+                    .take(batch.rows(*kind))
+                    .collect(),
             };
         }
         self
@@ -62,13 +83,18 @@ impl Selection {
     pub fn apply(&self, batch: &Batch) -> Batch {
         let mut kept = batch.clone();
         for table in batch.tables() {
-            let Some(mask) = self.full_mask(batch, table) else { continue };
+            let Some(mask) = self.full_mask(batch, table) else {
+                continue;
+            };
             let mut rows = table.compact(&mask);
             if let Some((link, parent_mask)) = self.parent_mask(batch, table)
                 && let Some(Values::W32(parents)) = rows.column(link).map(|data| &data.values)
             {
                 let new_rows = renumber(&parent_mask);
-                rows.set_column(link, Values::W32(parents.iter().map(|&row| new_rows[row as usize]).collect()).into());
+                rows.set_column(
+                    link,
+                    Values::W32(parents.iter().map(|&row| new_rows[row as usize]).collect()).into(),
+                );
             }
             kept.insert(rows);
         }
@@ -77,7 +103,9 @@ impl Selection {
 
     /// A table's own mask, less the children of dropped rows.
     fn full_mask(&self, batch: &Batch, table: &Table) -> Option<Vec<u8>> {
-        let Some((link, parent_mask)) = self.parent_mask(batch, table) else { return self.mask(table) };
+        let Some((link, parent_mask)) = self.parent_mask(batch, table) else {
+            return self.mask(table);
+        };
         let mut mask = self.mask(table).unwrap_or_else(|| vec![1; table.rows()]);
         let parents = &table.column(link)?.values;
         for (row, keep) in mask.iter_mut().enumerate() {
@@ -95,8 +123,15 @@ impl Selection {
         if let Some(mask) = self.rows.get(&table.kind()) {
             return Some(mask.clone());
         }
-        let scopes = self.scopes.as_ref().filter(|_| !table.kind().schema().always)?;
-        let mut links = table.kind().columns().filter(|c| c.schema().ty == ColumnType::Row(scope::KIND)).peekable();
+        let scopes = self
+            .scopes
+            .as_ref()
+            .filter(|_| !table.kind().schema().always)?;
+        let mut links = table
+            .kind()
+            .columns()
+            .filter(|c| c.schema().ty == ColumnType::Row(scope::KIND))
+            .peekable();
         links.peek()?;
         let mut mask = vec![0; table.rows()];
         for data in links.filter_map(|column| table.column(column)) {
@@ -111,19 +146,29 @@ impl Selection {
 fn checked(batch: &Batch, kind: KindId, mask: Vec<u8>) -> Result<Vec<u8>, MaskError> {
     match batch.rows(kind) {
         rows if rows == mask.len() => Ok(mask),
-        rows => Err(MaskError::Length { kind, rows, mask: mask.len() }),
+        rows => Err(MaskError::Length {
+            kind,
+            rows,
+            mask: mask.len(),
+        }),
     }
 }
 
 /// For each row, how many kept rows come before it.
 fn renumber(mask: &[u8]) -> Vec<u32> {
-    mask.iter().scan(0, |next, &keep| Some(std::mem::replace(next, *next + u32::from(keep != 0)))).collect()
+    mask.iter()
+        .scan(0, |next, &keep| {
+            Some(std::mem::replace(next, *next + u32::from(keep != 0)))
+        })
+        .collect()
 }
 
 impl fmt::Display for MaskError {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Length { kind, rows, mask } => write!(f, "a mask of {mask} entries for {rows} `{kind:?}` rows"),
+            Self::Length { kind, rows, mask } => {
+                write!(f, "a mask of {mask} entries for {rows} `{kind:?}` rows")
+            }
             Self::AlwaysPasses(kind) => write!(f, "a mask for `{kind:?}`, whose rows always pass"),
         }
     }
@@ -143,17 +188,33 @@ mod tests {
         for parent in [None, Some(0), None] {
             builder.row(scope::KIND).set_some(scope::PARENT, parent);
         }
-        let links = [(Some(0), None), (Some(1), None), (Some(2), None), (None, None), (Some(2), Some(1))];
+        let links = [
+            (Some(0), None),
+            (Some(1), None),
+            (Some(2), None),
+            (None, None),
+            (Some(2), Some(1)),
+        ];
         for (grid, (launched, captured)) in (0..).zip(links) {
             let mut row = builder.row(kernel::KIND);
-            row.set(kernel::GRID_X, grid).set_some(kernel::SCOPE, launched).set_some(kernel::CAPTURE_SCOPE, captured);
+            row.set(kernel::GRID_X, grid)
+                .set_some(kernel::SCOPE, launched)
+                .set_some(kernel::CAPTURE_SCOPE, captured);
         }
         let batch = builder.finish(0);
         let mut selection = Selection::default();
         selection.keep_scopes(&batch, vec![1, 0, 0]).unwrap();
         let kept = selection.apply(&batch);
-        let grids = &kept.table(kernel::KIND).unwrap().column(kernel::GRID_X.id).unwrap().values;
-        assert_eq!((grids, kept.rows(scope::KIND)), (&Values::W32(vec![0, 1, 4]), 3));
+        let grids = &kept
+            .table(kernel::KIND)
+            .unwrap()
+            .column(kernel::GRID_X.id)
+            .unwrap()
+            .values;
+        assert_eq!(
+            (grids, kept.rows(scope::KIND)),
+            (&Values::W32(vec![0, 1, 4]), 3)
+        );
     }
 
     #[test]
@@ -161,25 +222,52 @@ mod tests {
         let mut builder = BatchBuilder::default();
         for call in 0..3 {
             builder.row(api_call::KIND).set(api_call::CALLBACK_ID, call);
-            builder.row(api_parameter::KIND).set(api_parameter::PARENT, call).set(api_parameter::INTEGER, call.into());
+            builder
+                .row(api_parameter::KIND)
+                .set(api_parameter::PARENT, call)
+                .set(api_parameter::INTEGER, call.into());
         }
         let batch = builder.finish(0);
         let mut selection = Selection::default();
-        selection.keep_rows(&batch, api_call::KIND, vec![0, 1, 7]).unwrap();
+        selection
+            .keep_rows(&batch, api_call::KIND, vec![0, 1, 7])
+            .unwrap();
         let kept = selection.apply(&batch);
         let parameters = kept.table(api_parameter::KIND).unwrap();
-        let rows =
-            [0, 1].map(|row| (parameters.get(api_parameter::PARENT, row), parameters.get(api_parameter::INTEGER, row)));
-        assert_eq!((parameters.rows(), rows), (2, [(Some(0), Some(1)), (Some(1), Some(2))]));
+        let rows = [0, 1].map(|row| {
+            (
+                parameters.get(api_parameter::PARENT, row),
+                parameters.get(api_parameter::INTEGER, row),
+            )
+        });
+        assert_eq!(
+            (parameters.rows(), rows),
+            (2, [(Some(0), Some(1)), (Some(1), Some(2))])
+        );
 
         let mut second = Selection::default();
         second.keep_rows(&kept, api_call::KIND, vec![0, 1]).unwrap();
         let widened = second.widened(&selection, &batch).apply(&batch);
-        let calls = &widened.table(api_call::KIND).unwrap().column(api_call::CALLBACK_ID.id).unwrap().values;
+        let calls = &widened
+            .table(api_call::KIND)
+            .unwrap()
+            .column(api_call::CALLBACK_ID.id)
+            .unwrap()
+            .values;
         assert_eq!(calls, &Values::W32(vec![0, 2]));
 
         let short = selection.keep_rows(&batch, api_call::KIND, vec![1]);
-        assert_eq!(short, Err(MaskError::Length { kind: api_call::KIND, rows: 3, mask: 1 }));
-        assert_eq!(selection.keep_rows(&batch, process::KIND, vec![]), Err(MaskError::AlwaysPasses(process::KIND)));
+        assert_eq!(
+            short,
+            Err(MaskError::Length {
+                kind: api_call::KIND,
+                rows: 3,
+                mask: 1
+            })
+        );
+        assert_eq!(
+            selection.keep_rows(&batch, process::KIND, vec![]),
+            Err(MaskError::AlwaysPasses(process::KIND))
+        );
     }
 }

@@ -30,7 +30,8 @@ impl Strings {
         if id & LOCAL_STRING != 0 {
             return self.local.get((id & !LOCAL_STRING) as usize).cloned();
         }
-        (id < self.stable_count).then(|| self.stable.read().expect("no writer panics")[id as usize].clone())
+        (id < self.stable_count)
+            .then(|| self.stable.read().expect("no writer panics")[id as usize].clone())
     }
 
     /// The stable ids are those below this number.
@@ -59,7 +60,11 @@ impl StringLog {
     pub fn next_batch(&mut self, stable: Vec<Arc<str>>, local: Vec<Arc<str>>) -> Strings {
         let mut texts = self.0.write().expect("no writer panics");
         texts.extend(stable);
-        Strings { stable: self.0.clone(), stable_count: texts.len() as u32, local: local.into() }
+        Strings {
+            stable: self.0.clone(),
+            stable_count: texts.len() as u32,
+            local: local.into(),
+        }
     }
 }
 
@@ -94,7 +99,11 @@ impl Interner {
 
     /// The id of `text`. One with [`LOCAL_STRING`] set lasts until [`Interner::finish_batch`].
     pub fn intern(&mut self, text: &str) -> StringId {
-        if let Some(&id) = self.stable_ids.get(text).or_else(|| self.local_ids.get(text)) {
+        if let Some(&id) = self
+            .stable_ids
+            .get(text)
+            .or_else(|| self.local_ids.get(text))
+        {
             return id;
         }
         let text: Arc<str> = text.into();
@@ -106,7 +115,10 @@ impl Interner {
         };
         self.room = room;
         let id = self.stable_ids.len() as StringId;
-        self.stable.write().expect("no writer panics").push(text.clone());
+        self.stable
+            .write()
+            .expect("no writer panics")
+            .push(text.clone());
         self.stable_ids.insert(text, id);
         id
     }
@@ -130,11 +142,23 @@ mod tests {
     fn text_past_the_limit_is_local_and_kept() {
         let mut interner = Interner::with_room(100);
         let (first, second) = (interner.intern("first"), interner.intern("second"));
-        assert_eq!((first, second, interner.intern("second")), (1, LOCAL_STRING, LOCAL_STRING));
+        assert_eq!(
+            (first, second, interner.intern("second")),
+            (1, LOCAL_STRING, LOCAL_STRING)
+        );
         let strings = interner.finish_batch();
-        assert_eq!((interner.intern("third"), interner.intern("first")), (LOCAL_STRING, 1));
+        assert_eq!(
+            (interner.intern("third"), interner.intern("first")),
+            (LOCAL_STRING, 1)
+        );
         assert_eq!(strings.get(second).as_deref(), Some("second"));
-        assert_eq!(interner.finish_batch().get(LOCAL_STRING).as_deref(), Some("third"));
-        assert_eq!((strings.get(2), strings.get(0).as_deref()), (None, Some("")));
+        assert_eq!(
+            interner.finish_batch().get(LOCAL_STRING).as_deref(),
+            Some("third")
+        );
+        assert_eq!(
+            (strings.get(2), strings.get(0).as_deref()),
+            (None, Some(""))
+        );
     }
 }

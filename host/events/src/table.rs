@@ -13,7 +13,11 @@ pub struct Table {
 impl Table {
     /// A table of `rows` rows, null throughout.
     pub fn new(kind: KindId, rows: usize) -> Self {
-        Table { kind, rows, columns: vec![None; kind.schema().columns.len()] }
+        Table {
+            kind,
+            rows,
+            columns: vec![None; kind.schema().columns.len()],
+        }
     }
 
     pub fn kind(&self) -> KindId {
@@ -31,11 +35,17 @@ impl Table {
 
     /// The columns that are present.
     pub fn columns(&self) -> impl Iterator<Item = (ColumnId, &ColumnData)> {
-        self.kind.columns().zip(&self.columns).filter_map(|(id, data)| Some((id, data.as_ref()?)))
+        self.kind
+            .columns()
+            .zip(&self.columns)
+            .filter_map(|(id, data)| Some((id, data.as_ref()?)))
     }
 
     pub fn columns_mut(&mut self) -> impl Iterator<Item = (ColumnId, &mut ColumnData)> {
-        self.kind.columns().zip(&mut self.columns).filter_map(|(id, data)| Some((id, data.as_mut()?)))
+        self.kind
+            .columns()
+            .zip(&mut self.columns)
+            .filter_map(|(id, data)| Some((id, data.as_mut()?)))
     }
 
     pub fn get<T: Scalar>(&self, column: Col<T>, row: usize) -> Option<T> {
@@ -45,9 +55,16 @@ impl Table {
 
     /// Replaces a whole column. Panics unless it has the schema's width and the table's length.
     pub fn set_column(&mut self, column: ColumnId, data: ColumnData) {
-        assert_eq!(data.values.width(), column.schema().ty.width(), "the width of {column}");
+        assert_eq!(
+            data.values.width(),
+            column.schema().ty.width(),
+            "the width of {column}"
+        );
         assert_eq!(data.values.len(), self.rows, "the length of {column}");
-        assert!(data.validity.is_empty() || data.validity.len() == self.rows, "the validity of {column}");
+        assert!(
+            data.validity.is_empty() || data.validity.len() == self.rows,
+            "the validity of {column}"
+        );
         self.columns[column.index()] = Some(data);
     }
 
@@ -69,8 +86,8 @@ impl Table {
     #[inline]
     pub fn append_to(&mut self, column: ColumnId, row: usize) -> &mut ColumnData {
         debug_assert_eq!(column.kind, self.kind);
-        let data =
-            self.columns[column.index()].get_or_insert_with(|| Values::zeros(column.schema().ty.width(), 0).into());
+        let data = self.columns[column.index()]
+            .get_or_insert_with(|| Values::zeros(column.schema().ty.width(), 0).into());
         data.pad(row);
         debug_assert_eq!(data.values.len(), row, "{column} was set twice");
         data
@@ -78,7 +95,12 @@ impl Table {
 
     /// Gives a column valid values from `row` on.
     #[inline]
-    pub fn fill<T: Scalar>(&mut self, column: Col<T>, row: usize, values: impl IntoIterator<Item = T>) -> &mut Self {
+    pub fn fill<T: Scalar>(
+        &mut self,
+        column: Col<T>,
+        row: usize,
+        values: impl IntoIterator<Item = T>,
+    ) -> &mut Self {
         let data = self.append_to(column.id, row);
         T::extend(&mut data.values, values);
         if !data.validity.is_empty() {
@@ -94,28 +116,46 @@ impl Table {
             values.reserve(self.rows);
             values.into()
         };
-        let columns =
-            self.columns.iter().map(|data| data.as_ref().filter(|data| !data.values.is_empty()).map(with_room));
-        let next = Table { kind: self.kind, rows: 0, columns: columns.collect() };
+        let columns = self.columns.iter().map(|data| {
+            data.as_ref()
+                .filter(|data| !data.values.is_empty())
+                .map(with_room)
+        });
+        let next = Table {
+            kind: self.kind,
+            rows: 0,
+            columns: columns.collect(),
+        };
         std::mem::replace(self, next)
     }
 
     /// Pads every column that was written to the table's length.
     pub(crate) fn seal(&mut self) {
-        self.columns.iter_mut().for_each(|data| drop(data.take_if(|data| data.values.is_empty())));
-        self.columns.iter_mut().flatten().for_each(|data| data.pad(self.rows));
+        self.columns
+            .iter_mut()
+            .for_each(|data| drop(data.take_if(|data| data.values.is_empty())));
+        self.columns
+            .iter_mut()
+            .flatten()
+            .for_each(|data| data.pad(self.rows));
     }
 
     pub(crate) fn compact(&self, mask: &[u8]) -> Table {
         Table {
             kind: self.kind,
             rows: mask.iter().filter(|keep| **keep != 0).count(),
-            columns: self.columns.iter().map(|data| Some(data.as_ref()?.compact(mask))).collect(),
+            columns: self
+                .columns
+                .iter()
+                .map(|data| Some(data.as_ref()?.compact(mask)))
+                .collect(),
         }
     }
 
     pub fn byte_size(&self) -> usize {
-        self.columns().map(|(_, data)| data.values.bytes().len() + data.validity.len()).sum()
+        self.columns()
+            .map(|(_, data)| data.values.bytes().len() + data.validity.len())
+            .sum()
     }
 }
 

@@ -10,26 +10,35 @@ pub struct StringCache<T> {
 
 impl<T> Default for StringCache<T> {
     fn default() -> Self {
-        StringCache { stable: Vec::new(), local: Vec::new() }
+        StringCache {
+            stable: Vec::new(),
+            local: Vec::new(),
+        }
     }
 }
 
 impl<T: Clone> StringCache<T> {
     pub fn begin_batch(&mut self, strings: &Strings) {
-        self.stable.resize(self.stable.len().max(strings.stable_count() as usize), None);
+        self.stable
+            .resize(self.stable.len().max(strings.stable_count() as usize), None);
         self.local.clear();
         self.local.resize(strings.local().len(), None);
     }
 
     #[inline]
     fn slot(&mut self, id: StringId) -> &mut Option<T> {
-        let slots = if id & LOCAL_STRING == 0 { &mut self.stable } else { &mut self.local };
+        let slots = if id & LOCAL_STRING == 0 {
+            &mut self.stable
+        } else {
+            &mut self.local
+        };
         &mut slots[(id & !LOCAL_STRING) as usize]
     }
 
     #[inline]
     pub fn get(&mut self, strings: &Strings, id: StringId, work_out: impl FnOnce(&str) -> T) -> &T {
-        self.slot(id).get_or_insert_with(|| work_out(&strings.get(id).unwrap_or_default()))
+        self.slot(id)
+            .get_or_insert_with(|| work_out(&strings.get(id).unwrap_or_default()))
     }
 }
 
@@ -50,13 +59,21 @@ impl Remap {
     }
 
     /// Rewrites a string column, calling `intern` for each text that is new to it.
-    pub fn column(&mut self, data: &mut ColumnData, strings: &Strings, mut intern: impl FnMut(&str) -> StringId) {
-        let Values::W32(ids) = &mut data.values else { return };
+    pub fn column(
+        &mut self,
+        data: &mut ColumnData,
+        strings: &Strings,
+        mut intern: impl FnMut(&str) -> StringId,
+    ) {
+        let Values::W32(ids) = &mut data.values else {
+            return;
+        };
         for id in ids.iter_mut().filter(|id| **id != 0) {
             let source = *id;
             *id = *self.targets.get(strings, source, |text| {
                 let target = intern(text);
-                self.short_lived.extend((target & LOCAL_STRING != 0).then_some(source));
+                self.short_lived
+                    .extend((target & LOCAL_STRING != 0).then_some(source));
                 target
             });
         }

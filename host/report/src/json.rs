@@ -3,7 +3,10 @@
 use serde_json::{Map, Number, Value, json};
 
 use crate::text::is_active;
-use crate::{Cell, Chart, ChartStyle, Column, Cost, Finding, PluginReport, Report, Role, Run, Table, Unit, Worse};
+use crate::{
+    Cell, Chart, ChartStyle, Column, Cost, Finding, PluginReport, Report, Role, Run, Table, Unit,
+    Worse,
+};
 
 pub(crate) fn render(report: &Report) -> String {
     text(&json!({"run": run(&report.run), "plugins": list(&report.plugins, plugin)}))
@@ -93,7 +96,11 @@ fn finding(finding: &Finding) -> Value {
 
 fn table(table: &Table) -> Value {
     let row = |cells: &Vec<Cell>| {
-        let fields = table.columns.iter().zip(cells).map(|(column, value)| (column.name.clone(), cell(value)));
+        let fields = table
+            .columns
+            .iter()
+            .zip(cells)
+            .map(|(column, value)| (column.name.clone(), cell(value)));
         Value::Object(fields.collect::<Map<_, _>>())
     };
     json!({
@@ -111,7 +118,13 @@ fn column(column: &Column) -> Value {
         Role::Measure => "measure",
         Role::Label => "label",
     };
-    let worse = column.worse.map(|worse| if worse == Worse::Higher { "higher" } else { "lower" });
+    let worse = column.worse.map(|worse| {
+        if worse == Worse::Higher {
+            "higher"
+        } else {
+            "lower"
+        }
+    });
     json!({"name": column.name, "role": role, "unit": unit(column.unit), "worse": worse})
 }
 
@@ -133,7 +146,9 @@ pub(crate) fn unit(unit: Unit) -> Option<&'static str> {
 pub(crate) fn cell(cell: &Cell) -> Value {
     match cell {
         Cell::Null => Value::Null,
-        Cell::Integer(value) => Number::from_i128(*value).map_or_else(|| json!(*value as f64), Value::Number),
+        Cell::Integer(value) => {
+            Number::from_i128(*value).map_or_else(|| json!(*value as f64), Value::Number)
+        }
         Cell::Real(value) => json!(value),
         Cell::Text(text) => json!(text),
     }

@@ -250,7 +250,9 @@ impl fmt::Display for Cell {
 impl Table {
     /// The positions of the columns that identify a row.
     pub fn key_columns(&self) -> Vec<usize> {
-        (0..self.columns.len()).filter(|&index| self.columns[index].role == Role::Key).collect()
+        (0..self.columns.len())
+            .filter(|&index| self.columns[index].role == Role::Key)
+            .collect()
     }
 
     pub fn column_index(&self, name: &str) -> Option<usize> {

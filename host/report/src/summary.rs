@@ -16,7 +16,10 @@ pub(crate) struct Remark {
 /// What a reader must know before trusting the tables.
 pub(crate) fn remarks(run: &Run) -> Vec<Remark> {
     let mut warnings = Vec::new();
-    let running = run.processes.iter().any(|process| process.status == "running");
+    let running = run
+        .processes
+        .iter()
+        .any(|process| process.status == "running");
     if run.lost_events > 0 {
         warnings.push(format!("the report is incomplete: {}", losses(run)));
     } else if !run.complete && !running {
@@ -28,9 +31,15 @@ pub(crate) fn remarks(run: &Run) -> Vec<Remark> {
         .collect();
     let anomalies = (!anomalies.is_empty()).then(|| format!("anomalies: {}", anomalies.join(", ")));
     let notes = run.notes.iter().cloned().chain(anomalies);
-    (warnings.into_iter().map(|text| Remark { severity: Severity::Warning, text }))
-        .chain(notes.map(|text| Remark { severity: Severity::Info, text }))
-        .collect()
+    (warnings.into_iter().map(|text| Remark {
+        severity: Severity::Warning,
+        text,
+    }))
+    .chain(notes.map(|text| Remark {
+        severity: Severity::Info,
+        text,
+    }))
+    .collect()
 }
 
 fn losses(run: &Run) -> String {
@@ -41,30 +50,62 @@ fn losses(run: &Run) -> String {
             format!("{}: {}", counted(loss.count, kind, kind), loss.cause)
         })
         .collect();
-    if parts.is_empty() { total } else { format!("{total} ({})", parts.join("; ")) }
+    if parts.is_empty() {
+        total
+    } else {
+        format!("{total} ({})", parts.join("; "))
+    }
 }
 
 fn troubled_processes(run: &Run) -> Vec<String> {
-    let several_hosts = run.processes.iter().any(|process| process.host != run.processes[0].host);
+    let several_hosts = run
+        .processes
+        .iter()
+        .any(|process| process.host != run.processes[0].host);
     let describe = |process: &&Process| {
-        let rank = process.rank.map(|rank| format!(", rank {rank}")).unwrap_or_default();
-        let host = if several_hosts { format!(" on {}", process.host) } else { String::new() };
+        let rank = process
+            .rank
+            .map(|rank| format!(", rank {rank}"))
+            .unwrap_or_default();
+        let host = if several_hosts {
+            format!(" on {}", process.host)
+        } else {
+            String::new()
+        };
         format!("{} (pid {}{rank}{host})", process.name, process.pid)
     };
     let mut groups: BTreeMap<_, Vec<&Process>> = BTreeMap::new();
-    for process in run.processes.iter().filter(|process| !matches!(process.status.as_str(), "complete" | "running")) {
-        groups.entry((&process.status, &process.reason)).or_default().push(process);
+    for process in run
+        .processes
+        .iter()
+        .filter(|process| !matches!(process.status.as_str(), "complete" | "running"))
+    {
+        groups
+            .entry((&process.status, &process.reason))
+            .or_default()
+            .push(process);
     }
     (groups.into_iter())
         .map(|((status, reason), processes)| {
-            let named: Vec<String> = processes.iter().take(NAMED_PROCESSES).map(describe).collect();
+            let named: Vec<String> = processes
+                .iter()
+                .take(NAMED_PROCESSES)
+                .map(describe)
+                .collect();
             let more = match processes.len() - named.len() {
                 0 => String::new(),
                 more => format!(" and {more} more"),
             };
             let verb = if processes.len() == 1 { "is" } else { "are" };
-            let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-            format!("{}{more} {verb} {}{reason}", named.join(", "), status.replace('_', " "))
+            let reason = reason
+                .as_ref()
+                .map(|reason| format!(": {reason}"))
+                .unwrap_or_default();
+            format!(
+                "{}{more} {verb} {}{reason}",
+                named.join(", "),
+                status.replace('_', " ")
+            )
         })
         .collect()
 }
@@ -76,24 +117,41 @@ pub(crate) fn extent(run: &Run) -> String {
         Some(duration(run.duration_ns as f64)),
         Some(counted(run.processes.len() as u64, "process", "processes")),
         run.steps.map(|steps| counted(steps, "step", "steps")),
-        run.exit_code.filter(|&code| code != 0).map(|code| format!("exit status {code}")),
+        run.exit_code
+            .filter(|&code| code != 0)
+            .map(|code| format!("exit status {code}")),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
 /// What cuhost handled and spent: `302,500 events, 0 lost; kernel_stats 4.1 ms`.
 pub(crate) fn cost(run: &Run) -> String {
-    let events =
-        format!("{}, {}", counted(run.cost.events, "event", "events"), counted(run.lost_events, "lost", "lost"));
+    let events = format!(
+        "{}, {}",
+        counted(run.cost.events, "event", "events"),
+        counted(run.lost_events, "lost", "lost")
+    );
     let plugins: Vec<String> = (run.cost.plugins.iter())
         .map(|plugin| match plugin.spooled_bytes {
             0 => format!("{} {}", plugin.name, duration(plugin.time_ns as f64)),
-            spooled => format!("{} {} ({} spooled)", plugin.name, duration(plugin.time_ns as f64), bytes(spooled)),
+            spooled => format!(
+                "{} {} ({} spooled)",
+                plugin.name,
+                duration(plugin.time_ns as f64),
+                bytes(spooled)
+            ),
         })
         .collect();
     let plugins = (!plugins.is_empty()).then(|| plugins.join(", "));
-    let recorded = run.cost.recording_bytes.map(|size| format!("{} recorded", bytes(size)));
-    [Some(events), plugins, recorded].into_iter().flatten().collect::<Vec<_>>().join("; ")
+    let recorded = run
+        .cost
+        .recording_bytes
+        .map(|size| format!("{} recorded", bytes(size)));
+    [Some(events), plugins, recorded]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join("; ")
 }
 
 /// Why a plugin's tables are cut short, with any backtrace on the following lines.
@@ -104,7 +162,11 @@ pub(crate) fn failure(plugin: &PluginReport) -> Option<String> {
         Status::Failed => "failed, so its tables are the last good ones",
         Status::FilterFailed => "saw only part of the run",
     };
-    let why = plugin.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+    let why = plugin
+        .error
+        .as_ref()
+        .map(|error| format!(": {error}"))
+        .unwrap_or_default();
     Some(format!("{} {} {what}{why}", plugin.name, plugin.version))
 }
 

@@ -23,7 +23,9 @@ pub(crate) fn number(value: f64, unit: Unit) -> String {
     }
     match unit {
         Unit::None | Unit::Count if value >= 1e18 => format!("{value:.2e}"),
-        Unit::None | Unit::Count if value.fract() == 0.0 || value >= 999.5 => grouped(value.round() as i128),
+        Unit::None | Unit::Count if value.fract() == 0.0 || value >= 999.5 => {
+            grouped(value.round() as i128)
+        }
         Unit::None | Unit::Count if value < 0.01 => format!("{value:.2e}"),
         Unit::None | Unit::Count => significant(value),
         Unit::Nanoseconds => duration(value),
@@ -52,13 +54,22 @@ pub(crate) fn bytes(count: u64) -> String {
 
 /// `1 row`, `1,024 rows`.
 pub(crate) fn counted(count: u64, one: &str, many: &str) -> String {
-    format!("{} {}", grouped(count.into()), if count == 1 { one } else { many })
+    format!(
+        "{} {}",
+        grouped(count.into()),
+        if count == 1 { one } else { many }
+    )
 }
 
 /// A column's heading, without the unit that its cells already show, unless that is another column's name.
 pub(crate) fn heading(table: &Table, column: &Column) -> String {
     let short = without_unit(&column.name, column.unit);
-    plain(if table.column_index(short).is_some() { &column.name } else { short }).into_owned()
+    plain(if table.column_index(short).is_some() {
+        &column.name
+    } else {
+        short
+    })
+    .into_owned()
 }
 
 pub(crate) fn without_unit(name: &str, unit: Unit) -> &str {
@@ -68,7 +79,10 @@ pub(crate) fn without_unit(name: &str, unit: Unit) -> &str {
         Unit::BytesPerSecond => &["_bytes_per_second", "_bytes_per_s"],
         Unit::None | Unit::Count | Unit::Ratio => &[],
     };
-    suffixes.iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name)
+    suffixes
+        .iter()
+        .find_map(|suffix| name.strip_suffix(suffix))
+        .unwrap_or(name)
 }
 
 fn significant(value: f64) -> String {
@@ -86,7 +100,11 @@ fn grouped(value: i128) -> String {
     for position in (1..digits.len()).rev().skip(2).step_by(3) {
         digits.insert(position, ',');
     }
-    if value < 0 { format!("-{digits}") } else { digits }
+    if value < 0 {
+        format!("-{digits}")
+    } else {
+        digits
+    }
 }
 
 #[cfg(test)]
@@ -96,7 +114,12 @@ mod tests {
     #[test]
     fn rounding_moves_to_the_next_unit() {
         let shown = [0.0, 999.4, 999.6, 9_996.0, 999_600.0, 2.5e9, 1.2e12, 7.2e12].map(duration);
-        assert_eq!(shown, ["0 ns", "999 ns", "1.00 µs", "10.0 µs", "1.00 ms", "2.50 s", "20.0 min", "2.00 h"]);
+        assert_eq!(
+            shown,
+            [
+                "0 ns", "999 ns", "1.00 µs", "10.0 µs", "1.00 ms", "2.50 s", "20.0 min", "2.00 h"
+            ]
+        );
     }
 
     #[test]

@@ -32,10 +32,24 @@ fn batches() -> Vec<(Batch, TestBatch)> {
         let mut native = TestBatch::default();
         for start in (0..BATCH_ROWS as u64).map(|row| row * 1000) {
             let which: u64 = random.random_range(1..=64);
-            let (name, end) = (format!("kernel_{which}"), start + which * random.random_range(2000..2200));
+            let (name, end) = (
+                format!("kernel_{which}"),
+                start + which * random.random_range(2000..2200),
+            );
             let id = builder.intern(&name);
-            builder.row(kernel::KIND).set(kernel::NAME, id).set(kernel::START, start).set(kernel::END, end);
-            native.push("kernel", [("name", name.into()), ("start", start.into()), ("end", end.into())]);
+            builder
+                .row(kernel::KIND)
+                .set(kernel::NAME, id)
+                .set(kernel::START, start)
+                .set(kernel::END, end);
+            native.push(
+                "kernel",
+                [
+                    ("name", name.into()),
+                    ("start", start.into()),
+                    ("end", end.into()),
+                ],
+            );
         }
         (builder.finish(0), native)
     };
@@ -49,8 +63,12 @@ fn main() -> Result<()> {
     let stream = || batches.iter().cycle().take(BATCHES);
     let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
-        let mut plugin =
-            Plugin::describe(&compiled, "kernel_stats", &Settings::default(), OutputFolder::new(PathBuf::new()))?;
+        let mut plugin = Plugin::describe(
+            &compiled,
+            "kernel_stats",
+            &Settings::default(),
+            OutputFolder::new(PathBuf::new()),
+        )?;
         plugin.start()?;
         let pipeline = Pipeline::new(vec![plugin], Pace::Replay)?;
         stream().for_each(|(batch, _)| pipeline.push(batch));
@@ -61,7 +79,10 @@ fn main() -> Result<()> {
         stream().for_each(|(_, batch)| drop(native.feed(batch)));
         let report = native.finish().expect("it does not fail");
         let native_ns = began.elapsed().as_nanos() as f64;
-        ensure!(report.tables[0].rows.len() == outcome.report.tables[0].rows.len(), "the two reports differ");
+        ensure!(
+            report.tables[0].rows.len() == outcome.report.tables[0].rows.len(),
+            "the two reports differ"
+        );
         rounds.push((
             outcome.cost.time_ns as f64 / native_ns,
             outcome.cost.time_ns as f64 / kernels,
@@ -69,7 +90,8 @@ fn main() -> Result<()> {
         ));
     }
     rounds.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let ((ratio, wasm, native), least, most) = (rounds[ROUNDS / 2], rounds[0].0, rounds[ROUNDS - 1].0);
+    let ((ratio, wasm, native), least, most) =
+        (rounds[ROUNDS / 2], rounds[0].0, rounds[ROUNDS - 1].0);
     println!(
         "ns per kernel: Wasm {wasm:.1}, native {native:.1}; ratio {ratio:.2} (median of {ROUNDS}, {least:.2} to {most:.2})"
     );

@@ -34,10 +34,17 @@ impl Cache {
 
     pub fn entry(&self, engine: &Engine, wasm: &[u8]) -> Entry<'_> {
         let mut settings = DefaultHasher::new();
-        (engine.precompile_compatibility_hash(), env!("CARGO_PKG_VERSION")).hash(&mut settings);
+        (
+            engine.precompile_compatibility_hash(),
+            env!("CARGO_PKG_VERSION"),
+        )
+            .hash(&mut settings);
         Entry {
             cache: self,
-            key: blake3::Hasher::new().update(&settings.finish().to_le_bytes()).update(wasm).finalize(),
+            key: blake3::Hasher::new()
+                .update(&settings.finish().to_le_bytes())
+                .update(wasm)
+                .finalize(),
         }
     }
 
@@ -46,7 +53,10 @@ impl Cache {
             let metadata = entry.metadata().ok()?;
             Some((metadata.modified().ok()?, metadata.len(), entry.path()))
         };
-        let mut entries: Vec<_> = fs::read_dir(&self.folder)?.flatten().filter_map(describe).collect();
+        let mut entries: Vec<_> = fs::read_dir(&self.folder)?
+            .flatten()
+            .filter_map(describe)
+            .collect();
         entries.sort();
         let mut total = 0;
         for (_, bytes, path) in entries.into_iter().rev() {

@@ -5,7 +5,9 @@
 use std::collections::HashSet;
 
 use bytesize::ByteSize;
-use cuhost_report::{Cell, Chart, ChartStyle, Column, Evidence, Finding, Role, Severity, Table, Unit, Worse};
+use cuhost_report::{
+    Cell, Chart, ChartStyle, Column, Evidence, Finding, Role, Severity, Table, Unit, Worse,
+};
 use wasmtime::error::Context;
 use wasmtime::{Result, ensure};
 
@@ -23,31 +25,55 @@ pub(crate) struct Draft {
 impl Draft {
     pub fn new(limit: ByteSize) -> Self {
         let allowance = Allowance::new(limit, "its report (--max-report)");
-        Draft { tables: Vec::new(), table_names: HashSet::new(), findings: Vec::new(), allowance }
+        Draft {
+            tables: Vec::new(),
+            table_names: HashSet::new(),
+            findings: Vec::new(),
+            allowance,
+        }
     }
 
     fn table(&mut self) -> Result<&mut Table> {
-        self.tables.last_mut().context("it added to a table before beginning one")
+        self.tables
+            .last_mut()
+            .context("it added to a table before beginning one")
     }
 
     pub fn begin_table(&mut self, name: String) -> Result<()> {
         self.allowance.spend(size_of::<Table>() + 2 * name.len())?;
-        ensure!(self.table_names.insert(name.clone()), "it gave two tables named `{name}`");
-        self.tables.push(Table { name, ..Table::default() });
+        ensure!(
+            self.table_names.insert(name.clone()),
+            "it gave two tables named `{name}`"
+        );
+        self.tables.push(Table {
+            name,
+            ..Table::default()
+        });
         Ok(())
     }
 
     pub fn add_column(&mut self, name: String, attributes: &[(String, String)]) -> Result<()> {
         self.allowance.spend(size_of::<Column>() + name.len())?;
         let table = self.table()?;
-        ensure!(table.rows.is_empty(), "it added a column to `{}` after a cell", table.name);
-        ensure!(table.columns.len() < MAX_COLUMNS, "it gave `{}` more than {MAX_COLUMNS} columns", table.name);
+        ensure!(
+            table.rows.is_empty(),
+            "it added a column to `{}` after a cell",
+            table.name
+        );
+        ensure!(
+            table.columns.len() < MAX_COLUMNS,
+            "it gave `{}` more than {MAX_COLUMNS} columns",
+            table.name
+        );
         ensure!(
             table.columns.iter().all(|other| other.name != name),
             "it gave `{}` two columns named `{name}`",
             table.name
         );
-        let mut column = Column { name, ..Column::default() };
+        let mut column = Column {
+            name,
+            ..Column::default()
+        };
         for (attribute, value) in attributes {
             match (attribute.as_str(), value.as_str()) {
                 ("role", "key") => column.role = Role::Key,
@@ -68,7 +94,11 @@ impl Draft {
         self.allowance.spend(size(&cell))?;
         let table = self.table()?;
         let width = table.columns.len();
-        ensure!(width > 0, "it gave `{}` a cell before any column", table.name);
+        ensure!(
+            width > 0,
+            "it gave `{}` a cell before any column",
+            table.name
+        );
         match table.rows.last_mut() {
             Some(row) if row.len() < width => row.push(cell),
             _ => table.rows.push_mut(Vec::with_capacity(width)).push(cell),
@@ -77,32 +107,59 @@ impl Draft {
     }
 
     pub fn add_chart(&mut self, style: &str, x: String, y: Vec<String>) -> Result<()> {
-        self.allowance.spend(y.iter().chain([&x]).map(|name| size_of::<Chart>() + name.len()).sum())?;
+        self.allowance.spend(
+            y.iter()
+                .chain([&x])
+                .map(|name| size_of::<Chart>() + name.len())
+                .sum(),
+        )?;
         let table = self.table()?;
         for name in y.iter().chain([&x]) {
             let known = table.columns.iter().any(|column| column.name == *name);
-            ensure!(known, "it asked for a chart of `{name}`, which `{}` lacks", table.name);
+            ensure!(
+                known,
+                "it asked for a chart of `{name}`, which `{}` lacks",
+                table.name
+            );
         }
-        let style = if style == "line" { ChartStyle::Line } else { ChartStyle::Bar };
+        let style = if style == "line" {
+            ChartStyle::Line
+        } else {
+            ChartStyle::Bar
+        };
         table.charts.push(Chart { style, x, y });
         Ok(())
     }
 
     pub fn begin_finding(&mut self, severity: &str, code: String, text: String) -> Result<()> {
-        self.allowance.spend(size_of::<Finding>() + code.len() + text.len())?;
+        self.allowance
+            .spend(size_of::<Finding>() + code.len() + text.len())?;
         let severity = match severity {
             "info" => Severity::Info,
             "error" => Severity::Error,
             _ => Severity::Warning,
         };
-        self.findings.push(Finding { severity, code, text, evidence: Vec::new() });
+        self.findings.push(Finding {
+            severity,
+            code,
+            text,
+            evidence: Vec::new(),
+        });
         Ok(())
     }
 
     pub fn add_evidence(&mut self, name: String, value: Cell, unit_name: &str) -> Result<()> {
-        self.allowance.spend(size_of::<Evidence>() + name.len() + size(&value))?;
-        let finding = self.findings.last_mut().context("it gave evidence before any finding")?;
-        finding.evidence.push(Evidence { name, value, unit: unit(unit_name) });
+        self.allowance
+            .spend(size_of::<Evidence>() + name.len() + size(&value))?;
+        let finding = self
+            .findings
+            .last_mut()
+            .context("it gave evidence before any finding")?;
+        finding.evidence.push(Evidence {
+            name,
+            value,
+            unit: unit(unit_name),
+        });
         Ok(())
     }
 
@@ -110,14 +167,23 @@ impl Draft {
         for table in &self.tables {
             let (cells, columns) = (table.rows.last().map(Vec::len), table.columns.len());
             ensure!(columns > 0, "it gave `{}` no columns", table.name);
-            ensure!(cells.is_none_or(|cells| cells == columns), "the last row of `{}` is not whole", table.name);
+            ensure!(
+                cells.is_none_or(|cells| cells == columns),
+                "the last row of `{}` is not whole",
+                table.name
+            );
         }
         Ok((self.tables, self.findings))
     }
 }
 
 fn size(cell: &Cell) -> usize {
-    size_of::<Cell>() + if let Cell::Text(text) = cell { text.len() } else { 0 }
+    size_of::<Cell>()
+        + if let Cell::Text(text) = cell {
+            text.len()
+        } else {
+            0
+        }
 }
 
 fn unit(name: &str) -> Unit {

@@ -23,14 +23,22 @@ pub struct OutputFolder {
 
 impl OutputFolder {
     pub fn new(path: PathBuf) -> Self {
-        OutputFolder { path, taken: Arc::default() }
+        OutputFolder {
+            path,
+            taken: Arc::default(),
+        }
     }
 
     /// Creates `name`, or `2-name` where another plugin has that. It replaces a link rather than follow it.
     fn create(&self, name: &str) -> io::Result<(PathBuf, File)> {
         let mut taken = self.taken.lock().expect("no holder panics");
-        let mut choices = std::iter::once(name.into()).chain((2..).map(|number| format!("{number}-{name}")));
-        let path = self.path.join(choices.find(|choice| taken.insert(choice.clone())).expect("the choices never end"));
+        let mut choices =
+            std::iter::once(name.into()).chain((2..).map(|number| format!("{number}-{name}")));
+        let path = self.path.join(
+            choices
+                .find(|choice| taken.insert(choice.clone()))
+                .expect("the choices never end"),
+        );
         fs::create_dir_all(&self.path)?;
         match fs::remove_file(&path) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
@@ -49,23 +57,38 @@ pub(crate) struct Files {
 impl Files {
     pub fn new(folder: OutputFolder, limits: &Limits) -> Self {
         let allowance = Allowance::new(limits.max_output, "its output files (--max-output)");
-        Files { folder, open: BTreeMap::new(), max_files: limits.max_handles, allowance }
+        Files {
+            folder,
+            open: BTreeMap::new(),
+            max_files: limits.max_handles,
+            allowance,
+        }
     }
 
     pub fn append(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
         self.allowance.spend(bytes.len())?;
         if !self.open.contains_key(name) {
-            let plain = !name.starts_with('.') && !name.contains(|c: char| c.is_control() || "/\\:".contains(c));
+            let plain = !name.starts_with('.')
+                && !name.contains(|c: char| c.is_control() || "/\\:".contains(c));
             ensure!(
                 plain && (1..=MAX_NAME_BYTES).contains(&name.len()),
                 "{name:.128} is not a name for an output file: it must have no folder part or leading dot"
             );
-            ensure!(self.open.len() < self.max_files, "it made more than {} files (--max-handles)", self.max_files);
+            ensure!(
+                self.open.len() < self.max_files,
+                "it made more than {} files (--max-handles)",
+                self.max_files
+            );
             let created = self.folder.create(name);
-            self.open.insert(name.into(), created.with_context(|| cannot_write(&self.folder.path.join(name)))?);
+            self.open.insert(
+                name.into(),
+                created.with_context(|| cannot_write(&self.folder.path.join(name)))?,
+            );
         }
         let (path, file) = &self.open[name];
-        (&*file).write_all(bytes).with_context(|| cannot_write(path))
+        (&*file)
+            .write_all(bytes)
+            .with_context(|| cannot_write(path))
     }
 
     pub fn paths(&self) -> Vec<PathBuf> {

@@ -31,5 +31,8 @@ pub const INTERFACE_VERSION: &str = "0.1.0";
 
 #[test]
 fn the_interface_version_is_the_wits() {
-    assert!(include_str!("../../../wit/plugin.wit").contains(&format!("package cuhost:plugin@{INTERFACE_VERSION};")));
+    assert!(
+        include_str!("../../../wit/plugin.wit")
+            .contains(&format!("package cuhost:plugin@{INTERFACE_VERSION};"))
+    );
 }

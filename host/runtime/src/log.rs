@@ -28,7 +28,12 @@ struct Lines {
 impl Log {
     pub fn new(name: &str, limit: ByteSize) -> Log {
         let allowance = Allowance::new(limit, "its log (--max-log)");
-        Log(Arc::new(Mutex::new(Lines { name: plain(name).into(), allowance, unended: Vec::new(), panic: None })))
+        Log(Arc::new(Mutex::new(Lines {
+            name: plain(name).into(),
+            allowance,
+            unended: Vec::new(),
+            panic: None,
+        })))
     }
 
     fn lines(&self) -> MutexGuard<'_, Lines> {

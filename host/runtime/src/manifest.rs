@@ -42,7 +42,9 @@ pub struct Wants {
 
 impl Wants {
     pub(crate) fn may_read(&self, column: ColumnId) -> bool {
-        self.columns.get(&column.kind).is_none_or(|columns| columns.contains(&column))
+        self.columns
+            .get(&column.kind)
+            .is_none_or(|columns| columns.contains(&column))
     }
 }
 
@@ -52,17 +54,31 @@ impl Manifest {
         let mut values: BTreeMap<String, Vec<String>> = BTreeMap::new();
         for (name, value) in &settings.options {
             let Some(option) = self.options.iter().find(|option| option.name == *name) else {
-                let names: Vec<_> = self.options.iter().map(|option| option.name.as_str()).collect();
+                let names: Vec<_> = self
+                    .options
+                    .iter()
+                    .map(|option| option.name.as_str())
+                    .collect();
                 bail!(
                     "it has no option `{name}`; it has {}",
-                    if names.is_empty() { "none".into() } else { names.join(", ") }
+                    if names.is_empty() {
+                        "none".into()
+                    } else {
+                        names.join(", ")
+                    }
                 );
             };
-            let value = if option.file { read_option_file(name, value, settings)? } else { value.clone() };
+            let value = if option.file {
+                read_option_file(name, value, settings)?
+            } else {
+                value.clone()
+            };
             values.entry(name.clone()).or_default().push(value);
         }
         for option in &self.options {
-            values.entry(option.name.clone()).or_insert_with(|| Vec::from_iter(option.default.clone()));
+            values
+                .entry(option.name.clone())
+                .or_insert_with(|| Vec::from_iter(option.default.clone()));
         }
         Ok(values)
     }
@@ -74,9 +90,14 @@ fn read_option_file(name: &str, path: &str, settings: &Settings) -> Result<Strin
         "its option `{name}` would read {path}: name the configuration with --config to allow that"
     );
     let mut text = String::new();
-    let read = File::open(settings.folder.join(path))
-        .and_then(|file| file.take(MAX_OPTION_FILE_BYTES + 1).read_to_string(&mut text));
+    let read = File::open(settings.folder.join(path)).and_then(|file| {
+        file.take(MAX_OPTION_FILE_BYTES + 1)
+            .read_to_string(&mut text)
+    });
     let bytes = read.with_context(|| format!("--opt {name}={path}"))?;
-    ensure!(bytes as u64 <= MAX_OPTION_FILE_BYTES, "--opt {name}={path}: the file is larger than 16 MiB");
+    ensure!(
+        bytes as u64 <= MAX_OPTION_FILE_BYTES,
+        "--opt {name}={path}: the file is larger than 16 MiB"
+    );
     Ok(text.trim_start_matches('\u{feff}').into())
 }

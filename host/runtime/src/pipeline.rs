@@ -38,12 +38,19 @@ pub(crate) struct Feed {
 
 impl Feed {
     fn new(wanted: Subscription, queue: Arc<Queue>, pace: Pace, limits: &Limits) -> Result<Feed> {
-        let mut feed = Feed { wanted, queue: queue.clone(), spooler: None };
+        let mut feed = Feed {
+            wanted,
+            queue: queue.clone(),
+            spooler: None,
+        };
         if pace == Pace::Live {
             let (sender, batches) = crossbeam_channel::bounded(SPOOLER_BACKLOG);
             let mut spooler = Spooler::new(queue, limits);
             let spool = move || batches.into_iter().for_each(|batch| spooler.add(batch));
-            feed.spooler = Some((sender, thread::Builder::new().name("spool".into()).spawn(spool)?));
+            feed.spooler = Some((
+                sender,
+                thread::Builder::new().name("spool".into()).spawn(spool)?,
+            ));
         }
         Ok(feed)
     }
@@ -88,24 +95,46 @@ impl Pipeline {
         if plugins.iter().any(|plugin| plugin.manifest().filter) {
             projection.add_scope_links();
         }
-        plugins.iter().flat_map(Plugin::columns).for_each(|column| projection.add(column));
+        plugins
+            .iter()
+            .flat_map(Plugin::columns)
+            .for_each(|column| projection.add(column));
         projection
     }
 
     /// Takes plugins that have been started.
     pub fn new(plugins: Vec<Plugin>, pace: Pace) -> Result<Pipeline> {
-        let mut pipeline = Pipeline { feeds: Vec::new(), workers: Vec::new(), viewer: Viewer::default() };
+        let mut pipeline = Pipeline {
+            feeds: Vec::new(),
+            workers: Vec::new(),
+            viewer: Viewer::default(),
+        };
         // From the last plugin back, so that each filter can take the feeds of those after it.
         for plugin in plugins.into_iter().rev() {
-            let downstream = if plugin.manifest().filter { std::mem::take(&mut pipeline.feeds) } else { Vec::new() };
+            let downstream = if plugin.manifest().filter {
+                std::mem::take(&mut pipeline.feeds)
+            } else {
+                Vec::new()
+            };
             let mut wanted = plugin.wants().all.clone();
-            downstream.iter().for_each(|feed| wanted.extend(&feed.wanted));
+            downstream
+                .iter()
+                .for_each(|feed| wanted.extend(&feed.wanted));
             let (queue, published) = (Arc::<Queue>::default(), Arc::<Published>::default());
-            pipeline.feeds.push(Feed::new(wanted, queue.clone(), pace, plugin.limits())?);
-            pipeline.viewer.0.insert(0, (queue.clone(), published.clone()));
-            let thread = thread::Builder::new().name("plugin".into()).stack_size(4 * WASM_STACK_BYTES);
+            pipeline
+                .feeds
+                .push(Feed::new(wanted, queue.clone(), pace, plugin.limits())?);
+            pipeline
+                .viewer
+                .0
+                .insert(0, (queue.clone(), published.clone()));
+            let thread = thread::Builder::new()
+                .name("plugin".into())
+                .stack_size(4 * WASM_STACK_BYTES);
             let worker = Worker::new(plugin, queue, published, downstream);
-            pipeline.workers.insert(0, thread.spawn(move || worker.run())?);
+            pipeline
+                .workers
+                .insert(0, thread.spawn(move || worker.run())?);
         }
         Ok(pipeline)
     }
@@ -121,12 +150,18 @@ impl Pipeline {
     /// Waits until every plugin has had every batch, and gives their final reports, in order.
     pub fn finish(self) -> Vec<Outcome> {
         self.feeds.into_iter().for_each(|feed| feed.end(None));
-        self.workers.into_iter().map(|worker| worker.join().expect("a plugin's failure is no panic")).collect()
+        self.workers
+            .into_iter()
+            .map(|worker| worker.join().expect("a plugin's failure is no panic"))
+            .collect()
     }
 }
 
 impl Viewer {
     pub fn snapshot(&self) -> Vec<Outcome> {
-        self.0.iter().map(|(queue, published)| published.fresh(|| queue.ask_for_report(), SNAPSHOT_PATIENCE)).collect()
+        self.0
+            .iter()
+            .map(|(queue, published)| published.fresh(|| queue.ask_for_report(), SNAPSHOT_PATIENCE))
+            .collect()
     }
 }

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use cuhost_events::{Batch, ColumnId, Selection};
 use cuhost_report::{Finding, Table};
-use wasmtime::component::{ComponentNamedList, Instance, Lift, Lower, Resource, ResourceTableError, TypedFunc};
+use wasmtime::component::{
+    ComponentNamedList, Instance, Lift, Lower, Resource, ResourceTableError, TypedFunc,
+};
 use wasmtime::{Store, Trap, WasmBacktrace};
 
 use crate::compile::TICK;
@@ -57,10 +59,22 @@ pub struct Plugin {
 
 impl Plugin {
     /// Instantiates the plugin and reads its manifest.
-    pub fn describe(compiled: &Compiled, label: &str, settings: &Settings, output: OutputFolder) -> Result<Plugin> {
-        let mut sandbox = Sandbox::new(compiled, State::new(label, settings, &compiled.limits, output)?);
+    pub fn describe(
+        compiled: &Compiled,
+        label: &str,
+        settings: &Settings,
+        output: OutputFolder,
+    ) -> Result<Plugin> {
+        let mut sandbox = Sandbox::new(
+            compiled,
+            State::new(label, settings, &compiled.limits, output)?,
+        );
         let instance = sandbox.enter(|store| compiled.ready.instantiate(store))?;
-        let mut exports = Exports { sandbox, instance, version: &compiled.interface_version };
+        let mut exports = Exports {
+            sandbox,
+            instance,
+            version: &compiled.interface_version,
+        };
         let describe: TypedFunc<(), ()> = exports.function("lifecycle", "describe")?;
         exports.sandbox.enter(|store| describe.call(store, ()))?;
         let is_filter = exports.sandbox.store.data().manifest.filter;
@@ -69,7 +83,9 @@ impl Plugin {
             imported_columns: compiled.imported_columns().collect(),
             start: exports.function("lifecycle", "start")?,
             on_batch: exports.function("lifecycle", "on-batch")?,
-            select: is_filter.then(|| exports.function("filter", "select")).transpose()?,
+            select: is_filter
+                .then(|| exports.function("filter", "select"))
+                .transpose()?,
             finish: exports.function("lifecycle", "finish")?,
             report: exports.function("lifecycle", "report")?,
             sandbox: exports.sandbox,
@@ -96,7 +112,10 @@ impl Plugin {
     /// The columns that it may read.
     pub(crate) fn columns(&self) -> impl Iterator<Item = ColumnId> {
         let wants = self.wants();
-        self.imported_columns.iter().copied().filter(|&column| wants.all.has(column.kind) && wants.may_read(column))
+        self.imported_columns
+            .iter()
+            .copied()
+            .filter(|&column| wants.all.has(column.kind) && wants.may_read(column))
     }
 
     pub(crate) fn limits(&self) -> &Limits {
@@ -106,7 +125,8 @@ impl Plugin {
     /// Delivers a batch. A filter also gives what it keeps.
     pub(crate) fn feed(&mut self, batch: Batch) -> Result<Option<Selection>> {
         self.sandbox.store.data_mut().batch = Some(batch);
-        self.sandbox.call(&self.on_batch, (Resource::new_borrow(0),))?;
+        self.sandbox
+            .call(&self.on_batch, (Resource::new_borrow(0),))?;
         if let Some(select) = &self.select {
             self.sandbox.store.data_mut().selection = Some(Selection::default());
             self.sandbox.call(select, (Resource::new_borrow(0),))?;
@@ -123,8 +143,16 @@ impl Plugin {
     pub(crate) fn report(&mut self) -> Result<(Vec<Table>, Vec<Finding>)> {
         self.sandbox.store.data_mut().draft = Some(Draft::new(self.sandbox.limits.max_report));
         self.sandbox.call(&self.report, ())?;
-        let draft = self.sandbox.store.data_mut().draft.take().expect("it was just set");
-        draft.finish().map_err(|error| anyhow!("{error:.ERROR_CHARS$}"))
+        let draft = self
+            .sandbox
+            .store
+            .data_mut()
+            .draft
+            .take()
+            .expect("it was just set");
+        draft
+            .finish()
+            .map_err(|error| anyhow!("{error:.ERROR_CHARS$}"))
     }
 
     pub(crate) fn files(&self) -> Vec<PathBuf> {
@@ -156,7 +184,10 @@ impl Exports<'_> {
         let store = &mut self.sandbox.store;
         let path = format!("cuhost:plugin/{interface}@{}", self.version);
         let index = self.instance.get_export_index(&mut *store, None, &path);
-        let index = index.and_then(|index| self.instance.get_export_index(&mut *store, Some(&index), name));
+        let index = index.and_then(|index| {
+            self.instance
+                .get_export_index(&mut *store, Some(&index), name)
+        });
         let index = index.with_context(|| format!("it doesn't export `{name}` from {path}"))?;
         self.instance
             .get_typed_func(store, index)
@@ -177,20 +208,38 @@ impl Sandbox {
         store.limiter(|state| state);
         store.set_hostcall_fuel(HOST_CALL_BYTES);
         store.set_max_component_handles(compiled.limits.max_handles);
-        Sandbox { store, limits: compiled.limits.clone(), busy: Duration::ZERO }
+        Sandbox {
+            store,
+            limits: compiled.limits.clone(),
+            busy: Duration::ZERO,
+        }
     }
 
-    fn enter<T>(&mut self, call: impl FnOnce(&mut Store<State>) -> wasmtime::Result<T>) -> Result<T> {
-        let ticks = self.limits.max_call_time.as_millis().div_ceil(TICK.as_millis());
-        self.store.set_epoch_deadline(ticks.min(u32::MAX.into()) as u64 + 1);
+    fn enter<T>(
+        &mut self,
+        call: impl FnOnce(&mut Store<State>) -> wasmtime::Result<T>,
+    ) -> Result<T> {
+        let ticks = self
+            .limits
+            .max_call_time
+            .as_millis()
+            .div_ceil(TICK.as_millis());
+        self.store
+            .set_epoch_deadline(ticks.min(u32::MAX.into()) as u64 + 1);
         let began = Instant::now();
         let result = call(&mut self.store);
         self.busy += began.elapsed();
         result.map_err(|error| anyhow!("{:.ERROR_CHARS$}{}", self.cause(&error), backtrace(&error)))
     }
 
-    fn call<P: ComponentNamedList + Lower>(&mut self, function: &TypedFunc<P, Returned>, params: P) -> Result<()> {
-        self.enter(|store| function.call(store, params))?.0.map_err(|text| anyhow!("{text:.ERROR_CHARS$}"))
+    fn call<P: ComponentNamedList + Lower>(
+        &mut self,
+        function: &TypedFunc<P, Returned>,
+        params: P,
+    ) -> Result<()> {
+        self.enter(|store| function.call(store, params))?
+            .0
+            .map_err(|text| anyhow!("{text:.ERROR_CHARS$}"))
     }
 
     fn cause(&self, error: &wasmtime::Error) -> String {
@@ -206,18 +255,31 @@ impl Sandbox {
             (Some(Trap::StackOverflow), _) => "it recursed too deeply".into(),
             (Some(_), Some(panic)) => format!("it panicked at {panic}"),
             _ if error.is::<ResourceTableError>() || text.contains("handle limit exceeded") => {
-                format!("it holds more than {} host resources (--max-handles)", self.limits.max_handles)
+                format!(
+                    "it holds more than {} host resources (--max-handles)",
+                    self.limits.max_handles
+                )
             }
-            _ if text.contains("borrow handles still remain") => "it kept a batch past the call that lent it".into(),
-            _ if text.contains("unknown handle") => "it used a batch or other handle that it no longer holds".into(),
+            _ if text.contains("borrow handles still remain") => {
+                "it kept a batch past the call that lent it".into()
+            }
+            _ if text.contains("unknown handle") => {
+                "it used a batch or other handle that it no longer holds".into()
+            }
             _ => text,
         }
     }
 }
 
 fn backtrace(error: &wasmtime::Error) -> String {
-    let Some(backtrace) = error.downcast_ref::<WasmBacktrace>() else { return String::new() };
+    let Some(backtrace) = error.downcast_ref::<WasmBacktrace>() else {
+        return String::new();
+    };
     // Wasmtime's own text has the names demangled; its first line is a heading.
     let text = backtrace.to_string();
-    text.lines().skip(1).take(BACKTRACE_FRAMES).map(|frame| format!("\n{:.200}", frame.trim())).collect()
+    text.lines()
+        .skip(1)
+        .take(BACKTRACE_FRAMES)
+        .map(|frame| format!("\n{:.200}", frame.trim()))
+        .collect()
 }

@@ -56,11 +56,17 @@ impl Waiting {
         match (self.items.back_mut(), item) {
             _ if self.abandoned => {}
             (Some(Item::Dropped(total)), Item::Dropped(more)) => *total += more,
-            (Some(Item::Spooled(last, batches, events)), Item::Spooled(file, _, more)) if Arc::ptr_eq(last, &file) => {
+            (Some(Item::Spooled(last, batches, events)), Item::Spooled(file, _, more))
+                if Arc::ptr_eq(last, &file) =>
+            {
                 (*batches, *events) = (*batches + 1, *events + more);
             }
             (_, item) => {
-                self.bytes += if let Item::Batch(batch) = &item { batch.byte_size() as u64 } else { 0 };
+                self.bytes += if let Item::Batch(batch) = &item {
+                    batch.byte_size() as u64
+                } else {
+                    0
+                };
                 self.items.push_back(item);
             }
         }
@@ -93,7 +99,10 @@ impl Queue {
     /// core, each turn has a cost.
     pub fn add_when_there_is_room(&self, batch: Batch) {
         let has_no_room = |waiting: &mut Waiting| waiting.bytes > REPLAY_BACKLOG_BYTES;
-        let mut waiting = self.changed.wait_while(self.waiting(), has_no_room).expect("no holder panics");
+        let mut waiting = self
+            .changed
+            .wait_while(self.waiting(), has_no_room)
+            .expect("no holder panics");
         waiting.add(Item::Batch(batch));
         if waiting.bytes > REPLAY_BACKLOG_BYTES / 2 {
             drop(waiting);
@@ -116,15 +125,28 @@ impl Queue {
 
     /// Discards what waits, and all that comes later: the plugin has failed.
     pub fn abandon(&self) {
-        self.change(|waiting| *waiting = Waiting { abandoned: true, ..Waiting::default() });
+        self.change(|waiting| {
+            *waiting = Waiting {
+                abandoned: true,
+                ..Waiting::default()
+            }
+        });
     }
 
     pub fn next(&self) -> Next {
-        let is_idle =
-            |w: &mut Waiting| w.items.is_empty() && (w.expected > 0 || w.report_asked.is_none() && w.end.is_none());
-        let mut waiting = self.changed.wait_while(self.waiting(), is_idle).expect("no holder panics");
+        let is_idle = |w: &mut Waiting| {
+            w.items.is_empty() && (w.expected > 0 || w.report_asked.is_none() && w.end.is_none())
+        };
+        let mut waiting = self
+            .changed
+            .wait_while(self.waiting(), is_idle)
+            .expect("no holder panics");
         let caught_up = waiting.items.is_empty();
-        if waiting.report_asked.take_if(|asked| caught_up || asked.elapsed() > REPORT_PATIENCE).is_some() {
+        if waiting
+            .report_asked
+            .take_if(|asked| caught_up || asked.elapsed() > REPORT_PATIENCE)
+            .is_some()
+        {
             return Next::Report;
         }
         match waiting.items.pop_front() {
@@ -139,11 +161,13 @@ impl Queue {
             }
             Some(Item::Spooled(file, batches, events)) => {
                 drop(waiting);
-                let Ok(Some(batch)) = file.reader.lock().expect("no holder panics").next_batch() else {
+                let Ok(Some(batch)) = file.reader.lock().expect("no holder panics").next_batch()
+                else {
                     return Next::Dropped(events);
                 };
                 if batches > 1 {
-                    let rest = Item::Spooled(file, batches - 1, events.saturating_sub(batch.events()));
+                    let rest =
+                        Item::Spooled(file, batches - 1, events.saturating_sub(batch.events()));
                     self.waiting().items.push_front(rest);
                 }
                 Next::Batch(batch)
@@ -191,7 +215,8 @@ impl Spooler {
 
     pub fn add(&mut self, batch: Batch) {
         self.place(batch);
-        self.queue.change(|waiting| waiting.expected = waiting.expected.saturating_sub(1));
+        self.queue
+            .change(|waiting| waiting.expected = waiting.expected.saturating_sub(1));
     }
 
     fn place(&mut self, mut batch: Batch) {
@@ -235,8 +260,16 @@ impl Spooler {
         let named = tempfile::NamedTempFile::new_in(&self.folder)?;
         let reading = BufReader::new(named.reopen()?);
         let writer = Writer::new(named.into_file(), &RunHeader::default())?;
-        let reader = Mutex::new(Reader::new(reading, Projection::everything()).map_err(io::Error::other)?);
-        Ok((writer, Arc::new(SpoolFile { reader, bytes: AtomicU64::new(0), spool_bytes: self.spool_bytes.clone() })))
+        let reader =
+            Mutex::new(Reader::new(reading, Projection::everything()).map_err(io::Error::other)?);
+        Ok((
+            writer,
+            Arc::new(SpoolFile {
+                reader,
+                bytes: AtomicU64::new(0),
+                spool_bytes: self.spool_bytes.clone(),
+            }),
+        ))
     }
 }
 
@@ -250,14 +283,23 @@ mod tests {
     use super::*;
 
     fn default_limits() -> Limits {
-        Limits::from_arg_matches(&Limits::augment_args(clap::Command::new("")).get_matches_from([""])).unwrap()
+        Limits::from_arg_matches(
+            &Limits::augment_args(clap::Command::new("")).get_matches_from([""]),
+        )
+        .unwrap()
     }
 
     /// Sends 200 batches of 10 kernels before any is read; gives the kernels' numbers, and the other counts.
     fn overflow(max_spool: ByteSize) -> (Vec<u32>, u64, usize) {
         let queue = Arc::new(Queue::default());
-        let mut spooler =
-            Spooler::new(queue.clone(), &Limits { max_queue: ByteSize(500), max_spool, ..default_limits() });
+        let mut spooler = Spooler::new(
+            queue.clone(),
+            &Limits {
+                max_queue: ByteSize(500),
+                max_spool,
+                ..default_limits()
+            },
+        );
         let mut builder = BatchBuilder::default();
         for number in 0..2000 {
             builder.row(kernel::KIND).set(kernel::GRID_X, number);
@@ -272,7 +314,11 @@ mod tests {
             match queue.next() {
                 Next::Batch(batch) => {
                     let kernels = batch.table(kernel::KIND).into_iter();
-                    numbers.extend(kernels.flat_map(|t| (0..t.rows()).filter_map(|row| t.get(kernel::GRID_X, row))));
+                    numbers.extend(
+                        kernels.flat_map(|t| {
+                            (0..t.rows()).filter_map(|row| t.get(kernel::GRID_X, row))
+                        }),
+                    );
                     processes += batch.rows(process::KIND);
                 }
                 Next::Dropped(events) => dropped += events,
@@ -289,12 +335,18 @@ mod tests {
         let mut spooler = Spooler::new(queue.clone(), &default_limits());
         let worker = std::thread::spawn(move || [queue.next(), queue.next()]);
         spooler.add(BatchBuilder::default().finish(0));
-        assert!(matches!(worker.join().unwrap(), [Next::Batch(_), Next::Report]));
+        assert!(matches!(
+            worker.join().unwrap(),
+            [Next::Batch(_), Next::Report]
+        ));
     }
 
     #[test]
     fn the_spool_keeps_everything_in_order() {
-        assert_eq!(overflow(ByteSize::mib(1)), (Vec::from_iter(0..2000), 0, 200));
+        assert_eq!(
+            overflow(ByteSize::mib(1)),
+            (Vec::from_iter(0..2000), 0, 200)
+        );
     }
 
     #[test]

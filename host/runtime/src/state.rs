@@ -44,13 +44,21 @@ pub(crate) struct State {
 
 impl State {
     /// `label` names the plugin until it names itself.
-    pub fn new(label: &str, settings: &Settings, limits: &Limits, output: OutputFolder) -> anyhow::Result<State> {
+    pub fn new(
+        label: &str,
+        settings: &Settings,
+        limits: &Limits,
+        output: OutputFolder,
+    ) -> anyhow::Result<State> {
         let log = Log::new(label, limits.max_log);
         let mut resources = ResourceTable::new();
         resources.set_max_capacity(limits.max_handles);
         Ok(State {
             phase: Phase::Describe,
-            manifest: Manifest { name: label.into(), ..Manifest::default() },
+            manifest: Manifest {
+                name: label.into(),
+                ..Manifest::default()
+            },
             wants: Wants::default(),
             declarations: Allowance::new(ByteSize::mib(1), "its manifest and subscriptions"),
             options: BTreeMap::new(),
@@ -67,23 +75,36 @@ impl State {
     }
 
     pub fn batch(&self) -> Result<&Batch> {
-        self.batch.as_ref().context("it used a batch after the call that lent it")
+        self.batch
+            .as_ref()
+            .context("it used a batch after the call that lent it")
     }
 
     pub fn draft(&mut self) -> Result<&mut Draft> {
-        self.draft.as_mut().context("it built a report outside `report`")
+        self.draft
+            .as_mut()
+            .context("it built a report outside `report`")
     }
 
-    pub fn select(&mut self, keep: impl FnOnce(&mut Selection, &Batch) -> Result<(), MaskError>) -> Result<()> {
-        let (selection, batch) =
-            self.selection.as_mut().zip(self.batch.as_ref()).context("it filtered outside `select`")?;
+    pub fn select(
+        &mut self,
+        keep: impl FnOnce(&mut Selection, &Batch) -> Result<(), MaskError>,
+    ) -> Result<()> {
+        let (selection, batch) = self
+            .selection
+            .as_mut()
+            .zip(self.batch.as_ref())
+            .context("it filtered outside `select`")?;
         keep(selection, batch).map_err(|error| format_err!("it gave {error}"))
     }
 }
 
 impl WasiView for State {
     fn ctx(&mut self) -> WasiCtxView<'_> {
-        WasiCtxView { ctx: &mut self.wasi, table: &mut self.resources }
+        WasiCtxView {
+            ctx: &mut self.wasi,
+            table: &mut self.resources,
+        }
     }
 }
 
@@ -94,7 +115,9 @@ impl ResourceLimiter for State {
     }
 
     fn table_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> Result<bool> {
-        self.memory.spend((desired - current).saturating_mul(size_of::<usize>())).map(|()| true)
+        self.memory
+            .spend((desired - current).saturating_mul(size_of::<usize>()))
+            .map(|()| true)
     }
 
     /// Each memory reserves gigabytes of address space.

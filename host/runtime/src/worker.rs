@@ -49,7 +49,9 @@ impl Published {
         let latest = self.latest.lock().expect("no holder panics");
         let seen = latest.answers;
         ask();
-        let waited = self.changed.wait_timeout_while(latest, patience, |latest| latest.answers == seen && !latest.last);
+        let waited = self.changed.wait_timeout_while(latest, patience, |latest| {
+            latest.answers == seen && !latest.last
+        });
         waited.expect("no holder panics").0.outcome.clone()
     }
 
@@ -73,10 +75,29 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub fn new(plugin: Plugin, queue: Arc<Queue>, published: Arc<Published>, downstream: Vec<Feed>) -> Self {
-        let (name, version) = (plugin.manifest().name.clone(), plugin.manifest().version.clone());
-        let cost = PluginCost { name: name.clone(), ..PluginCost::default() };
-        let outcome = Outcome { report: PluginReport { name, version, ..PluginReport::default() }, cost, dropped: 0 };
+    pub fn new(
+        plugin: Plugin,
+        queue: Arc<Queue>,
+        published: Arc<Published>,
+        downstream: Vec<Feed>,
+    ) -> Self {
+        let (name, version) = (
+            plugin.manifest().name.clone(),
+            plugin.manifest().version.clone(),
+        );
+        let cost = PluginCost {
+            name: name.clone(),
+            ..PluginCost::default()
+        };
+        let outcome = Outcome {
+            report: PluginReport {
+                name,
+                version,
+                ..PluginReport::default()
+            },
+            cost,
+            dropped: 0,
+        };
         published.change(|latest| latest.outcome = outcome.clone());
         Worker {
             narrower: Narrower::new(&plugin.wants().all),
@@ -98,7 +119,9 @@ impl Worker {
             Ok(None) => None,
             Ok(Some(filter)) => {
                 report.status = Status::FilterFailed;
-                report.error = Some(format!("the filter {filter} failed, so this covers only the events before that"));
+                report.error = Some(format!(
+                    "the filter {filter} failed, so this covers only the events before that"
+                ));
                 Some(filter)
             }
             Err(error) => {
@@ -109,7 +132,9 @@ impl Worker {
         };
         self.publish();
         self.published.change(|latest| latest.last = true);
-        self.downstream.into_iter().for_each(|feed| feed.end(failed_filter.clone()));
+        self.downstream
+            .into_iter()
+            .for_each(|feed| feed.end(failed_filter.clone()));
         self.outcome
     }
 
@@ -141,11 +166,16 @@ impl Worker {
         let events = view.events();
         self.outcome.cost.events += events;
         if let Some(selection) = self.plugin.feed(view)? {
-            let kept = selection.widened(&self.narrower.selection(batch), batch).apply(batch);
+            let kept = selection
+                .widened(&self.narrower.selection(batch), batch)
+                .apply(batch);
             self.downstream.iter().for_each(|feed| feed.send(&kept));
         }
         self.batches_with_events += u64::from(events > 0);
-        if events > 0 && (self.batches_with_events <= EARLY_CHECKPOINTS || Instant::now() >= self.next_checkpoint) {
+        if events > 0
+            && (self.batches_with_events <= EARLY_CHECKPOINTS
+                || Instant::now() >= self.next_checkpoint)
+        {
             self.checkpoint()?;
         }
         Ok(())
@@ -155,15 +185,23 @@ impl Worker {
         let began = Instant::now();
         self.take_report()?;
         self.publish();
-        self.next_checkpoint = Instant::now() + CHECKPOINT_PERIOD.max(began.elapsed() * CHECKPOINT_SHARE);
+        self.next_checkpoint =
+            Instant::now() + CHECKPOINT_PERIOD.max(began.elapsed() * CHECKPOINT_SHARE);
         Ok(())
     }
 
     fn take_report(&mut self) -> Result<()> {
         let report = &mut self.outcome.report;
         (report.tables, report.findings) = self.plugin.report()?;
-        let check_failed = report.findings.iter().any(|finding| finding.severity == Severity::Error);
-        report.status = if check_failed { Status::CheckFailed } else { Status::Ok };
+        let check_failed = report
+            .findings
+            .iter()
+            .any(|finding| finding.severity == Severity::Error);
+        report.status = if check_failed {
+            Status::CheckFailed
+        } else {
+            Status::Ok
+        };
         Ok(())
     }
 
@@ -173,7 +211,8 @@ impl Worker {
         cost.time_ns = self.plugin.busy().as_nanos() as u64;
         cost.memory_bytes = self.plugin.memory_bytes();
         cost.spooled_bytes = self.queue.spooled_bytes.load(Relaxed);
-        self.published.change(|latest| latest.outcome = self.outcome.clone());
+        self.published
+            .change(|latest| latest.outcome = self.outcome.clone());
     }
 }
 
@@ -181,6 +220,10 @@ impl Worker {
 fn loss_batch(events: u64, time: u64) -> Batch {
     let mut builder = BatchBuilder::standalone();
     let cause = builder.intern("spool_full");
-    builder.row(loss::KIND).set(loss::TIME, time).set(loss::COUNT, events).set(loss::CAUSE, cause);
+    builder
+        .row(loss::KIND)
+        .set(loss::TIME, time)
+        .set(loss::COUNT, events)
+        .set(loss::CAUSE, cause);
     builder.finish(time)
 }

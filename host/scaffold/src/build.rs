@@ -38,8 +38,11 @@ fn without_debug_info(module: &[u8]) -> Result<Vec<u8>> {
     let (mut kept, mut start) = (Vec::new(), 0);
     for payload in wasmparser::Parser::new(0).parse_all(module) {
         let payload = payload?;
-        let Some((_, contents)) = payload.as_section() else { continue };
-        if !matches!(payload, Payload::CustomSection(section) if section.name().starts_with(".debug_")) {
+        let Some((_, contents)) = payload.as_section() else {
+            continue;
+        };
+        if !matches!(payload, Payload::CustomSection(section) if section.name().starts_with(".debug_"))
+        {
             kept.extend(&module[start..contents.end]);
         }
         start = contents.end;
@@ -49,11 +52,16 @@ fn without_debug_info(module: &[u8]) -> Result<Vec<u8>> {
 
 /// Wraps a core module that carries its component type.
 fn component_of(module: &Path) -> Result<Vec<u8>> {
-    let encoder =
-        wit_component::ComponentEncoder::default().validate(true).module(&without_debug_info(&read(module)?)?)?;
-    let mut encoder = encoder
-        .adapter(adapter::WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, adapter::WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER)?;
-    encoder.encode().with_context(|| format!("{} is not a cuhost plugin", module.display()))
+    let encoder = wit_component::ComponentEncoder::default()
+        .validate(true)
+        .module(&without_debug_info(&read(module)?)?)?;
+    let mut encoder = encoder.adapter(
+        adapter::WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME,
+        adapter::WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER,
+    )?;
+    encoder
+        .encode()
+        .with_context(|| format!("{} is not a cuhost plugin", module.display()))
 }
 
 fn rust(folder: &Path) -> Result<Vec<u8>> {
@@ -66,24 +74,60 @@ fn rust(folder: &Path) -> Result<Vec<u8>> {
         vendor::ensure(folder, Language::Rust)?;
     }
     let mut cargo = tools::cargo(folder)?;
-    cargo.args(["build", "--release", "--lib", "--target", RUST_TARGET, "--message-format=json-render-diagnostics"]);
-    let built = cargo.current_dir(folder).stderr(Stdio::inherit()).output().context("cannot run cargo")?;
-    ensure!(built.status.success(), "cargo failed ({}); its messages are above", built.status);
+    cargo.args([
+        "build",
+        "--release",
+        "--lib",
+        "--target",
+        RUST_TARGET,
+        "--message-format=json-render-diagnostics",
+    ]);
+    let built = cargo
+        .current_dir(folder)
+        .stderr(Stdio::inherit())
+        .output()
+        .context("cannot run cargo")?;
+    ensure!(
+        built.status.success(),
+        "cargo failed ({}); its messages are above",
+        built.status
+    );
     let messages = built.stdout.split(|&byte| byte == b'\n');
-    let mut files = messages.filter_map(|line| serde_json::from_slice::<Artifact>(line).ok()).flat_map(|a| a.filenames);
-    let module = files.rfind(|file| file.extension().is_some_and(|extension| extension == "wasm"));
-    component_of(&module.context("cargo made no .wasm; Cargo.toml needs `crate-type = [\"cdylib\"]` under [lib]")?)
+    let mut files = messages
+        .filter_map(|line| serde_json::from_slice::<Artifact>(line).ok())
+        .flat_map(|a| a.filenames);
+    let module = files.rfind(|file| {
+        file.extension()
+            .is_some_and(|extension| extension == "wasm")
+    });
+    component_of(
+        &module.context(
+            "cargo made no .wasm; Cargo.toml needs `crate-type = [\"cdylib\"]` under [lib]",
+        )?,
+    )
 }
 
 fn python(folder: &Path) -> Result<Vec<u8>> {
     let (vendored, mut python) = (vendor::ensure(folder, Language::Python)?, tools::python()?);
     let scratch = tempfile::tempdir()?;
     let output = scratch.path().join("plugin.wasm");
-    python.env("PYTHONPATH", COMPONENTIZE_PY.install()?).current_dir(scratch.path());
-    python.args(["-c", "import sys, componentize_py; sys.exit(componentize_py.script())"]);
-    python.args(["--quiet", "--world", WORLD, "--wit-path"]).arg(&vendored.wit);
-    python.args(["componentize", "cuhost_exports", "--output"]).arg(&output);
-    for path in [&vendored.sdk, folder, &folder.join("packages")].into_iter().filter(|path| path.is_dir()) {
+    python
+        .env("PYTHONPATH", COMPONENTIZE_PY.install()?)
+        .current_dir(scratch.path());
+    python.args([
+        "-c",
+        "import sys, componentize_py; sys.exit(componentize_py.script())",
+    ]);
+    python
+        .args(["--quiet", "--world", WORLD, "--wit-path"])
+        .arg(&vendored.wit);
+    python
+        .args(["componentize", "cuhost_exports", "--output"])
+        .arg(&output);
+    for path in [&vendored.sdk, folder, &folder.join("packages")]
+        .into_iter()
+        .filter(|path| path.is_dir())
+    {
         python.arg("--python-path").arg(path);
     }
     tools::run("componentize-py", &mut python)?;
@@ -95,17 +139,39 @@ fn javascript(folder: &Path) -> Result<Vec<u8>> {
     let (vendored, mut node) = (vendor::ensure(folder, Language::Js)?, tools::node()?);
     // jco edits the WIT where a plugin uses one of Node's modules, so it gets a copy.
     let scratch = tempfile::tempdir()?;
-    let (wit, output) = (scratch.path().join("wit"), scratch.path().join("plugin.wasm"));
+    let (wit, output) = (
+        scratch.path().join("wit"),
+        scratch.path().join("plugin.wasm"),
+    );
     for file in files_in(&vendored.wit, &["wit"])? {
         vendor::write(&wit.join(file.strip_prefix(&vendored.wit)?), &read(&file)?)?;
     }
-    node.arg(JCO.install()?.join("node_modules/@bytecodealliance/jco/dist/jco.js")).current_dir(folder);
-    node.arg("componentize").arg(vendored.sdk.join("exports.ts"));
-    node.args(["--disable", "http", "fetch-event", "--world-name", WORLD, "--wit"]).arg(&wit);
-    node.arg("--bundle-config").arg(vendored.sdk.join("bundle.config.mjs")).arg("--out").arg(&output);
+    node.arg(
+        JCO.install()?
+            .join("node_modules/@bytecodealliance/jco/dist/jco.js"),
+    )
+    .current_dir(folder);
+    node.arg("componentize")
+        .arg(vendored.sdk.join("exports.ts"));
+    node.args([
+        "--disable",
+        "http",
+        "fetch-event",
+        "--world-name",
+        WORLD,
+        "--wit",
+    ])
+    .arg(&wit);
+    node.arg("--bundle-config")
+        .arg(vendored.sdk.join("bundle.config.mjs"))
+        .arg("--out")
+        .arg(&output);
     tools::run("jco", &mut node)?;
     let uses_node = wit.join("deps").exists();
-    ensure!(!uses_node, "the plugin uses a Node.js module or global, named above, that cuhost does not provide");
+    ensure!(
+        !uses_node,
+        "the plugin uses a Node.js module or global, named above, that cuhost does not provide"
+    );
     read(&output)
 }
 
@@ -115,8 +181,22 @@ fn c(folder: &Path) -> Result<Vec<u8>> {
     write_c_bindings(&vendored.wit, &build)?;
     let module = build.join("core.wasm");
     let mut zig = Command::new(ZIG.install()?.join(format!("ziglang/zig{EXE_SUFFIX}")));
-    zig.args(["cc", "-target", "wasm32-wasi", "-mexec-model=reactor", "-O2", "-fno-strict-aliasing", "-Wall"]);
-    zig.arg("-I").arg(&vendored.sdk).arg("-I").arg(&build).arg("-o").arg(&module).current_dir(folder);
+    zig.args([
+        "cc",
+        "-target",
+        "wasm32-wasi",
+        "-mexec-model=reactor",
+        "-O2",
+        "-fno-strict-aliasing",
+        "-Wall",
+    ]);
+    zig.arg("-I")
+        .arg(&vendored.sdk)
+        .arg("-I")
+        .arg(&build)
+        .arg("-o")
+        .arg(&module)
+        .current_dir(folder);
     for sources in [folder, &folder.join("src"), &vendored.sdk, &build] {
         zig.args(files_in(sources, &["c", "o"])?);
     }
@@ -129,8 +209,13 @@ fn write_c_bindings(wit: &Path, folder: &Path) -> Result<()> {
     let mut resolve = wit_parser::Resolve::default();
     let (package, _) = resolve.push_dir(wit)?;
     let world = resolve.select_world(&[package], Some(WORLD))?;
-    let options = wit_bindgen_c::Opts { autodrop_borrows: wit_bindgen_c::Enabled::Yes, ..Default::default() };
+    let options = wit_bindgen_c::Opts {
+        autodrop_borrows: wit_bindgen_c::Enabled::Yes,
+        ..Default::default()
+    };
     let mut files = Files::default();
     options.build().generate(&mut resolve, world, &mut files)?;
-    files.iter().try_for_each(|(name, contents)| vendor::write(&folder.join(name), contents))
+    files
+        .iter()
+        .try_for_each(|(name, contents)| vendor::write(&folder.join(name), contents))
 }

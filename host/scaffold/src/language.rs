@@ -28,12 +28,21 @@ impl Language {
     }
 
     pub(crate) fn of_project(folder: &Path) -> Option<Language> {
-        Self::ALL.into_iter().find(|language| language.main_files().iter().any(|file| folder.join(file).is_file()))
+        Self::ALL.into_iter().find(|language| {
+            language
+                .main_files()
+                .iter()
+                .any(|file| folder.join(file).is_file())
+        })
     }
 
     /// The file that an author edits first.
     pub fn source_file(self) -> &'static str {
-        if self == Self::Rust { "src/lib.rs" } else { self.main_files()[0] }
+        if self == Self::Rust {
+            "src/lib.rs"
+        } else {
+            self.main_files()[0]
+        }
     }
 
     /// Its name after `--lang`, and its folder under `sdk/`.

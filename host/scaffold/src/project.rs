@@ -48,9 +48,13 @@ struct TestSettings {
 
 /// A name has to suit the WIT's `identify`, a crate and a file.
 pub(crate) fn check_name(name: &str) -> Result<()> {
-    let is_plain = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter));
+    let is_plain = name
+        .chars()
+        .all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter));
     ensure!(
-        is_plain && name.len() <= 64 && name.starts_with(|letter: char| letter.is_ascii_alphabetic()),
+        is_plain
+            && name.len() <= 64
+            && name.starts_with(|letter: char| letter.is_ascii_alphabetic()),
         "{name:?} cannot be a name: use up to 64 letters, digits, `_` or `-`, starting with a letter"
     );
     Ok(())
@@ -62,8 +66,13 @@ pub(crate) fn files_in(folder: &Path, extensions: &[&str]) -> Result<Vec<PathBuf
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
         other => other.with_context(|| format!("cannot list {}", folder.display()))?,
     };
-    let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    paths.retain(|path| path.extension().is_some_and(|found| extensions.iter().any(|wanted| found == *wanted)));
+    let mut paths = entries
+        .map(|entry| Ok(entry?.path()))
+        .collect::<Result<Vec<_>>>()?;
+    paths.retain(|path| {
+        path.extension()
+            .is_some_and(|found| extensions.iter().any(|wanted| found == *wanted))
+    });
     paths.sort();
     Ok(paths)
 }
@@ -80,16 +89,30 @@ impl Project {
                 toml::from_str(&text).with_context(|| path.display().to_string())?
             }
         };
-        let folder_name = folder.canonicalize()?.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let folder_name = folder
+            .canonicalize()?
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
         let name = settings.name.unwrap_or(folder_name);
         check_name(&name).with_context(|| format!("set `name` in {}", path.display()))?;
-        Ok(Project { folder: std::path::absolute(folder)?, name, tests: settings.tests })
+        Ok(Project {
+            folder: std::path::absolute(folder)?,
+            name,
+            tests: settings.tests,
+        })
     }
 
     pub fn language(&self) -> Result<Language> {
         Language::of_project(&self.folder).with_context(|| {
-            let files = Language::ALL.map(|language| language.main_files().join(", ")).join(", ");
-            format!("{} has none of {files}; `cuhost plugin new NAME` makes a plugin", self.folder.display())
+            let files = Language::ALL
+                .map(|language| language.main_files().join(", "))
+                .join(", ");
+            format!(
+                "{} has none of {files}; `cuhost plugin new NAME` makes a plugin",
+                self.folder.display()
+            )
         })
     }
 
@@ -99,29 +122,50 @@ impl Project {
 
     /// A source file that has changed since the plugin was built.
     pub fn newer_source(&self) -> Result<Option<PathBuf>> {
-        let changed = |path: &Path| fs::metadata(path).and_then(|metadata| metadata.modified()).ok();
+        let changed = |path: &Path| {
+            fs::metadata(path)
+                .and_then(|metadata| metadata.modified())
+                .ok()
+        };
         let mut sources = files_in(&self.folder, &SOURCE_EXTENSIONS)?;
         sources.extend(files_in(&self.folder.join("src"), &SOURCE_EXTENSIONS)?);
-        Ok(sources.into_iter().find(|source| changed(source) > changed(&self.wasm())))
+        Ok(sources
+            .into_iter()
+            .find(|source| changed(source) > changed(&self.wasm())))
     }
 
     /// A test for each recording and scenario in `tests/`, and for each `[tests.NAME]` of `plugin.toml`.
     pub fn tests(&self) -> Result<Vec<TestCase>> {
         let mut inputs: BTreeMap<String, Vec<PathBuf>> = BTreeMap::new();
         for path in files_in(&self.folder.join(TESTS_FOLDER), &INPUT_EXTENSIONS)? {
-            let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-            let earlier = inputs.insert(name.clone(), vec![path.strip_prefix(&self.folder)?.into()]);
-            ensure!(earlier.is_none(), "{TESTS_FOLDER}/ has both a recording and a scenario named {name}");
+            let name = path
+                .file_stem()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned();
+            let earlier =
+                inputs.insert(name.clone(), vec![path.strip_prefix(&self.folder)?.into()]);
+            ensure!(
+                earlier.is_none(),
+                "{TESTS_FOLDER}/ has both a recording and a scenario named {name}"
+            );
         }
         for (name, settings) in &self.tests {
             check_name(name).context("a test in plugin.toml")?;
             if !settings.inputs.is_empty() {
                 inputs.insert(name.clone(), settings.inputs.clone());
             }
-            ensure!(inputs.contains_key(name), "[tests.{name}] in {SETTINGS_FILE} needs `inputs`");
+            ensure!(
+                inputs.contains_key(name),
+                "[tests.{name}] in {SETTINGS_FILE} needs `inputs`"
+            );
         }
         let case = |(name, inputs): (String, _)| TestCase {
-            args: self.tests.get(&name).map(|settings| settings.args.clone()).unwrap_or_default(),
+            args: self
+                .tests
+                .get(&name)
+                .map(|settings| settings.args.clone())
+                .unwrap_or_default(),
             expected: Path::new(TESTS_FOLDER).join(format!("{name}.expected.json")),
             name,
             inputs,
@@ -137,17 +181,29 @@ mod tests {
     fn tests_of(settings: &str) -> Result<Vec<TestCase>> {
         let folder = tempfile::tempdir()?;
         fs::create_dir(folder.path().join("tests"))?;
-        for file in ["tests/b.scenario", "tests/a.cuhost", "tests/a.expected.json"] {
+        for file in [
+            "tests/b.scenario",
+            "tests/a.cuhost",
+            "tests/a.expected.json",
+        ] {
             fs::write(folder.path().join(file), "")?;
         }
-        fs::write(folder.path().join(SETTINGS_FILE), format!("\u{feff}name = 'mine'\r\n{settings}"))?;
+        fs::write(
+            folder.path().join(SETTINGS_FILE),
+            format!("\u{feff}name = 'mine'\r\n{settings}"),
+        )?;
         Project::open(folder.path())?.tests()
     }
 
     #[test]
     fn tests_come_from_files_and_settings() {
-        let tests = tests_of("[tests.b]\nargs = ['--opt', 'top=1']\n[tests.c]\ninputs = ['x', 'y']").unwrap();
-        let summary: Vec<_> = tests.iter().map(|test| (&*test.name, test.inputs.len(), test.args.len())).collect();
+        let tests =
+            tests_of("[tests.b]\nargs = ['--opt', 'top=1']\n[tests.c]\ninputs = ['x', 'y']")
+                .unwrap();
+        let summary: Vec<_> = tests
+            .iter()
+            .map(|test| (&*test.name, test.inputs.len(), test.args.len()))
+            .collect();
         assert_eq!(summary, [("a", 1, 0), ("b", 1, 2), ("c", 2, 0)]);
         assert_eq!(tests[2].expected, Path::new("tests/c.expected.json"));
     }

@@ -31,19 +31,35 @@ fn texts(language: Language) -> Vec<(&'static str, &'static str)> {
         ("plugin.toml", include_str!("../template/plugin.toml")),
         ("README.md", include_str!("../template/README.md.in")),
         (".gitignore", include_str!("../template/gitignore")),
-        (".github/workflows/test.yml", include_str!("../template/workflow.yml")),
+        (
+            ".github/workflows/test.yml",
+            include_str!("../template/workflow.yml"),
+        ),
     ]);
     texts
 }
 
 /// Makes `folder`, whose last part is the plugin's name.
 pub fn create(folder: &Path, language: Language) -> Result<Project> {
-    let name = folder.file_name().unwrap_or(folder.as_os_str()).to_string_lossy();
+    let name = folder
+        .file_name()
+        .unwrap_or(folder.as_os_str())
+        .to_string_lossy();
     check_name(&name)?;
-    let is_free = !folder.exists() || folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
-    ensure!(is_free, "{} already exists; choose another name", folder.display());
+    let is_free = !folder.exists()
+        || folder
+            .read_dir()
+            .is_ok_and(|mut entries| entries.next().is_none());
+    ensure!(
+        is_free,
+        "{} already exists; choose another name",
+        folder.display()
+    );
 
-    let fill = |text: &str| text.replace("{source}", language.source_file()).replace(EXAMPLE_NAME, &name);
+    let fill = |text: &str| {
+        text.replace("{source}", language.source_file())
+            .replace(EXAMPLE_NAME, &name)
+    };
     for (path, text) in texts(language) {
         vendor::write(&folder.join(path), fill(text).as_bytes())?;
     }

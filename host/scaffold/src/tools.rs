@@ -12,8 +12,10 @@ use crate::Language;
 pub(crate) const RUST_TARGET: &str = "wasm32-unknown-unknown";
 
 const INSTALL_RUST: &str = "install Rust from https://rustup.rs";
-const INSTALL_PYTHON: &str = "install Python 3 with pip: `sudo apt install python3-pip` or `brew install python`";
-const INSTALL_NODE: &str = "install Node.js 20 or later: `sudo apt install nodejs npm` or `brew install node`";
+const INSTALL_PYTHON: &str =
+    "install Python 3 with pip: `sudo apt install python3-pip` or `brew install python`";
+const INSTALL_NODE: &str =
+    "install Node.js 20 or later: `sudo apt install nodejs npm` or `brew install node`";
 
 /// Whether `cuhost plugin build` would work for a language.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,15 +42,28 @@ pub(crate) struct Package {
     version: &'static str,
 }
 
-pub(crate) const COMPONENTIZE_PY: Package =
-    Package { registry: Registry::PyPi, name: "componentize-py", version: "0.25.1" };
-pub(crate) const ZIG: Package = Package { registry: Registry::PyPi, name: "ziglang", version: "0.15.2" };
-pub(crate) const JCO: Package = Package { registry: Registry::Npm, name: "@bytecodealliance/jco", version: "1.42.0" };
+pub(crate) const COMPONENTIZE_PY: Package = Package {
+    registry: Registry::PyPi,
+    name: "componentize-py",
+    version: "0.25.1",
+};
+pub(crate) const ZIG: Package = Package {
+    registry: Registry::PyPi,
+    name: "ziglang",
+    version: "0.15.2",
+};
+pub(crate) const JCO: Package = Package {
+    registry: Registry::Npm,
+    name: "@bytecodealliance/jco",
+    version: "1.42.0",
+};
 
 /// Looks for a language's tools, and installs nothing.
 pub fn check(language: Language) -> Readiness {
     let readiness = match language {
-        Language::Rust => cargo(Path::new(".")).map(|_| Readiness::Ready(format!("cargo, with {RUST_TARGET}"))),
+        Language::Rust => {
+            cargo(Path::new(".")).map(|_| Readiness::Ready(format!("cargo, with {RUST_TARGET}")))
+        }
         Language::Python => python().and_then(|_| COMPONENTIZE_PY.readiness()),
         Language::Js => node().and_then(|_| JCO.readiness()),
         Language::C => ZIG.readiness(),
@@ -58,7 +73,9 @@ pub fn check(language: Language) -> Readiness {
 
 fn program(names: &[&str], remedy: &str) -> Result<Command> {
     let path = names.iter().find_map(|name| which::which(name).ok());
-    Ok(Command::new(path.with_context(|| format!("{} is not on PATH; {remedy}", names[0]))?))
+    Ok(Command::new(path.with_context(|| {
+        format!("{} is not on PATH; {remedy}", names[0])
+    })?))
 }
 
 pub(crate) fn python() -> Result<Command> {
@@ -73,10 +90,20 @@ pub(crate) fn node() -> Result<Command> {
 pub(crate) fn cargo(folder: &Path) -> Result<Command> {
     let cargo = program(&["cargo"], INSTALL_RUST)?;
     let mut rustc = program(&["rustc"], INSTALL_RUST)?;
-    let asked = rustc.args(["--print", "target-libdir", "--target", RUST_TARGET]).current_dir(folder).output()?;
-    ensure!(asked.status.success(), "rustc does not run: {}", String::from_utf8_lossy(&asked.stderr).trim());
+    let asked = rustc
+        .args(["--print", "target-libdir", "--target", RUST_TARGET])
+        .current_dir(folder)
+        .output()?;
+    ensure!(
+        asked.status.success(),
+        "rustc does not run: {}",
+        String::from_utf8_lossy(&asked.stderr).trim()
+    );
     let has_target = Path::new(String::from_utf8_lossy(&asked.stdout).trim()).is_dir();
-    ensure!(has_target, "Rust has no {RUST_TARGET} target; run `rustup target add {RUST_TARGET}`");
+    ensure!(
+        has_target,
+        "Rust has no {RUST_TARGET} target; run `rustup target add {RUST_TARGET}`"
+    );
     Ok(cargo)
 }
 
@@ -84,14 +111,19 @@ pub(crate) fn cargo(folder: &Path) -> Result<Command> {
 pub(crate) fn run(what: &str, command: &mut Command) -> Result<()> {
     let status = command.stdin(Stdio::null()).stdout(io::stderr()).status();
     let status = status.with_context(|| format!("cannot run {what}"))?;
-    ensure!(status.success(), "{what} failed ({status}); its messages are above");
+    ensure!(
+        status.success(),
+        "{what} failed ({status}); its messages are above"
+    );
     Ok(())
 }
 
 fn tools_folder() -> Result<PathBuf> {
     match env::var_os("CUHOST_TOOLS").filter(|folder| !folder.is_empty()) {
         Some(folder) => Ok(std::path::absolute(folder)?),
-        None => Ok(dirs::cache_dir().context("there is no cache folder; set CUHOST_TOOLS")?.join("cuhost-tools")),
+        None => Ok(dirs::cache_dir()
+            .context("there is no cache folder; set CUHOST_TOOLS")?
+            .join("cuhost-tools")),
     }
 }
 
@@ -109,25 +141,49 @@ impl Package {
         if self.folder()?.is_dir() {
             return Ok(Readiness::Ready(self.title()));
         }
-        self.installer(&self.folder()?).map(|_| Readiness::WillDownload(self.title()))
+        self.installer(&self.folder()?)
+            .map(|_| Readiness::WillDownload(self.title()))
     }
 
     /// A command that installs only into `folder`, and runs none of the package's scripts.
     fn installer(self, folder: &Path) -> Result<Command> {
-        let Package { registry, name, version } = self;
+        let Package {
+            registry,
+            name,
+            version,
+        } = self;
         let mut command;
         match registry {
             Registry::PyPi => {
-                let has_pip = python()?.args(["-c", "import pip"]).output()?.status.success();
+                let has_pip = python()?
+                    .args(["-c", "import pip"])
+                    .output()?
+                    .status
+                    .success();
                 ensure!(has_pip, "Python has no pip; {INSTALL_PYTHON}");
                 command = python()?;
-                command.args(["-m", "pip", "install", "--quiet", "--no-compile", "--only-binary=:all:"]);
-                command.env("PIP_DISABLE_PIP_VERSION_CHECK", "1").env("PIP_ROOT_USER_ACTION", "ignore");
+                command.args([
+                    "-m",
+                    "pip",
+                    "install",
+                    "--quiet",
+                    "--no-compile",
+                    "--only-binary=:all:",
+                ]);
+                command
+                    .env("PIP_DISABLE_PIP_VERSION_CHECK", "1")
+                    .env("PIP_ROOT_USER_ACTION", "ignore");
                 command.arg(format!("{name}=={version}")).arg("--target");
             }
             Registry::Npm => {
                 command = program(&["npm"], INSTALL_NODE)?;
-                command.args(["install", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]);
+                command.args([
+                    "install",
+                    "--ignore-scripts",
+                    "--no-audit",
+                    "--no-fund",
+                    "--loglevel=error",
+                ]);
                 command.arg(format!("{name}@{version}")).arg("--prefix");
             }
         }
@@ -142,9 +198,14 @@ impl Package {
             return Ok(folder);
         }
         let staging = fs::create_dir_all(&tools).and_then(|()| tempfile::tempdir_in(&tools));
-        let staging = staging.with_context(|| format!("cannot write to {}; set CUHOST_TOOLS", tools.display()))?;
+        let staging = staging
+            .with_context(|| format!("cannot write to {}; set CUHOST_TOOLS", tools.display()))?;
         let mut installer = self.installer(staging.path())?;
-        eprintln!("Installing {} into {}, once", self.title(), folder.display());
+        eprintln!(
+            "Installing {} into {}, once",
+            self.title(),
+            folder.display()
+        );
         run(&format!("the download of {}", self.title()), &mut installer)?;
         if let Err(error) = fs::rename(staging.path(), &folder)
             && !folder.is_dir()

@@ -5,7 +5,10 @@ use std::sync::OnceLock;
 /// `CLOCK_MONOTONIC`, the axis of every time that a [`Reader`](crate::Reader) gives.
 #[inline]
 pub fn monotonic_ns() -> u64 {
-    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    let mut now = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
     // SAFETY: `now` is a valid place to write.
     unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
@@ -27,7 +30,11 @@ impl Clock {
             let path = "/sys/devices/system/clocksource/clocksource0/available_clocksource";
             let sources = std::fs::read_to_string(path).unwrap_or_default();
             let trusted = sources.split_whitespace().any(|source| source == "tsc");
-            if trusted { Self::Counter } else { Self::Monotonic }
+            if trusted {
+                Self::Counter
+            } else {
+                Self::Monotonic
+            }
         })
     }
 
@@ -54,9 +61,18 @@ impl Pair {
         let readings = (0..3).map(|_| {
             let (before, ns, after) = (clock.ticks(), monotonic_ns(), clock.ticks());
             let width = after.wrapping_sub(before);
-            (width, Self { ticks: before.wrapping_add(width / 2), ns })
+            (
+                width,
+                Self {
+                    ticks: before.wrapping_add(width / 2),
+                    ns,
+                },
+            )
         });
-        readings.min_by_key(|(width, _)| *width).expect("there are readings").1
+        readings
+            .min_by_key(|(width, _)| *width)
+            .expect("there are readings")
+            .1
     }
 }
 
@@ -74,7 +90,12 @@ impl Timebase {
 
     pub fn new(clock: Clock) -> Self {
         let now = Pair::read(clock);
-        Self { clock, from: now, next_from: now, ns_per_tick: 1.0 }
+        Self {
+            clock,
+            from: now,
+            next_from: now,
+            ns_per_tick: 1.0,
+        }
     }
 
     /// Takes a new reading. Call it before converting ticks that were stamped since the last one.

@@ -64,11 +64,16 @@ impl Message for TextPart {
 pub(crate) fn split<M: Message>(header: Header, message: &[u64]) -> Option<(&M, &[M::Tail])> {
     let bytes: &[u8] = bytemuck::cast_slice(message);
     if M::IS_SHORT {
-        return Some((bytemuck::try_from_bytes(bytes.get(offset_of!(Header, tail_bytes)..8)?).ok()?, &[]));
+        return Some((
+            bytemuck::try_from_bytes(bytes.get(offset_of!(Header, tail_bytes)..8)?).ok()?,
+            &[],
+        ));
     }
     let bytes = bytes.get(HEADER_WORDS * 8..)?;
     let body = bytemuck::try_from_bytes(bytes.get(..size_of::<M>())?).ok()?;
-    let tail = bytes.get(size_of::<M>().next_multiple_of(8)..)?.get(..header.tail_bytes as usize)?;
+    let tail = bytes
+        .get(size_of::<M>().next_multiple_of(8)..)?
+        .get(..header.tail_bytes as usize)?;
     Some((body, bytemuck::try_cast_slice(tail).ok()?))
 }
 
@@ -285,20 +290,31 @@ pub(crate) fn plain_pair([push, _, pop, _]: [u64; 4]) -> Option<PlainPush> {
     let body: PlainPush = bytemuck::cast(push.tail_bytes);
     let shape = [push.tag, push.words, pop.tag, pop.words];
     let words = HEADER_WORDS as u16;
-    (shape == [PlainPush::TAG, words, PlainPop::TAG, words] && pop.tail_bytes == u32::from(body.depth)).then_some(body)
+    (shape == [PlainPush::TAG, words, PlainPop::TAG, words]
+        && pop.tail_bytes == u32::from(body.depth))
+    .then_some(body)
 }
 
 impl From<PlainPush> for Push {
     #[inline]
     fn from(PlainPush { name, depth }: PlainPush) -> Push {
-        Push { annotation: Annotation { name: TextId(name.into()), ..Annotation::default() }, depth: depth.into() }
+        Push {
+            annotation: Annotation {
+                name: TextId(name.into()),
+                ..Annotation::default()
+            },
+            depth: depth.into(),
+        }
     }
 }
 
 impl From<PlainPop> for Pop {
     #[inline]
     fn from(PlainPop { depth }: PlainPop) -> Pop {
-        Pop { domain: TextId::NONE, depth }
+        Pop {
+            domain: TextId::NONE,
+            depth,
+        }
     }
 }
 

@@ -41,7 +41,10 @@ pub struct Entry {
 pub enum Schema {
     Struct(Members),
     Union(Members),
-    Enumeration { size: usize, names: Vec<(u64, Vec<u8>)> },
+    Enumeration {
+        size: usize,
+        names: Vec<(u64, Vec<u8>)>,
+    },
 }
 
 #[derive(Clone, Debug, Default)]
@@ -128,7 +131,11 @@ fn scalar(type_id: u64) -> Option<(Scalar, usize)> {
 }
 
 fn integer(bytes: &[u8]) -> u64 {
-    bytes.iter().take(8).rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+    bytes
+        .iter()
+        .take(8)
+        .rev()
+        .fold(0, |value, &byte| value << 8 | u64::from(byte))
 }
 
 fn half(bits: u64) -> f64 {
@@ -139,7 +146,11 @@ fn half(bits: u64) -> f64 {
         31 => f64::NAN,
         _ => (1.0 + fraction) * 2f64.powi(exponent - 15),
     };
-    if bits >> 15 == 1 { -magnitude } else { magnitude }
+    if bits >> 15 == 1 {
+        -magnitude
+    } else {
+        magnitude
+    }
 }
 
 fn scalar_value(scalar: Scalar, bytes: &[u8]) -> Value<'_> {
@@ -161,12 +172,26 @@ fn scalar_value(scalar: Scalar, bytes: &[u8]) -> Value<'_> {
 }
 
 /// Decodes one payload. What follows an entry that doesn't fit, or has an unknown type, is skipped.
-pub fn decode<'s>(schemas: &dyn Fn(u64) -> Option<&'s Schema>, schema_id: u64, bytes: &[u8], output: &mut dyn Output) {
+pub fn decode<'s>(
+    schemas: &dyn Fn(u64) -> Option<&'s Schema>,
+    schema_id: u64,
+    bytes: &[u8],
+    output: &mut dyn Output,
+) {
     if schema_id == RAW_SCHEMA || (scalar(schema_id).is_none() && schemas(schema_id).is_none()) {
         return output.value(b"payload", Value::Bytes(bytes), Role::Field);
     }
-    let mut decoder = Decoder { schemas, output, name: Vec::new(), values: MAX_VALUES, steps: MAX_STEPS };
-    let mut whole = Entry { type_id: schema_id, ..Default::default() };
+    let mut decoder = Decoder {
+        schemas,
+        output,
+        name: Vec::new(),
+        values: MAX_VALUES,
+        steps: MAX_STEPS,
+    };
+    let mut whole = Entry {
+        type_id: schema_id,
+        ..Default::default()
+    };
     if let Some((Scalar::Character, unit)) = scalar(schema_id) {
         (whole.flags, whole.detail) = (flag::FIXED_SIZE, (bytes.len() / unit) as u64);
     }
@@ -193,7 +218,15 @@ impl Decoder<'_, '_> {
             _ => Role::Field,
         };
         self.values = self.values.checked_sub(1)?;
-        self.output.value(if self.name.is_empty() { b"payload" } else { &self.name }, value, role);
+        self.output.value(
+            if self.name.is_empty() {
+                b"payload"
+            } else {
+                &self.name
+            },
+            value,
+            role,
+        );
         Some(())
     }
 
@@ -215,7 +248,8 @@ impl Decoder<'_, '_> {
         match (self.schemas)(entry.type_id)? {
             Schema::Enumeration { size, .. } => Some((*size).clamp(1, 8)),
             Schema::Struct(members) | Schema::Union(members) => {
-                let widest = |widest: usize, entry| Some(widest.max(self.alignment(entry, depth + 1)?));
+                let widest =
+                    |widest: usize, entry| Some(widest.max(self.alignment(entry, depth + 1)?));
                 Some(members.pack(members.entries.iter().try_fold(1, widest)?))
             }
         }
@@ -223,17 +257,35 @@ impl Decoder<'_, '_> {
 
     /// Decodes the entry at the start of `bytes`, and returns its size. `earlier` holds the leading
     /// integer of each entry before it in the same struct.
-    fn entry(&mut self, entry: &Entry, bytes: &[u8], earlier: &[u64], depth: usize) -> Option<usize> {
+    fn entry(
+        &mut self,
+        entry: &Entry,
+        bytes: &[u8],
+        earlier: &[u64],
+        depth: usize,
+    ) -> Option<usize> {
         let kind = scalar(entry.type_id);
         if Self::is_reference(entry) {
             let address = integer(bytes.get(..8)?);
             let is_c_string = kind == Some((Scalar::Character, 1))
                 && entry.detail == 0
-                && matches!(entry.flags & (flag::ARRAY | flag::OFFSET), 0 | flag::ZERO_TERMINATED);
-            self.emit(entry, if is_c_string { Value::TextAt(address) } else { Value::Pointer(address) })?;
+                && matches!(
+                    entry.flags & (flag::ARRAY | flag::OFFSET),
+                    0 | flag::ZERO_TERMINATED
+                );
+            self.emit(
+                entry,
+                if is_c_string {
+                    Value::TextAt(address)
+                } else {
+                    Value::Pointer(address)
+                },
+            )?;
             return Some(8);
         }
-        let chosen = earlier.get(entry.detail as usize).map(|&value| value as usize);
+        let chosen = earlier
+            .get(entry.detail as usize)
+            .map(|&value| value as usize);
         let is_string = matches!(kind, Some((Scalar::Character, _)));
         let (count, terminator) = match entry.flags & flag::ARRAY {
             0 if !is_string => return self.element(entry, bytes, chosen, depth),
@@ -241,12 +293,19 @@ impl Decoder<'_, '_> {
             flag::LENGTH_INDEX => (chosen?, 0),
             flag::ZERO_TERMINATED => {
                 let (_, size) = kind?;
-                (bytes.chunks_exact(size).position(|item| item.iter().all(|&byte| byte == 0))?, size)
+                (
+                    bytes
+                        .chunks_exact(size)
+                        .position(|item| item.iter().all(|&byte| byte == 0))?,
+                    size,
+                )
             }
             _ => return None,
         };
         let size = match kind {
-            Some((Scalar::Opaque, 1)) => self.emit(entry, Value::Bytes(bytes.get(..count)?)).map(|()| count)?,
+            Some((Scalar::Opaque, 1)) => self
+                .emit(entry, Value::Bytes(bytes.get(..count)?))
+                .map(|()| count)?,
             Some((_, unit)) if is_string || entry.type_id == CHAR => {
                 let size = count.checked_mul(unit)?;
                 self.text(entry, bytes.get(..size)?, unit).map(|()| size)?
@@ -257,11 +316,16 @@ impl Decoder<'_, '_> {
     }
 
     fn text(&mut self, entry: &Entry, bytes: &[u8], unit: usize) -> Option<()> {
-        let units = bytes.chunks_exact(unit).map(integer).take_while(|&unit| unit != 0);
+        let units = bytes
+            .chunks_exact(unit)
+            .map(integer)
+            .take_while(|&unit| unit != 0);
         let text: String = match unit {
             1 => return self.emit(entry, Value::Text(&bytes[..units.count()])),
             2 => String::from_utf16_lossy(&units.map(|unit| unit as u16).collect::<Vec<_>>()),
-            _ => units.map(|unit| char::from_u32(unit as u32).unwrap_or(char::REPLACEMENT_CHARACTER)).collect(),
+            _ => units
+                .map(|unit| char::from_u32(unit as u32).unwrap_or(char::REPLACEMENT_CHARACTER))
+                .collect(),
         };
         self.emit(entry, Value::Text(text.as_bytes()))
     }
@@ -276,17 +340,30 @@ impl Decoder<'_, '_> {
         Some(end)
     }
 
-    fn element(&mut self, entry: &Entry, bytes: &[u8], chosen: Option<usize>, depth: usize) -> Option<usize> {
+    fn element(
+        &mut self,
+        entry: &Entry,
+        bytes: &[u8],
+        chosen: Option<usize>,
+        depth: usize,
+    ) -> Option<usize> {
         self.steps = self.steps.checked_sub(1).filter(|_| depth <= MAX_DEPTH)?;
         if let Some((scalar, size)) = scalar(entry.type_id) {
-            return self.emit(entry, scalar_value(scalar, bytes.get(..size)?)).map(|()| size);
+            return self
+                .emit(entry, scalar_value(scalar, bytes.get(..size)?))
+                .map(|()| size);
         }
         let (members, end) = match (self.schemas)(entry.type_id)? {
             Schema::Enumeration { size, names } => {
                 let value = integer(bytes.get(..*size)?);
                 let mask = u64::MAX >> (64 - 8 * size.clamp(&1, &8));
-                let name = names.iter().find(|(named, _)| named & mask == value).map(|(_, name)| &name[..]);
-                return self.emit(entry, Value::Enumeration(value, name)).map(|()| *size);
+                let name = names
+                    .iter()
+                    .find(|(named, _)| named & mask == value)
+                    .map(|(_, name)| &name[..]);
+                return self
+                    .emit(entry, Value::Enumeration(value, name))
+                    .map(|()| *size);
             }
             Schema::Struct(members) => (members, self.members(members, bytes, depth + 1)?),
             Schema::Union(members) => (members, self.union(members, bytes, chosen, depth + 1)?),
@@ -299,7 +376,10 @@ impl Decoder<'_, '_> {
     }
 
     fn members(&mut self, members: &Members, bytes: &[u8], depth: usize) -> Option<usize> {
-        let (mut end, mut earlier) = (0usize, Vec::with_capacity(members.entries.len().min(MAX_VALUES)));
+        let (mut end, mut earlier) = (
+            0usize,
+            Vec::with_capacity(members.entries.len().min(MAX_VALUES)),
+        );
         for (index, entry) in members.entries.iter().enumerate() {
             let start = match entry.offset {
                 0 => end.next_multiple_of(members.pack(self.alignment(entry, depth)?)),
@@ -313,8 +393,18 @@ impl Decoder<'_, '_> {
         Some(end)
     }
 
-    fn union(&mut self, members: &Members, bytes: &[u8], chosen: Option<usize>, depth: usize) -> Option<usize> {
-        let chosen = match members.entries.iter().find(|entry| entry.type_id == UNION_SELECTOR) {
+    fn union(
+        &mut self,
+        members: &Members,
+        bytes: &[u8],
+        chosen: Option<usize>,
+        depth: usize,
+    ) -> Option<usize> {
+        let chosen = match members
+            .entries
+            .iter()
+            .find(|entry| entry.type_id == UNION_SELECTOR)
+        {
             Some(selector) => integer(bytes.get(selector.offset as usize..)?.get(..4)?) as usize,
             None => chosen?,
         };
@@ -324,7 +414,14 @@ impl Decoder<'_, '_> {
         Some(start + size)
     }
 
-    fn member(&mut self, index: usize, entry: &Entry, bytes: &[u8], earlier: &[u64], depth: usize) -> Option<usize> {
+    fn member(
+        &mut self,
+        index: usize,
+        entry: &Entry,
+        bytes: &[u8],
+        earlier: &[u64],
+        depth: usize,
+    ) -> Option<usize> {
         self.steps = self.steps.checked_sub(1)?;
         let stem = self.name.len();
         self.name.extend((stem > 0).then_some(b'.'));
@@ -340,6 +437,10 @@ impl Decoder<'_, '_> {
 
 impl Members {
     fn pack(&self, alignment: usize) -> usize {
-        if self.packing == 0 { alignment } else { alignment.min(self.packing) }
+        if self.packing == 0 {
+            alignment
+        } else {
+            alignment.min(self.packing)
+        }
     }
 }

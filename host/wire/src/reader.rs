@@ -7,7 +7,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use rustc_hash::FxHashMap;
 
 use crate::clock::Timebase;
-use crate::message::{EmptyRange, Flushed, HEADER_WORDS, Header, TEXT_TAG, TextPart, Window, plain_pair, split};
+use crate::message::{
+    EmptyRange, Flushed, HEADER_WORDS, Header, TEXT_TAG, TextPart, Window, plain_pair, split,
+};
 use crate::region::{CHUNK_WORDS, Chunk, LOSS_COUNTERS};
 use crate::writer::MAX_TEXT_ID;
 use crate::{Commands, Event, Lost, MAX_TEXT_BYTES, Region, TextId, monotonic_ns};
@@ -51,7 +53,9 @@ impl<T> Texts<T> {
     /// `None` for [`TextId::NONE`], and for an id that was never defined.
     #[inline]
     pub fn get(&self, id: TextId) -> Option<&T> {
-        self.slots.get((id.0 as usize).wrapping_sub(1)).map(|(text, _)| text)
+        self.slots
+            .get((id.0 as usize).wrapping_sub(1))
+            .map(|(text, _)| text)
     }
 
     fn define(
@@ -61,7 +65,9 @@ impl<T> Texts<T> {
         visitor: &mut impl Visitor<Text = T>,
     ) -> Option<()> {
         let offset = (part.offset & !TextPart::MORE) as usize;
-        let slot = (part.id.0 as usize).checked_sub(1).filter(|&slot| slot < MAX_TEXT_ID)?;
+        let slot = (part.id.0 as usize)
+            .checked_sub(1)
+            .filter(|&slot| slot < MAX_TEXT_ID)?;
         if offset == 0 {
             *held_bytes -= std::mem::take(&mut self.unfinished).len();
             // Ids rise from 1, and start again when the writer forgets its texts.
@@ -79,7 +85,8 @@ impl<T> Texts<T> {
         if part.offset & TextPart::MORE == 0 {
             let joined = std::mem::take(&mut self.unfinished);
             let whole = if offset == 0 { bytes } else { &joined };
-            self.slots.push((visitor.text(whole), whole.len() + TEXT_OVERHEAD_BYTES));
+            self.slots
+                .push((visitor.text(whole), whole.len() + TEXT_OVERHEAD_BYTES));
             *held_bytes += TEXT_OVERHEAD_BYTES;
         }
         Some(())
@@ -126,7 +133,10 @@ impl<T> Stream<T> {
             owed: 0,
             last_time: 0,
             ended: false,
-            texts: Texts { slots: Vec::new(), unfinished: Vec::new() },
+            texts: Texts {
+                slots: Vec::new(),
+                unfinished: Vec::new(),
+            },
         }
     }
 
@@ -142,7 +152,12 @@ impl<T> Stream<T> {
             self.pending += committed - chunk.committed;
             chunk.committed = committed;
             // A chunk with a successor is closed, whatever it says.
-            chunk.flags = state | if position + 1 < count { Chunk::CLOSED } else { 0 };
+            chunk.flags = state
+                | if position + 1 < count {
+                    Chunk::CLOSED
+                } else {
+                    0
+                };
         }
     }
 
@@ -186,15 +201,26 @@ impl<T> Stream<T> {
     fn deliver(&mut self, time: u64, text_bytes: &mut usize, visitor: &mut impl Visitor<Text = T>) {
         let rest = &self.copy[self.cursor..];
         let header: Header = bytemuck::cast(rest[0]);
-        let message = rest.get(..header.words.into()).filter(|message| message.len() >= HEADER_WORDS);
+        let message = rest
+            .get(..header.words.into())
+            .filter(|message| message.len() >= HEADER_WORDS);
         let length = message.unwrap_or(rest).len();
         self.last_time = self.last_time.max(time);
         let understood = message.and_then(|message| {
             if header.tag == TEXT_TAG {
-                return self.texts.define(split(header, message)?, text_bytes, visitor);
+                return self
+                    .texts
+                    .define(split(header, message)?, text_bytes, visitor);
             }
             let event = Event::parse(header, message).filter(is_well_formed)?;
-            visitor.event(Origin { thread: self.thread, time: self.last_time }, event, &self.texts);
+            visitor.event(
+                Origin {
+                    thread: self.thread,
+                    time: self.last_time,
+                },
+                event,
+                &self.texts,
+            );
             Some(())
         });
         if understood.is_none() {
@@ -217,13 +243,30 @@ impl<T> Stream<T> {
         let depth = plain_pair(*pairs.first()?)?.depth;
         ranges.clear();
         for &pair @ [_, pushed, _, popped] in pairs.iter().take(MAX_EMPTY_RANGES) {
-            let Some(push) = plain_pair(pair).filter(|push| push.depth == depth && popped <= limit) else { break };
+            let Some(push) = plain_pair(pair).filter(|push| push.depth == depth && popped <= limit)
+            else {
+                break;
+            };
             let start = self.last_time.max(time_of(pushed));
             self.last_time = start.max(time_of(popped));
-            ranges.push(EmptyRange { name: TextId(push.name.into()), start, end: self.last_time });
+            ranges.push(EmptyRange {
+                name: TextId(push.name.into()),
+                start,
+                end: self.last_time,
+            });
         }
-        let origin = Origin { thread: self.thread, time: ranges.first()?.start };
-        visitor.event(origin, Event::EmptyRanges { depth: depth.into(), ranges }, &self.texts);
+        let origin = Origin {
+            thread: self.thread,
+            time: ranges.first()?.start,
+        };
+        visitor.event(
+            origin,
+            Event::EmptyRanges {
+                depth: depth.into(),
+                ranges,
+            },
+            &self.texts,
+        );
         self.advance(4 * ranges.len());
         Some(())
     }
@@ -238,8 +281,12 @@ impl<T> Stream<T> {
 
 #[inline]
 fn is_well_formed(event: &Event) -> bool {
-    let Event::Activity(run, records) = event else { return true };
-    run.stride > 0 && run.stride.is_multiple_of(8) && records.len().is_multiple_of(run.stride as usize)
+    let Event::Activity(run, records) = event else {
+        return true;
+    };
+    run.stride > 0
+        && run.stride.is_multiple_of(8)
+        && records.len().is_multiple_of(run.stride as usize)
 }
 
 /// Reads one process's region. `T` is the visitor's form of a text.
@@ -304,13 +351,33 @@ impl<T> Reader<T> {
         if commands == answered || self.region.header().answers_commands.load(Acquire) != 0 {
             return;
         }
-        let origin = Origin { thread: 0, time: monotonic_ns() };
-        let texts = Texts { slots: Vec::new(), unfinished: Vec::new() };
+        let origin = Origin {
+            thread: 0,
+            time: monotonic_ns(),
+        };
+        let texts = Texts {
+            slots: Vec::new(),
+            unfinished: Vec::new(),
+        };
         if commands.window_serial != answered.window_serial {
-            visitor.event(origin, Event::Window(&Window { open: commands.window_open.into(), triggered: 0 }), &texts);
+            visitor.event(
+                origin,
+                Event::Window(&Window {
+                    open: commands.window_open.into(),
+                    triggered: 0,
+                }),
+                &texts,
+            );
         }
         if commands.flush != answered.flush {
-            visitor.event(origin, Event::Flushed(&Flushed { ticket: commands.flush, forced: 0 }), &texts);
+            visitor.event(
+                origin,
+                Event::Flushed(&Flushed {
+                    ticket: commands.flush,
+                    forced: 0,
+                }),
+                &texts,
+            );
         }
     }
 
@@ -333,7 +400,11 @@ impl<T> Reader<T> {
                 fresh &= fresh - 1;
                 if (1..self.region.chunk_count()).contains(&index) {
                     let sequence = self.region.chunk(index).sequence.load(Acquire);
-                    found.extend((1..=newest).contains(&sequence).then_some((sequence, index)));
+                    found.extend(
+                        (1..=newest)
+                            .contains(&sequence)
+                            .then_some((sequence, index)),
+                    );
                 }
             }
         }
@@ -345,23 +416,37 @@ impl<T> Reader<T> {
                 continue;
             }
             let at = *self.stream_of_writer.entry(writer).or_insert_with(|| {
-                self.streams.push(Stream::new(writer, chunk.thread.load(Relaxed)));
+                self.streams
+                    .push(Stream::new(writer, chunk.thread.load(Relaxed)));
                 self.streams.len() - 1
             });
-            self.streams[at].chunks.push_back(HeldChunk { index, copied: 0, committed: 0, flags: 0 });
+            self.streams[at].chunks.push_back(HeldChunk {
+                index,
+                copied: 0,
+                committed: 0,
+                flags: 0,
+            });
             self.held[index / 64] |= 1 << (index % 64);
         }
     }
 
     fn merge(&mut self, visitor: &mut impl Visitor<Text = T>) -> usize {
-        let Self { region, held, streams, timebase, text_bytes, .. } = self;
+        let Self {
+            region,
+            held,
+            streams,
+            timebase,
+            text_bytes,
+            ..
+        } = self;
         let now = monotonic_ns();
         let mut owed: usize = streams.iter().map(|stream| stream.owed).sum();
         let time_of = |stamp| timebase.ns(stamp).min(now);
         let (mut delivered, mut empty_ranges) = (0, Vec::new());
         let heads = streams.iter_mut().enumerate();
-        let mut heads: BinaryHeap<_> =
-            heads.filter_map(|(at, stream)| Some(Reverse((stream.peek(region, held)?, at)))).collect();
+        let mut heads: BinaryHeap<_> = heads
+            .filter_map(|(at, stream)| Some(Reverse((stream.peek(region, held)?, at))))
+            .collect();
         while owed > 0
             && let Some(Reverse((mut stamp, at))) = heads.pop()
         {
@@ -369,10 +454,15 @@ impl<T> Reader<T> {
             let limit = heads.peek().map_or(u64::MAX, |Reverse((stamp, _))| *stamp);
             let (owed_elsewhere, pending) = (owed - stream.owed, stream.pending);
             loop {
-                if stream.deliver_empty_ranges(limit, time_of, &mut empty_ranges, visitor).is_none() {
+                if stream
+                    .deliver_empty_ranges(limit, time_of, &mut empty_ranges, visitor)
+                    .is_none()
+                {
                     stream.deliver(time_of(stamp), text_bytes, visitor);
                 }
-                let Some(next) = stream.peek(region, held) else { break };
+                let Some(next) = stream.peek(region, held) else {
+                    break;
+                };
                 stamp = next;
                 if stamp > limit || owed_elsewhere + stream.owed == 0 {
                     heads.push(Reverse((stamp, at)));
@@ -389,25 +479,40 @@ impl<T> Reader<T> {
         self.streams.retain(|stream| {
             let finished = stream.ended && stream.pending == 0 && stream.chunks.is_empty();
             if finished {
-                let origin = Origin { thread: stream.thread, time: stream.last_time };
+                let origin = Origin {
+                    thread: stream.thread,
+                    time: stream.last_time,
+                };
                 visitor.event(origin, Event::ThreadEnd, &stream.texts);
                 self.text_bytes -= stream.texts.cost();
             }
             !finished
         });
         if self.streams.len() != self.stream_of_writer.len() {
-            let writers = self.streams.iter().enumerate().map(|(at, stream)| (stream.writer, at));
+            let writers = self
+                .streams
+                .iter()
+                .enumerate()
+                .map(|(at, stream)| (stream.writer, at));
             self.stream_of_writer = writers.collect();
         }
     }
 
     fn report_losses(&mut self, visitor: &mut impl Visitor<Text = T>) {
-        let counters = self.region.header().losses.iter().zip(&mut self.reported_losses);
+        let counters = self
+            .region
+            .header()
+            .losses
+            .iter()
+            .zip(&mut self.reported_losses);
         for (counter, (total, reported)) in counters.enumerate() {
             let total = total.load(Relaxed);
             if total > *reported {
                 // A scribbled counter must not overflow the host's sums.
-                visitor.lost(Lost::of_counter(counter), (total - *reported).min(u32::MAX.into()));
+                visitor.lost(
+                    Lost::of_counter(counter),
+                    (total - *reported).min(u32::MAX.into()),
+                );
                 *reported = total;
             }
         }

@@ -64,7 +64,10 @@ impl Lost {
     fn counter(self) -> usize {
         match self {
             Self::Activity(kind) => Self::NAMED.len() + (kind as usize).min(ACTIVITY_KINDS - 1),
-            named => Self::NAMED.iter().position(|&lost| lost == named).unwrap_or_default(),
+            named => Self::NAMED
+                .iter()
+                .position(|&lost| lost == named)
+                .unwrap_or_default(),
         }
     }
 
@@ -135,19 +138,30 @@ impl Region {
     /// Makes a region of about `bytes`, with its window open, and the file to send to the process.
     /// The file has no name, takes no room in `/dev/shm`, and cannot be resized.
     pub fn create(bytes: usize) -> io::Result<(Self, OwnedFd)> {
-        let bytes = bytes.clamp(MIN_BYTES, MAX_BYTES).next_multiple_of(CHUNK_BYTES);
+        let bytes = bytes
+            .clamp(MIN_BYTES, MAX_BYTES)
+            .next_multiple_of(CHUNK_BYTES);
         let file = memfd_create("cuhost", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         ftruncate(&file, bytes as u64)?;
         fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-        let region = Self { map: MmapRaw::map_raw(&file)?, clock: Clock::fastest() };
-        region.header().uses_counter.store((region.clock == Clock::Counter).into(), Relaxed);
+        let region = Self {
+            map: MmapRaw::map_raw(&file)?,
+            clock: Clock::fastest(),
+        };
+        region
+            .header()
+            .uses_counter
+            .store((region.clock == Clock::Counter).into(), Relaxed);
         region.set_window(true);
         Ok((region, file))
     }
 
     /// Maps a region that the host made.
     pub fn open(file: &OwnedFd) -> io::Result<Self> {
-        let mut region = Self { map: MmapRaw::map_raw(file)?, clock: Clock::Monotonic };
+        let mut region = Self {
+            map: MmapRaw::map_raw(file)?,
+            clock: Clock::Monotonic,
+        };
         if !(MIN_BYTES..=MAX_BYTES).contains(&region.map.len()) {
             return Err(io::ErrorKind::InvalidData.into());
         }
@@ -161,13 +175,18 @@ impl Region {
     /// Before [`welcome`](crate::Connection::welcome), this sets how the process starts.
     pub fn set_window(&self, open: bool) {
         let window = &self.header().window;
-        window.store((window.load(Relaxed) | 1).wrapping_add(1) | u32::from(open), Release);
+        window.store(
+            (window.load(Relaxed) | 1).wrapping_add(1) | u32::from(open),
+            Release,
+        );
         self.ring();
     }
 
     /// Says whether the process's own trigger may open a window. At first it may.
     pub fn arm_triggers(&self, armed: bool) {
-        self.header().triggers_disarmed.store((!armed).into(), Release);
+        self.header()
+            .triggers_disarmed
+            .store((!armed).into(), Release);
     }
 
     pub fn triggers_armed(&self) -> bool {
@@ -217,7 +236,12 @@ impl Region {
     pub fn wait_for_command(&self, seen: &Commands, timeout: Duration) {
         let timeout = futex::Timespec::try_from(timeout).unwrap_or_default();
         // Every outcome means the same: look again.
-        let _ = futex::wait(&self.header().doorbell, futex::Flags::empty(), seen.doorbell, Some(&timeout));
+        let _ = futex::wait(
+            &self.header().doorbell,
+            futex::Flags::empty(),
+            seen.doorbell,
+            Some(&timeout),
+        );
     }
 
     pub fn count_lost(&self, what: Lost, count: u64) {
@@ -249,7 +273,10 @@ impl Region {
 
     fn chunk_start(&self, index: usize) -> *mut Chunk {
         assert!(index < self.chunk_count());
-        self.map.as_mut_ptr().wrapping_add(index * CHUNK_BYTES).cast()
+        self.map
+            .as_mut_ptr()
+            .wrapping_add(index * CHUNK_BYTES)
+            .cast()
     }
 
     pub(crate) fn chunk(&self, index: usize) -> &Chunk {
@@ -296,6 +323,7 @@ impl Region {
     pub(crate) fn scribble(&self, word: usize, value: u64) {
         let offset = word % (self.map.len() / 8) * 8;
         // SAFETY: the word is aligned and inside the mapping.
-        unsafe { AtomicU64::from_ptr(self.map.as_mut_ptr().add(offset).cast()) }.store(value, Relaxed);
+        unsafe { AtomicU64::from_ptr(self.map.as_mut_ptr().add(offset).cast()) }
+            .store(value, Relaxed);
     }
 }

@@ -34,7 +34,12 @@ fn address(name: &OsStr) -> io::Result<SocketAddrUnix> {
 
 fn socket(flags: SocketFlags) -> io::Result<OwnedFd> {
     let flags = flags | SocketFlags::CLOEXEC;
-    Ok(net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?)
+    Ok(net::socket_with(
+        AddressFamily::UNIX,
+        SocketType::SEQPACKET,
+        flags,
+        None,
+    )?)
 }
 
 fn bound_waits(socket: &OwnedFd) -> io::Result<()> {
@@ -44,13 +49,27 @@ fn bound_waits(socket: &OwnedFd) -> io::Result<()> {
 
 /// Through libc, since rustix cannot hold the pid 0 of a peer in another namespace.
 fn peer_credentials(socket: &OwnedFd) -> io::Result<libc::ucred> {
-    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut peer = libc::ucred {
+        pid: 0,
+        uid: 0,
+        gid: 0,
+    };
     let mut size = size_of_val(&peer) as libc::socklen_t;
     // SAFETY: `peer` has room for `size` bytes.
     let status = unsafe {
-        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut size)
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &mut size,
+        )
     };
-    if status == 0 { Ok(peer) } else { Err(io::Error::last_os_error()) }
+    if status == 0 {
+        Ok(peer)
+    } else {
+        Err(io::Error::last_os_error())
+    }
 }
 
 /// The host's listening socket. It never blocks: wait for it to be readable.
@@ -86,7 +105,10 @@ impl Connection {
             let message = format!("the other process belongs to user {}", peer.uid);
             return Err(io::Error::new(io::ErrorKind::PermissionDenied, message));
         }
-        Ok(Self { socket, peer_pid: peer.pid as u32 })
+        Ok(Self {
+            socket,
+            peer_pid: peer.pid as u32,
+        })
     }
 
     /// The other side's process id, in this side's namespace; 0 if it has none there.
@@ -119,8 +141,15 @@ impl Connection {
 
     /// Whether the other side has closed the connection. Never blocks.
     pub fn is_closed(&self) -> bool {
-        let peeked = net::recv(&self.socket, &mut [0; 1], RecvFlags::DONTWAIT | RecvFlags::PEEK);
-        !matches!(peeked, Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR))
+        let peeked = net::recv(
+            &self.socket,
+            &mut [0; 1],
+            RecvFlags::DONTWAIT | RecvFlags::PEEK,
+        );
+        !matches!(
+            peeked,
+            Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR)
+        )
     }
 
     fn send(&self, value: &impl Serialize, files: &[BorrowedFd]) -> io::Result<()> {
@@ -141,7 +170,8 @@ impl Connection {
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let mut parts = [IoSliceMut::new(&mut packet)];
         let flags = RecvFlags::CMSG_CLOEXEC;
-        let received = retry_on_intr(|| net::recvmsg(&self.socket, &mut parts, &mut control, flags))?;
+        let received =
+            retry_on_intr(|| net::recvmsg(&self.socket, &mut parts, &mut control, flags))?;
         let file = control.drain().find_map(|message| match message {
             RecvAncillaryMessage::ScmRights(mut files) => files.next(),
             _ => None,

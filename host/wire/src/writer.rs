@@ -22,7 +22,10 @@ const KEPT_TEXTS: usize = 8192;
 const KEPT_TEXT_BYTES: usize = 2 << 20;
 /// Leaves room above [`KEPT_TEXTS`] for the texts of one message.
 pub(crate) const MAX_TEXT_ID: usize = 2 * KEPT_TEXTS;
-const _: () = assert!(MAX_TEXT_ID <= u16::MAX as usize, "a plain push holds 16 bits of an id");
+const _: () = assert!(
+    MAX_TEXT_ID <= u16::MAX as usize,
+    "a plain push holds 16 bits of an id"
+);
 /// How far ahead of its writing a writer prefetches.
 const PREFETCH_WORDS: usize = 64;
 /// How many C strings are remembered by their address.
@@ -118,8 +121,10 @@ impl Writer {
     unsafe fn recent_text(&self, text: *const c_char) -> Option<TextId> {
         let (known, id) = self.recent[slot_of(text)]?;
         // SAFETY: a recent key lives until the texts are forgotten. It holds no zero, so a match reaches that far.
-        let same =
-            unsafe { libc::strncmp(known.as_ptr().cast(), text, known.len()) == 0 && *text.add(known.len()) == 0 };
+        let same = unsafe {
+            libc::strncmp(known.as_ptr().cast(), text, known.len()) == 0
+                && *text.add(known.len()) == 0
+        };
         same.then_some(id)
     }
 
@@ -130,7 +135,11 @@ impl Writer {
         // SAFETY: as above.
         let bytes = unsafe { CStr::from_ptr(text) }.to_bytes();
         // An empty vector's address leads nowhere.
-        let Some((known, &id)) = self.texts.get_key_value(bytes).filter(|_| !bytes.is_empty()) else {
+        let Some((known, &id)) = self
+            .texts
+            .get_key_value(bytes)
+            .filter(|_| !bytes.is_empty())
+        else {
             return self.text(bytes);
         };
         self.recent[slot_of(text)] = Some((known.as_slice().into(), id));
@@ -148,7 +157,13 @@ impl Writer {
         for offset in (0..bytes.len().max(1)).step_by(MAX_TAIL_BYTES) {
             let end = bytes.len().min(offset + MAX_TAIL_BYTES);
             let more = if end < bytes.len() { TextPart::MORE } else { 0 };
-            self.append(&TextPart { id, offset: offset as u32 | more }, &bytes[offset..end])?;
+            self.append(
+                &TextPart {
+                    id,
+                    offset: offset as u32 | more,
+                },
+                &bytes[offset..end],
+            )?;
         }
         self.texts.insert(bytes.into(), id);
         self.text_bytes += bytes.len();
@@ -176,13 +191,17 @@ impl Writer {
 
     /// Sends activity records of one kind, at most [`MAX_TAIL_BYTES`] of them, or counts them lost.
     pub fn send_records(&mut self, kind: u32, stride: usize, records: &[u8]) {
-        let body = Activity { kind, stride: stride as u32 };
+        let body = Activity {
+            kind,
+            stride: stride as u32,
+        };
         // The first records fill the current chunk, so that none of it is wasted.
         let room = (CHUNK_WORDS - self.used).saturating_sub(HEADER_WORDS + 1) * 8;
         let (first, rest) = records.split_at(records.len().min(room / stride * stride));
         for part in [first, rest] {
             if !part.is_empty() && self.append(&body, part).is_none() {
-                self.region.count_lost(Lost::Activity(kind), (part.len() / stride) as u64);
+                self.region
+                    .count_lost(Lost::Activity(kind), (part.len() / stride) as u64);
             }
         }
         if self.texts_full {
@@ -192,15 +211,28 @@ impl Writer {
 
     #[inline(always)]
     fn append<M: Message>(&mut self, body: &M, tail: &[u8]) -> Option<()> {
-        let tail_at = HEADER_WORDS + if M::IS_SHORT { 0 } else { size_of::<M>().div_ceil(8) };
+        let tail_at = HEADER_WORDS
+            + if M::IS_SHORT {
+                0
+            } else {
+                size_of::<M>().div_ceil(8)
+            };
         let tail = if M::IS_SHORT { &[] } else { tail };
         let words = tail_at + tail.len().div_ceil(8);
         if self.used + words > CHUNK_WORDS {
             self.next_chunk(words)?;
         }
-        let tail_bytes = if M::IS_SHORT { bytemuck::cast(*body) } else { tail.len() as u32 };
+        let tail_bytes = if M::IS_SHORT {
+            bytemuck::cast(*body)
+        } else {
+            tail.len() as u32
+        };
         let used = self.used + words;
-        let header = Header { tag: M::TAG, words: words as u16, tail_bytes };
+        let header = Header {
+            tag: M::TAG,
+            words: words as u16,
+            tail_bytes,
+        };
         // SAFETY: the chunk is this writer's, it has room for `words`, and they are 8-byte aligned.
         unsafe {
             let start = self.words.add(self.used);

@@ -41,23 +41,41 @@ impl Visitor for Log {
     fn event(&mut self, origin: Origin, event: Event<'_>, texts: &Texts<Vec<u8>>) {
         let mut add = |seen| self.events.push((origin, seen));
         match event {
-            Event::Mark(mark, _) => add(Seen::Mark(texts.get(mark.annotation.name).unwrap().clone())),
-            Event::Launch(launch) => add(Seen::Launch(launch.correlation_id)),
-            Event::PlainPush(push) => {
-                add(Seen::Push(texts.get(TextId(push.name.into())).unwrap().clone(), push.depth.into()))
+            Event::Mark(mark, _) => {
+                add(Seen::Mark(texts.get(mark.annotation.name).unwrap().clone()))
             }
+            Event::Launch(launch) => add(Seen::Launch(launch.correlation_id)),
+            Event::PlainPush(push) => add(Seen::Push(
+                texts.get(TextId(push.name.into())).unwrap().clone(),
+                push.depth.into(),
+            )),
             Event::PlainPop(pop) => add(Seen::Pop(pop.depth)),
             Event::EmptyRanges { depth, ranges } => {
                 self.empty_ranges += ranges.len();
                 for range in ranges {
                     let push = Seen::Push(texts.get(range.name).unwrap().clone(), depth);
-                    self.events.push((Origin { time: range.start, ..origin }, push));
-                    self.events.push((Origin { time: range.end, ..origin }, Seen::Pop(depth)));
+                    self.events.push((
+                        Origin {
+                            time: range.start,
+                            ..origin
+                        },
+                        push,
+                    ));
+                    self.events.push((
+                        Origin {
+                            time: range.end,
+                            ..origin
+                        },
+                        Seen::Pop(depth),
+                    ));
                 }
             }
             Event::Activity(run, records) => {
                 let words = bytemuck::cast_slice::<u8, u64>(records);
-                words.iter().step_by(run.stride as usize / 8).for_each(|&first| add(Seen::Record(first)));
+                words
+                    .iter()
+                    .step_by(run.stride as usize / 8)
+                    .for_each(|&first| add(Seen::Record(first)));
             }
             Event::Window(window) => add(Seen::Window(window.open)),
             Event::Flushed(flushed) => add(Seen::Flushed(flushed.ticket)),
@@ -83,40 +101,71 @@ fn shared(bytes: usize) -> (Reader<Vec<u8>>, Arc<Region>) {
 }
 
 fn mark(writer: &mut Writer, name: &[u8]) -> Option<()> {
-    let annotation = Annotation { name: writer.text(name)?, ..Default::default() };
+    let annotation = Annotation {
+        name: writer.text(name)?,
+        ..Default::default()
+    };
     writer.send(&Mark { annotation }, &[])
 }
 
 fn launch(writer: &mut Writer, correlation_id: u32) -> Option<()> {
-    writer.send(&Launch { correlation_id, ..Default::default() }, &[])
+    writer.send(
+        &Launch {
+            correlation_id,
+            ..Default::default()
+        },
+        &[],
+    )
 }
 
 #[test]
 fn texts_of_any_size_survive_the_reuse_of_their_ids() {
     let (mut reader, region) = shared(DEFAULT_BYTES);
-    let mut names: Vec<Vec<u8>> = (0..20_000).map(|number| format!("step {}", number % 9000).into_bytes()).collect();
+    let mut names: Vec<Vec<u8>> = (0..20_000)
+        .map(|number| format!("step {}", number % 9000).into_bytes())
+        .collect();
     names.extend(
-        [0, 1, MAX_TAIL_BYTES, MAX_TAIL_BYTES + 1, MAX_TEXT_BYTES].map(|size| (0..size).map(|at| at as u8).collect()),
+        [0, 1, MAX_TAIL_BYTES, MAX_TAIL_BYTES + 1, MAX_TEXT_BYTES]
+            .map(|size| (0..size).map(|at| at as u8).collect()),
     );
     let mut writer = Writer::new(region, 7);
-    names.iter().for_each(|name| mark(&mut writer, name).unwrap());
+    names
+        .iter()
+        .for_each(|name| mark(&mut writer, name).unwrap());
     drop(writer);
 
     let mut log = Log::default();
     reader.poll(&mut log);
     assert!(log.lost.is_empty() && log.events.iter().all(|(origin, _)| origin.thread == 7));
-    assert!(log.seen() == Vec::from_iter(names.into_iter().map(Seen::Mark).chain([Seen::ThreadEnd])));
+    assert!(
+        log.seen() == Vec::from_iter(names.into_iter().map(Seen::Mark).chain([Seen::ThreadEnd]))
+    );
 }
 
 fn push(writer: &mut Writer, name: &CStr, depth: u16) -> Seen {
     // SAFETY: it is a C string.
     let id = unsafe { writer.c_text(name.as_ptr()) }.unwrap();
-    writer.send(&PlainPush { name: id.0 as u16, depth }, &[]).unwrap();
+    writer
+        .send(
+            &PlainPush {
+                name: id.0 as u16,
+                depth,
+            },
+            &[],
+        )
+        .unwrap();
     Seen::Push(name.to_bytes().into(), depth.into())
 }
 
 fn pop(writer: &mut Writer, depth: u16) -> Seen {
-    writer.send(&PlainPop { depth: depth.into() }, &[]).unwrap();
+    writer
+        .send(
+            &PlainPop {
+                depth: depth.into(),
+            },
+            &[],
+        )
+        .unwrap();
     Seen::Pop(depth.into())
 }
 
@@ -125,11 +174,20 @@ fn a_c_string_is_read_anew_when_its_address_is_reused() {
     let (mut reader, region) = shared(DEFAULT_BYTES);
     let (mut writer, mut place, mut sent) = (Writer::new(region, 1), [0; 16], Vec::new());
     // Enough names for the writer to forget its texts, some of which begin with the one before.
-    for name in (0..6000).flat_map(|number| ["".into(), format!("{number}"), format!("{number}x"), format!("{number}")])
-    {
+    for name in (0..6000).flat_map(|number| {
+        [
+            "".into(),
+            format!("{number}"),
+            format!("{number}x"),
+            format!("{number}"),
+        ]
+    }) {
         place[..=name.len()].copy_from_slice(format!("{name}\0").as_bytes());
         for _ in 0..3 {
-            sent.extend([push(&mut writer, CStr::from_bytes_until_nul(&place).unwrap(), 0), pop(&mut writer, 0)]);
+            sent.extend([
+                push(&mut writer, CStr::from_bytes_until_nul(&place).unwrap(), 0),
+                pop(&mut writer, 0),
+            ]);
         }
     }
     let mut log = Log::default();
@@ -173,7 +231,11 @@ fn events_follow_what_led_to_them_on_other_threads() {
         }
     });
     reader.poll(&mut log);
-    let launches: Vec<_> = log.seen().into_iter().filter(|seen| *seen != Seen::ThreadEnd).collect();
+    let launches: Vec<_> = log
+        .seen()
+        .into_iter()
+        .filter(|seen| *seen != Seen::ThreadEnd)
+        .collect();
     assert!(launches == Vec::from_iter((0..TURNS).map(Seen::Launch)));
 }
 
@@ -188,7 +250,10 @@ fn a_full_region_counts_each_lost_record_and_recovers() {
     assert_eq!(mark(&mut status, b"status has room"), Some(()));
     reader.poll(&mut log);
     let (delivered, lost) = (log.events.len() as u64 - 1, log.lost["Activity(10)"]);
-    assert!(delivered > 0 && lost > 0 && delivered + lost == 10_000, "{delivered} and {lost}");
+    assert!(
+        delivered > 0 && lost > 0 && delivered + lost == 10_000,
+        "{delivered} and {lost}"
+    );
 
     let mut log = Log::default();
     writer.send_records(10, 8, &5u64.to_ne_bytes());
@@ -217,7 +282,10 @@ fn the_reader_answers_until_the_process_does() {
     reader.poll(&mut log);
     reader.poll(&mut log);
     let commands = region.commands();
-    assert_eq!((commands.window_open, commands.flush, commands.forced_flush), (false, ticket, ticket));
+    assert_eq!(
+        (commands.window_open, commands.flush, commands.forced_flush),
+        (false, ticket, ticket)
+    );
     region.answer_commands();
     reader.region().set_window(true);
     reader.poll(&mut log);
@@ -235,14 +303,30 @@ fn the_app_cannot_resize_the_region() {
 fn a_process_is_welcomed_or_left_alone() {
     let name = std::ffi::OsString::from(format!("@cuhost-wire-test-{}", std::process::id()));
     let listener = Listener::bind(&name).unwrap();
-    let accept = || std::iter::repeat_with(|| listener.accept()).find_map(Result::ok).unwrap();
-    let hello = Hello { name: "app".into(), rank: Some(3), ..Default::default() };
-    let config = Config { activities: vec![10], trigger: Some(Trigger::Range("step*".into())), ..Default::default() };
+    let accept = || {
+        std::iter::repeat_with(|| listener.accept())
+            .find_map(Result::ok)
+            .unwrap()
+    };
+    let hello = Hello {
+        name: "app".into(),
+        rank: Some(3),
+        ..Default::default()
+    };
+    let config = Config {
+        activities: vec![10],
+        trigger: Some(Trigger::Range("step*".into())),
+        ..Default::default()
+    };
     thread::scope(|scope| {
         let app = scope.spawn(|| Connection::join(&name, &hello));
         let host = accept();
-        assert_eq!((host.hello().unwrap(), host.peer_pid()), (hello.clone(), std::process::id()));
-        host.welcome(&config, Region::create(MIN_BYTES).unwrap().1).unwrap();
+        assert_eq!(
+            (host.hello().unwrap(), host.peer_pid()),
+            (hello.clone(), std::process::id())
+        );
+        host.welcome(&config, Region::create(MIN_BYTES).unwrap().1)
+            .unwrap();
         let (connection, received, _) = app.join().unwrap().unwrap();
         assert_eq!(received, config);
         assert!(!connection.is_closed());

@@ -19,7 +19,11 @@ struct Function {
 
 impl Plugin for ApiStats {
     fn describe(manifest: &mut Manifest) {
-        manifest.option("function", Some("cu*"), "the functions to count: names or globs, joined by commas");
+        manifest.option(
+            "function",
+            Some("cu*"),
+            "the functions to count: names or globs, joined by commas",
+        );
     }
 
     fn start(&mut self, setup: &mut Setup) -> Result {
@@ -34,7 +38,9 @@ impl Plugin for ApiStats {
             function.domain = Some(call.domain());
             function.calls += 1;
             function.errors += u64::from(!matches!(call.result(), None | Some(0 | NOT_READY)));
-            call.duration().into_iter().for_each(|ns| function.durations.add(ns));
+            call.duration()
+                .into_iter()
+                .for_each(|ns| function.durations.add(ns));
         }
         Ok(())
     }
@@ -51,10 +57,28 @@ impl Plugin for ApiStats {
             Column::count("errors").higher_is_worse(),
         ];
         let table = report.table("calls", columns);
-        for (name, Function { domain, calls, errors, durations }) in self.0.iter() {
+        for (
+            name,
+            Function {
+                domain,
+                calls,
+                errors,
+                durations,
+            },
+        ) in self.0.iter()
+        {
             let domain = domain.map(|domain| domain.to_string());
             let (mean, p99) = (durations.mean(), durations.quantile(0.99));
-            table.row(cells![name, domain, *calls, durations.total(), mean, p99, durations.max(), *errors]);
+            table.row(cells![
+                name,
+                domain,
+                *calls,
+                durations.total(),
+                mean,
+                p99,
+                durations.max(),
+                *errors
+            ]);
         }
         table.sort_descending("total_ns");
         table.chart(ChartStyle::Bar, "name", &["total_ns"]);

@@ -40,12 +40,16 @@ fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Er
         toml::Value::String(text) => text,
         other => other.to_string(),
     };
-    let size: ByteSize = text.parse().map_err(|_| Error::custom("expected a size, such as 4096 or \"4 MiB\""))?;
+    let size: ByteSize = text
+        .parse()
+        .map_err(|_| Error::custom("expected a size, such as 4096 or \"4 MiB\""))?;
     Ok(Some(size.as_u64()))
 }
 
 fn time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     let value = toml::Value::deserialize(deserializer)?;
-    let time = value.as_str().and_then(|text| humantime::parse_duration(text).ok());
+    let time = value
+        .as_str()
+        .and_then(|text| humantime::parse_duration(text).ok());
     time.ok_or_else(|| Error::custom("expected a time with its unit, such as \"250us\""))
 }

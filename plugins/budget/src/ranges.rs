@@ -33,15 +33,32 @@ pub struct RangeCheck {
 
 impl RangeCheck {
     pub fn new(budget: RangeBudget) -> Self {
-        let (glob, counts, oldest_first) = (WildMatch::new(&budget.name), HashMap::new(), VecDeque::new());
-        RangeCheck { budget, glob, runs: 0, worst: Counts::default(), counts, oldest_first, around: Vec::new() }
+        let (glob, counts, oldest_first) = (
+            WildMatch::new(&budget.name),
+            HashMap::new(),
+            VecDeque::new(),
+        );
+        RangeCheck {
+            budget,
+            glob,
+            runs: 0,
+            worst: Counts::default(),
+            counts,
+            oldest_first,
+            around: Vec::new(),
+        }
     }
 
     pub fn begin_batch(&mut self, batch: &Batch) {
-        self.runs += batch.ranges().filter(|range| self.glob.matches(&range.name())).count() as u64;
+        self.runs += batch
+            .ranges()
+            .filter(|range| self.glob.matches(&range.name()))
+            .count() as u64;
         self.around.clear();
         for scope in batch.scopes() {
-            let mut ranges = scope.parent().map_or_else(Vec::new, |parent| self.around[parent.row()].clone());
+            let mut ranges = scope
+                .parent()
+                .map_or_else(Vec::new, |parent| self.around[parent.row()].clone());
             ranges.extend(self.glob.matches(&scope.name()).then(|| scope.range()));
             self.around.push(ranges);
         }
@@ -54,9 +71,12 @@ impl RangeCheck {
                 Counts::default()
             });
             counts[measure as usize] += amount;
-            self.worst[measure as usize] = self.worst[measure as usize].max(counts[measure as usize]);
+            self.worst[measure as usize] =
+                self.worst[measure as usize].max(counts[measure as usize]);
             if self.counts.len() > MAX_RUNS {
-                self.oldest_first.pop_front().map(|oldest| self.counts.remove(&oldest));
+                self.oldest_first
+                    .pop_front()
+                    .map(|oldest| self.counts.remove(&oldest));
             }
         }
     }
@@ -67,9 +87,26 @@ impl RangeCheck {
 
     /// The name, unit, limit and worst value of each measure that has a limit.
     pub fn results(&self) -> impl Iterator<Item = (&'static str, Unit, u64, u64)> {
-        let RangeBudget { launches, kernels, syncs, bytes, .. } = self.budget;
-        let limits = [("launches", launches), ("kernels", kernels), ("syncs", syncs), ("bytes", bytes)];
-        let unit = |name| if name == "bytes" { Unit::Bytes } else { Unit::Count };
+        let RangeBudget {
+            launches,
+            kernels,
+            syncs,
+            bytes,
+            ..
+        } = self.budget;
+        let limits = [
+            ("launches", launches),
+            ("kernels", kernels),
+            ("syncs", syncs),
+            ("bytes", bytes),
+        ];
+        let unit = |name| {
+            if name == "bytes" {
+                Unit::Bytes
+            } else {
+                Unit::Count
+            }
+        };
         limits
             .into_iter()
             .zip(self.worst)

@@ -89,13 +89,21 @@ fn wording(problem: Problem) -> Wording {
             "Call gc.freeze() after set-up, raise gc.set_threshold(), or collect only where the GPU has a long queue.",
         ),
     };
-    Wording { code, claim, remedy }
+    Wording {
+        code,
+        claim,
+        remedy,
+    }
 }
 
 /// Sites share a finding where one change would cure them all.
 fn group_of(site: &Site) -> (Problem, Name, Place) {
     let Call { kernel, place, .. } = site.call;
-    let place = if place.line == 0 { place } else { Place { nest: 0, ..place } };
+    let place = if place.line == 0 {
+        place
+    } else {
+        Place { nest: 0, ..place }
+    };
     match site.problem {
         Problem::SmallGrid => (site.problem, kernel, Place::default()),
         Problem::SyncInLoop
@@ -115,10 +123,15 @@ struct Group {
 
 impl Group {
     /// The key that the most recoverable time falls under, with that time.
-    fn heaviest<K: Ord + Copy, Keys: IntoIterator<Item = K>>(&self, keys: impl Fn(&Call) -> Keys) -> Vec<(K, u64)> {
+    fn heaviest<K: Ord + Copy, Keys: IntoIterator<Item = K>>(
+        &self,
+        keys: impl Fn(&Call) -> Keys,
+    ) -> Vec<(K, u64)> {
         let mut weights = BTreeMap::new();
         for (call, weight) in &self.calls {
-            keys(call).into_iter().for_each(|key| *weights.entry(key).or_default() += weight);
+            keys(call)
+                .into_iter()
+                .for_each(|key| *weights.entry(key).or_default() += weight);
         }
         let mut weights = Vec::from_iter(weights);
         weights.sort_by_key(|&(_, weight)| Reverse(weight));
@@ -134,8 +147,13 @@ impl Group {
         let nests = self.heaviest(|call| places.outwards(call.place.nest));
         let most = nests.first().map_or(0, |(_, weight)| *weight);
         // An inner nest is numbered after those around it.
-        let inner = nests.into_iter().filter(|(_, weight)| *weight >= most - most / 5).max_by_key(|(nest, _)| *nest);
-        inner.filter(|(_, weight)| *weight >= self.weight() / 5).unwrap_or_default()
+        let inner = nests
+            .into_iter()
+            .filter(|(_, weight)| *weight >= most - most / 5)
+            .max_by_key(|(nest, _)| *nest);
+        inner
+            .filter(|(_, weight)| *weight >= self.weight() / 5)
+            .unwrap_or_default()
     }
 
     fn weight(&self) -> u64 {
@@ -157,13 +175,19 @@ impl Findings<'_> {
         for (site, tally) in &self.steady.sites {
             let group = groups.entry(group_of(site)).or_default();
             group.total.add(tally);
-            group.calls.push((site.call, tally.recoverable_ns + tally.occurrences + 1));
+            group
+                .calls
+                .push((site.call, tally.recoverable_ns + tally.occurrences + 1));
         }
         let mut groups = Vec::from_iter(groups);
-        groups.sort_by_key(|(_, group)| Reverse((group.total.recoverable_ns, group.total.occurrences)));
+        groups.sort_by_key(|(_, group)| {
+            Reverse((group.total.recoverable_ns, group.total.occurrences))
+        });
         let mut shown = BTreeMap::<Problem, usize>::new();
         for ((problem, ..), group) in groups {
-            let Some(severity) = self.severity(problem, &group.total) else { continue };
+            let Some(severity) = self.severity(problem, &group.total) else {
+                continue;
+            };
             let shown = shown.entry(problem).or_default();
             *shown += 1;
             if *shown <= MOST_OF_A_KIND {
@@ -178,7 +202,10 @@ impl Findings<'_> {
 
     fn severity(&self, problem: Problem, total: &Tally) -> Option<Severity> {
         let repeats = total.occurrences >= FEWEST_IN_LOOP;
-        let once_is_enough = matches!(problem, Problem::HostGap | Problem::GcPause | Problem::SlowDataloader);
+        let once_is_enough = matches!(
+            problem,
+            Problem::HostGap | Problem::GcPause | Problem::SlowDataloader
+        );
         if self.share(total) >= self.min_share && (repeats || once_is_enough) {
             return Some(Severity::Warning);
         }
@@ -217,20 +244,30 @@ impl Findings<'_> {
             Problem::LaunchBound | Problem::ShortGraphs => {
                 let mean_kernel_ns = self.steady.busy_ns[0] / self.steady.kernels.max(1);
                 finding
-                    .evidence("mean_wait_ns", total.recoverable_ns / total.occurrences.max(1), Unit::Nanoseconds)
+                    .evidence(
+                        "mean_wait_ns",
+                        total.recoverable_ns / total.occurrences.max(1),
+                        Unit::Nanoseconds,
+                    )
                     .evidence("mean_kernel_ns", mean_kernel_ns, Unit::Nanoseconds)
             }
-            Problem::PageableCopy | Problem::SynchronousCopy => {
-                finding.evidence("call", call, Unit::None).evidence("bytes", total.bytes, Unit::Bytes)
-            }
+            Problem::PageableCopy | Problem::SynchronousCopy => finding
+                .evidence("call", call, Unit::None)
+                .evidence("bytes", total.bytes, Unit::Bytes),
             Problem::StreamDependency => finding.evidence("kernel", kernel, Unit::None),
             Problem::HostGap => finding,
             _ => finding.evidence("call", call, Unit::None),
         };
-        if total.longest.ns >= LONG_GAP_NS && !matches!(problem, Problem::LaunchBound | Problem::ShortGraphs) {
+        if total.longest.ns >= LONG_GAP_NS
+            && !matches!(problem, Problem::LaunchBound | Problem::ShortGraphs)
+        {
             finding
                 .evidence("longest_gap_ns", total.longest.ns, Unit::Nanoseconds)
-                .evidence("before", describe(places, &total.longest.before), Unit::None)
+                .evidence(
+                    "before",
+                    describe(places, &total.longest.before),
+                    Unit::None,
+                )
                 .evidence("after", describe(places, &total.longest.after), Unit::None);
         }
         finding.evidence("remedy", wording.remedy, Unit::None);
@@ -239,13 +276,25 @@ impl Findings<'_> {
 
 /// Such as ``cuLaunchKernel(tick) in `step` at train.py:12``.
 pub fn describe(places: &Places, call: &Call) -> Option<String> {
-    let (function, kernel) = (places.names.text(call.function), places.kernels.text(call.kernel).map(bare_name));
+    let (function, kernel) = (
+        places.names.text(call.function),
+        places.kernels.text(call.kernel).map(bare_name),
+    );
     let mut text = match (function, kernel) {
         (Some(function), Some(kernel)) => format!("{function}({kernel})"),
         _ => function.or(kernel)?.to_string(),
     };
-    text.extend(places.range(call.place.nest).map(|range| format!(" in `{range}`")));
-    text.extend(places.names.text(call.place.line).map(|line| format!(" at {line}")));
+    text.extend(
+        places
+            .range(call.place.nest)
+            .map(|range| format!(" in `{range}`")),
+    );
+    text.extend(
+        places
+            .names
+            .text(call.place.line)
+            .map(|line| format!(" at {line}")),
+    );
     Some(text)
 }
 
@@ -253,7 +302,12 @@ pub fn describe(places: &Places, call: &Call) -> Option<String> {
 fn bare_name(kernel: &str) -> &str {
     let name = kernel.trim_start_matches("void ");
     let name = name.split('<').next().unwrap_or(name);
-    let name = name.split_once("(anonymous namespace)::").map_or(name, |(_, inner)| inner);
+    let name = name
+        .split_once("(anonymous namespace)::")
+        .map_or(name, |(_, inner)| inner);
     let name = name.split('(').next().unwrap_or(name);
-    name.rsplit("::").next().filter(|name| !name.is_empty()).unwrap_or(kernel)
+    name.rsplit("::")
+        .next()
+        .filter(|name| !name.is_empty())
+        .unwrap_or(kernel)
 }

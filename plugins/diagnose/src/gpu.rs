@@ -32,7 +32,12 @@ impl Runs {
     fn enter(&mut self, range: u64) {
         if self.runs == 0 || range != self.open_range {
             self.closed_launch_bound = self.launch_bound();
-            (self.runs, self.open_range, self.open_span_ns, self.open_launch_ns) = (self.runs + 1, range, 0, 0);
+            (
+                self.runs,
+                self.open_range,
+                self.open_span_ns,
+                self.open_launch_ns,
+            ) = (self.runs + 1, range, 0, 0);
         }
     }
 }
@@ -58,7 +63,9 @@ pub struct Gpu {
 
 impl Gpu {
     pub fn add(&mut self, work: &Work, host: &mut Host) {
-        let cursor = *self.cursor.get_or_insert(host.first_call().unwrap_or(work.start).min(work.start));
+        let cursor = *self
+            .cursor
+            .get_or_insert(host.first_call().unwrap_or(work.start).min(work.start));
         let busy_before = self.all_done().max(cursor);
         self.late_ns += cursor.min(work.end).saturating_sub(work.start);
         self.advance(work.start);
@@ -70,13 +77,26 @@ impl Gpu {
             self.stream_launches.clear();
         }
         let launch_time = work.launch_time.unwrap_or(0);
-        let previous_launch = self.stream_launches.insert(work.stream, launch_time).unwrap_or(0);
+        let previous_launch = self
+            .stream_launches
+            .insert(work.stream, launch_time)
+            .unwrap_or(0);
         host.note(work);
 
         let idle_ns = work.start.saturating_sub(busy_before);
         let mid_graph = work.in_graph && launch_time == self.last_launch.0;
-        let idle = Idle { start: busy_before, next: work, first_run, mid_graph, previous_launch };
-        let launch_ns = if idle_ns > 0 { self.add_gap(&idle, host) } else { 0 };
+        let idle = Idle {
+            start: busy_before,
+            next: work,
+            first_run,
+            mid_graph,
+            previous_launch,
+        };
+        let launch_ns = if idle_ns > 0 {
+            self.add_gap(&idle, host)
+        } else {
+            0
+        };
         self.begin(work);
         self.last_launch = self.last_launch.max((launch_time, work.call));
 
@@ -105,10 +125,14 @@ impl Gpu {
 
     /// Accounts for the busy time up to `time`, and moves the cursor there.
     fn advance(&mut self, time: u64) {
-        let Some(mut cursor) = self.cursor else { return };
+        let Some(mut cursor) = self.cursor else {
+            return;
+        };
         let ledger = &mut self.phases.current;
         for class in [Class::Compute, Class::Communication, Class::Copy] {
-            let ns = self.busy_until[class as usize].min(time).saturating_sub(cursor);
+            let ns = self.busy_until[class as usize]
+                .min(time)
+                .saturating_sub(cursor);
             cursor += ns;
             ledger.busy_ns[class as usize] += ns;
             let waste = match class {
@@ -130,21 +154,43 @@ impl Gpu {
             start: idle.start,
             ns: idle.next.start - idle.start,
             cause: verdict.cause,
-            before: verdict.last_call.unwrap_or_default().max(self.last_launch).1,
+            before: verdict
+                .last_call
+                .unwrap_or_default()
+                .max(self.last_launch)
+                .1,
             after: idle.next.call,
         };
         let first = self.phases.current.operations == 0;
-        let ledger = if first { &mut self.phases.start_up } else { &mut self.phases.current };
+        let ledger = if first {
+            &mut self.phases.start_up
+        } else {
+            &mut self.phases.current
+        };
         ledger.add_gap(gap);
         // Large copies are counted as they run.
         let copies = [Problem::PageableCopy, Problem::SynchronousCopy];
-        if let Some(site) = verdict.occurred.filter(|site| !copies.contains(&site.problem)) {
+        if let Some(site) = verdict
+            .occurred
+            .filter(|site| !copies.contains(&site.problem))
+        {
             ledger.tally(site).occurrences += 1;
         }
-        let Some((site, recoverable_ns)) = verdict.blamed else { return 0 };
+        let Some((site, recoverable_ns)) = verdict.blamed else {
+            return 0;
+        };
         let occurrences = u64::from(matches!(gap.cause, Cause::Launch | Cause::StreamDependency));
-        ledger.tally(site).add(&Tally { recoverable_ns, occurrences, longest: gap, ..Tally::default() });
-        if matches!(site.problem, Problem::LaunchBound | Problem::ShortGraphs) { gap.ns } else { 0 }
+        ledger.tally(site).add(&Tally {
+            recoverable_ns,
+            occurrences,
+            longest: gap,
+            ..Tally::default()
+        });
+        if matches!(site.problem, Problem::LaunchBound | Problem::ShortGraphs) {
+            gap.ns
+        } else {
+            0
+        }
     }
 
     fn begin(&mut self, work: &Work) {
@@ -157,21 +203,54 @@ impl Gpu {
         match work.class {
             Class::Compute => {
                 let small = (1..=self.multiprocessors / 2).contains(&work.blocks);
-                self.small_grid = (alone && small && work.end - work.start >= SHORTEST_SMALL_GRID_NS).then(|| {
-                    let nest = if work.capture != 0 { work.capture } else { work.call.place.nest };
-                    let call = Call { place: Place { nest, ..work.call.place }, ..work.call };
-                    let site = Site { problem: Problem::SmallGrid, call };
-                    ledger.tally(site).add(&Tally { occurrences: 1, blocks: work.blocks, ..Tally::default() });
-                    (site, 1.0 - f64::from(work.blocks) / f64::from(self.multiprocessors))
-                });
+                self.small_grid = (alone
+                    && small
+                    && work.end - work.start >= SHORTEST_SMALL_GRID_NS)
+                    .then(|| {
+                        let nest = if work.capture != 0 {
+                            work.capture
+                        } else {
+                            work.call.place.nest
+                        };
+                        let call = Call {
+                            place: Place {
+                                nest,
+                                ..work.call.place
+                            },
+                            ..work.call
+                        };
+                        let site = Site {
+                            problem: Problem::SmallGrid,
+                            call,
+                        };
+                        ledger.tally(site).add(&Tally {
+                            occurrences: 1,
+                            blocks: work.blocks,
+                            ..Tally::default()
+                        });
+                        (
+                            site,
+                            1.0 - f64::from(work.blocks) / f64::from(self.multiprocessors),
+                        )
+                    });
             }
             Class::Communication => {}
             Class::Copy => {
-                self.blocking_copy = work.blocking.filter(|problem| *problem != Problem::SyncInLoop).map(|problem| {
-                    let site = Site { problem, call: work.call };
-                    ledger.tally(site).add(&Tally { occurrences: 1, bytes: work.bytes, ..Tally::default() });
-                    site
-                });
+                self.blocking_copy = work
+                    .blocking
+                    .filter(|problem| *problem != Problem::SyncInLoop)
+                    .map(|problem| {
+                        let site = Site {
+                            problem,
+                            call: work.call,
+                        };
+                        ledger.tally(site).add(&Tally {
+                            occurrences: 1,
+                            bytes: work.bytes,
+                            ..Tally::default()
+                        });
+                        site
+                    });
             }
         }
     }

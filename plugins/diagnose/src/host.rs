@@ -78,11 +78,13 @@ impl Host {
     pub fn add(&mut self, span: HostSpan) {
         self.first_call.get_or_insert(span.start);
         if span.activity == Activity::StreamWait {
-            self.stream_waits.drain(..(self.stream_waits.len() + 1).saturating_sub(MAX_SPANS));
+            self.stream_waits
+                .drain(..(self.stream_waits.len() + 1).saturating_sub(MAX_SPANS));
             self.stream_waits.push_back(span);
         } else {
             let latest_end = self.spans.back().map_or(0, |(_, end)| *end).max(span.end);
-            self.spans.drain(..(self.spans.len() + 1).saturating_sub(MAX_SPANS));
+            self.spans
+                .drain(..(self.spans.len() + 1).saturating_sub(MAX_SPANS));
             self.spans.push_back((span, latest_end));
         }
     }
@@ -93,8 +95,12 @@ impl Host {
 
     /// Called for all work, before its gap is explained. Only a copy's own record tells whether its call blocked.
     pub fn note(&mut self, work: &Work) {
-        self.lead =
-            self.lead.and_then(|lead| Some(LostLead { launches_left: lead.launches_left.checked_sub(1)?, ..lead }));
+        self.lead = self.lead.and_then(|lead| {
+            Some(LostLead {
+                launches_left: lead.launches_left.checked_sub(1)?,
+                ..lead
+            })
+        });
         let Some(problem) = work.blocking else { return };
         let mut recent = self.spans.iter_mut().rev().take(64).map(|(span, _)| span);
         if let Some(span) = recent.find(|span| span.correlation_id == Some(work.correlation_id)) {
@@ -105,31 +111,60 @@ impl Host {
     pub fn explain(&mut self, idle: &Idle) -> Verdict {
         let (work, gap) = (idle.next, idle.next.start - idle.start);
         let mut verdict = Verdict::default();
-        let Some(launch_time) = work.launch_time else { return verdict };
-        let unlaunched = launch_time.saturating_add(LAUNCH_LATENCY_NS).clamp(idle.start, work.start) - idle.start;
+        let Some(launch_time) = work.launch_time else {
+            return verdict;
+        };
+        let unlaunched = launch_time
+            .saturating_add(LAUNCH_LATENCY_NS)
+            .clamp(idle.start, work.start)
+            - idle.start;
         let host_was_late = !idle.mid_graph && unlaunched >= gap.div_ceil(2);
         if !host_was_late && gap <= TURNAROUND_NS {
-            return Verdict { cause: Cause::StreamDependency, ..verdict };
+            return Verdict {
+                cause: Cause::StreamDependency,
+                ..verdict
+            };
         }
 
         let survey = self.survey(idle, launch_time, host_was_late);
         verdict.last_call = survey.last_call;
         if let Some((site, ns)) = survey.blocker {
             verdict.occurred = Some(site);
-            if self.lead.is_none_or(|lead| lead.site == site || ns > lead.ns) {
-                self.lead = Some(LostLead { site, ns, launches_left: QUEUE_DEPTH });
+            if self
+                .lead
+                .is_none_or(|lead| lead.site == site || ns > lead.ns)
+            {
+                self.lead = Some(LostLead {
+                    site,
+                    ns,
+                    launches_left: QUEUE_DEPTH,
+                });
             }
         }
         // The first that covers half, else the one that covers most.
-        let covering = survey.covered.iter().min_by_key(|(problem, ns, ..)| (gap / 2 - (gap / 2).min(*ns), *problem));
-        let own_site = |problem| Site { problem, call: work.call };
-        if let Some(&(problem, ns, _, call)) = covering.filter(|(_, ns, ..)| *ns >= gap.div_ceil(3)) {
+        let covering = survey
+            .covered
+            .iter()
+            .min_by_key(|(problem, ns, ..)| (gap / 2 - (gap / 2).min(*ns), *problem));
+        let own_site = |problem| Site {
+            problem,
+            call: work.call,
+        };
+        if let Some(&(problem, ns, _, call)) = covering.filter(|(_, ns, ..)| *ns >= gap.div_ceil(3))
+        {
             let site = Site { problem, call };
             // Where the same call also drained the queue, the rest of the gap is its fault too.
-            let drained = survey.blocker.filter(|(blocker, _)| blocker.problem == problem).map_or(0, |(_, ns)| ns);
+            let drained = survey
+                .blocker
+                .filter(|(blocker, _)| blocker.problem == problem)
+                .map_or(0, |(_, ns)| ns);
             verdict.blame(site, gap.min(ns + drained));
             verdict.occurred = Some(site);
-        } else if let Some(lead) = self.lead.as_mut().filter(|lead| host_was_late && lead.ns >= gap.div_ceil(3)) {
+        } else if let Some(lead) = self
+            .lead
+            .as_mut()
+            .filter(|lead| host_was_late && lead.ns >= gap.div_ceil(3))
+        {
             verdict.blame(lead.site, gap.min(lead.ns));
         } else {
             let site = if host_was_late || survey.still_launching {
@@ -142,7 +177,10 @@ impl Host {
                 // The driver loads a kernel inside its first launch.
                 Some(own_site(Problem::ModuleLoadInLoop))
             } else {
-                self.stream_wait(idle, launch_time).map(|call| Site { problem: Problem::StreamDependency, call })
+                self.stream_wait(idle, launch_time).map(|call| Site {
+                    problem: Problem::StreamDependency,
+                    call,
+                })
             };
             match site {
                 Some(site) => verdict.blame(site, gap),
@@ -158,16 +196,31 @@ impl Host {
 
     fn survey(&self, idle: &Idle, launch_time: u64, host_was_late: bool) -> Survey {
         let work = idle.next;
-        let (gap, drained) = (work.start - idle.start, idle.start.saturating_sub(DRAIN_SLACK_NS));
+        let (gap, drained) = (
+            work.start - idle.start,
+            idle.start.saturating_sub(DRAIN_SLACK_NS),
+        );
         // One long call on another thread must not make every short gap read the whole history.
         let reach = if gap < LONG_GAP_NS { 64 } else { MAX_SPANS };
-        let recent = self.spans.iter().rev().take(reach).take_while(|(_, latest_end)| *latest_end >= drained);
+        let recent = self
+            .spans
+            .iter()
+            .rev()
+            .take(reach)
+            .take_while(|(_, latest_end)| *latest_end >= drained);
         let mut survey = Survey::default();
         for (span, _) in recent.filter(|(span, _)| span.end >= drained && span.start < work.start) {
-            let overlap = span.end.min(work.start).saturating_sub(span.start.max(idle.start));
-            let (same_thread, own) = (span.thread == work.thread, span.correlation_id == Some(work.correlation_id));
+            let overlap = span
+                .end
+                .min(work.start)
+                .saturating_sub(span.start.max(idle.start));
+            let (same_thread, own) = (
+                span.thread == work.thread,
+                span.correlation_id == Some(work.correlation_id),
+            );
             let is_call = span.correlation_id.is_some();
-            if is_call && same_thread && !own && span.start < launch_time.min(idle.start + gap / 2) {
+            if is_call && same_thread && !own && span.start < launch_time.min(idle.start + gap / 2)
+            {
                 survey.last_call = survey.last_call.max(Some((span.start, span.call)));
             }
             let Activity::Holding(problem) = span.activity else {
@@ -176,14 +229,24 @@ impl Host {
             };
             // Collection holds the GIL, and loads and allocations hold the driver's locks: they stop other threads too.
             let stops_all = problem <= Problem::AllocationInLoop;
-            if own || host_was_late && (same_thread || stops_all) || problem == Problem::ModuleLoadInLoop {
+            if own
+                || host_was_late && (same_thread || stops_all)
+                || problem == Problem::ModuleLoadInLoop
+            {
                 survey.cover(problem, overlap, span.call);
             }
-            let waits_for_gpu = problem.cause() == Cause::SyncOrCopy || problem == Problem::AllocationInLoop;
+            let waits_for_gpu =
+                problem.cause() == Cause::SyncOrCopy || problem == Problem::AllocationInLoop;
             if host_was_late && same_thread && !own && span.end <= launch_time && waits_for_gpu {
                 let waited = idle.start.saturating_sub(span.start);
                 if survey.blocker.is_none_or(|(_, longest)| waited >= longest) {
-                    survey.blocker = Some((Site { problem, call: span.call }, waited));
+                    survey.blocker = Some((
+                        Site {
+                            problem,
+                            call: span.call,
+                        },
+                        waited,
+                    ));
                 }
             }
         }
@@ -192,15 +255,24 @@ impl Host {
 
     /// The latest `cuStreamWaitEvent` since the previous launch into the same stream.
     fn stream_wait(&self, idle: &Idle, launch_time: u64) -> Option<Call> {
-        let earlier = self.stream_waits.partition_point(|wait| wait.start <= launch_time);
+        let earlier = self
+            .stream_waits
+            .partition_point(|wait| wait.start <= launch_time);
         let wait = self.stream_waits.get(earlier.checked_sub(1)?)?;
-        (wait.start >= idle.previous_launch).then_some(Call { kernel: idle.next.call.kernel, ..wait.call })
+        (wait.start >= idle.previous_launch).then_some(Call {
+            kernel: idle.next.call.kernel,
+            ..wait.call
+        })
     }
 }
 
 impl Survey {
     fn cover(&mut self, problem: Problem, ns: u64, call: Call) {
-        match self.covered.iter_mut().find(|(known, ..)| *known == problem) {
+        match self
+            .covered
+            .iter_mut()
+            .find(|(known, ..)| *known == problem)
+        {
             Some((_, total, longest, longest_call)) => {
                 *total += ns;
                 if ns > *longest {

@@ -17,8 +17,14 @@ const CLOCK_SKEW_NS: u64 = 50_000;
 const HOST_RANGES: [(&str, Problem); 7] = [
     ("DataLoader.start", Problem::SlowDataloader),
     ("DataLoader.next", Problem::SlowDataloader),
-    ("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__", Problem::SlowDataloader),
-    ("enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__", Problem::SlowDataloader),
+    (
+        "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__",
+        Problem::SlowDataloader,
+    ),
+    (
+        "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__",
+        Problem::SlowDataloader,
+    ),
     ("gc: generation 0", Problem::GcPause),
     ("gc: generation 1", Problem::GcPause),
     ("gc: generation 2", Problem::GcPause),
@@ -144,22 +150,37 @@ impl Input {
     }
 
     fn push_host(&mut self, span: HostSpan) {
-        self.order.push(span.start.saturating_sub(CLOCK_SKEW_NS), Item::Host(span));
+        self.order
+            .push(span.start.saturating_sub(CLOCK_SKEW_NS), Item::Host(span));
     }
 
     fn read_kernels(&mut self, batch: &Batch) {
         for kernel in batch.kernels() {
             let name = kernel.name();
-            let communicates = *self.communicates.entry(name).get_or_insert_with(|| is_communication(&name));
-            let class = if communicates { Class::Communication } else { Class::Compute };
-            let Some(mut work) = work!(self, kernel, class) else { continue };
+            let communicates = *self
+                .communicates
+                .entry(name)
+                .get_or_insert_with(|| is_communication(&name));
+            let class = if communicates {
+                Class::Communication
+            } else {
+                Class::Compute
+            };
+            let Some(mut work) = work!(self, kernel, class) else {
+                continue;
+            };
             work.call.kernel = self.places.kernels.number(name);
             work.capture = self.places.place(kernel.capture_scope(), None).nest;
-            work.blocks = kernel.grid_x().saturating_mul(kernel.grid_y()).saturating_mul(kernel.grid_z());
+            work.blocks = kernel
+                .grid_x()
+                .saturating_mul(kernel.grid_y())
+                .saturating_mul(kernel.grid_z());
             self.push(work);
         }
         for graph in batch.graph_traces() {
-            let Some(mut work) = work!(self, graph, Class::Compute) else { continue };
+            let Some(mut work) = work!(self, graph, Class::Compute) else {
+                continue;
+            };
             work.call.kernel = self.places.kernels.number_of("a graph");
             self.push(work);
         }
@@ -168,19 +189,32 @@ impl Input {
     fn read_copies(&mut self, batch: &Batch) {
         for copy in batch.copies() {
             let between_gpus = copy.direction() == CopyDirection::PEER_TO_PEER;
-            let class = if between_gpus { Class::Communication } else { Class::Copy };
-            let Some(work) = work!(self, copy, class) else { continue };
+            let class = if between_gpus {
+                Class::Communication
+            } else {
+                Class::Copy
+            };
+            let Some(work) = work!(self, copy, class) else {
+                continue;
+            };
             let to_host = copy.direction() == CopyDirection::DEVICE_TO_HOST;
             let with_host = to_host || copy.direction() == CopyDirection::HOST_TO_DEVICE;
-            let pageable = [copy.source_memory(), copy.destination_memory()].contains(&MemoryKind::PAGEABLE);
-            let synchronous = copy.launch_call().is_some_and(|call| is_synchronous_copy(&call));
+            let pageable =
+                [copy.source_memory(), copy.destination_memory()].contains(&MemoryKind::PAGEABLE);
+            let synchronous = copy
+                .launch_call()
+                .is_some_and(|call| is_synchronous_copy(&call));
             let blocking = match copy.bytes() >= LARGE_COPY_BYTES {
                 _ if !with_host || work.in_graph => None,
                 true if pageable => Some(Problem::PageableCopy),
                 true if synchronous => Some(Problem::SynchronousCopy),
                 _ => (synchronous || pageable && to_host).then_some(Problem::SyncInLoop),
             };
-            self.push(Work { bytes: copy.bytes(), blocking, ..work });
+            self.push(Work {
+                bytes: copy.bytes(),
+                blocking,
+                ..work
+            });
         }
         for memset in batch.memsets() {
             if let Some(work) = work!(self, memset, Class::Copy) {
@@ -193,12 +227,18 @@ impl Input {
         self.calls += 1;
         let Some(end) = call.end() else { return };
         let name = call.name();
-        let activity = *self.activities.entry(name).get_or_insert_with(|| activity_of(&name));
+        let activity = *self
+            .activities
+            .entry(name)
+            .get_or_insert_with(|| activity_of(&name));
         let pooled = || name.ends_with("Async") && end.saturating_sub(call.start()) < POOL_HIT_NS;
         if activity == Activity::Holding(Problem::AllocationInLoop) && pooled() {
             return;
         }
-        let (function, place) = (self.places.names.number(name), self.places.place(call.scope(), call.line()));
+        let (function, place) = (
+            self.places.names.number(name),
+            self.places.place(call.scope(), call.line()),
+        );
         self.push_host(HostSpan {
             process: call.process(),
             thread: call.thread(),
@@ -206,16 +246,25 @@ impl Input {
             start: call.start(),
             end,
             activity,
-            call: Call { function, kernel: 0, place },
+            call: Call {
+                function,
+                kernel: 0,
+                place,
+            },
         });
     }
 
     fn read_ranges(&mut self, batch: &Batch) {
         for range in batch.ranges() {
             let number = self.places.ranges.number(range.name());
-            let Some(&(_, problem)) = HOST_RANGES.get((number as usize).wrapping_sub(1)) else { continue };
+            let Some(&(_, problem)) = HOST_RANGES.get((number as usize).wrapping_sub(1)) else {
+                continue;
+            };
             let outer = self.places.place(range.scope(), None).nest;
-            let place = Place { nest: self.places.nest_in(outer, number), line: 0 };
+            let place = Place {
+                nest: self.places.nest_in(outer, number),
+                line: 0,
+            };
             self.push_host(HostSpan {
                 process: range.process(),
                 thread: range.thread(),
@@ -223,7 +272,10 @@ impl Input {
                 start: range.start(),
                 end: range.end(),
                 activity: Activity::Holding(problem),
-                call: Call { place, ..Call::default() },
+                call: Call {
+                    place,
+                    ..Call::default()
+                },
             });
         }
     }
@@ -231,7 +283,9 @@ impl Input {
 
 fn is_communication(kernel: &str) -> bool {
     let function = kernel.split(['(', '<']).next().unwrap_or(kernel);
-    ["nccl", "nvshmem", "cross_device_reduce", "deep_ep::"].iter().any(|mark| function.contains(mark))
+    ["nccl", "nvshmem", "cross_device_reduce", "deep_ep::"]
+        .iter()
+        .any(|mark| function.contains(mark))
 }
 
 fn is_synchronous_copy(function: &str) -> bool {
@@ -248,7 +302,14 @@ fn activity_of(function: &str) -> Activity {
         Activity::Launching
     } else if has(&["cuMem"]) {
         Activity::Holding(Problem::AllocationInLoop)
-    } else if has(&["Module", "Library", "cuLink", "Instantiate", "CtxCreate", "CtxRetain"]) {
+    } else if has(&[
+        "Module",
+        "Library",
+        "cuLink",
+        "Instantiate",
+        "CtxCreate",
+        "CtxRetain",
+    ]) {
         Activity::Holding(Problem::ModuleLoadInLoop)
     } else {
         Activity::Launching

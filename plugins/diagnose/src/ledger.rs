@@ -142,7 +142,16 @@ impl Ledger {
 
     pub fn tally(&mut self, site: Site) -> &mut Tally {
         let fits = self.sites.len() < MAX_SITES || self.sites.contains_key(&site);
-        self.sites.entry(if fits { site } else { Site { call: Call::default(), ..site } }).or_default()
+        self.sites
+            .entry(if fits {
+                site
+            } else {
+                Site {
+                    call: Call::default(),
+                    ..site
+                }
+            })
+            .or_default()
     }
 
     pub fn add_gap(&mut self, gap: Gap) {
@@ -152,20 +161,34 @@ impl Ledger {
     }
 
     fn rank(&mut self, gap: Gap) {
-        if self.longest.get(LONGEST_GAPS - 1).is_none_or(|shortest| gap.ns > shortest.ns) {
-            self.longest.insert(self.longest.partition_point(|other| other.ns >= gap.ns), gap);
+        if self
+            .longest
+            .get(LONGEST_GAPS - 1)
+            .is_none_or(|shortest| gap.ns > shortest.ns)
+        {
+            self.longest.insert(
+                self.longest.partition_point(|other| other.ns >= gap.ns),
+                gap,
+            );
             self.longest.truncate(LONGEST_GAPS);
         }
     }
 
     pub fn add(&mut self, other: &Ledger) {
-        let add_all = |sums: &mut [u64], more: &[u64]| sums.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
+        let add_all = |sums: &mut [u64], more: &[u64]| {
+            sums.iter_mut()
+                .zip(more)
+                .for_each(|(sum, more)| *sum += more)
+        };
         add_all(&mut self.busy_ns, &other.busy_ns);
         add_all(&mut self.idle_ns, &other.idle_ns);
         add_all(&mut self.intervals, &other.intervals);
         self.kernels += other.kernels;
         self.operations += other.operations;
-        other.sites.iter().for_each(|(site, tally)| self.tally(*site).add(tally));
+        other
+            .sites
+            .iter()
+            .for_each(|(site, tally)| self.tally(*site).add(tally));
         other.longest.iter().for_each(|gap| self.rank(*gap));
     }
 }
@@ -183,15 +206,24 @@ pub struct Phases {
 
 impl Phases {
     fn fewest_steady(&self) -> u64 {
-        let ledgers = [&self.start_up, &self.current, &self.steady].into_iter().chain(&self.undecided);
+        let ledgers = [&self.start_up, &self.current, &self.steady]
+            .into_iter()
+            .chain(&self.undecided);
         (ledgers.map(|ledger| ledger.kernels).sum::<u64>() / 20).clamp(FEWEST_STEADY, ALWAYS_STEADY)
     }
 
     pub fn cut(&mut self) {
         let fewest = self.fewest_steady();
         self.undecided.push(std::mem::take(&mut self.current));
-        for stretch in self.undecided.extract_if(.., |stretch| !(fewest..ALWAYS_STEADY).contains(&stretch.kernels)) {
-            if stretch.kernels < fewest { &mut self.start_up } else { &mut self.steady }.add(&stretch);
+        for stretch in self.undecided.extract_if(.., |stretch| {
+            !(fewest..ALWAYS_STEADY).contains(&stretch.kernels)
+        }) {
+            if stretch.kernels < fewest {
+                &mut self.start_up
+            } else {
+                &mut self.steady
+            }
+            .add(&stretch);
         }
     }
 
@@ -201,7 +233,11 @@ impl Phases {
         let mut split = [self.start_up.clone(), self.steady.clone()];
         let only_copies = self.start_up.kernels + self.current.kernels + self.steady.kernels == 0;
         for stretch in self.undecided.iter().chain([&self.current]) {
-            let size = if only_copies { stretch.operations } else { stretch.kernels };
+            let size = if only_copies {
+                stretch.operations
+            } else {
+                stretch.kernels
+            };
             split[usize::from(size >= fewest)].add(stretch);
         }
         split

@@ -39,7 +39,10 @@ impl Diagnose {
             match item {
                 Item::Host(span) => self.hosts.entry(span.process).or_default().add(span),
                 Item::Work(work) => {
-                    self.gpus.entry(work.device).or_default().add(&work, self.hosts.entry(work.process).or_default());
+                    self.gpus
+                        .entry(work.device)
+                        .or_default()
+                        .add(&work, self.hosts.entry(work.process).or_default());
                 }
             }
         }
@@ -54,10 +57,17 @@ impl Diagnose {
 
     fn add_caveats(&self, report: &mut Report, steady: &Ledger) {
         let mut note = |code, text: &str| _ = report.finding(Severity::Info, code, text);
-        if self.gpus.values().all(|gpu| gpu.phases.current.operations == 0) {
+        if self
+            .gpus
+            .values()
+            .all(|gpu| gpu.phases.current.operations == 0)
+        {
             note("no_work", "No timed kernel, copy or memset has been seen.");
         } else if steady.span() == 0 {
-            note("no_steady_state", "No kernel has repeated enough to form a loop, so all time counts as start-up.");
+            note(
+                "no_steady_state",
+                "No kernel has repeated enough to form a loop, so all time counts as start-up.",
+            );
         } else if self.input.calls == 0 {
             note(
                 "no_calls",
@@ -68,7 +78,9 @@ impl Diagnose {
         if unknown > steady.span() / 10 {
             let text = "Work was queued, or its launch was not seen, yet the GPU ran none of it. An untraced process, \
                         a host function or a wait on memory may have held it.";
-            report.finding(Severity::Info, "unexplained_idle", text).evidence("total_ns", unknown, Unit::Nanoseconds);
+            report
+                .finding(Severity::Info, "unexplained_idle", text)
+                .evidence("total_ns", unknown, Unit::Nanoseconds);
         }
         let late_ns: u64 = self.gpus.values().map(|gpu| gpu.late_ns).sum();
         if self.lost + self.input.untimed > 0 || late_ns > steady.span() / 100 {
@@ -100,7 +112,9 @@ impl Plugin for Diagnose {
             return Err("--opt min_percent takes a number from 0 to 100".into());
         }
         self.input = Input::new();
-        setup.subscribe(Kind::Kernel).subscribe_functions(Kind::ApiCall, BLOCKING_CALLS, false);
+        setup
+            .subscribe(Kind::Kernel)
+            .subscribe_functions(Kind::ApiCall, BLOCKING_CALLS, false);
         for kind in [Kind::Copy, Kind::Memset, Kind::GraphTrace, Kind::Range] {
             setup.subscribe_optional(kind);
         }
@@ -110,9 +124,12 @@ impl Plugin for Diagnose {
     fn on_batch(&mut self, batch: &Batch) -> Result {
         self.names.learn(batch);
         for device in batch.devices() {
-            self.gpus.entry(device.id()).or_default().multiprocessors = device.multiprocessors().unwrap_or(0);
+            self.gpus.entry(device.id()).or_default().multiprocessors =
+                device.multiprocessors().unwrap_or(0);
         }
-        self.lost = batch.losses().fold(self.lost, |lost, loss| lost.saturating_add(loss.count()));
+        self.lost = batch
+            .losses()
+            .fold(self.lost, |lost, loss| lost.saturating_add(loss.count()));
         self.input.read(batch);
         if batch.windows().any(|window| !window.open()) {
             self.close();
@@ -128,10 +145,18 @@ impl Plugin for Diagnose {
     }
 
     fn report(&self, report: &mut Report) {
-        let used = self.gpus.iter().filter(|(_, gpu)| gpu.phases.current.operations > 0);
+        let used = self
+            .gpus
+            .iter()
+            .filter(|(_, gpu)| gpu.phases.current.operations > 0);
         let mut gpus = Vec::from_iter(used.map(|(id, gpu)| {
             let [number, model, uuid] = self.names.cells(Some(*id));
-            Accounts { number, labels: [model, uuid], gpu, phases: gpu.phases.split() }
+            Accounts {
+                number,
+                labels: [model, uuid],
+                gpu,
+                phases: gpu.phases.split(),
+            }
         }));
         gpus.sort_by_key(|accounts| accounts.number.number().map(|number| number as u64));
         let places = &self.input.places;
@@ -142,8 +167,18 @@ impl Plugin for Diagnose {
 
         let mut steady = Ledger::default();
         gpus.iter().for_each(|gpu| steady.add(&gpu.phases[1]));
-        let multiprocessors = gpus.iter().map(|accounts| accounts.gpu.multiprocessors).max().unwrap_or(0);
-        Findings { places, steady: &steady, multiprocessors, min_share: self.min_share }.add_to(report);
+        let multiprocessors = gpus
+            .iter()
+            .map(|accounts| accounts.gpu.multiprocessors)
+            .max()
+            .unwrap_or(0);
+        Findings {
+            places,
+            steady: &steady,
+            multiprocessors,
+            min_share: self.min_share,
+        }
+        .add_to(report);
         self.add_caveats(report, &steady);
     }
 }

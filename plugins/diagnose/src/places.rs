@@ -70,7 +70,16 @@ impl Places {
             let outer = scope.parent().map(|parent| self.scopes[parent.row()]);
             let name = self.ranges.number(scope.name());
             let nest = self.nest_in(outer.map_or(0, |(nest, _)| nest), name);
-            self.scopes.push((nest, outer.map_or(Run { nest, range: scope.range() }, |(_, run)| run)));
+            self.scopes.push((
+                nest,
+                outer.map_or(
+                    Run {
+                        nest,
+                        range: scope.range(),
+                    },
+                    |(_, run)| run,
+                ),
+            ));
         }
     }
 
@@ -82,26 +91,35 @@ impl Places {
             return outer;
         }
         self.nests.push((outer, name));
-        self.nest_numbers.insert((outer, name), self.nests.len() as Nest);
+        self.nest_numbers
+            .insert((outer, name), self.nests.len() as Nest);
         self.nests.len() as Nest
     }
 
     pub fn place(&mut self, scope: Option<Scope>, line: Option<Text>) -> Place {
-        Place { nest: scope.map_or(0, |scope| self.scopes[scope.row()].0), line: self.names.number(line) }
+        Place {
+            nest: scope.map_or(0, |scope| self.scopes[scope.row()].0),
+            line: self.names.number(line),
+        }
     }
 
     pub fn run(&self, scope: Option<Scope>) -> Run {
-        scope.map(|scope| self.scopes[scope.row()].1).unwrap_or_default()
+        scope
+            .map(|scope| self.scopes[scope.row()].1)
+            .unwrap_or_default()
     }
 
     /// This nest and those around it, innermost first.
     pub fn outwards(&self, nest: Nest) -> impl Iterator<Item = Nest> {
-        std::iter::successors(Some(nest), |&nest| Some(self.nests[nest.checked_sub(1)? as usize].0))
-            .take_while(|&nest| nest != 0)
+        std::iter::successors(Some(nest), |&nest| {
+            Some(self.nests[nest.checked_sub(1)? as usize].0)
+        })
+        .take_while(|&nest| nest != 0)
     }
 
     /// The name of a nest's innermost range.
     pub fn range(&self, nest: Nest) -> Option<&str> {
-        self.ranges.text(self.nests[nest.checked_sub(1)? as usize].1)
+        self.ranges
+            .text(self.nests[nest.checked_sub(1)? as usize].1)
     }
 }

@@ -25,12 +25,22 @@ impl Program {
     fn new() -> Program {
         let mut batch = TestBatch::default();
         batch.push(Kind::Device, [("multiprocessors", 132.into())]);
-        Program { batch, host: 0, gpu: 0, calls: 0, line: "train.py:1", scope: None }
+        Program {
+            batch,
+            host: 0,
+            gpu: 0,
+            calls: 0,
+            line: "train.py:1",
+            scope: None,
+        }
     }
 
     fn steps(mut self, count: u64, step: impl Fn(&mut Program)) -> Program {
         for _ in 0..count {
-            self.scope = Some(self.batch.push(Kind::Scope, [("name", "step".into()), ("range", self.host.into())]));
+            self.scope = Some(self.batch.push(
+                Kind::Scope,
+                [("name", "step".into()), ("range", self.host.into())],
+            ));
             step(&mut self);
         }
         self
@@ -62,7 +72,12 @@ impl Program {
     }
 
     fn launch_grid(&mut self, name: &str, time: u64, blocks: u32) -> &mut Self {
-        let shape = vec![("name", name.into()), ("grid_x", blocks.into()), ("grid_y", 1.into()), ("grid_z", 1.into())];
+        let shape = vec![
+            ("name", name.into()),
+            ("grid_x", blocks.into()),
+            ("grid_y", 1.into()),
+            ("grid_z", 1.into()),
+        ];
         self.work(Kind::Kernel, "cuLaunchKernel", time, shape);
         self.calls += 1;
         self.compute(4)
@@ -73,9 +88,18 @@ impl Program {
     }
 
     fn call(&mut self, name: &str, time: u64) -> &mut Self {
-        let times = [("start", ns(self.host)), ("end", ns(self.host + time)), ("correlation_id", self.calls.into())];
-        let place = [("name", name.into()), ("line", self.line.into()), ("scope", self.scope.into())];
-        self.batch.push(Kind::ApiCall, times.into_iter().chain(place));
+        let times = [
+            ("start", ns(self.host)),
+            ("end", ns(self.host + time)),
+            ("correlation_id", self.calls.into()),
+        ];
+        let place = [
+            ("name", name.into()),
+            ("line", self.line.into()),
+            ("scope", self.scope.into()),
+        ];
+        self.batch
+            .push(Kind::ApiCall, times.into_iter().chain(place));
         self.calls += 1;
         self.compute(time)
     }
@@ -86,14 +110,24 @@ impl Program {
 
     fn copy_to_host(&mut self, name: &str, bytes: u64, memory: MemoryKind) -> &mut Self {
         let direction = CopyDirection::DEVICE_TO_HOST.0;
-        let cells =
-            vec![("bytes", bytes.into()), ("direction", direction.into()), ("destination_memory", memory.0.into())];
+        let cells = vec![
+            ("bytes", bytes.into()),
+            ("direction", direction.into()),
+            ("destination_memory", memory.0.into()),
+        ];
         self.work(Kind::Copy, name, 2 + bytes / 20_000, cells);
         self.drain(name)
     }
 
     fn range(&mut self, name: &str, time: u64) -> &mut Self {
-        self.batch.push(Kind::Range, [("name", name.into()), ("start", ns(self.host)), ("end", ns(self.host + time))]);
+        self.batch.push(
+            Kind::Range,
+            [
+                ("name", name.into()),
+                ("start", ns(self.host)),
+                ("end", ns(self.host + time)),
+            ],
+        );
         self.compute(time)
     }
 
@@ -105,21 +139,33 @@ impl Program {
 }
 
 fn looping(step: impl Fn(&mut Program) -> &mut Program) -> Report {
-    Program::new().steps(40, |program| _ = step(program)).report()
+    Program::new()
+        .steps(40, |program| _ = step(program))
+        .report()
 }
 
 fn warnings(report: &Report) -> Vec<&str> {
-    let warnings = report.findings.iter().filter(|finding| finding.severity == Severity::Warning);
+    let warnings = report
+        .findings
+        .iter()
+        .filter(|finding| finding.severity == Severity::Warning);
     warnings.map(|finding| finding.code.as_str()).collect()
 }
 
 fn evidence<'a>(finding: &'a Finding, name: &str) -> &'a Cell {
-    &finding.evidence.iter().find(|(known, ..)| known == name).unwrap().1
+    &finding
+        .evidence
+        .iter()
+        .find(|(known, ..)| known == name)
+        .unwrap()
+        .1
 }
 
 fn total(report: &Report, table: usize, column: &str) -> f64 {
     let table = &report.tables[table];
-    (0..table.rows.len()).map(|row| table.cell(row, column).number().unwrap()).sum()
+    (0..table.rows.len())
+        .map(|row| table.cell(row, column).number().unwrap())
+        .sum()
 }
 
 #[test]
@@ -133,14 +179,30 @@ fn each_problem_is_told_from_the_others() {
     let cases: [(&str, Step); 10] = [
         ("launch_bound", |p| p.compute(10).launch(2)),
         ("host_gap", |p| p.compute(3000).launch(500)),
-        ("sync_in_loop", |p| p.compute(700).launch(1000).drain("cuStreamSynchronize")),
-        ("pageable_copy", |p| p.launch(500).copy_to_host("cuMemcpyDtoHAsync", 8 << 20, MemoryKind::PAGEABLE)),
-        ("synchronous_copy", |p| p.launch(500).copy_to_host("cuMemcpyDtoH", 8 << 20, MemoryKind::PINNED)),
-        ("allocation_in_loop", |p| p.call("cuMemAlloc", 200).launch(300).drain("cuMemFree")),
-        ("module_load_in_loop", |p| p.call("cuModuleLoadData", 400).launch(100)),
+        ("sync_in_loop", |p| {
+            p.compute(700).launch(1000).drain("cuStreamSynchronize")
+        }),
+        ("pageable_copy", |p| {
+            p.launch(500)
+                .copy_to_host("cuMemcpyDtoHAsync", 8 << 20, MemoryKind::PAGEABLE)
+        }),
+        ("synchronous_copy", |p| {
+            p.launch(500)
+                .copy_to_host("cuMemcpyDtoH", 8 << 20, MemoryKind::PINNED)
+        }),
+        ("allocation_in_loop", |p| {
+            p.call("cuMemAlloc", 200).launch(300).drain("cuMemFree")
+        }),
+        ("module_load_in_loop", |p| {
+            p.call("cuModuleLoadData", 400).launch(100)
+        }),
         ("small_grid", |p| p.launch_grid("narrow", 500, 4)),
-        ("slow_dataloader", |p| p.range("DataLoader.next", 9000).launch(2000)),
-        ("gc_pause", |p| p.range("gc: generation 2", 9000).launch(2000)),
+        ("slow_dataloader", |p| {
+            p.range("DataLoader.next", 9000).launch(2000)
+        }),
+        ("gc_pause", |p| {
+            p.range("gc: generation 2", 9000).launch(2000)
+        }),
     ];
     for (code, step) in cases {
         assert_eq!(warnings(&looping(step)), [code]);
@@ -153,46 +215,87 @@ fn queued_work_that_waits_is_a_dependency_only_after_a_stream_wait() {
         program.gpu += 600;
         program.launch(1000)
     }
-    assert_eq!(warnings(&looping(|p| held(p.call("cuStreamWaitEvent", 1)))), ["stream_dependency"]);
-    assert!(looping(held).findings.iter().any(|finding| finding.code == "unexplained_idle"));
+    assert_eq!(
+        warnings(&looping(|p| held(p.call("cuStreamWaitEvent", 1)))),
+        ["stream_dependency"]
+    );
+    assert!(
+        looping(held)
+            .findings
+            .iter()
+            .any(|finding| finding.code == "unexplained_idle")
+    );
 }
 
 #[test]
 fn an_item_is_blamed_by_line_for_the_launches_that_it_exposes() {
     let report = looping(|program| {
         (0..30).for_each(|_| _ = program.at("train.py:5").compute(20).launch(2));
-        program.launch(2000).at("train.py:9").copy_to_host("cuMemcpyDtoHAsync", 4, MemoryKind::PAGEABLE)
+        program.launch(2000).at("train.py:9").copy_to_host(
+            "cuMemcpyDtoHAsync",
+            4,
+            MemoryKind::PAGEABLE,
+        )
     });
     assert_eq!(warnings(&report), ["sync_in_loop"]);
-    assert_eq!(report.findings[0].text, "A sync in a loop lets the GPU's queue run empty, in `step`, at train.py:9.");
-    assert_eq!(evidence(&report.findings[0], "occurrences"), &Cell::Unsigned(39));
+    assert_eq!(
+        report.findings[0].text,
+        "A sync in a loop lets the GPU's queue run empty, in `step`, at train.py:9."
+    );
+    assert_eq!(
+        evidence(&report.findings[0], "occurrences"),
+        &Cell::Unsigned(39)
+    );
 }
 
 #[test]
 fn an_item_in_launch_bound_code_is_still_named() {
     let report = looping(|program| {
         (0..30).for_each(|_| _ = program.at("train.py:5").compute(20).launch(2));
-        program.compute(20).at("train.py:9").drain("cuStreamSynchronize")
+        program
+            .compute(20)
+            .at("train.py:9")
+            .drain("cuStreamSynchronize")
     });
     assert_eq!(warnings(&report), ["launch_bound"]);
-    assert_eq!(evidence(&report.findings[1], "line"), &Cell::from("train.py:9"));
+    assert_eq!(
+        evidence(&report.findings[1], "line"),
+        &Cell::from("train.py:9")
+    );
 }
 
 #[test]
 fn a_long_gap_shows_the_calls_on_both_sides() {
-    let report = looping(|p| p.compute(9000).at("a.py:1").launch(500).at("a.py:2").drain("cuCtxSynchronize"));
+    let report = looping(|p| {
+        p.compute(9000)
+            .at("a.py:1")
+            .launch(500)
+            .at("a.py:2")
+            .drain("cuCtxSynchronize")
+    });
     let gap = &report.findings[0];
-    assert_eq!(evidence(gap, "before"), &Cell::from("cuCtxSynchronize in `step` at a.py:2"));
-    assert_eq!(evidence(gap, "after"), &Cell::from("cuLaunchKernel(tick) in `step` at a.py:1"));
+    assert_eq!(
+        evidence(gap, "before"),
+        &Cell::from("cuCtxSynchronize in `step` at a.py:2")
+    );
+    assert_eq!(
+        evidence(gap, "after"),
+        &Cell::from("cuLaunchKernel(tick) in `step` at a.py:1")
+    );
 }
 
 #[test]
 fn start_up_raises_nothing() {
     let mut program = Program::new();
     for layer in 0..30 {
-        program.call("cuMemAlloc", 5000).call("cuModuleLoadData", 9000).launch_grid(&format!("init{layer}"), 5, 1024);
+        program
+            .call("cuMemAlloc", 5000)
+            .call("cuModuleLoadData", 9000)
+            .launch_grid(&format!("init{layer}"), 5, 1024);
     }
-    let report = program.steps(100, |program| _ = program.launch(100)).report();
+    let report = program
+        .steps(100, |program| _ = program.launch(100))
+        .report();
     assert!(warnings(&report).is_empty());
     assert_eq!(report.tables[0].cell(0, "compute_ns"), &ns(100 * 100));
     assert_eq!(report.tables[0].cell(1, "compute_ns"), &ns(30 * 5));
@@ -206,16 +309,31 @@ fn runs_of_one_range_are_judged_one_by_one() {
             program.drain("cuCtxSynchronize");
         }
     };
-    let report = Program::new().steps(20, step(2)).steps(7, step(400)).report();
-    assert_eq!((total(&report, 2, "runs"), total(&report, 2, "launch_bound_runs")), (27.0, 20.0));
+    let report = Program::new()
+        .steps(20, step(2))
+        .steps(7, step(400))
+        .report();
+    assert_eq!(
+        (
+            total(&report, 2, "runs"),
+            total(&report, 2, "launch_bound_runs")
+        ),
+        (27.0, 20.0)
+    );
 }
 
 #[test]
 fn the_time_between_windows_is_left_out() {
     let mut harness = Harness::<Diagnose>::start(&[]).unwrap();
     for begin in [0, 1_000_000] {
-        let mut program = Program { host: begin, ..Program::new() };
-        program.launch(100).batch.push(Kind::Window, [("open", 0.into())]);
+        let mut program = Program {
+            host: begin,
+            ..Program::new()
+        };
+        program
+            .launch(100)
+            .batch
+            .push(Kind::Window, [("open", 0.into())]);
         harness.feed(&program.batch).unwrap();
     }
     assert_eq!(total(&harness.finish().unwrap(), 0, "span_ns"), 200_000.0);

@@ -22,16 +22,28 @@ struct EventDump {
 
 impl EventDump {
     fn file(&self) -> OutputFile {
-        OutputFile::new(if self.json { "events.jsonl" } else { "events.txt" })
+        OutputFile::new(if self.json {
+            "events.jsonl"
+        } else {
+            "events.txt"
+        })
     }
 }
 
 impl Plugin for EventDump {
     fn describe(manifest: &mut Manifest) {
-        manifest.option("kind", Some("*"), "the kinds to write: names or globs, joined by commas");
+        manifest.option(
+            "kind",
+            Some("*"),
+            "the kinds to write: names or globs, joined by commas",
+        );
         manifest.option("function", None, "limits API calls to these names or globs");
         manifest.option("metric", None, "hardware metrics to sample, every 10 ms");
-        manifest.option("format", Some("text"), "text, to events.txt, or jsonl, to events.jsonl");
+        manifest.option(
+            "format",
+            Some("text"),
+            "text, to events.txt, or jsonl, to events.jsonl",
+        );
     }
 
     fn start(&mut self, setup: &mut Setup) -> Result {
@@ -49,16 +61,32 @@ impl Plugin for EventDump {
         }
         for glob in globs {
             let pattern = WildMatch::new(&glob);
-            let mut matching = layouts.iter().filter(|layout| pattern.matches(&layout.kind)).peekable();
-            matching
-                .peek()
-                .ok_or_else(|| format!("no kind matches `{glob}`; the kinds are {}", schema::kinds().join(", ")))?;
+            let mut matching = layouts
+                .iter()
+                .filter(|layout| pattern.matches(&layout.kind))
+                .peekable();
+            matching.peek().ok_or_else(|| {
+                format!(
+                    "no kind matches `{glob}`; the kinds are {}",
+                    schema::kinds().join(", ")
+                )
+            })?;
             for kind in matching.map(|layout| layout.parent().unwrap_or(&layout.kind)) {
-                let own = layouts.iter().find(|layout| layout.kind == kind).ok_or("a parent is not a kind")?;
-                let children: Vec<Layout> =
-                    layouts.iter().filter(|child| child.parent() == Some(kind)).cloned().collect();
+                let own = layouts
+                    .iter()
+                    .find(|layout| layout.kind == kind)
+                    .ok_or("a parent is not a kind")?;
+                let children: Vec<Layout> = layouts
+                    .iter()
+                    .filter(|child| child.parent() == Some(kind))
+                    .cloned()
+                    .collect();
                 for layout in children.iter().chain([own]) {
-                    let limited = if layout.kind.starts_with("api_") { functions.as_slice() } else { &[] };
+                    let limited = if layout.kind.starts_with("api_") {
+                        functions.as_slice()
+                    } else {
+                        &[]
+                    };
                     setup.subscribe_functions(&layout.kind, limited, layout.kind == glob);
                 }
                 self.kinds.insert(kind.into(), (own.clone(), children));
@@ -70,14 +98,20 @@ impl Plugin for EventDump {
     fn on_batch(&mut self, batch: &Batch) -> Result {
         let mut out = Vec::new();
         for kind in batch.kinds() {
-            let Some((layout, children)) = self.kinds.get(&kind) else { continue };
+            let Some((layout, children)) = self.kinds.get(&kind) else {
+                continue;
+            };
             let rows = layout.rows_with_children(batch, children);
             *self.counts.entry(kind.clone()).or_default() += rows.len();
             for row in rows {
                 if self.json {
                     serde_json::to_writer(
                         &mut out,
-                        &Row::from_iter([("kind".into(), kind.as_str().into())].into_iter().chain(row)),
+                        &Row::from_iter(
+                            [("kind".into(), kind.as_str().into())]
+                                .into_iter()
+                                .chain(row),
+                        ),
                     )?;
                 } else {
                     write!(out, "{kind}")?;
@@ -105,7 +139,9 @@ impl Plugin for EventDump {
 
     fn report(&self, report: &mut Report) {
         let table = report.table("kinds", [Column::key("name"), Column::count("rows")]);
-        self.counts.iter().for_each(|(kind, rows)| table.row(cells![kind, *rows]));
+        self.counts
+            .iter()
+            .for_each(|(kind, rows)| table.row(cells![kind, *rows]));
         table.sort_descending("rows");
     }
 }
@@ -118,7 +154,11 @@ fn is_empty(value: &Value) -> bool {
 fn for_terminal(value: &Value) -> String {
     let mut text = String::new();
     for c in value.to_string().chars() {
-        if c.is_control() { text += &format!("\\u{:04x}", c as u32) } else { text.push(c) }
+        if c.is_control() {
+            text += &format!("\\u{:04x}", c as u32)
+        } else {
+            text.push(c)
+        }
     }
     text
 }

@@ -34,7 +34,8 @@ impl Incident {
         let mut suspects: Vec<(Kernel, u64)> = Vec::new();
         for kernel in kernels {
             let same = |other: &Kernel| {
-                (&other.name, &other.range, &other.line) == (&kernel.name, &kernel.range, &kernel.line)
+                (&other.name, &other.range, &other.line)
+                    == (&kernel.name, &kernel.range, &kernel.line)
             };
             match suspects.iter().position(|(other, _)| same(other)) {
                 Some(known) => suspects[known].1 += 1,
@@ -42,31 +43,57 @@ impl Incident {
                 None => {}
             }
         }
-        Incident { alarm, pid, file, suspects }
+        Incident {
+            alarm,
+            pid,
+            file,
+            suspects,
+        }
     }
 
     pub fn text(&self) -> String {
-        let process = self.pid.map_or("The app".into(), |pid| format!("Process {pid}"));
-        let named =
-            |count| Vec::from_iter(self.suspects.iter().take(count).map(|(kernel, _)| describe(kernel))).join("; ");
+        let process = self
+            .pid
+            .map_or("The app".into(), |pid| format!("Process {pid}"));
+        let named = |count| {
+            Vec::from_iter(
+                self.suspects
+                    .iter()
+                    .take(count)
+                    .map(|(kernel, _)| describe(kernel)),
+            )
+            .join("; ")
+        };
         let listed = |lead: &str, count| match self.suspects.is_empty() {
             true => String::new(),
             false => format!(" {lead} {}.", named(count)),
         };
         let what = match &self.alarm.trigger {
-            Trigger::SlowRange { name, ns, median_ns } => {
+            Trigger::SlowRange {
+                name,
+                ns,
+                median_ns,
+            } => {
                 let [took, median] = [*ns, *median_ns].map(Duration::from_nanos);
                 format!("`{name}` took {took:.1?}, against a median of {median:.1?}.")
             }
             Trigger::Error { call, code, line } => {
-                let at = line.as_ref().map(|line| format!(" at {line}")).unwrap_or_default();
-                let meaning = fault_name(*code).map(|name| format!(", {name}")).unwrap_or_default();
+                let at = line
+                    .as_ref()
+                    .map(|line| format!(" at {line}"))
+                    .unwrap_or_default();
+                let meaning = fault_name(*code)
+                    .map(|name| format!(", {name}"))
+                    .unwrap_or_default();
                 format!(
                     "{call}{at} returned error {code}{meaning}.{}",
                     listed("Candidates, newest first:", NAMED_IN_TEXT)
                 )
             }
-            Trigger::Stall => format!("{process} stalled.{}", listed("Its oldest unfinished kernel is", 1)),
+            Trigger::Stall => format!(
+                "{process} stalled.{}",
+                listed("Its oldest unfinished kernel is", 1)
+            ),
             Trigger::Death { reason } => {
                 format!(
                     "{process} died: {reason}.{}",
@@ -74,29 +101,47 @@ impl Incident {
                 )
             }
         };
-        format!("{what} The time before it is in the output folder, as {}.", self.file)
+        format!(
+            "{what} The time before it is in the output folder, as {}.",
+            self.file
+        )
     }
 
     pub fn add_finding(&self, report: &mut Report) {
         let finding = report.finding(Severity::Warning, self.alarm.trigger.code(), self.text());
-        finding.evidence("time_ns", self.alarm.time, Unit::Nanoseconds).evidence("file", &self.file, Unit::None);
+        finding
+            .evidence("time_ns", self.alarm.time, Unit::Nanoseconds)
+            .evidence("file", &self.file, Unit::None);
         match &self.alarm.trigger {
-            Trigger::SlowRange { name, ns, median_ns } => {
-                finding.evidence("range", name, Unit::None).evidence("duration_ns", *ns, Unit::Nanoseconds).evidence(
-                    "median_ns",
-                    *median_ns,
-                    Unit::Nanoseconds,
-                );
+            Trigger::SlowRange {
+                name,
+                ns,
+                median_ns,
+            } => {
+                finding
+                    .evidence("range", name, Unit::None)
+                    .evidence("duration_ns", *ns, Unit::Nanoseconds)
+                    .evidence("median_ns", *median_ns, Unit::Nanoseconds);
             }
             Trigger::Error { call, code, .. } => {
-                finding.evidence("call", call, Unit::None).evidence("error", *code, Unit::None);
+                finding
+                    .evidence("call", call, Unit::None)
+                    .evidence("error", *code, Unit::None);
             }
             Trigger::Stall => {
                 let oldest = self.suspects.first().map(|(kernel, _)| kernel);
                 finding
                     .evidence("kernel", oldest.map(|kernel| &*kernel.name), Unit::None)
-                    .evidence("range", oldest.and_then(|kernel| kernel.range.as_deref()), Unit::None)
-                    .evidence("line", oldest.and_then(|kernel| kernel.line.as_deref()), Unit::None);
+                    .evidence(
+                        "range",
+                        oldest.and_then(|kernel| kernel.range.as_deref()),
+                        Unit::None,
+                    )
+                    .evidence(
+                        "line",
+                        oldest.and_then(|kernel| kernel.line.as_deref()),
+                        Unit::None,
+                    );
             }
             Trigger::Death { .. } => {}
         }

@@ -13,10 +13,20 @@ const RUNS_TO_LEARN: u64 = 20;
 const HARMLESS_ERRORS: [u32; 3] = [4, 500, 600];
 
 pub enum Trigger {
-    SlowRange { name: String, ns: u64, median_ns: u64 },
-    Error { call: String, code: u32, line: Option<String> },
+    SlowRange {
+        name: String,
+        ns: u64,
+        median_ns: u64,
+    },
+    Error {
+        call: String,
+        code: u32,
+        line: Option<String>,
+    },
     Stall,
-    Death { reason: String },
+    Death {
+        reason: String,
+    },
 }
 
 impl Trigger {
@@ -76,9 +86,21 @@ struct History {
 impl Triggers {
     pub fn describe(manifest: &mut Manifest) {
         manifest
-            .option("range", None, "a glob of ranges to watch for slow runs; repeatable [default: the outermost]")
-            .option("factor", Some("3"), "a run is slow at this many times the range's 90th percentile")
-            .option("min_excess", Some("10ms"), "and at least this much over its median");
+            .option(
+                "range",
+                None,
+                "a glob of ranges to watch for slow runs; repeatable [default: the outermost]",
+            )
+            .option(
+                "factor",
+                Some("3"),
+                "a run is slow at this many times the range's 90th percentile",
+            )
+            .option(
+                "min_excess",
+                Some("10ms"),
+                "and at least this much over its median",
+            );
     }
 
     pub fn new(setup: &Setup) -> Result<Triggers> {
@@ -87,32 +109,67 @@ impl Triggers {
             return Err("--opt factor takes a number of at least 1".into());
         }
         let min_excess = setup.option::<humantime::Duration>("min_excess")?.into();
-        let ranges = setup.values("range").iter().map(|glob| WildMatch::new(glob)).collect();
-        Ok(Triggers { ranges, factor, min_excess, ..Triggers::default() })
+        let ranges = setup
+            .values("range")
+            .iter()
+            .map(|glob| WildMatch::new(glob))
+            .collect();
+        Ok(Triggers {
+            ranges,
+            factor,
+            min_excess,
+            ..Triggers::default()
+        })
     }
 
     pub fn read(&mut self, batch: &Batch) -> Vec<Alarm> {
         let mut alarms = Vec::new();
-        let mut raise = |trigger, process, time| alarms.push(Alarm { trigger, process: Some(process), time });
+        let mut raise = |trigger, process, time| {
+            alarms.push(Alarm {
+                trigger,
+                process: Some(process),
+                time,
+            })
+        };
         for range in batch.ranges().filter(|range| !range.unfinished()) {
             if let Some(trigger) = self.judge(range) {
                 raise(trigger, range.process(), range.end());
             }
         }
         for call in batch.api_calls() {
-            let Some(code) = call.result().filter(|code| *code != 0 && !HARMLESS_ERRORS.contains(code)) else {
+            let Some(code) = call
+                .result()
+                .filter(|code| *code != 0 && !HARMLESS_ERRORS.contains(code))
+            else {
                 continue;
             };
             if self.errors.insert((call.process(), code)) {
                 let line = call.line().map(|line| line.to_string());
                 let time = call.end().unwrap_or(call.start());
-                raise(Trigger::Error { call: call.name().to_string(), code, line }, call.process(), time);
+                raise(
+                    Trigger::Error {
+                        call: call.name().to_string(),
+                        code,
+                        line,
+                    },
+                    call.process(),
+                    time,
+                );
             }
         }
-        batch.stalls().for_each(|stall| raise(Trigger::Stall, stall.process(), stall.time()));
-        for process in batch.processes().filter(|process| process.status() == ProcessStatus::PARTIAL) {
+        batch
+            .stalls()
+            .for_each(|stall| raise(Trigger::Stall, stall.process(), stall.time()));
+        for process in batch
+            .processes()
+            .filter(|process| process.status() == ProcessStatus::PARTIAL)
+        {
             if let Some(end) = process.end().filter(|_| self.dead.insert(process.id())) {
-                let reason = process.reason().map_or("it ended without a flush".into(), |reason| reason.to_string());
+                let reason = process
+                    .reason()
+                    .map_or("it ended without a flush".into(), |reason| {
+                        reason.to_string()
+                    });
                 raise(Trigger::Death { reason }, process.id(), end);
             }
         }
@@ -124,7 +181,8 @@ impl Triggers {
             return None;
         }
         let history = self.history.entry(range.name());
-        let matches = || self.ranges.is_empty() || self.ranges.iter().any(|glob| glob.matches(&range.name()));
+        let matches =
+            || self.ranges.is_empty() || self.ranges.iter().any(|glob| glob.matches(&range.name()));
         if !*history.matches.get_or_insert_with(matches) {
             return None;
         }
@@ -133,8 +191,14 @@ impl Triggers {
         let mut trigger = None;
         if durations.count() >= RUNS_TO_LEARN && excess(durations.min()?) >= self.min_excess {
             let median_ns = durations.quantile(0.5)?;
-            if ns as f64 > self.factor * durations.quantile(0.9)? as f64 && excess(median_ns) >= self.min_excess {
-                trigger = Some(Trigger::SlowRange { name: range.name().to_string(), ns, median_ns });
+            if ns as f64 > self.factor * durations.quantile(0.9)? as f64
+                && excess(median_ns) >= self.min_excess
+            {
+                trigger = Some(Trigger::SlowRange {
+                    name: range.name().to_string(),
+                    ns,
+                    median_ns,
+                });
             }
         }
         durations.add(ns);

@@ -43,10 +43,21 @@ impl Unfinished {
         }
         self.read_launches(batch, reader);
         self.read_records(batch, reader);
-        for call in batch.api_calls().filter(|call| call.result() == Some(0) && call.name().ends_with("Synchronize")) {
-            raise(self.synced.entry((call.process(), call.thread())).or_default(), call.start());
+        for call in batch
+            .api_calls()
+            .filter(|call| call.result() == Some(0) && call.name().ends_with("Synchronize"))
+        {
+            raise(
+                self.synced
+                    .entry((call.process(), call.thread()))
+                    .or_default(),
+                call.start(),
+            );
             if call.name() == "cuCtxSynchronize" {
-                raise(self.drained.entry(call.process()).or_default(), call.start());
+                raise(
+                    self.drained.entry(call.process()).or_default(),
+                    call.start(),
+                );
             }
         }
         while self.kernels.len() > MAX_KERNELS {
@@ -56,7 +67,10 @@ impl Unfinished {
 
     fn read_launches(&mut self, batch: &Batch, reader: &mut Reader) {
         let runs_kernels = |work| work == WorkType::KERNEL || work == WorkType::GRAPH;
-        for launch in batch.launches().filter(|launch| !launch.captured() && runs_kernels(launch.work())) {
+        for launch in batch
+            .launches()
+            .filter(|launch| !launch.captured() && runs_kernels(launch.work()))
+        {
             let kernel = Kernel {
                 process: launch.process(),
                 thread: launch.thread(),
@@ -72,10 +86,15 @@ impl Unfinished {
 
     fn read_records(&mut self, batch: &Batch, reader: &mut Reader) {
         for kernel in batch.kernels() {
-            let (Some(launch), Some(launch_time)) = (kernel.launch(), kernel.launch_time()) else { continue };
+            let (Some(launch), Some(launch_time)) = (kernel.launch(), kernel.launch_time()) else {
+                continue;
+            };
             self.kernels.remove(&(launch, None));
             if kernel.end().is_some() {
-                raise(self.progress.entry(kernel.stream()).or_default(), launch_time);
+                raise(
+                    self.progress.entry(kernel.stream()).or_default(),
+                    launch_time,
+                );
                 continue;
             }
             let unfinished = Kernel {
@@ -83,14 +102,20 @@ impl Unfinished {
                 thread: kernel.launch_thread().unwrap_or(0),
                 launch_time,
                 name: reader.text(kernel.name()),
-                range: kernel.innermost_range().map(|scope| reader.text(scope.name())),
+                range: kernel
+                    .innermost_range()
+                    .map(|scope| reader.text(scope.name())),
                 line: kernel.line().map(|line| reader.text(line)),
                 stream: Some(kernel.stream()),
             };
-            self.kernels.insert((launch, kernel.graph_node_id().or(Some(0))), unfinished);
+            self.kernels
+                .insert((launch, kernel.graph_node_id().or(Some(0))), unfinished);
         }
         let copies = batch.copies().filter_map(|copy| copy.launch());
-        let graphs = batch.graph_traces().filter(|graph| graph.end().is_some()).filter_map(|graph| graph.launch());
+        let graphs = batch
+            .graph_traces()
+            .filter(|graph| graph.end().is_some())
+            .filter_map(|graph| graph.launch());
         for launch in copies.chain(graphs) {
             self.kernels.remove(&(launch, None));
         }
@@ -100,19 +125,29 @@ impl Unfinished {
     pub fn at(&self, process: Option<u64>, time: u64) -> Vec<Kernel> {
         let overtaken = |kernel: &Kernel| {
             let progress = kernel.stream.and_then(|stream| self.progress.get(&stream));
-            progress.max(self.drained.get(&kernel.process)).is_some_and(|later| *later > kernel.launch_time)
+            progress
+                .max(self.drained.get(&kernel.process))
+                .is_some_and(|later| *later > kernel.launch_time)
         };
-        let wanted =
-            |kernel: &&Kernel| process.is_none_or(|process| process == kernel.process) && kernel.launch_time <= time;
-        let mut kernels =
-            Vec::from_iter(self.kernels.values().filter(wanted).filter(|kernel| !overtaken(kernel)).cloned());
+        let wanted = |kernel: &&Kernel| {
+            process.is_none_or(|process| process == kernel.process) && kernel.launch_time <= time
+        };
+        let mut kernels = Vec::from_iter(
+            self.kernels
+                .values()
+                .filter(wanted)
+                .filter(|kernel| !overtaken(kernel))
+                .cloned(),
+        );
         kernels.sort_by_key(|kernel| kernel.launch_time);
         kernels
     }
 
     /// Whether its thread has not waited for the GPU with success since launching it.
     pub fn is_unconfirmed(&self, kernel: &Kernel) -> bool {
-        self.synced.get(&(kernel.process, kernel.thread)).is_none_or(|synced| *synced <= kernel.launch_time)
+        self.synced
+            .get(&(kernel.process, kernel.thread))
+            .is_none_or(|synced| *synced <= kernel.launch_time)
     }
 }
 

@@ -9,9 +9,18 @@ use cuhost_sdk::prelude::*;
 
 /// Each column, and the metric that gives it as a percentage. Together they fit in one pass.
 const METRICS: [(&str, &str); 3] = [
-    ("sm_active", "sm__cycles_active.avg.pct_of_peak_sustained_elapsed"),
-    ("tensor_active", "sm__pipe_tensor_cycles_active_realtime.avg.pct_of_peak_sustained_elapsed"),
-    ("dram_throughput", "dram__throughput.avg.pct_of_peak_sustained_elapsed"),
+    (
+        "sm_active",
+        "sm__cycles_active.avg.pct_of_peak_sustained_elapsed",
+    ),
+    (
+        "tensor_active",
+        "sm__pipe_tensor_cycles_active_realtime.avg.pct_of_peak_sustained_elapsed",
+    ),
+    (
+        "dram_throughput",
+        "dram__throughput.avg.pct_of_peak_sustained_elapsed",
+    ),
 ];
 
 /// How many of a GPU's latest samples are kept for kernels to overlap.
@@ -39,11 +48,16 @@ struct Mean {
 impl Mean {
     fn add(&mut self, sample: &Sample, ns: u64) {
         self.ns += ns;
-        self.sums.iter_mut().zip(sample.fractions).for_each(|(sum, fraction)| *sum += fraction * ns as f64);
+        self.sums
+            .iter_mut()
+            .zip(sample.fractions)
+            .for_each(|(sum, fraction)| *sum += fraction * ns as f64);
     }
 
     fn cells(&self) -> impl Iterator<Item = Cell> {
-        [self.ns.into()].into_iter().chain(self.sums.map(|sum| (sum / self.ns as f64).into()))
+        [self.ns.into()]
+            .into_iter()
+            .chain(self.sums.map(|sum| (sum / self.ns as f64).into()))
     }
 }
 
@@ -66,15 +80,28 @@ impl GpuMetrics {
     fn add_samples(&mut self, batch: &Batch) {
         let mut fractions = vec![[f64::NAN; 3]; batch.metric_samples().len()];
         for value in batch.metric_values() {
-            if let Some(column) = METRICS.iter().position(|(_, metric)| value.name() == *metric) {
+            if let Some(column) = METRICS
+                .iter()
+                .position(|(_, metric)| value.name() == *metric)
+            {
                 fractions[value.parent().row()][column] = value.value() / 100.0;
             }
         }
         for (row, fractions) in batch.metric_samples().zip(fractions) {
-            let (gpu, sample) =
-                (self.gpus.entry(row.device()).or_default(), Sample { start: row.start(), end: row.end(), fractions });
+            let (gpu, sample) = (
+                self.gpus.entry(row.device()).or_default(),
+                Sample {
+                    start: row.start(),
+                    end: row.end(),
+                    fractions,
+                },
+            );
             gpu.overall.add(&sample, row.duration());
-            gpu.samples.insert(gpu.samples.partition_point(|other| other.start <= sample.start), sample);
+            gpu.samples.insert(
+                gpu.samples
+                    .partition_point(|other| other.start <= sample.start),
+                sample,
+            );
             if gpu.samples.len() > MAX_SAMPLES {
                 gpu.samples.pop_front();
             }
@@ -83,11 +110,22 @@ impl GpuMetrics {
 
     fn settle(&mut self, watermark: u64) {
         for kernel in self.waiting.release(watermark) {
-            let Some(Gpu { samples, .. }) = self.gpus.get(&kernel.device) else { continue };
+            let Some(Gpu { samples, .. }) = self.gpus.get(&kernel.device) else {
+                continue;
+            };
             let first = samples.partition_point(|sample| sample.end <= kernel.start);
-            for sample in samples.range(first..).take_while(|sample| sample.start < kernel.end) {
-                let overlap = sample.end.min(kernel.end).saturating_sub(sample.start.max(kernel.start));
-                kernel.ranges.iter().for_each(|range| self.ranges.entry(*range).or_default().add(sample, overlap));
+            for sample in samples
+                .range(first..)
+                .take_while(|sample| sample.start < kernel.end)
+            {
+                let overlap = sample
+                    .end
+                    .min(kernel.end)
+                    .saturating_sub(sample.start.max(kernel.start));
+                kernel
+                    .ranges
+                    .iter()
+                    .for_each(|range| self.ranges.entry(*range).or_default().add(sample, overlap));
             }
         }
     }
@@ -95,14 +133,19 @@ impl GpuMetrics {
 
 impl Plugin for GpuMetrics {
     fn describe(manifest: &mut Manifest) {
-        manifest.option("interval", Some("1ms"), "how often to sample, from 100us to 1s");
+        manifest.option(
+            "interval",
+            Some("1ms"),
+            "how often to sample, from 100us to 1s",
+        );
     }
 
     fn start(&mut self, setup: &mut Setup) -> Result {
         let interval: humantime::Duration = setup.option("interval")?;
-        setup
-            .subscribe(Kind::Kernel)
-            .subscribe_metrics(&METRICS.map(|(_, metric)| metric), interval.as_nanos().try_into()?);
+        setup.subscribe(Kind::Kernel).subscribe_metrics(
+            &METRICS.map(|(_, metric)| metric),
+            interval.as_nanos().try_into()?,
+        );
         Ok(())
     }
 
@@ -112,17 +155,29 @@ impl Plugin for GpuMetrics {
         let mut known: HashMap<_, Rc<[usize]>> = HashMap::new();
         for kernel in batch.kernels() {
             let scopes = [kernel.scope(), kernel.capture_scope()];
-            let ranges = known.entry(scopes.map(|scope| scope.map(Scope::row))).or_insert_with(|| {
-                let around = scopes.into_iter().flatten().flat_map(Scope::outwards);
-                around
-                    .map(|scope| self.names.number(scope.name()))
-                    .collect::<std::collections::BTreeSet<_>>()
-                    .into_iter()
-                    .collect()
-            });
-            if let (Some(start), Some(end), false) = (kernel.start(), kernel.end(), ranges.is_empty()) {
+            let ranges = known
+                .entry(scopes.map(|scope| scope.map(Scope::row)))
+                .or_insert_with(|| {
+                    let around = scopes.into_iter().flatten().flat_map(Scope::outwards);
+                    around
+                        .map(|scope| self.names.number(scope.name()))
+                        .collect::<std::collections::BTreeSet<_>>()
+                        .into_iter()
+                        .collect()
+                });
+            if let (Some(start), Some(end), false) =
+                (kernel.start(), kernel.end(), ranges.is_empty())
+            {
                 // It waits by its end, so that its last sample has come when it leaves.
-                self.waiting.push(end, Kernel { device: kernel.device(), start, end, ranges: ranges.clone() });
+                self.waiting.push(
+                    end,
+                    Kernel {
+                        device: kernel.device(),
+                        start,
+                        end,
+                        ranges: ranges.clone(),
+                    },
+                );
             }
         }
         self.settle(batch.watermark());
@@ -143,14 +198,28 @@ impl Plugin for GpuMetrics {
         };
         let table = report.table("devices", Gpus::columns().into_iter().chain(measures()));
         for (id, gpu) in &self.gpus {
-            table.row(self.devices.cells(Some(*id)).into_iter().chain(gpu.overall.cells()));
+            table.row(
+                self.devices
+                    .cells(Some(*id))
+                    .into_iter()
+                    .chain(gpu.overall.cells()),
+            );
         }
-        let table = report.table("ranges", [Column::key("name")].into_iter().chain(measures()));
+        let table = report.table(
+            "ranges",
+            [Column::key("name")].into_iter().chain(measures()),
+        );
         for (name, mean) in &self.ranges {
-            table.row([self.names.text(*name).into()].into_iter().chain(mean.cells()));
+            table.row(
+                [self.names.text(*name).into()]
+                    .into_iter()
+                    .chain(mean.cells()),
+            );
         }
         table.sort_descending("sampled_ns");
-        names.into_iter().for_each(|name| table.chart(ChartStyle::Bar, "name", &[name]));
+        names
+            .into_iter()
+            .for_each(|name| table.chart(ChartStyle::Bar, "name", &[name]));
         if self.gpus.is_empty() {
             report.finding(
                 Severity::Warning,

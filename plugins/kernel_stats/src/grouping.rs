@@ -36,7 +36,9 @@ impl Field {
             Field::Device => &["device"],
             Field::Stream => &["stream_id"],
             Field::Process | Field::Rank => &["process"],
-            Field::Shape => &["grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z"],
+            Field::Shape => &[
+                "grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z",
+            ],
             Field::Range => &["scope", "capture_scope"],
             Field::Line => &["line"],
         }
@@ -63,7 +65,10 @@ pub struct Key {
 
 impl Key {
     pub fn of_name(name: usize) -> Key {
-        Key { name, ..Key::default() }
+        Key {
+            name,
+            ..Key::default()
+        }
     }
 }
 
@@ -87,15 +92,23 @@ impl Grouping {
         let mut fields = Vec::new();
         for word in words {
             let found = FIELDS.iter().find(|(name, _)| name == word);
-            let &(_, field) = found.ok_or_else(|| format!("cannot group by `{word}`; choose from {}", choices()))?;
+            let &(_, field) = found
+                .ok_or_else(|| format!("cannot group by `{word}`; choose from {}", choices()))?;
             // A stream's number means something only within its process.
-            for field in (field == Field::Stream).then_some(Field::Process).into_iter().chain([field]) {
+            for field in (field == Field::Stream)
+                .then_some(Field::Process)
+                .into_iter()
+                .chain([field])
+            {
                 if !fields.contains(&field) {
                     fields.push(field);
                 }
             }
         }
-        Ok(Grouping { fields, ..Grouping::default() })
+        Ok(Grouping {
+            fields,
+            ..Grouping::default()
+        })
     }
 
     pub fn is_by_name(&self) -> bool {
@@ -103,12 +116,20 @@ impl Grouping {
     }
 
     pub fn sources(&self) -> Vec<&'static str> {
-        self.fields.iter().flat_map(|field| field.sources()).copied().collect()
+        self.fields
+            .iter()
+            .flat_map(|field| field.sources())
+            .copied()
+            .collect()
     }
 
     pub fn learn(&mut self, batch: &Batch) {
         for process in batch.processes() {
-            let known = Process { pid: process.pid(), host: process.host().to_string(), rank: process.rank() };
+            let known = Process {
+                pid: process.pid(),
+                host: process.host().to_string(),
+                rank: process.rank(),
+            };
             self.processes.insert(process.id(), known);
         }
         self.gpus.learn(batch);
@@ -122,13 +143,20 @@ impl Grouping {
                 Field::Device => key.device = kernel.device(),
                 Field::Stream => key.stream_id = kernel.stream_id(),
                 Field::Process => key.process = kernel.process(),
-                Field::Rank => key.rank = self.processes.get(&kernel.process()).and_then(|process| process.rank),
+                Field::Rank => {
+                    key.rank = self
+                        .processes
+                        .get(&kernel.process())
+                        .and_then(|process| process.rank)
+                }
                 Field::Shape => {
                     key.grid = [kernel.grid_x(), kernel.grid_y(), kernel.grid_z()];
                     key.block = [kernel.block_x(), kernel.block_y(), kernel.block_z()];
                 }
                 Field::Range => {
-                    key.range = kernel.innermost_range().map(|scope| self.places.number(scope.name()));
+                    key.range = kernel
+                        .innermost_range()
+                        .map(|scope| self.places.number(scope.name()));
                 }
                 Field::Line => key.line = kernel.line().map(|line| self.places.number(line)),
             }
@@ -153,7 +181,8 @@ impl Grouping {
     pub fn cells(&self, key: &Key) -> Vec<Cell> {
         let process = self.processes.get(&key.process);
         let size = |[x, y, z]: [u32; 3]| format!("{x}x{y}x{z}");
-        let place = |number: Option<usize>| cells![number.map(|number| self.places.text(number))].into();
+        let place =
+            |number: Option<usize>| cells![number.map(|number| self.places.text(number))].into();
         let cells = |field: &Field| -> Vec<Cell> {
             match field {
                 Field::Name => cells![self.names.text(key.name)].into(),

@@ -48,7 +48,10 @@ impl KernelStats {
             return &mut self.overflow;
         }
         self.numbers.insert(key, self.groups.len());
-        self.groups.push_mut(Group { key, ..Group::default() })
+        self.groups.push_mut(Group {
+            key,
+            ..Group::default()
+        })
     }
 
     /// The usual case needs no hashing: a name's number is its group's.
@@ -56,10 +59,19 @@ impl KernelStats {
         let columns = batch.kernels().columns();
         let (starts, ends) = (columns.start(), columns.end());
         let all_timed = !starts.has_nulls() && !ends.has_nulls();
-        for (row, ((&name, &start), &end)) in columns.name().iter().zip(&starts[..]).zip(&ends[..]).enumerate() {
+        for (row, ((&name, &start), &end)) in columns
+            .name()
+            .iter()
+            .zip(&starts[..])
+            .zip(&ends[..])
+            .enumerate()
+        {
             let number = self.grouping.names.number(batch.text(name));
             if number == self.groups.len() {
-                self.groups.push(Group { key: Key::of_name(number), ..Group::default() });
+                self.groups.push(Group {
+                    key: Key::of_name(number),
+                    ..Group::default()
+                });
             }
             let is_timed = all_timed || starts.at(row).and(ends.at(row)).is_some();
             self.groups[number].add(end.checked_sub(start).filter(|_| is_timed));
@@ -72,14 +84,19 @@ impl Plugin for KernelStats {
         manifest.option(
             "group",
             Some("name"),
-            &format!("what a row is: any of {}, joined by commas", grouping::choices()),
+            &format!(
+                "what a row is: any of {}, joined by commas",
+                grouping::choices()
+            ),
         );
     }
 
     fn start(&mut self, setup: &mut Setup) -> Result {
         self.grouping = Grouping::parse(&setup.list("group"))?;
         setup.subscribe(Kind::Kernel);
-        setup.limit_columns(Kind::Kernel, &["start", "end"]).limit_columns(Kind::Kernel, &self.grouping.sources());
+        setup
+            .limit_columns(Kind::Kernel, &["start", "end"])
+            .limit_columns(Kind::Kernel, &self.grouping.sources());
         Ok(())
     }
 
@@ -114,9 +131,18 @@ impl Plugin for KernelStats {
         let keys = self.grouping.columns();
         let first_key = keys[0].name.clone();
         let table = report.table("kernels", keys.into_iter().chain(measures));
-        let rows = self.groups.iter().map(|group| (self.grouping.cells(&group.key), group));
-        let overflow = (self.overflow.calls() > 0).then(|| (self.grouping.overflow_cells(), &self.overflow));
-        let all_ns: f64 = self.groups.iter().chain([&self.overflow]).map(|group| group.durations.total() as f64).sum();
+        let rows = self
+            .groups
+            .iter()
+            .map(|group| (self.grouping.cells(&group.key), group));
+        let overflow =
+            (self.overflow.calls() > 0).then(|| (self.grouping.overflow_cells(), &self.overflow));
+        let all_ns: f64 = self
+            .groups
+            .iter()
+            .chain([&self.overflow])
+            .map(|group| group.durations.total() as f64)
+            .sum();
         for (key, group) in rows.chain(overflow) {
             let times = &group.durations;
             table.row(key.into_iter().chain(cells![
@@ -130,7 +156,11 @@ impl Plugin for KernelStats {
                 times.quantile(0.99),
                 times.max(),
                 times.stddev(),
-                if all_ns > 0.0 { times.total() as f64 / all_ns } else { 0.0 },
+                if all_ns > 0.0 {
+                    times.total() as f64 / all_ns
+                } else {
+                    0.0
+                },
             ]));
         }
         table.sort_descending("total_ns");
@@ -155,10 +185,18 @@ mod tests {
     #[test]
     fn untimed_kernels_are_counted_but_not_averaged() {
         let mut batch = TestBatch::default();
-        batch.push(Kind::Kernel, [("name", "tick".into()), ("start", 100.into()), ("end", 900.into())]);
+        batch.push(
+            Kind::Kernel,
+            [
+                ("name", "tick".into()),
+                ("start", 100.into()),
+                ("end", 900.into()),
+            ],
+        );
         batch.push(Kind::Kernel, [("name", "tick".into())]);
         let table = run("name", &batch);
-        let row = ["calls", "untimed", "mean_ns", "p99_ns", "share"].map(|column| table.cell(0, column).number());
+        let row = ["calls", "untimed", "mean_ns", "p99_ns", "share"]
+            .map(|column| table.cell(0, column).number());
         assert_eq!(row, [2.0, 1.0, 800.0, 800.0, 1.0].map(Some));
     }
 
@@ -166,9 +204,19 @@ mod tests {
     fn groups_past_the_limit_share_a_row() {
         let mut batch = TestBatch::default();
         for grid in 0..MAX_GROUPS + 5 {
-            batch.push(Kind::Kernel, [("grid_x", grid.into()), ("start", 0.into()), ("end", 1.into())]);
+            batch.push(
+                Kind::Kernel,
+                [
+                    ("grid_x", grid.into()),
+                    ("start", 0.into()),
+                    ("end", 1.into()),
+                ],
+            );
         }
         let table = run("shape", &batch);
-        assert_eq!((table.rows.len(), table.cell(0, "calls")), (MAX_GROUPS + 1, &Cell::Unsigned(5)));
+        assert_eq!(
+            (table.rows.len(), table.cell(0, "calls")),
+            (MAX_GROUPS + 1, &Cell::Unsigned(5))
+        );
     }
 }

@@ -65,7 +65,8 @@ impl Allocations {
             // An address that is allocated again was released, whether or not that was seen.
             if let Some(released) = self.live.remove(&(change.process, change.address)) {
                 for usage in self.usages(&released) {
-                    (usage.live, usage.live_bytes) = (usage.live - 1, usage.live_bytes - released.bytes);
+                    (usage.live, usage.live_bytes) =
+                        (usage.live - 1, usage.live_bytes - released.bytes);
                 }
             }
             if change.allocates {
@@ -98,18 +99,22 @@ impl Allocations {
     }
 
     pub fn report(&self, report: &mut Report) {
-        let devices = self.by_device.iter().map(|((device, memory), usage)| (self.gpus.cells(*device), *memory, usage));
+        let devices = self
+            .by_device
+            .iter()
+            .map(|((device, memory), usage)| (self.gpus.cells(*device), *memory, usage));
         usage_table(report, "peaks", Gpus::columns(), devices);
         let name = |range: Option<usize>| cells![range.map(|name| self.ranges.text(name))];
-        let ranges = self.by_range.iter().map(|((range, memory), usage)| (name(*range), *memory, usage));
+        let ranges = self
+            .by_range
+            .iter()
+            .map(|((range, memory), usage)| (name(*range), *memory, usage));
         usage_table(report, "allocations", [Column::key("range")], ranges);
         if self.unfollowed > 0 {
             let text = "Over a million allocations were live at once; peaks and never-freed leave out the rest.";
-            report.finding(Severity::Warning, "too_many_allocations", text).evidence(
-                "left_out",
-                self.unfollowed,
-                Unit::Count,
-            );
+            report
+                .finding(Severity::Warning, "too_many_allocations", text)
+                .evidence("left_out", self.unfollowed, Unit::Count);
         }
     }
 }
@@ -130,8 +135,21 @@ fn usage_table<'a, const N: usize>(
     ];
     let table = report.table(name, keys.into_iter().chain(columns));
     for (key, memory, usage) in rows {
-        let Usage { allocations, bytes, live, live_bytes, peak_bytes } = *usage;
-        table.row(key.into_iter().chain(cells![memory.to_string(), allocations, bytes, peak_bytes, live, live_bytes]));
+        let Usage {
+            allocations,
+            bytes,
+            live,
+            live_bytes,
+            peak_bytes,
+        } = *usage;
+        table.row(key.into_iter().chain(cells![
+            memory.to_string(),
+            allocations,
+            bytes,
+            peak_bytes,
+            live,
+            live_bytes
+        ]));
     }
     table.sort_descending("peak_bytes");
 }

@@ -33,13 +33,20 @@ impl Plugin for MemoryStats {
 
     fn on_batch(&mut self, batch: &Batch) -> Result {
         for copy in batch.copies() {
-            let copies =
-                self.copies.entry((copy.direction(), copy.source_memory(), copy.destination_memory())).or_default();
+            let copies = self
+                .copies
+                .entry((
+                    copy.direction(),
+                    copy.source_memory(),
+                    copy.destination_memory(),
+                ))
+                .or_default();
             copies.calls += 1;
             copies.bytes += copy.bytes();
             match copy.duration() {
                 Some(ns) => {
-                    (copies.total_ns, copies.timed_bytes) = (copies.total_ns + ns, copies.timed_bytes + copy.bytes())
+                    (copies.total_ns, copies.timed_bytes) =
+                        (copies.total_ns + ns, copies.timed_bytes + copy.bytes())
                 }
                 None => copies.untimed += 1,
             }
@@ -65,7 +72,17 @@ impl Plugin for MemoryStats {
             Column::measure("bytes_per_second", Unit::BytesPerSecond),
         ];
         let table = report.table("copies", columns);
-        for ((direction, from, to), Copies { calls, untimed, bytes, timed_bytes, total_ns }) in &self.copies {
+        for (
+            (direction, from, to),
+            Copies {
+                calls,
+                untimed,
+                bytes,
+                timed_bytes,
+                total_ns,
+            },
+        ) in &self.copies
+        {
             let bandwidth = *timed_bytes as f64 * 1e9 / *total_ns as f64;
             table.row(cells![
                 direction.to_string(),

@@ -64,9 +64,16 @@ impl Calls {
                 _ => {}
             }
         }
-        let mut ranges: Vec<_> = batch.ranges().zip(payloads).filter(|(range, _)| range.domain() == DOMAIN).collect();
+        let mut ranges: Vec<_> = batch
+            .ranges()
+            .zip(payloads)
+            .filter(|(range, _)| range.domain() == DOMAIN)
+            .collect();
         ranges.sort_by_key(|(range, _)| range.start());
-        ranges.into_iter().filter_map(|(range, payload)| self.add(range, payload)).collect()
+        ranges
+            .into_iter()
+            .filter_map(|(range, payload)| self.add(range, payload))
+            .collect()
     }
 
     fn add(&mut self, range: Range, payload: Payload) -> Option<Call> {
@@ -88,11 +95,22 @@ impl Calls {
         };
         // An older NCCL's payloads don't name the communicator.
         let (bytes, communicator) = (payload.bytes?, payload.communicator.unwrap_or(0));
-        let call = Call { communicator, operation: self.operations.number_of(operation), calls: 1, bytes };
+        let call = Call {
+            communicator,
+            operation: self.operations.number_of(operation),
+            calls: 1,
+            bytes,
+        };
         self.remember(range.id(), vec![call]);
         if let Some(group) = self.groups.get_mut(&thread) {
-            match group.calls.iter_mut().find(|other| other.communicator == communicator) {
-                Some(joined) => (joined.calls, joined.bytes) = (joined.calls + 1, joined.bytes + bytes),
+            match group
+                .calls
+                .iter_mut()
+                .find(|other| other.communicator == communicator)
+            {
+                Some(joined) => {
+                    (joined.calls, joined.bytes) = (joined.calls + 1, joined.bytes + bytes)
+                }
                 None => group.calls.push(call),
             }
         }
@@ -105,7 +123,9 @@ impl Calls {
             self.oldest_first.push_back(range);
         }
         if self.oldest_first.len() > MAX_RANGES {
-            self.oldest_first.pop_front().map(|oldest| self.launchers.remove(&oldest));
+            self.oldest_first
+                .pop_front()
+                .map(|oldest| self.launchers.remove(&oldest));
         }
     }
 
@@ -115,8 +135,14 @@ impl Calls {
         if from_graph && self.captured.len() < MAX_RANGES {
             self.captured.extend(self.launchers.remove_entry(&range));
         }
-        let launcher = self.captured.get_mut(&range).or(self.launchers.get_mut(&range))?;
+        let launcher = self
+            .captured
+            .get_mut(&range)
+            .or(self.launchers.get_mut(&range))?;
         launcher.seen += 1;
-        Some((launcher.calls[(launcher.seen - 1) % launcher.calls.len()], launcher.seen > launcher.calls.len()))
+        Some((
+            launcher.calls[(launcher.seen - 1) % launcher.calls.len()],
+            launcher.seen > launcher.calls.len(),
+        ))
     }
 }

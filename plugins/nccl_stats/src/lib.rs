@@ -81,21 +81,38 @@ struct NcclStats {
 
 impl NcclStats {
     fn count(&mut self, call: Call) {
-        let totals = self.collectives.entry((call.communicator, call.operation)).or_default();
+        let totals = self
+            .collectives
+            .entry((call.communicator, call.operation))
+            .or_default();
         (totals.calls, totals.bytes) = (totals.calls + call.calls, totals.bytes + call.bytes);
     }
 
     fn expose(&mut self, member: Member, until: u64) {
         let rank = self.ranks.entry(member).or_default();
-        let exposed = until.min(rank.communication_until).saturating_sub(rank.counted_until.max(rank.compute_until));
+        let exposed = until
+            .min(rank.communication_until)
+            .saturating_sub(rank.counted_until.max(rank.compute_until));
         rank.counted_until = rank.counted_until.max(until);
         rank.times.exposed_ns += exposed;
         if let Some(collective) = rank.current {
-            self.collectives.entry(collective).or_default().times.exposed_ns += exposed;
+            self.collectives
+                .entry(collective)
+                .or_default()
+                .times
+                .exposed_ns += exposed;
         }
     }
 
-    fn add(&mut self, Work { member, start, end, nccl }: Work) {
+    fn add(
+        &mut self,
+        Work {
+            member,
+            start,
+            end,
+            nccl,
+        }: Work,
+    ) {
         self.expose(member, start);
         let rank = self.ranks.entry(member).or_default();
         let Some((range, from_graph)) = nccl else {
@@ -115,21 +132,39 @@ impl NcclStats {
             (true, false) => call.bytes = 0,
             _ => {}
         }
-        self.collectives.entry((call.communicator, call.operation)).or_default().times.gpu_ns += end - start;
+        self.collectives
+            .entry((call.communicator, call.operation))
+            .or_default()
+            .times
+            .gpu_ns += end - start;
         let operation = self.calls.operations.text(call.operation);
         // Only some ranks take part in a send.
         if operation != "SendRecv" {
-            let host = self.processes.get(&member.0).map_or(0, |process| process.host);
+            let host = self
+                .processes
+                .get(&member.0)
+                .map_or(0, |process| process.host);
             let all_wait = operation.starts_with("All") || operation == "ReduceScatter";
             self.communicators
                 .entry(call.communicator)
                 .or_default()
-                .add(member, Run { call, start, end, host, all_wait });
+                .add(
+                    member,
+                    Run {
+                        call,
+                        start,
+                        end,
+                        host,
+                        all_wait,
+                    },
+                );
         }
     }
 
     fn settle(&mut self, watermark: u64) {
-        Vec::from_iter(self.waiting.release(watermark)).into_iter().for_each(|work| self.add(work));
+        Vec::from_iter(self.waiting.release(watermark))
+            .into_iter()
+            .for_each(|work| self.add(work));
         let mut communicators = std::mem::take(&mut self.communicators);
         for (id, communicator) in &mut communicators {
             while let Some(runs) = communicator.next(self.calls.sizes.get(id).copied(), watermark) {
@@ -145,15 +180,22 @@ impl NcclStats {
 
     /// Splits each rank's run of one collective into waiting and transfer.
     fn split(&mut self, runs: &[(Member, Run)]) {
-        let Some(&(last, shortest)) = runs.iter().min_by_key(|(_, run)| run.end - run.start) else { return };
+        let Some(&(last, shortest)) = runs.iter().min_by_key(|(_, run)| run.end - run.start) else {
+            return;
+        };
         let (call, transfer) = (shortest.call, shortest.end - shortest.start);
-        let totals = self.collectives.entry((call.communicator, call.operation)).or_default();
+        let totals = self
+            .collectives
+            .entry((call.communicator, call.operation))
+            .or_default();
         let mut caused = 0;
         for (member, run) in runs {
             let wait = run.end - run.start - transfer;
             self.ranks.entry(*member).or_default().times.wait_ns += wait;
-            (totals.transfer_ns, totals.transferred_bytes) =
-                (totals.transfer_ns + transfer, totals.transferred_bytes + call.bytes);
+            (totals.transfer_ns, totals.transferred_bytes) = (
+                totals.transfer_ns + transfer,
+                totals.transferred_bytes + call.bytes,
+            );
             caused += wait;
         }
         totals.times.wait_ns += caused;
@@ -168,36 +210,79 @@ impl NcclStats {
 /// The innermost of NCCL's ranges in which work was captured or launched, and whether it was captured.
 fn nccl_range(captured: Option<Scope>, launched: Option<Scope>) -> Option<(Option<u64>, bool)> {
     let innermost = |scope: Option<Scope>| {
-        scope?.outwards().find(|s| s.domain() == calls::DOMAIN && !s.inherited()).map(Scope::range)
+        scope?
+            .outwards()
+            .find(|s| s.domain() == calls::DOMAIN && !s.inherited())
+            .map(Scope::range)
     };
-    innermost(captured).map(|range| (Some(range), true)).or(innermost(launched).map(|range| (Some(range), false)))
+    innermost(captured)
+        .map(|range| (Some(range), true))
+        .or(innermost(launched).map(|range| (Some(range), false)))
 }
 
 impl Plugin for NcclStats {
     fn start(&mut self, setup: &mut Setup) -> Result {
-        setup.subscribe(Kind::Kernel).subscribe(Kind::Copy).subscribe(Kind::RangeField);
+        setup
+            .subscribe(Kind::Kernel)
+            .subscribe(Kind::Copy)
+            .subscribe(Kind::RangeField);
         Ok(())
     }
 
     fn on_batch(&mut self, batch: &Batch) -> Result {
         for row in batch.processes() {
-            self.processes
-                .insert(row.id(), Process { rank: row.rank(), host: self.hosts.number(row.host()), pid: row.pid() });
+            self.processes.insert(
+                row.id(),
+                Process {
+                    rank: row.rank(),
+                    host: self.hosts.number(row.host()),
+                    pid: row.pid(),
+                },
+            );
         }
-        self.device_indexes.extend(batch.devices().map(|device| ((device.process(), device.id()), device.index())));
-        self.calls.read(batch).into_iter().for_each(|call| self.count(call));
+        self.device_indexes.extend(
+            batch
+                .devices()
+                .map(|device| ((device.process(), device.id()), device.index())),
+        );
+        self.calls
+            .read(batch)
+            .into_iter()
+            .for_each(|call| self.count(call));
         for kernel in batch.kernels() {
-            let (Some(start), Some(ns)) = (kernel.start(), kernel.duration()) else { continue };
+            let (Some(start), Some(ns)) = (kernel.start(), kernel.duration()) else {
+                continue;
+            };
             let nccl = nccl_range(kernel.capture_scope(), kernel.scope())
                 .or(kernel.name().starts_with("nccl").then_some((None, false)));
-            self.waiting
-                .push(start, Work { member: (kernel.process(), kernel.device()), start, end: start + ns, nccl });
+            self.waiting.push(
+                start,
+                Work {
+                    member: (kernel.process(), kernel.device()),
+                    start,
+                    end: start + ns,
+                    nccl,
+                },
+            );
         }
         // On one rank, NCCL copies in place of a kernel.
-        for copy in batch.copies().filter(|copy| copy.direction() == CopyDirection::DEVICE_TO_DEVICE) {
+        for copy in batch
+            .copies()
+            .filter(|copy| copy.direction() == CopyDirection::DEVICE_TO_DEVICE)
+        {
             let nccl = nccl_range(copy.capture_scope(), copy.scope());
-            let (Some(start), Some(ns), Some(_)) = (copy.start(), copy.duration(), nccl) else { continue };
-            self.waiting.push(start, Work { member: (copy.process(), copy.device()), start, end: start + ns, nccl });
+            let (Some(start), Some(ns), Some(_)) = (copy.start(), copy.duration(), nccl) else {
+                continue;
+            };
+            self.waiting.push(
+                start,
+                Work {
+                    member: (copy.process(), copy.device()),
+                    start,
+                    end: start + ns,
+                    nccl,
+                },
+            );
         }
         self.settle(batch.watermark());
         Ok(())
@@ -205,7 +290,9 @@ impl Plugin for NcclStats {
 
     fn finish(&mut self) -> Result {
         self.settle(u64::MAX);
-        Vec::from_iter(self.ranks.keys().copied()).into_iter().for_each(|member| self.expose(member, u64::MAX));
+        Vec::from_iter(self.ranks.keys().copied())
+            .into_iter()
+            .for_each(|member| self.expose(member, u64::MAX));
         Ok(())
     }
 

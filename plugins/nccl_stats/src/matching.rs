@@ -39,8 +39,11 @@ impl Communicator {
 
     /// The next collective, as each rank ran it, if all have been heard from or have had their time.
     pub fn next(&mut self, size: Option<u64>, watermark: u64) -> Option<Vec<(Member, Run)>> {
-        let mut heads: Vec<_> =
-            self.waiting.iter().filter_map(|(member, runs)| Some((*member, *runs.front()?))).collect();
+        let mut heads: Vec<_> = self
+            .waiting
+            .iter()
+            .filter_map(|(member, runs)| Some((*member, *runs.front()?)))
+            .collect();
         let &(_, first) = heads.iter().min_by_key(|(_, run)| run.end)?;
         let overdue = first.end.saturating_add(PATIENCE_NS) < watermark
             || self.waiting.values().any(|runs| runs.len() > MAX_WAITING);
@@ -50,7 +53,8 @@ impl Communicator {
         // Ranks fall out of step where a window opened between their calls, or events were lost. One that is
         // ahead keeps its run for a later match.
         heads.retain(|(_, run)| {
-            run.call == first.call && !(run.all_wait && run.host == first.host && run.start > first.end)
+            run.call == first.call
+                && !(run.all_wait && run.host == first.host && run.start > first.end)
         });
         for (member, _) in &heads {
             self.waiting.get_mut(member)?.pop_front();

@@ -19,14 +19,30 @@ impl NcclStats {
 
     /// `rank 3`, or where the process has no rank, `pid 41 on node1, GPU 0`.
     fn label(&self, member: &Member) -> String {
-        let Some(process) = self.processes.get(&member.0) else { return format!("process {}", member.0) };
-        let gpu = self.device_indexes.get(member).map(|index| format!(", GPU {index}")).unwrap_or_default();
+        let Some(process) = self.processes.get(&member.0) else {
+            return format!("process {}", member.0);
+        };
+        let gpu = self
+            .device_indexes
+            .get(member)
+            .map(|index| format!(", GPU {index}"))
+            .unwrap_or_default();
         match process.rank {
-            Some(rank) if self.active_ranks().filter(|(other, _)| other.0 == member.0).count() == 1 => {
+            Some(rank)
+                if self
+                    .active_ranks()
+                    .filter(|(other, _)| other.0 == member.0)
+                    .count()
+                    == 1 =>
+            {
                 format!("rank {rank}")
             }
             Some(rank) => format!("rank {rank}{gpu}"),
-            None => format!("pid {} on {}{gpu}", process.pid, self.hosts.text(process.host)),
+            None => format!(
+                "pid {} on {}{gpu}",
+                process.pid,
+                self.hosts.text(process.host)
+            ),
         }
     }
 
@@ -46,7 +62,10 @@ impl NcclStats {
         ];
         let table = report.table("collectives", columns);
         for ((communicator, operation), totals) in &self.collectives {
-            let seen = self.communicators.get(communicator).map(|found| found.members() as u64);
+            let seen = self
+                .communicators
+                .get(communicator)
+                .map(|found| found.members() as u64);
             let split = |ns: u64| (totals.transfer_ns > 0).then_some(ns);
             table.row(cells![
                 self.calls.operations.text(*operation),
@@ -59,7 +78,11 @@ impl NcclStats {
                 split(totals.times.wait_ns),
                 totals.times.exposed_ns,
                 totals.transferred_bytes as f64 * 1e9 / totals.transfer_ns as f64,
-                totals.caused.iter().max_by_key(|(_, ns)| **ns).map(|(member, _)| self.label(member)),
+                totals
+                    .caused
+                    .iter()
+                    .max_by_key(|(_, ns)| **ns)
+                    .map(|(member, _)| self.label(member)),
             ]);
         }
         table.sort_descending("gpu_ns");
@@ -78,8 +101,21 @@ impl NcclStats {
             time("caused_wait_ns"),
         ];
         let table = report.table("ranks", columns);
-        for (member, RankTotals { runs, times, arrived_last, caused_ns, .. }) in self.active_ranks() {
-            let host = self.processes.get(&member.0).map(|process| self.hosts.text(process.host));
+        for (
+            member,
+            RankTotals {
+                runs,
+                times,
+                arrived_last,
+                caused_ns,
+                ..
+            },
+        ) in self.active_ranks()
+        {
+            let host = self
+                .processes
+                .get(&member.0)
+                .map(|process| self.hosts.text(process.host));
             table.row(cells![
                 self.label(member),
                 host,
@@ -96,37 +132,66 @@ impl NcclStats {
     }
 
     pub fn findings(&self, report: &mut Report) {
-        let total = |ns: fn(&RankTotals) -> u64| self.active_ranks().map(|(_, rank)| ns(rank)).sum::<u64>() as f64;
-        let (waited, ranks) = (total(|rank| rank.times.wait_ns), self.active_ranks().count() as f64);
+        let total = |ns: fn(&RankTotals) -> u64| {
+            self.active_ranks().map(|(_, rank)| ns(rank)).sum::<u64>() as f64
+        };
+        let (waited, ranks) = (
+            total(|rank| rank.times.wait_ns),
+            self.active_ranks().count() as f64,
+        );
         if let Some((member, worst)) = self.active_ranks().max_by_key(|(_, rank)| rank.caused_ns)
             && waited > NOTABLE_WAIT * total(|rank| rank.times.gpu_ns)
             // Halfway from an even share to all of it.
             && worst.caused_ns as f64 / waited > (1.0 + 1.0 / ranks) / 2.0
         {
             let label = self.label(member);
-            let text = format!("The others wait for {label}. Compare its kernels, input and CPU time with theirs.");
+            let text = format!(
+                "The others wait for {label}. Compare its kernels, input and CPU time with theirs."
+            );
             let finding = report.finding(Severity::Warning, "straggler", text);
-            finding.evidence("rank", label, Unit::None).evidence("arrived_last", worst.arrived_last, Unit::Count);
+            finding.evidence("rank", label, Unit::None).evidence(
+                "arrived_last",
+                worst.arrived_last,
+                Unit::Count,
+            );
             finding.evidence("caused_wait_ns", worst.caused_ns, Unit::Nanoseconds);
-            finding.evidence("share_of_waiting", worst.caused_ns as f64 / waited, Unit::Ratio);
+            finding.evidence(
+                "share_of_waiting",
+                worst.caused_ns as f64 / waited,
+                Unit::Ratio,
+            );
         }
         let untraced = |(id, found): (&u64, &crate::Communicator)| {
-            self.calls.sizes.get(id).is_some_and(|&size| size > found.members() as u64)
+            self.calls
+                .sizes
+                .get(id)
+                .is_some_and(|&size| size > found.members() as u64)
         };
         if self.communicators.iter().any(untraced) {
             let text = "Some ranks are not in this run, so waiting for them counts as transfer. Replay all ranks' recordings together.";
             report.finding(Severity::Info, "missing_ranks", text);
         }
         if self.unmatched > 0 {
-            let text = "Some runs were not found on every rank, and are left out of waiting and transfer.";
-            report.finding(Severity::Info, "unmatched", text).evidence("runs", self.unmatched, Unit::Count);
+            let text =
+                "Some runs were not found on every rank, and are left out of waiting and transfer.";
+            report.finding(Severity::Info, "unmatched", text).evidence(
+                "runs",
+                self.unmatched,
+                Unit::Count,
+            );
         }
         if self.unexplained > 0 {
             let text = "Some NCCL kernels have no call in NCCL's NVTX ranges, and count only under their rank.";
-            report.finding(Severity::Info, "unknown_calls", text).evidence("kernels", self.unexplained, Unit::Count);
+            report
+                .finding(Severity::Info, "unknown_calls", text)
+                .evidence("kernels", self.unexplained, Unit::Count);
         }
         if self.collectives.is_empty() && self.unexplained == 0 {
-            report.finding(Severity::Info, "no_collectives", "No NCCL collective was seen.");
+            report.finding(
+                Severity::Info,
+                "no_collectives",
+                "No NCCL collective was seen.",
+            );
         }
     }
 }

@@ -19,14 +19,22 @@ impl NvtxFilter {
 impl Plugin for NvtxFilter {
     fn describe(manifest: &mut Manifest) {
         manifest.filter();
-        manifest.option("range", None, "a range's name; only * and ? are special. Repeat it to keep any of several");
+        manifest.option(
+            "range",
+            None,
+            "a range's name; only * and ? are special. Repeat it to keep any of several",
+        );
         manifest.option("domain", Some("*"), "the range's NVTX domain");
     }
 
     fn start(&mut self, setup: &mut Setup) -> Result {
         setup.subscribe(Kind::Range);
         setup.option::<String>("range")?;
-        self.ranges = setup.values("range").iter().map(|glob| WildMatch::new(glob)).collect();
+        self.ranges = setup
+            .values("range")
+            .iter()
+            .map(|glob| WildMatch::new(glob))
+            .collect();
         self.domain = WildMatch::new(&setup.option::<String>("domain")?);
         Ok(())
     }
@@ -38,8 +46,10 @@ impl Plugin for NvtxFilter {
             inside.push(nested || self.matches(scope.name(), scope.domain()));
         }
         let is_inside = |scope: Option<Scope>| scope.is_some_and(|scope| inside[scope.row()]);
-        let ranges: Vec<bool> =
-            batch.ranges().map(|r| is_inside(r.scope()) || self.matches(r.name(), r.domain())).collect();
+        let ranges: Vec<bool> = batch
+            .ranges()
+            .map(|r| is_inside(r.scope()) || self.matches(r.name(), r.domain()))
+            .collect();
         self.matched |= inside.contains(&true) || ranges.contains(&true);
         keep.keep_rows(Kind::Range, ranges);
         keep.keep_scopes(inside);
@@ -49,7 +59,10 @@ impl Plugin for NvtxFilter {
     fn report(&self, report: &mut Report) {
         if !self.matched {
             let globs: Vec<String> = self.ranges.iter().map(|glob| format!("`{glob}`")).collect();
-            let text = format!("No range matched {}. `--plugin nvtx_stats` lists the names.", globs.join(" or "));
+            let text = format!(
+                "No range matched {}. `--plugin nvtx_stats` lists the names.",
+                globs.join(" or ")
+            );
             report.finding(Severity::Warning, "no_match", text);
         }
     }

@@ -32,8 +32,9 @@ impl NvtxStats {
 
     /// Adds work to each range around it: once, even where a name is nested in itself.
     fn credit<'a>(&mut self, scopes: impl Iterator<Item = Scope<'a>>, work: Work) {
-        let mut around: Vec<_> =
-            scopes.map(|scope| (self.key(scope.name(), scope.domain()), scope.inherited())).collect();
+        let mut around: Vec<_> = scopes
+            .map(|scope| (self.key(scope.name(), scope.domain()), scope.inherited()))
+            .collect();
         around.sort_unstable();
         around.dedup_by_key(|(key, _)| *key);
         for (key, inherited) in around {
@@ -47,7 +48,9 @@ impl NvtxStats {
 
 impl Plugin for NvtxStats {
     fn start(&mut self, setup: &mut Setup) -> Result {
-        setup.subscribe(Kind::Range).subscribe_optional(Kind::Kernel);
+        setup
+            .subscribe(Kind::Range)
+            .subscribe_optional(Kind::Kernel);
         Ok(())
     }
 
@@ -61,7 +64,8 @@ impl Plugin for NvtxStats {
             let (name, domain) = (names[first], domains[first]);
             let key = self.key(batch.text(name), batch.text(domain));
             let totals = self.ranges.entry(key).or_default();
-            while let Some(row) = rows.next_if(|&row| (names[row], domains[row]) == (name, domain)) {
+            while let Some(row) = rows.next_if(|&row| (names[row], domains[row]) == (name, domain))
+            {
                 totals.durations.add(ends[row].saturating_sub(starts[row]));
                 totals.unfinished += u64::from(unfinished[row]);
             }
@@ -72,8 +76,8 @@ impl Plugin for NvtxStats {
             let scopes = [first.scope(), first.capture_scope()];
             let rows = scopes.map(|scope| scope.map(Scope::row));
             let mut work = Work::default();
-            while let Some(kernel) =
-                kernels.next_if(|k| [k.scope(), k.capture_scope()].map(|s| s.map(Scope::row)) == rows)
+            while let Some(kernel) = kernels
+                .next_if(|k| [k.scope(), k.capture_scope()].map(|s| s.map(Scope::row)) == rows)
             {
                 work.kernels += 1;
                 work.gpu_ns += kernel.duration().unwrap_or(0);
@@ -100,7 +104,15 @@ impl Plugin for NvtxStats {
         let table = report.table("ranges", columns);
         let mut ranges = Vec::from_iter(&self.ranges);
         ranges.sort_unstable_by_key(|(key, _)| *key);
-        for (&(name, domain), Totals { durations, unfinished, work }) in ranges {
+        for (
+            &(name, domain),
+            Totals {
+                durations,
+                unfinished,
+                work,
+            },
+        ) in ranges
+        {
             table.row(cells![
                 self.names.text(name),
                 self.domains.text(domain),
@@ -132,14 +144,30 @@ mod tests {
     fn a_range_nested_in_itself_counts_its_kernels_once() {
         let mut batch = TestBatch::default();
         let outer = batch.push(Kind::Scope, [("name", "solve".into())]);
-        let inner = batch.push(Kind::Scope, [("name", "solve".into()), ("parent", outer.into())]);
+        let inner = batch.push(
+            Kind::Scope,
+            [("name", "solve".into()), ("parent", outer.into())],
+        );
         let captured = batch.push(Kind::Scope, [("name", "layer".into())]);
-        batch.push(Kind::Kernel, [("scope", inner.into()), ("start", 0.into()), ("end", 5.into())]);
-        batch.push(Kind::Kernel, [("scope", outer.into()), ("capture_scope", captured.into())]);
+        batch.push(
+            Kind::Kernel,
+            [
+                ("scope", inner.into()),
+                ("start", 0.into()),
+                ("end", 5.into()),
+            ],
+        );
+        batch.push(
+            Kind::Kernel,
+            [("scope", outer.into()), ("capture_scope", captured.into())],
+        );
         let mut harness = Harness::<NvtxStats>::start(&[]).unwrap();
         harness.feed(&batch).unwrap();
         let table = harness.finish().unwrap().tables.remove(0);
         let row = |row| ["name", "kernels", "gpu_ns"].map(|column| table.cell(row, column).clone());
-        assert_eq!([row(0), row(1)], [cells!["layer", 1u64, 0u64], cells!["solve", 2u64, 5u64]]);
+        assert_eq!(
+            [row(0), row(1)],
+            [cells!["layer", 1u64, 0u64], cells!["solve", 2u64, 5u64]]
+        );
     }
 }

@@ -18,7 +18,11 @@ pub struct Batch {
 
 impl Batch {
     pub(crate) fn new(source: Source) -> Self {
-        Batch { source, fetched: Fetched::default(), texts: RefCell::default() }
+        Batch {
+            source,
+            fetched: Fetched::default(),
+            texts: RefCell::default(),
+        }
     }
 
     /// Later batches should hold nothing that ended before this time. It never falls.
@@ -46,8 +50,17 @@ impl Batch {
         Text { batch: self, id }
     }
 
-    pub(crate) fn with_validity<T>(&self, column: &str, values: Vec<T>, optional: bool) -> Box<Values<T>> {
-        let validity = if optional { self.source.validity(column) } else { Vec::new() };
+    pub(crate) fn with_validity<T>(
+        &self,
+        column: &str,
+        values: Vec<T>,
+        optional: bool,
+    ) -> Box<Values<T>> {
+        let validity = if optional {
+            self.source.validity(column)
+        } else {
+            Vec::new()
+        };
         Box::new(Values { values, validity })
     }
 }
@@ -62,7 +75,10 @@ impl<T: Copy> Values<T> {
     /// The value of a row, unless it is null.
     #[inline]
     pub fn at(&self, row: usize) -> Option<T> {
-        self.validity.get(row).is_none_or(|&valid| valid != 0).then(|| self.values[row])
+        self.validity
+            .get(row)
+            .is_none_or(|&valid| valid != 0)
+            .then(|| self.values[row])
     }
 
     /// Whether any row may be null.
@@ -134,7 +150,11 @@ pub struct Rows<'a, Row> {
 
 impl<'a, Row: Read<'a, u32>> Rows<'a, Row> {
     pub(crate) fn new(batch: &'a Batch, rows: usize) -> Self {
-        Rows { batch, left: 0..rows as u32, row: PhantomData }
+        Rows {
+            batch,
+            left: 0..rows as u32,
+            row: PhantomData,
+        }
     }
 
     /// The row at this position in the batch.
@@ -174,7 +194,10 @@ impl<'a> Text<'a> {
 
     pub fn as_str(self) -> &'a str {
         let mut texts = self.batch.texts.borrow_mut();
-        let text: *const str = texts.entry(self.id).or_insert_with(|| self.batch.source.text(self.id)).as_str();
+        let text: *const str = texts
+            .entry(self.id)
+            .or_insert_with(|| self.batch.source.text(self.id))
+            .as_str();
         // SAFETY: a string's bytes don't move with the map, and none is changed or removed while the batch lives.
         unsafe { &*text }
     }
@@ -238,7 +261,10 @@ pub struct Selection {
 impl Selection {
     /// Keeps the rows of `kind` for which `keep` gives true, whatever their scope. Give one value a row.
     pub fn keep_rows(&mut self, kind: impl AsRef<str>, keep: impl IntoIterator<Item = bool>) {
-        self.rows.push((kind.as_ref().into(), keep.into_iter().map(u8::from).collect()));
+        self.rows.push((
+            kind.as_ref().into(),
+            keep.into_iter().map(u8::from).collect(),
+        ));
     }
 
     /// In every kind, keeps only what is inside a kept scope, at any depth. Give one value for each of `batch.scopes()`.

@@ -42,7 +42,9 @@ impl Durations {
         self.few.push(ns);
         if self.few.len() > EXACT_VALUES {
             let mut histogram = Histogram::new(2).expect("two digits are in range");
-            std::mem::take(&mut self.few).into_iter().for_each(|ns| record(&mut histogram, ns));
+            std::mem::take(&mut self.few)
+                .into_iter()
+                .for_each(|ns| record(&mut histogram, ns));
             self.many = Some(Box::new(histogram));
         }
     }
@@ -76,7 +78,11 @@ impl Durations {
     /// The smallest value that is at least as large as this fraction of all values.
     pub fn quantile(&self, fraction: f64) -> Option<u64> {
         if let Some(histogram) = &self.many {
-            return Some(histogram.median_equivalent(histogram.value_at_quantile(fraction)).clamp(self.min, self.max));
+            return Some(
+                histogram
+                    .median_equivalent(histogram.value_at_quantile(fraction))
+                    .clamp(self.min, self.max),
+            );
         }
         let rank = ((fraction * self.count as f64).ceil() as usize).saturating_sub(1);
         let rank = rank.min(self.few.len().checked_sub(1)?);
@@ -87,7 +93,9 @@ impl Durations {
 #[inline]
 fn record(histogram: &mut Histogram<u64>, ns: u64) {
     // The histogram grows to fit anything up to this bound, which is 146 years.
-    histogram.record(ns.min(u64::MAX / 4)).expect("the value is in range");
+    histogram
+        .record(ns.min(u64::MAX / 4))
+        .expect("the value is in range");
 }
 
 #[cfg(test)]
@@ -122,6 +130,9 @@ mod tests {
     #[test]
     fn nothing_has_no_statistics() {
         let none = Durations::default();
-        assert_eq!((none.mean(), none.stddev(), none.min(), none.quantile(0.5)), (None, None, None, None));
+        assert_eq!(
+            (none.mean(), none.stddev(), none.min(), none.quantile(0.5)),
+            (None, None, None, None)
+        );
     }
 }

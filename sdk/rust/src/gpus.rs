@@ -23,11 +23,23 @@ struct Gpu {
 impl Gpus {
     /// Call this with every batch.
     pub fn learn(&mut self, batch: &Batch) {
-        self.processes
-            .extend(batch.processes().map(|process| (process.id(), (process.host().to_string(), process.rank()))));
+        self.processes.extend(
+            batch
+                .processes()
+                .map(|process| (process.id(), (process.host().to_string(), process.rank()))),
+        );
         for row in batch.devices() {
-            let place = self.processes.get(&row.process()).cloned().unwrap_or_default();
-            let seen = Gpu { place, index: row.index(), uuid: row.uuid().to_string(), model: row.name().to_string() };
+            let place = self
+                .processes
+                .get(&row.process())
+                .cloned()
+                .unwrap_or_default();
+            let seen = Gpu {
+                place,
+                index: row.index(),
+                uuid: row.uuid().to_string(),
+                model: row.name().to_string(),
+            };
             let known = self.gpus.entry(row.id()).or_insert_with(|| seen.clone());
             *known = seen.min(known.clone());
         }
@@ -35,7 +47,11 @@ impl Gpus {
 
     /// The key `device`, and the labels `model` and `uuid`.
     pub fn columns() -> [Column; 3] {
-        [Column::key("device"), Column::label("model").detail(), Column::label("uuid").detail()]
+        [
+            Column::key("device"),
+            Column::label("model").detail(),
+            Column::label("uuid").detail(),
+        ]
     }
 
     /// The cells of those columns for a device's id.

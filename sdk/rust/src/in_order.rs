@@ -18,7 +18,10 @@ pub struct InOrder<T> {
 
 impl<T> Default for InOrder<T> {
     fn default() -> Self {
-        InOrder { held: Vec::new(), released_until: 0 }
+        InOrder {
+            held: Vec::new(),
+            released_until: 0,
+        }
     }
 }
 
@@ -31,7 +34,11 @@ impl<T> InOrder<T> {
     /// Removes the items whose turn has come. `u64::MAX` gives them all.
     pub fn release(&mut self, watermark: u64) -> impl Iterator<Item = T> {
         let until = watermark.saturating_sub(LONGEST_NS);
-        let overflow = if self.held.len() > MAX_HELD { self.held.len() - MAX_HELD / 2 } else { 0 };
+        let overflow = if self.held.len() > MAX_HELD {
+            self.held.len() - MAX_HELD / 2
+        } else {
+            0
+        };
         let mut count = 0;
         if watermark == u64::MAX {
             self.held.sort_by_key(|(start, _)| *start);
@@ -39,7 +46,10 @@ impl<T> InOrder<T> {
         } else if overflow > 0 || until >= self.released_until.saturating_add(STRIDE_NS) {
             self.released_until = until;
             self.held.sort_by_key(|(start, _)| *start);
-            count = self.held.partition_point(|(start, _)| *start < until).max(overflow);
+            count = self
+                .held
+                .partition_point(|(start, _)| *start < until)
+                .max(overflow);
         }
         self.held.drain(..count).map(|(_, item)| item)
     }
@@ -52,7 +62,9 @@ mod tests {
     #[test]
     fn items_wait_for_the_watermark() {
         let mut order = InOrder::default();
-        [3, 1, 9, 2].into_iter().for_each(|second| order.push(second * 1_000_000_000, second));
+        [3, 1, 9, 2]
+            .into_iter()
+            .for_each(|second| order.push(second * 1_000_000_000, second));
         assert_eq!(order.release(0).count(), 0);
         assert_eq!(Vec::from_iter(order.release(4_000_000_000)), [1, 2, 3]);
         assert_eq!(Vec::from_iter(order.release(u64::MAX)), [9]);
@@ -61,7 +73,9 @@ mod tests {
     #[test]
     fn a_watermark_that_stands_still_does_not_fill_memory() {
         let mut order = InOrder::default();
-        (0..=MAX_HELD).rev().for_each(|start| order.push(start as u64, start));
+        (0..=MAX_HELD)
+            .rev()
+            .for_each(|start| order.push(start as u64, start));
         assert!(order.release(0).eq(0..=MAX_HELD / 2));
     }
 }

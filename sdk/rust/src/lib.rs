@@ -72,7 +72,8 @@ pub mod schema {
 pub mod prelude {
     pub use crate::events::{Kind, Scope};
     pub use crate::{
-        Batch, ByName, Cell, ChartStyle, Column, Durations, Gpus, InOrder, Manifest, Names, OutputFile, Plugin, Report,
-        Result, Selection, Setup, Severity, Text, Unit, cells, export, log,
+        Batch, ByName, Cell, ChartStyle, Column, Durations, Gpus, InOrder, Manifest, Names,
+        OutputFile, Plugin, Report, Result, Selection, Setup, Severity, Text, Unit, cells, export,
+        log,
     };
 }

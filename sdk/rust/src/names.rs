@@ -34,7 +34,8 @@ impl Names {
     fn learn(&mut self, name: Text) -> usize {
         let number = self.number_of(&name);
         if let Some(id) = name.stable_id() {
-            self.by_id.resize(self.by_id.len().max(id as usize + 1), UNSEEN);
+            self.by_id
+                .resize(self.by_id.len().max(id as usize + 1), UNSEEN);
             self.by_id[id as usize] = number as u32;
         }
         number
@@ -45,7 +46,9 @@ impl Names {
         if let Some(&number) = self.by_text.get(name) {
             return number as usize;
         }
-        if name != OTHER_NAMES && (self.texts.len() >= MAX_NAMES || self.bytes + name.len() > MAX_BYTES) {
+        if name != OTHER_NAMES
+            && (self.texts.len() >= MAX_NAMES || self.bytes + name.len() > MAX_BYTES)
+        {
             return self.number_of(OTHER_NAMES);
         }
         let text: Rc<str> = name.into();
@@ -101,7 +104,9 @@ mod tests {
     #[test]
     fn names_past_the_limit_are_folded_and_counted() {
         let mut counts = ByName::<usize>::default();
-        (0..MAX_NAMES + 100).chain([0]).for_each(|number| *counts.entry_of(&number.to_string()) += 1);
+        (0..MAX_NAMES + 100)
+            .chain([0])
+            .for_each(|number| *counts.entry_of(&number.to_string()) += 1);
         assert_eq!(counts.iter().next(), Some(("0", &2)));
         assert_eq!(counts.iter().last(), Some((OTHER_NAMES, &100)));
     }

@@ -43,7 +43,11 @@ macro_rules! export {
         #[cfg(target_arch = "wasm32")]
         #[unsafe(no_mangle)]
         fn cuhost_new_plugin() -> $crate::wasm::Exported {
-            let identity = [env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"), env!("CARGO_PKG_DESCRIPTION")];
+            let identity = [
+                env!("CARGO_PKG_NAME"),
+                env!("CARGO_PKG_VERSION"),
+                env!("CARGO_PKG_DESCRIPTION"),
+            ];
             $crate::wasm::Exported::new::<$plugin>(identity)
         }
 
@@ -62,7 +66,10 @@ pub struct Manifest {
 }
 
 #[derive(Debug)]
-#[cfg_attr(not(target_arch = "wasm32"), expect(dead_code, reason = "only the real host shows help and reads files"))]
+#[cfg_attr(
+    not(target_arch = "wasm32"),
+    expect(dead_code, reason = "only the real host shows help and reads files")
+)]
 pub(crate) struct OptionDeclaration {
     pub name: String,
     pub help: String,
@@ -74,13 +81,23 @@ impl Manifest {
     /// Declares an option for `--opt NAME=VALUE`.
     pub fn option(&mut self, name: &str, default: Option<&str>, help: &str) -> &mut Self {
         let default = default.map(Into::into);
-        self.options.push(OptionDeclaration { name: name.into(), help: help.into(), default, file: false });
+        self.options.push(OptionDeclaration {
+            name: name.into(),
+            help: help.into(),
+            default,
+            file: false,
+        });
         self
     }
 
     /// Declares an option whose value the user gives as a path. The plugin gets the file's text.
     pub fn file_option(&mut self, name: &str, help: &str) -> &mut Self {
-        self.options.push(OptionDeclaration { name: name.into(), help: help.into(), default: None, file: true });
+        self.options.push(OptionDeclaration {
+            name: name.into(),
+            help: help.into(),
+            default: None,
+            file: true,
+        });
         self
     }
 
@@ -116,13 +133,22 @@ impl Setup {
 
     /// An option's values, with those that are joined by commas taken apart.
     pub fn list(&self, name: &str) -> Vec<String> {
-        self.values(name).iter().flat_map(|value| value.split(',')).map(|item| item.trim().into()).collect()
+        self.values(name)
+            .iter()
+            .flat_map(|value| value.split(','))
+            .map(|item| item.trim().into())
+            .collect()
     }
 
     /// The last value of an option that must have one.
     pub fn option<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T> {
-        let value = self.values(name).last().ok_or_else(|| format!("it needs --opt {name}=..."))?;
-        Ok(value.parse().map_err(|error| format!("--opt {name}={value}: {error}"))?)
+        let value = self
+            .values(name)
+            .last()
+            .ok_or_else(|| format!("it needs --opt {name}=..."))?;
+        Ok(value
+            .parse()
+            .map_err(|error| format!("--opt {name}={value}: {error}"))?)
     }
 
     /// Asks for a kind. A replay that lacks it is refused.
@@ -142,19 +168,31 @@ impl Setup {
         functions: &[impl AsRef<str>],
         required: bool,
     ) -> &mut Self {
-        self.kinds.push((kind.as_ref().into(), owned(functions), required));
+        self.kinds
+            .push((kind.as_ref().into(), owned(functions), required));
         self
     }
 
     /// Promises to read no other columns of a kind, so that the host can skip them. Without this, it fills every
     /// column that the plugin's code names. Calls add up.
-    pub fn limit_columns(&mut self, kind: impl AsRef<str>, columns: &[impl AsRef<str>]) -> &mut Self {
-        self.columns.entry(kind.as_ref().into()).or_default().extend(owned(columns));
+    pub fn limit_columns(
+        &mut self,
+        kind: impl AsRef<str>,
+        columns: &[impl AsRef<str>],
+    ) -> &mut Self {
+        self.columns
+            .entry(kind.as_ref().into())
+            .or_default()
+            .extend(owned(columns));
         self
     }
 
     /// Asks for hardware metrics, which arrive as `metric_samples` and `metric_values`.
-    pub fn subscribe_metrics(&mut self, metrics: &[impl AsRef<str>], interval_ns: u64) -> &mut Self {
+    pub fn subscribe_metrics(
+        &mut self,
+        metrics: &[impl AsRef<str>],
+        interval_ns: u64,
+    ) -> &mut Self {
         self.metrics.push((owned(metrics), interval_ns));
         self
     }

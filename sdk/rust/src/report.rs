@@ -13,12 +13,27 @@ pub struct Report {
 impl Report {
     pub fn table(&mut self, name: &str, columns: impl IntoIterator<Item = Column>) -> &mut Table {
         let columns = columns.into_iter().collect();
-        self.tables.push_mut(Table { name: name.into(), columns, rows: Vec::new(), charts: Vec::new() })
+        self.tables.push_mut(Table {
+            name: name.into(),
+            columns,
+            rows: Vec::new(),
+            charts: Vec::new(),
+        })
     }
 
     /// Adds a finding; give the most important first. `code` is a short name for scripts to match.
-    pub fn finding(&mut self, severity: Severity, code: &str, text: impl Into<String>) -> &mut Finding {
-        self.findings.push_mut(Finding { severity, code: code.into(), text: text.into(), evidence: Vec::new() })
+    pub fn finding(
+        &mut self,
+        severity: Severity,
+        code: &str,
+        text: impl Into<String>,
+    ) -> &mut Finding {
+        self.findings.push_mut(Finding {
+            severity,
+            code: code.into(),
+            text: text.into(),
+            evidence: Vec::new(),
+        })
     }
 }
 
@@ -34,7 +49,12 @@ impl Table {
     /// Adds a row, such as `cells![name, calls]`. Give the most important first. Panics unless it has a cell a column.
     pub fn row(&mut self, cells: impl IntoIterator<Item = Cell>) {
         let cells: Vec<Cell> = cells.into_iter().collect();
-        assert_eq!(cells.len(), self.columns.len(), "a row of `{}` needs one cell for each column", self.name);
+        assert_eq!(
+            cells.len(),
+            self.columns.len(),
+            "a row of `{}` needs one cell for each column",
+            self.name
+        );
         self.rows.push(cells);
     }
 
@@ -43,7 +63,9 @@ impl Table {
         let index = self.index(column);
         let number = |row: &[Cell]| row[index].number().unwrap_or(f64::NEG_INFINITY);
         self.rows.sort_by(|a, b| {
-            number(b).total_cmp(&number(a)).then(a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal))
+            number(b)
+                .total_cmp(&number(a))
+                .then(a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal))
         });
     }
 
@@ -77,7 +99,10 @@ impl Column {
 
     /// Neither a key nor a number to compare.
     pub fn label(name: &str) -> Self {
-        Column { name: name.into(), attributes: Vec::new() }
+        Column {
+            name: name.into(),
+            attributes: Vec::new(),
+        }
     }
 
     /// How many times something happened.
@@ -96,7 +121,11 @@ impl Column {
     }
 
     pub fn unit(self, unit: Unit) -> Self {
-        if unit == Unit::None { self } else { self.with("unit", unit.name()) }
+        if unit == Unit::None {
+            self
+        } else {
+            self.with("unit", unit.name())
+        }
     }
 
     /// Lets `cuhost diff --fail-above` fail on a rise.

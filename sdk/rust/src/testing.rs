@@ -44,15 +44,29 @@ impl<P: Plugin> Harness<P> {
         P::describe(&mut manifest);
         let mut setup = Setup::default();
         for (name, value) in options {
-            manifest.options.iter().find(|option| option.name == *name).ok_or(format!("no option {name}"))?;
-            setup.values.entry(name.to_string()).or_default().push(value.to_string());
+            manifest
+                .options
+                .iter()
+                .find(|option| option.name == *name)
+                .ok_or(format!("no option {name}"))?;
+            setup
+                .values
+                .entry(name.to_string())
+                .or_default()
+                .push(value.to_string());
         }
         for option in manifest.options {
-            setup.values.entry(option.name).or_insert(Vec::from_iter(option.default));
+            setup
+                .values
+                .entry(option.name)
+                .or_insert(Vec::from_iter(option.default));
         }
         let mut plugin = P::default();
         plugin.start(&mut setup)?;
-        Ok(Harness { plugin, filter: manifest.filter })
+        Ok(Harness {
+            plugin,
+            filter: manifest.filter,
+        })
     }
 
     /// Delivers a batch, and returns what a filter chose from it.
@@ -96,11 +110,20 @@ struct TestColumn {
 impl TestBatch {
     /// Adds a row and returns its position, which a `scope` or `parent` column can name.
     /// Give a `bool` or an enumeration as its number. Panics on an unknown column.
-    pub fn push<'a>(&mut self, kind: impl AsRef<str>, cells: impl IntoIterator<Item = (&'a str, Cell)>) -> u32 {
-        let rows = Rc::make_mut(&mut self.rows).entry(kind.as_ref().into()).or_default();
+    pub fn push<'a>(
+        &mut self,
+        kind: impl AsRef<str>,
+        cells: impl IntoIterator<Item = (&'a str, Cell)>,
+    ) -> u32 {
+        let rows = Rc::make_mut(&mut self.rows)
+            .entry(kind.as_ref().into())
+            .or_default();
         for (name, cell) in cells {
             let path = format!("{}.{name}", kind.as_ref());
-            assert!(COLUMN_PATHS.contains(&path.as_str()), "there is no column {path}");
+            assert!(
+                COLUMN_PATHS.contains(&path.as_str()),
+                "there is no column {path}"
+            );
             let bits = match cell {
                 Cell::Null => continue,
                 Cell::Unsigned(value) => value,
@@ -139,17 +162,34 @@ impl TestBatch {
     }
 
     pub(crate) fn typed_values<T: FromBits>(&self, path: &str) -> Vec<T> {
-        self.padded(path, |column| column.values.iter().map(|&bits| T::from_bits(bits)).collect())
+        self.padded(path, |column| {
+            column
+                .values
+                .iter()
+                .map(|&bits| T::from_bits(bits))
+                .collect()
+        })
     }
 
     pub(crate) fn validity(&self, path: &str) -> Vec<u8> {
         let validity = self.padded(path, |column| column.validity.clone());
-        if validity.contains(&0) { validity } else { Vec::new() }
+        if validity.contains(&0) {
+            validity
+        } else {
+            Vec::new()
+        }
     }
 
-    fn padded<T: Clone + Default>(&self, path: &str, read: impl Fn(&TestColumn) -> Vec<T>) -> Vec<T> {
+    fn padded<T: Clone + Default>(
+        &self,
+        path: &str,
+        read: impl Fn(&TestColumn) -> Vec<T>,
+    ) -> Vec<T> {
         let mut values = self.columns.get(path).map_or_else(Vec::new, read);
-        values.resize(self.rows(path.split('.').next().unwrap_or(path)) as usize, T::default());
+        values.resize(
+            self.rows(path.split('.').next().unwrap_or(path)) as usize,
+            T::default(),
+        );
         values
     }
 }

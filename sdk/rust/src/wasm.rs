@@ -3,7 +3,9 @@
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 
-use crate::{Batch, Cell, ChartStyle, Manifest, Plugin, Report, Result, Selection, Setup, Severity};
+use crate::{
+    Batch, Cell, ChartStyle, Manifest, Plugin, Report, Result, Selection, Setup, Severity,
+};
 
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks)]
 mod bindings {
@@ -65,7 +67,11 @@ impl Exported {
         std::panic::set_hook(Box::new(|panic| crate::log(panic)));
         let mut manifest = Manifest::default();
         P::describe(&mut manifest);
-        Exported { identity, manifest, instance: Box::new(P::default()) }
+        Exported {
+            identity,
+            manifest,
+            instance: Box::new(P::default()),
+        }
     }
 }
 
@@ -79,12 +85,16 @@ thread_local! {
 }
 
 fn call(method: impl FnOnce(&mut Exported) -> Result) -> std::result::Result<(), String> {
-    PLUGIN.with_borrow_mut(method).map_err(|error| error.to_string())
+    PLUGIN
+        .with_borrow_mut(method)
+        .map_err(|error| error.to_string())
 }
 
 fn view(batch: &events::Batch) -> Batch {
     // SAFETY: the copy of the handle is never dropped, and the view ends within the call that lent it.
-    Batch::new(ManuallyDrop::new(unsafe { events::Batch::from_handle(batch.handle()) }))
+    Batch::new(ManuallyDrop::new(unsafe {
+        events::Batch::from_handle(batch.handle())
+    }))
 }
 
 struct Exports;
@@ -97,7 +107,11 @@ impl lifecycle::Guest for Exports {
             for option in &plugin.manifest.options {
                 match option.file {
                     true => manifest::declare_file_option(&option.name, &option.help),
-                    false => manifest::declare_option(&option.name, &option.help, option.default.as_deref()),
+                    false => manifest::declare_option(
+                        &option.name,
+                        &option.help,
+                        option.default.as_deref(),
+                    ),
                 }
             }
             if plugin.manifest.filter {
@@ -112,12 +126,25 @@ impl lifecycle::Guest for Exports {
     fn start() -> std::result::Result<(), String> {
         call(|plugin| {
             let names = plugin.manifest.options.iter().map(|option| &option.name);
-            let values = names.map(|name| (name.clone(), setup::option_values(name))).collect();
-            let mut wanted = Setup { values, ..Setup::default() };
+            let values = names
+                .map(|name| (name.clone(), setup::option_values(name)))
+                .collect();
+            let mut wanted = Setup {
+                values,
+                ..Setup::default()
+            };
             let started = plugin.instance.start(&mut wanted);
-            wanted.kinds.iter().for_each(|(kind, functions, required)| setup::subscribe(kind, functions, *required));
-            wanted.columns.iter().for_each(|(kind, columns)| setup::limit_columns(kind, columns));
-            wanted.metrics.iter().for_each(|(metrics, interval_ns)| setup::subscribe_metrics(metrics, *interval_ns));
+            wanted.kinds.iter().for_each(|(kind, functions, required)| {
+                setup::subscribe(kind, functions, *required)
+            });
+            wanted
+                .columns
+                .iter()
+                .for_each(|(kind, columns)| setup::limit_columns(kind, columns));
+            wanted
+                .metrics
+                .iter()
+                .for_each(|(metrics, interval_ns)| setup::subscribe_metrics(metrics, *interval_ns));
             started
         })
     }
@@ -142,7 +169,9 @@ impl filter::Guest for Exports {
     fn select(batch: &events::Batch) -> std::result::Result<(), String> {
         let mut keep = Selection::default();
         call(|plugin| plugin.instance.select(&view(batch), &mut keep))?;
-        keep.rows.iter().for_each(|(kind, mask)| batch.keep_rows(kind, mask));
+        keep.rows
+            .iter()
+            .for_each(|(kind, mask)| batch.keep_rows(kind, mask));
         keep.scopes.iter().for_each(|mask| batch.keep_scopes(mask));
         Ok(())
     }
@@ -151,7 +180,10 @@ impl filter::Guest for Exports {
 fn send(built: &Report) {
     for table in &built.tables {
         report::begin_table(&table.name);
-        table.columns.iter().for_each(|column| report::add_column(&column.name, &column.attributes));
+        table
+            .columns
+            .iter()
+            .for_each(|column| report::add_column(&column.name, &column.attributes));
         for cell in table.rows.iter().flatten() {
             match cell {
                 Cell::Null => report::push_null(),

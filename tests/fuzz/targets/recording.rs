@@ -32,7 +32,11 @@ type Frame = (u8, Vec<u8>);
 
 /// The preamble, and each frame's tag and payload.
 static GOOD: LazyLock<(Vec<u8>, Vec<Frame>)> = LazyLock::new(|| {
-    let recording = Scenario::parse(SCENARIO).unwrap().record().unwrap().recording;
+    let recording = Scenario::parse(SCENARIO)
+        .unwrap()
+        .record()
+        .unwrap()
+        .recording;
     let (preamble, mut rest) = recording.split_at(PREAMBLE_BYTES);
     let mut frames = Vec::new();
     while let Some(head) = rest.split_off(..HEAD_BYTES) {
@@ -64,17 +68,28 @@ fn edited(edits: &[u8]) -> Vec<u8> {
 }
 
 fn read(file: &[u8]) -> Vec<Batch> {
-    let Ok(mut reader) = Reader::new(file, Projection::everything()) else { return Vec::new() };
+    let Ok(mut reader) = Reader::new(file, Projection::everything()) else {
+        return Vec::new();
+    };
     let batches = std::iter::from_fn(|| reader.next_batch().ok()?);
-    batches.take_while(|batch| batch.byte_size() < MAX_BATCH_BYTES).collect()
+    batches
+        .take_while(|batch| batch.byte_size() < MAX_BATCH_BYTES)
+        .collect()
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     read(&[&GOOD.0, input].concat());
     let batches = read(&edited(input));
-    let options = ViewOptions { step: Some("step".into()), from: Some(Duration::from_micros(9)), ..Default::default() };
+    let options = ViewOptions {
+        step: Some("step".into()),
+        from: Some(Duration::from_micros(9)),
+        ..Default::default()
+    };
     let mut view = View::new(&options).unwrap();
-    let viewed: Vec<Batch> = batches.iter().map(|batch| view.apply(batch.clone())).collect();
+    let viewed: Vec<Batch> = batches
+        .iter()
+        .map(|batch| view.apply(batch.clone()))
+        .collect();
 
     let mut writer = Writer::new(Vec::new(), &Default::default()).unwrap();
     viewed.iter().for_each(|batch| writer.write(batch).unwrap());

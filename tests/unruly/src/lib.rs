@@ -18,7 +18,11 @@ struct Unruly {
 }
 
 fn recurse(depth: u64) -> u64 {
-    if black_box(true) { black_box(recurse(depth + 1)) + 1 } else { depth }
+    if black_box(true) {
+        black_box(recurse(depth + 1)) + 1
+    } else {
+        depth
+    }
 }
 
 fn forever(mut step: impl FnMut(u64)) {
@@ -29,16 +33,19 @@ impl Plugin for Unruly {
     fn describe(manifest: &mut Manifest) {
         // A test overwrites this with a later version.
         manifest.need_interface("0.0.777");
-        manifest.filter().option("do", Some("nothing"), "what to do").option(
-            "effort",
-            Some("0"),
-            "work for each kernel",
-        );
+        manifest
+            .filter()
+            .option("do", Some("nothing"), "what to do")
+            .option("effort", Some("0"), "work for each kernel");
     }
 
     fn start(&mut self, setup: &mut Setup) -> Result {
         (self.action, self.effort) = (setup.option("do")?, setup.option("effort")?);
-        setup.subscribe(if self.action == "want_new_kind" { "teleport" } else { "kernel" });
+        setup.subscribe(if self.action == "want_new_kind" {
+            "teleport"
+        } else {
+            "kernel"
+        });
         if self.action == "read_unpromised" {
             setup.limit_columns("kernel", &["name", "no_such_column"]);
         }
@@ -86,7 +93,9 @@ impl Plugin for Unruly {
     fn report(&self, report: &mut Report) {
         let table = report.table("seen", [Column::key("name"), Column::label("value")]);
         table.row(cells!["kernels", self.kernels]);
-        self.probes.iter().for_each(|(name, value)| table.row(cells![*name, value]));
+        self.probes
+            .iter()
+            .for_each(|(name, value)| table.row(cells![*name, value]));
         match self.action.as_str() {
             _ if !self.triggered => {}
             "ragged_table" => table.rows.push(vec![Cell::Null]),

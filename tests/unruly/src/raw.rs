@@ -6,7 +6,12 @@ const GRANTED: u32 = 3;
 #[link(wasm_import_module = "wasi_snapshot_preview1")]
 unsafe extern "C" {
     safe fn fd_write(fd: u32, pieces: &[usize; 2], count: u32, written: &mut u32) -> u32;
-    safe fn poll_oneoff(subscription: &[u64; 6], event: &mut [u64; 4], count: u32, events: &mut u32) -> u32;
+    safe fn poll_oneoff(
+        subscription: &[u64; 6],
+        event: &mut [u64; 4],
+        count: u32,
+        events: &mut u32,
+    ) -> u32;
     safe fn clock_time_get(clock: u32, precision: u64, time: &mut u64) -> u32;
     safe fn random_get(bytes: &mut u64, length: u32) -> u32;
     safe fn environ_sizes_get(count: &mut u32, bytes: &mut u32) -> u32;
@@ -51,7 +56,17 @@ pub fn sleep() {
 pub fn open(path: &str, create: bool) -> bool {
     let (read, write) = (1 << 1, 1 << 6);
     let rights = if create { write } else { read };
-    path_open(GRANTED, 1, path.as_ptr() as usize, path.len(), create.into(), rights, 0, 0, &mut 0) == 0
+    path_open(
+        GRANTED,
+        1,
+        path.as_ptr() as usize,
+        path.len(),
+        create.into(),
+        rights,
+        0,
+        0,
+        &mut 0,
+    ) == 0
 }
 
 /// What the plugin can see of the world.

@@ -27,7 +27,10 @@ impl Plugin for Summary {
 
     fn report(&self, report: &mut Report) {
         let total_ns = Column::total("total_ns", Unit::Nanoseconds).higher_is_worse();
-        let table = report.table("kernels", [Column::key("name"), Column::count("calls"), total_ns]);
+        let table = report.table(
+            "kernels",
+            [Column::key("name"), Column::count("calls"), total_ns],
+        );
         for (name, &(calls, total_ns)) in self.kernels.iter() {
             table.row(cells![name, calls, total_ns]);
         }

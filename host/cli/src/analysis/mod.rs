@@ -28,7 +28,12 @@ pub struct AnalysisArgs {
     pub config: Option<PathBuf>,
 
     /// The folder for plugins' output files
-    #[arg(long, value_name = "DIR", default_value = "cuhost-output", help_heading = "Plugins")]
+    #[arg(
+        long,
+        value_name = "DIR",
+        default_value = "cuhost-output",
+        help_heading = "Plugins"
+    )]
     pub output_dir: PathBuf,
 
     #[command(flatten)]
@@ -47,7 +52,11 @@ impl AnalysisArgs {
             None => Vec::new(),
         };
         choices.extend(self.plugins.0.iter().cloned());
-        Ok(if choices.is_empty() { vec![PluginChoice::new(DEFAULT_PLUGIN)] } else { choices })
+        Ok(if choices.is_empty() {
+            vec![PluginChoice::new(DEFAULT_PLUGIN)]
+        } else {
+            choices
+        })
     }
 }
 
@@ -60,18 +69,29 @@ impl Plugins {
         let catalog = Catalog::new(&args.limits)?;
         let compile = |choice: PluginChoice| {
             let compiled = catalog.compile(&choice.name, &choice.settings.folder);
-            Ok((choice.clone(), compiled.with_context(|| format!("cannot load the plugin {}", choice.name))?))
+            Ok((
+                choice.clone(),
+                compiled.with_context(|| format!("cannot load the plugin {}", choice.name))?,
+            ))
         };
-        choices.into_iter().map(compile).collect::<Result<_>>().map(Plugins)
+        choices
+            .into_iter()
+            .map(compile)
+            .collect::<Result<_>>()
+            .map(Plugins)
     }
 
     pub fn start(&self, output_dir: PathBuf) -> Result<Vec<Plugin>> {
         let output = OutputFolder::new(output_dir);
         let start = |(choice, compiled): &(PluginChoice, Compiled)| {
-            let described = Plugin::describe(compiled, &choice.name, &choice.settings, output.clone());
-            let mut plugin = described.with_context(|| format!("cannot load the plugin {}", choice.name))?;
+            let described =
+                Plugin::describe(compiled, &choice.name, &choice.settings, output.clone());
+            let mut plugin =
+                described.with_context(|| format!("cannot load the plugin {}", choice.name))?;
             let title = format!("{} {}", plugin.manifest().name, plugin.manifest().version);
-            plugin.start().with_context(|| format!("cannot start the plugin {}", title.trim_end()))?;
+            plugin
+                .start()
+                .with_context(|| format!("cannot start the plugin {}", title.trim_end()))?;
             Ok(plugin)
         };
         self.0.iter().map(start).collect()
@@ -101,7 +121,10 @@ pub enum Windows {
 }
 
 /// A batch as the plugins get it.
-#[cfg_attr(not(capture), expect(dead_code, reason = "only a live run reports on each window"))]
+#[cfg_attr(
+    not(capture),
+    expect(dead_code, reason = "only a live run reports on each window")
+)]
 pub struct Admitted {
     pub batch: Batch,
     pub opens_window: bool,
@@ -111,13 +134,23 @@ pub struct Admitted {
 impl Intake {
     pub fn new(args: &AnalysisArgs, started: &[Plugin], reported: Windows) -> Result<Intake> {
         let mut subscription = Subscription::default();
-        started.iter().for_each(|plugin| subscription.extend(&plugin.wants().all));
+        started
+            .iter()
+            .for_each(|plugin| subscription.extend(&plugin.wants().all));
         let mut projection = Pipeline::projection(started);
         let summary = Summary::new(subscription.clone(), projection.clone());
         let view = View::new(&args.view)?;
         view.needs(&mut subscription, &mut projection);
         let admitting = !matches!(reported, Windows::Only(2..));
-        Ok(Intake { subscription, projection, summary, view, reported, windows: 0, admitting })
+        Ok(Intake {
+            subscription,
+            projection,
+            summary,
+            view,
+            reported,
+            windows: 0,
+            admitting,
+        })
     }
 
     pub fn admit(&mut self, mut batch: Batch) -> Admitted {
@@ -132,7 +165,8 @@ impl Intake {
             opens_window = true;
             self.admitting = !matches!(self.reported, Windows::Only(only) if only != index);
             if self.admitting && (index == 1 || self.reported != Windows::Together) {
-                self.summary.begin_window(index, table.get(window::TIME, row).unwrap_or(0));
+                self.summary
+                    .begin_window(index, table.get(window::TIME, row).unwrap_or(0));
             }
         }
         self.summary.observe(&batch);
@@ -145,17 +179,27 @@ impl Intake {
         }
         self.summary.steps = self.view.steps();
         self.admitting &= !closes_window;
-        Admitted { batch, opens_window, closes_window }
+        Admitted {
+            batch,
+            opens_window,
+            closes_window,
+        }
     }
 
     /// No more batches come.
     pub fn end(&mut self) {
-        self.view.shortfall().into_iter().for_each(|note| self.summary.note(note));
+        self.view
+            .shortfall()
+            .into_iter()
+            .for_each(|note| self.summary.note(note));
         self.summary.end();
     }
 }
 
 /// Whether a plugin failed, or one of its checks did.
 pub fn has_failure(report: &Report) -> bool {
-    report.plugins.iter().any(|plugin| plugin.status != Status::Ok)
+    report
+        .plugins
+        .iter()
+        .any(|plugin| plugin.status != Status::Ok)
 }

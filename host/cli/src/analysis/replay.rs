@@ -27,7 +27,9 @@ pub fn replay_windows(files: &[PathBuf], args: &AnalysisArgs, windows: Windows) 
     let mut source = Replay::open(files)?;
     let plugins = Plugins::compile(args)?;
     let started = plugins.start(args.output_dir.clone())?;
-    started.iter().try_for_each(|plugin| check_collected(plugin, &source.header().collected))?;
+    started
+        .iter()
+        .try_for_each(|plugin| check_collected(plugin, &source.header().collected))?;
     let mut intake = Intake::new(args, &started, windows)?;
     source.set_projection(intake.projection.clone());
     let pipeline = Pipeline::new(started, Pace::Replay)?;
@@ -41,7 +43,8 @@ pub fn replay_windows(files: &[PathBuf], args: &AnalysisArgs, windows: Windows) 
         pipeline.push(&intake.admit(batch).batch);
         if began.elapsed() > QUIET_TIME {
             let (done, total) = source.progress();
-            bar.get_or_insert_with(|| progress_bar(total)).set_position(done);
+            bar.get_or_insert_with(|| progress_bar(total))
+                .set_position(done);
         }
     }
     if !source.damage().is_empty() {
@@ -49,11 +52,16 @@ pub fn replay_windows(files: &[PathBuf], args: &AnalysisArgs, windows: Windows) 
     }
     match (windows, intake.windows) {
         (Windows::Only(wanted), held) => {
-            ensure!(wanted <= held, "there is no window {wanted}: the recording has {held}")
+            ensure!(
+                wanted <= held,
+                "there is no window {wanted}: the recording has {held}"
+            )
         }
         (_, held @ 2..) => {
             intake.summary.window = None;
-            intake.summary.note(format!("This covers {held} capture windows together; --window N picks one."));
+            intake.summary.note(format!(
+                "This covers {held} capture windows together; --window N picks one."
+            ));
         }
         _ => {}
     }
@@ -62,20 +70,28 @@ pub fn replay_windows(files: &[PathBuf], args: &AnalysisArgs, windows: Windows) 
 }
 
 pub fn progress_bar(bytes: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template("replaying {wide_bar} {bytes} of {total_bytes}, {eta} left");
-    ProgressBar::new(bytes).with_style(style.expect("the template is valid")).with_finish(ProgressFinish::AndClear)
+    let style =
+        ProgressStyle::with_template("replaying {wide_bar} {bytes} of {total_bytes}, {eta} left");
+    ProgressBar::new(bytes)
+        .with_style(style.expect("the template is valid"))
+        .with_finish(ProgressFinish::AndClear)
 }
 
 /// The words for `--collect` that would add what `wanted` has and `collected` lacks, each with its kind.
 fn lacking<'a>(wanted: &'a Subscription, collected: &Subscription) -> Vec<(&'a str, String)> {
     let mut words = Vec::new();
-    for (kind, functions) in wanted.known_kinds().filter(|(kind, _)| !kind.schema().always) {
+    for (kind, functions) in wanted
+        .known_kinds()
+        .filter(|(kind, _)| !kind.schema().always)
+    {
         let name = kind.name();
         match collected.kinds.get(name) {
             Some(have) if have.is_empty() => {}
             _ if functions.is_empty() => words.push((name, name.into())),
             have => {
-                let missing = functions.iter().filter(|function| !have.is_some_and(|have| covers(have, function)));
+                let missing = functions
+                    .iter()
+                    .filter(|function| !have.is_some_and(|have| covers(have, function)));
                 words.extend(missing.map(|function| (name, format!("{name}={function}"))));
             }
         }
@@ -90,9 +106,12 @@ fn covers(globs: &BTreeSet<String>, name: &str) -> bool {
 fn check_collected(plugin: &Plugin, collected: &Subscription) -> Result<()> {
     let (name, required) = (&plugin.manifest().name, &plugin.wants().required);
     let words = lacking(required, collected);
-    let lacks_metric = !collected.metrics.is_empty() && !required.metrics.is_subset(&collected.metrics);
+    let lacks_metric =
+        !collected.metrics.is_empty() && !required.metrics.is_subset(&collected.metrics);
     if lacks_metric || words.iter().any(|(kind, _)| kind.starts_with("metric_")) {
-        bail!("the plugin {name} needs hardware metrics that were not recorded: record with --plugin {name}");
+        bail!(
+            "the plugin {name} needs hardware metrics that were not recorded: record with --plugin {name}"
+        );
     }
     let list = Vec::from_iter(words.into_iter().map(|(_, word)| word)).join(",");
     ensure!(
@@ -105,18 +124,28 @@ fn check_collected(plugin: &Plugin, collected: &Subscription) -> Result<()> {
 /// Tells plugins which of the kinds that they can do without are missing.
 fn not_recorded(wanted: &Subscription, collected: &Subscription) -> Option<Batch> {
     // Whole graphs and unnamed metrics have rows only in modes that the user turns on.
-    let is_missed = |kind: &&str| *kind != "graph_trace" && !(kind.starts_with("metric_") && wanted.metrics.is_empty());
-    let kinds: BTreeSet<&str> =
-        lacking(wanted, collected).into_iter().map(|(kind, _)| kind).filter(is_missed).collect();
+    let is_missed = |kind: &&str| {
+        *kind != "graph_trace" && !(kind.starts_with("metric_") && wanted.metrics.is_empty())
+    };
+    let kinds: BTreeSet<&str> = lacking(wanted, collected)
+        .into_iter()
+        .map(|(kind, _)| kind)
+        .filter(is_missed)
+        .collect();
     let mut builder = BatchBuilder::standalone();
     for kind in &kinds {
         let partly = collected.kinds.contains_key(*kind);
-        let reason =
-            if partly { "recorded for some functions only; see --collect" } else { "not recorded; see --collect" };
+        let reason = if partly {
+            "recorded for some functions only; see --collect"
+        } else {
+            "not recorded; see --collect"
+        };
         let (subject, reason) = (builder.intern(kind), builder.intern(reason));
         let mut row = builder.row(coverage::KIND);
-        row.set(coverage::TIME, 0).set(coverage::STATE, coverage_state::UNAVAILABLE);
-        row.set(coverage::SUBJECT, subject).set(coverage::REASON, reason);
+        row.set(coverage::TIME, 0)
+            .set(coverage::STATE, coverage_state::UNAVAILABLE);
+        row.set(coverage::SUBJECT, subject)
+            .set(coverage::REASON, reason);
     }
     (!kinds.is_empty()).then(|| builder.finish(0))
 }
@@ -125,10 +154,17 @@ fn not_recorded(wanted: &Subscription, collected: &Subscription) -> Option<Batch
 fn damaged(messages: &[String], time: u64) -> Batch {
     let mut builder = BatchBuilder::standalone();
     let cause = builder.intern("damaged_recording");
-    builder.row(loss::KIND).set(loss::TIME, time).set(loss::COUNT, 0).set(loss::CAUSE, cause);
+    builder
+        .row(loss::KIND)
+        .set(loss::TIME, time)
+        .set(loss::COUNT, 0)
+        .set(loss::CAUSE, cause);
     for message in messages {
         let text = builder.intern(message);
-        builder.row(notice::KIND).set(notice::TIME, time).set(notice::TEXT, text);
+        builder
+            .row(notice::KIND)
+            .set(notice::TIME, time)
+            .set(notice::TEXT, text);
     }
     builder.finish(time)
 }

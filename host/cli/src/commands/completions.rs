@@ -24,7 +24,9 @@ pub fn run(args: Args) -> Result<u8> {
         Some(shell) => clap_complete::generate(shell, &mut Cli::command(), "cuhost", &mut text),
         None => {
             // A man page's summary is one line; the examples go under its description.
-            let command = Cli::command().about(env!("CARGO_PKG_DESCRIPTION")).long_about(crate::args::ABOUT);
+            let command = Cli::command()
+                .about(env!("CARGO_PKG_DESCRIPTION"))
+                .long_about(crate::args::ABOUT);
             clap_mangen::Man::new(command).render(&mut text)?;
         }
     }

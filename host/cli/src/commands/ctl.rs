@@ -44,11 +44,18 @@ pub fn run(args: Args) -> Result<u8> {
         Verb::Report => Action::Report(format),
     };
     // A path that can't be written is refused before the window closes.
-    let file = args.output.output.as_deref().filter(|_| action != Action::Start).map(output::create).transpose()?;
+    let file = args
+        .output
+        .output
+        .as_deref()
+        .filter(|_| action != Action::Start)
+        .map(output::create)
+        .transpose()?;
     let answer = control::send(args.pid, &action)?;
     match file {
         Some((mut file, path)) => {
-            file.write_all(answer.as_bytes()).with_context(|| format!("cannot write {}", path.display()))?;
+            file.write_all(answer.as_bytes())
+                .with_context(|| format!("cannot write {}", path.display()))?;
         }
         None => output::print(Stream::Stdout, &answer)?,
     }
@@ -56,5 +63,9 @@ pub fn run(args: Args) -> Result<u8> {
 }
 
 fn name_of(format: Format) -> String {
-    format.to_possible_value().expect("no format is hidden").get_name().into()
+    format
+        .to_possible_value()
+        .expect("no format is hidden")
+        .get_name()
+        .into()
 }

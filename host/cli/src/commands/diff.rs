@@ -43,34 +43,66 @@ pub struct Args {
 pub fn run(args: Args) -> Result<u8> {
     let (before, after) = (files(&args.before), files(&args.after));
     if let Some(Ok(output)) = args.output.as_ref().map(|path| path.canonicalize()) {
-        let is_input = before.iter().chain(&after).any(|file| file.canonicalize().is_ok_and(|file| file == output));
-        ensure!(!is_input, "--output would overwrite {}, which is being compared", output.display());
+        let is_input = before
+            .iter()
+            .chain(&after)
+            .any(|file| file.canonicalize().is_ok_and(|file| file == output));
+        ensure!(
+            !is_input,
+            "--output would overwrite {}, which is being compared",
+            output.display()
+        );
     }
-    let diff = Diff::new(&replay(&before, "before", &args)?, &replay(&after, "after", &args)?, &args.options);
+    let diff = Diff::new(
+        &replay(&before, "before", &args)?,
+        &replay(&after, "after", &args)?,
+        &args.options,
+    );
 
     if let Some(path) = &args.output {
         let (mut file, path) = output::create(path)?;
         let text = diff::render(&diff, args.format, &Style::default());
-        file.write_all(text.as_bytes()).with_context(|| format!("cannot write {}", path.display()))?;
+        file.write_all(text.as_bytes())
+            .with_context(|| format!("cannot write {}", path.display()))?;
     } else {
-        output::print(Stream::Stdout, &diff::render(&diff, args.format, &Style::for_stream(Stream::Stdout)))?;
+        output::print(
+            Stream::Stdout,
+            &diff::render(&diff, args.format, &Style::for_stream(Stream::Stdout)),
+        )?;
     }
     // A CI log should say why the step failed, wherever the comparison went.
     if diff.failed() && (args.output.is_some() || args.format != DiffFormat::Table) {
         crate::complain(diff.conclusion());
     }
-    Ok(if diff.failed() { crate::CHECK_FAILED } else { 0 })
+    Ok(if diff.failed() {
+        crate::CHECK_FAILED
+    } else {
+        0
+    })
 }
 
 /// The matches of a glob; else the path itself, which the replay then opens or reports as missing.
 fn files(path: &Path) -> Vec<PathBuf> {
-    let pattern = path.to_str().filter(|_| !path.exists()).and_then(|pattern| glob::glob(pattern).ok());
+    let pattern = path
+        .to_str()
+        .filter(|_| !path.exists())
+        .and_then(|pattern| glob::glob(pattern).ok());
     let matches: Vec<PathBuf> = pattern.into_iter().flatten().flatten().collect();
-    if matches.is_empty() { vec![path.to_owned()] } else { matches }
+    if matches.is_empty() {
+        vec![path.to_owned()]
+    } else {
+        matches
+    }
 }
 
 /// Each side's plugins write their files to a folder of their own.
 fn replay(files: &[PathBuf], side: &str, args: &Args) -> Result<Report> {
     let output_dir = args.analysis.output_dir.join(side);
-    analysis::replay(files, &AnalysisArgs { output_dir, ..args.analysis.clone() })
+    analysis::replay(
+        files,
+        &AnalysisArgs {
+            output_dir,
+            ..args.analysis.clone()
+        },
+    )
 }

@@ -27,13 +27,18 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<u8> {
     let mut bar = None;
-    let exported = cuhost_recording::export(&args.files, &args.view, &args.output, |(done, total)| {
-        bar.get_or_insert_with(|| progress_bar(total)).set_position(done);
-    })?;
+    let exported =
+        cuhost_recording::export(&args.files, &args.view, &args.output, |(done, total)| {
+            bar.get_or_insert_with(|| progress_bar(total))
+                .set_position(done);
+        })?;
     drop(bar);
     exported.warnings.iter().for_each(crate::complain);
     let line = |(kind, rows): (&cuhost_events::KindId, &u64)| {
-        format!("{rows:>12}  {}\n", plain(&args.output.join(kind.name()).to_string_lossy()))
+        format!(
+            "{rows:>12}  {}\n",
+            plain(&args.output.join(kind.name()).to_string_lossy())
+        )
     };
     let lines: String = exported.rows.iter().map(line).collect();
     crate::output::print(Stream::Stdout, &format!("{:>12}  dataset\n{lines}", "rows"))?;

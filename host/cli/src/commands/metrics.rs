@@ -59,7 +59,10 @@ enum Format {
 
 impl CommonArgs {
     pub fn search(&self) -> Search {
-        Search { explicit: self.cupti.clone(), cuhost: std::env::current_exe().ok() }
+        Search {
+            explicit: self.cupti.clone(),
+            cuhost: std::env::current_exe().ok(),
+        }
     }
 
     pub fn print(&self, table: &str, json: &Value) -> Result<()> {
@@ -81,7 +84,8 @@ pub fn run(args: Args) -> Result<u8> {
     let profiler = Profiler::load_for_listing(&args.common.search())?;
     if args.chips {
         let chips = profiler.chips()?;
-        args.common.print(&(chips.join("\n") + "\n"), &json!({ "chips": chips }))?;
+        args.common
+            .print(&(chips.join("\n") + "\n"), &json!({ "chips": chips }))?;
         return Ok(0);
     }
     let chip = match args.chip {
@@ -92,19 +96,42 @@ pub fn run(args: Args) -> Result<u8> {
         }
     };
     let catalog = Catalog::of(&profiler, &chip)?;
-    let names = if args.names.is_empty() { vec!["*".into()] } else { args.names };
+    let names = if args.names.is_empty() {
+        vec!["*".into()]
+    } else {
+        args.names
+    };
     let (entries, sampled) = look_up(&catalog, &names)?;
-    let passes = if sampled.is_empty() { None } else { Some(catalog.passes(&sampled)?) };
+    let passes = if sampled.is_empty() {
+        None
+    } else {
+        Some(catalog.passes(&sampled)?)
+    };
 
     let mut table = describe(&entries);
     match passes {
         None => {}
-        Some(..=1) => writeln!(table, "These fit in one pass on {}, so they can be sampled together.", catalog.chip())?,
-        Some(passes) => writeln!(table, "These need {passes} passes on {}; sampling has only one.", catalog.chip())?,
+        Some(..=1) => writeln!(
+            table,
+            "These fit in one pass on {}, so they can be sampled together.",
+            catalog.chip()
+        )?,
+        Some(passes) => writeln!(
+            table,
+            "These need {passes} passes on {}; sampling has only one.",
+            catalog.chip()
+        )?,
     }
     let metrics: Vec<_> = entries.iter().map(to_json).collect();
-    args.common.print(&table, &json!({ "chip": catalog.chip(), "passes": passes, "metrics": metrics }))?;
-    Ok(if passes > Some(1) { crate::CHECK_FAILED } else { 0 })
+    args.common.print(
+        &table,
+        &json!({ "chip": catalog.chip(), "passes": passes, "metrics": metrics }),
+    )?;
+    Ok(if passes > Some(1) {
+        crate::CHECK_FAILED
+    } else {
+        0
+    })
 }
 
 /// The metrics that the arguments name, and those arguments that have a suffix.
@@ -115,14 +142,29 @@ fn look_up(catalog: &Catalog, names: &[String]) -> Result<(Vec<Entry>, Vec<Strin
         if name.contains(['*', '?']) {
             let (glob, before) = (WildMatch::new(name), entries.len());
             for base in bases.iter().filter(|base| glob.matches(base)) {
-                entries.push(Entry { metric: catalog.describe(base)?, suffixes: None, detailed: false });
+                entries.push(Entry {
+                    metric: catalog.describe(base)?,
+                    suffixes: None,
+                    detailed: false,
+                });
             }
-            ensure!(entries.len() > before, "no metric of {} matches {name}", catalog.chip());
+            ensure!(
+                entries.len() > before,
+                "no metric of {} matches {name}",
+                catalog.chip()
+            );
         } else {
             let metric = catalog.describe(name)?;
-            let suffixes = bases.contains(name).then(|| catalog.suffixes(&metric)).transpose()?;
+            let suffixes = bases
+                .contains(name)
+                .then(|| catalog.suffixes(&metric))
+                .transpose()?;
             sampled.extend(suffixes.is_none().then(|| name.clone()));
-            entries.push(Entry { metric, suffixes, detailed: true });
+            entries.push(Entry {
+                metric,
+                suffixes,
+                detailed: true,
+            });
         }
     }
     Ok((entries, sampled))
@@ -130,21 +172,52 @@ fn look_up(catalog: &Catalog, names: &[String]) -> Result<(Vec<Entry>, Vec<Strin
 
 fn describe(entries: &[Entry]) -> String {
     const WIDEST_NAME: usize = 60;
-    let width = entries.iter().map(|entry| entry.metric.name.len()).max().unwrap_or(0).min(WIDEST_NAME);
-    let text = |Entry { metric, suffixes, detailed }: &Entry| {
-        let (Metric { name, description, hardware_unit, dimension, .. }, metric_type) =
-            (metric, metric.metric_type.name());
+    let width = entries
+        .iter()
+        .map(|entry| entry.metric.name.len())
+        .max()
+        .unwrap_or(0)
+        .min(WIDEST_NAME);
+    let text = |Entry {
+                    metric,
+                    suffixes,
+                    detailed,
+                }: &Entry| {
+        let (
+            Metric {
+                name,
+                description,
+                hardware_unit,
+                dimension,
+                ..
+            },
+            metric_type,
+        ) = (metric, metric.metric_type.name());
         if !detailed {
             return format!("{name:width$}  {metric_type:10}  {description}\n");
         }
-        let unit = if dimension.is_empty() { String::new() } else { format!(", in {dimension}") };
-        let full_names: String = suffixes.iter().flatten().map(|suffix| format!("    {name}{suffix}\n")).collect();
-        format!("{name}\n  {description}\n  a {metric_type} of the {hardware_unit}{unit}\n{full_names}")
+        let unit = if dimension.is_empty() {
+            String::new()
+        } else {
+            format!(", in {dimension}")
+        };
+        let full_names: String = suffixes
+            .iter()
+            .flatten()
+            .map(|suffix| format!("    {name}{suffix}\n"))
+            .collect();
+        format!(
+            "{name}\n  {description}\n  a {metric_type} of the {hardware_unit}{unit}\n{full_names}"
+        )
     };
     entries.iter().map(text).collect()
 }
 
-fn to_json(Entry { metric, suffixes, .. }: &Entry) -> Value {
+fn to_json(
+    Entry {
+        metric, suffixes, ..
+    }: &Entry,
+) -> Value {
     json!({
         "name": metric.name,
         "type": metric.metric_type.name(),

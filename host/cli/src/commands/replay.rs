@@ -27,13 +27,30 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<u8> {
     if let Some(Ok(output)) = args.output.output.as_ref().map(|path| path.canonicalize()) {
-        let is_input = args.files.iter().any(|file| file.canonicalize().is_ok_and(|file| file == output));
-        ensure!(!is_input, "--output would overwrite {}, which is being replayed", output.display());
+        let is_input = args
+            .files
+            .iter()
+            .any(|file| file.canonicalize().is_ok_and(|file| file == output));
+        ensure!(
+            !is_input,
+            "--output would overwrite {}, which is being replayed",
+            output.display()
+        );
     }
-    let report =
-        analysis::replay_windows(&args.files, &args.analysis, args.window.map_or(Windows::Together, Windows::Only))?;
-    let mut destination =
-        args.output.output.as_deref().map_or(Ok(Destination::Stream(Stream::Stdout)), Destination::create)?;
+    let report = analysis::replay_windows(
+        &args.files,
+        &args.analysis,
+        args.window.map_or(Windows::Together, Windows::Only),
+    )?;
+    let mut destination = args
+        .output
+        .output
+        .as_deref()
+        .map_or(Ok(Destination::Stream(Stream::Stdout)), Destination::create)?;
     destination.write(&report, args.output.format)?;
-    Ok(if analysis::has_failure(&report) { crate::CHECK_FAILED } else { 0 })
+    Ok(if analysis::has_failure(&report) {
+        crate::CHECK_FAILED
+    } else {
+        0
+    })
 }

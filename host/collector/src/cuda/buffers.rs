@@ -24,22 +24,36 @@ impl Buffers {
         let writer = Writer::new(session.region.clone(), 0);
         Self {
             bytes: session.config.buffer_bytes.max(MIN_BUFFER_BYTES),
-            sender: Mutex::new(Sender { run: Run::new(writer), pointers: FxHashMap::default() }),
+            sender: Mutex::new(Sender {
+                run: Run::new(writer),
+                pointers: FxHashMap::default(),
+            }),
         }
     }
 }
 
 /// Declines, which crashes CUPTI before 12.9, only where no memory can be had.
-pub unsafe extern "C" fn requested(buffer: *mut *mut u8, size: *mut usize, max_records: *mut usize) {
+pub unsafe extern "C" fn requested(
+    buffer: *mut *mut u8,
+    size: *mut usize,
+    max_records: *mut usize,
+) {
     let bytes = tracer().map_or(MIN_BUFFER_BYTES, |tracer| tracer.buffers.bytes);
     // SAFETY: CUPTI passes three places to write.
     unsafe {
-        (*buffer, *size) = guarded(|| pool::lend(bytes)).map_or((std::ptr::null_mut(), 0), |start| (start, bytes));
+        (*buffer, *size) =
+            guarded(|| pool::lend(bytes)).map_or((std::ptr::null_mut(), 0), |start| (start, bytes));
         *max_records = 0;
     }
 }
 
-pub unsafe extern "C" fn completed(_: *mut c_void, _: u32, buffer: *mut u8, size: usize, valid_size: usize) {
+pub unsafe extern "C" fn completed(
+    _: *mut c_void,
+    _: u32,
+    buffer: *mut u8,
+    size: usize,
+    valid_size: usize,
+) {
     let used = valid_size.min(size);
     if let Some(tracer) = tracer().filter(|_| !buffer.is_null()) {
         // SAFETY: the buffer came from `requested`, and CUPTI has filled this much of it.
@@ -70,11 +84,15 @@ impl Tracer {
         }
         sender.run.send();
         if let Some(error) = records.error() {
-            self.session.notice(&format!("the rest of an activity buffer is unreadable: {error}"));
+            self.session.notice(&format!(
+                "the rest of an activity buffer is unreadable: {error}"
+            ));
             dropped += 1;
         }
         if dropped > 0 {
-            self.session.region.count_lost(Lost::InCupti, dropped as u64);
+            self.session
+                .region
+                .count_lost(Lost::InCupti, dropped as u64);
         }
     }
 }
@@ -88,12 +106,23 @@ impl Sender {
     /// # Safety
     /// As for [`Pointer::follow`].
     unsafe fn add(&mut self, kind: ActivityKind, version: Version, record: &[u8]) {
-        let of_kind = || Layout::of(kind, version).map(|layout| layout.pointers()).unwrap_or_default();
+        let of_kind = || {
+            Layout::of(kind, version)
+                .map(|layout| layout.pointers())
+                .unwrap_or_default()
+        };
         let pointers = self.pointers.entry(kind).or_insert_with(of_kind);
         // SAFETY: as above.
         unsafe {
-            if self.run.add(kind, &record[..record.len() & !7], pointers).is_none() {
-                self.run.writer.region().count_lost(Lost::Activity(kind.0), 1);
+            if self
+                .run
+                .add(kind, &record[..record.len() & !7], pointers)
+                .is_none()
+            {
+                self.run
+                    .writer
+                    .region()
+                    .count_lost(Lost::Activity(kind.0), 1);
             }
             pointers.iter().for_each(|pointer| pointer.release(record));
         }
@@ -112,13 +141,26 @@ struct Run {
 
 impl Run {
     fn new(writer: Writer) -> Self {
-        Self { writer, kind: ActivityKind(0), stride: 0, records: Vec::new(), texts: FxHashMap::default() }
+        Self {
+            writer,
+            kind: ActivityKind(0),
+            stride: 0,
+            records: Vec::new(),
+            texts: FxHashMap::default(),
+        }
     }
 
     /// # Safety
     /// As for [`Pointer::follow`].
-    unsafe fn add(&mut self, kind: ActivityKind, record: &[u8], pointers: &[Pointer]) -> Option<()> {
-        if (kind, record.len()) != (self.kind, self.stride) || self.records.len() + record.len() > MAX_TAIL_BYTES {
+    unsafe fn add(
+        &mut self,
+        kind: ActivityKind,
+        record: &[u8],
+        pointers: &[Pointer],
+    ) -> Option<()> {
+        if (kind, record.len()) != (self.kind, self.stride)
+            || self.records.len() + record.len() > MAX_TAIL_BYTES
+        {
             self.send();
             (self.kind, self.stride) = (kind, record.len());
         }
@@ -130,7 +172,8 @@ impl Run {
                 self.records.truncate(start);
                 return None;
             };
-            self.records[start + pointer.offset..][..8].copy_from_slice(&u64::from(text.0).to_ne_bytes());
+            self.records[start + pointer.offset..][..8]
+                .copy_from_slice(&u64::from(text.0).to_ne_bytes());
         }
         Some(())
     }
@@ -146,7 +189,9 @@ impl Run {
             return Some(text);
         }
         // SAFETY: as above.
-        let text = self.writer.optional_text(unsafe { pointer.follow(record) })?;
+        let text = self
+            .writer
+            .optional_text(unsafe { pointer.follow(record) })?;
         if !pointer.client_frees {
             self.texts.insert(address, text);
         }
@@ -155,7 +200,8 @@ impl Run {
 
     fn send(&mut self) {
         if !self.records.is_empty() {
-            self.writer.send_records(self.kind.0, self.stride, &self.records);
+            self.writer
+                .send_records(self.kind.0, self.stride, &self.records);
         }
         self.records.clear();
         self.texts.clear();

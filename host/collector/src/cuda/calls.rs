@@ -34,8 +34,19 @@ const JOINED: [(&[Kind], &[&str]); 3] = [
             "cu*ArrayDestroy",
         ],
     ),
-    (&[Kind::SYNCHRONIZATION], &["cu*Synchronize", "cu*WaitEvent", "cuEventQuery", "cuStreamQuery"]),
-    (&[Kind::CUDA_EVENT], &["cuEventRecord*", "cu*CtxRecordEvent"]),
+    (
+        &[Kind::SYNCHRONIZATION],
+        &[
+            "cu*Synchronize",
+            "cu*WaitEvent",
+            "cuEventQuery",
+            "cuStreamQuery",
+        ],
+    ),
+    (
+        &[Kind::CUDA_EVENT],
+        &["cuEventRecord*", "cu*CtxRecordEvent"],
+    ),
 ];
 
 const CUDA_ERROR_NOT_READY: u32 = 600;
@@ -77,13 +88,23 @@ pub struct Calls {
 
 impl Calls {
     pub fn new(config: &Config) -> Self {
-        let collected = |kinds: &[Kind]| kinds.iter().any(|kind| config.activities.contains(&kind.0));
-        let joined = JOINED.iter().filter(|(kinds, _)| collected(kinds)).flat_map(|(_, globs)| *globs);
+        let collected =
+            |kinds: &[Kind]| kinds.iter().any(|kind| config.activities.contains(&kind.0));
+        let joined = JOINED
+            .iter()
+            .filter(|(kinds, _)| collected(kinds))
+            .flat_map(|(_, globs)| *globs);
         let joined = matcher(&joined.map(|&glob| glob.into()).collect::<Vec<_>>());
-        let (reported, with_parameters) = (matcher(&config.api_calls.functions), matcher(&config.api_calls.parameters));
+        let (reported, with_parameters) = (
+            matcher(&config.api_calls.functions),
+            matcher(&config.api_calls.parameters),
+        );
         let mut table = [Vec::new(), Vec::new()];
         for function in api::functions() {
-            let launch = function.work.map(|work| work as u32).or_else(|| joined(function.name).then_some(work::NONE));
+            let launch = function
+                .work
+                .map(|work| work as u32)
+                .or_else(|| joined(function.name).then_some(work::NONE));
             let with_parameters = with_parameters(function.name);
             let call = Call {
                 function,
@@ -101,11 +122,16 @@ impl Calls {
         // SAFETY: the driver is loaded, since it loaded the collector, and this is the function's type in cuda.h.
         let stream_is_capturing = unsafe {
             let driver = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY);
-            std::mem::transmute::<*mut c_void, Option<unsafe extern "C" fn(*mut c_void, *mut c_int) -> u32>>(
-                libc::dlsym(driver, c"cuStreamIsCapturing".as_ptr()),
-            )
+            std::mem::transmute::<
+                *mut c_void,
+                Option<unsafe extern "C" fn(*mut c_void, *mut c_int) -> u32>,
+            >(libc::dlsym(driver, c"cuStreamIsCapturing".as_ptr()))
         };
-        Self { table, captures: AtomicU32::new(0), stream_is_capturing }
+        Self {
+            table,
+            captures: AtomicU32::new(0),
+            stream_is_capturing,
+        }
     }
 
     /// Whether a graph capture takes the call. The driver is asked only while some capture is under way.
@@ -127,7 +153,8 @@ impl Calls {
         };
         let mut status = 0;
         // SAFETY: the driver is about to be given the same stream.
-        self.stream_is_capturing.is_some_and(|ask| unsafe { ask(stream as *mut c_void, &mut status) } == 0)
+        self.stream_is_capturing
+            .is_some_and(|ask| unsafe { ask(stream as *mut c_void, &mut status) } == 0)
             && status != 0
     }
 }
@@ -140,9 +167,13 @@ unsafe fn stream(function: &Function, data: &ApiData) -> Option<usize> {
     /// The offset of `hStream` in a `CUlaunchConfig`.
     const IN_CONFIG: usize = 32;
     // SAFETY: each caller passes null, or a struct with a pointer at that offset.
-    let read = |base: usize, offset: usize| (base != 0).then(|| unsafe { *((base + offset) as *const usize) });
+    let read = |base: usize, offset: usize| {
+        (base != 0).then(|| unsafe { *((base + offset) as *const usize) })
+    };
     let parameter = |name| read(data.parameters as usize, function.parameter(name)?.offset);
-    parameter("hStream").or_else(|| parameter("stream")).or_else(|| read(parameter("config")?, IN_CONFIG))
+    parameter("hStream")
+        .or_else(|| parameter("stream"))
+        .or_else(|| read(parameter("config")?, IN_CONFIG))
 }
 
 fn steering(name: &str, config: &Config) -> Option<Steering> {
@@ -170,11 +201,27 @@ impl Tracer {
     fn enable_calls(&self, windowed: bool, on: bool) {
         let lasts = |call: &Call| {
             call.steering.is_some()
-                || (call.launch.is_some() && call.function.work.is_some_and(|work| self.kinds.always_traces(work)))
+                || (call.launch.is_some()
+                    && call
+                        .function
+                        .work
+                        .is_some_and(|work| self.kinds.always_traces(work)))
         };
-        for call in self.calls.table.iter().flatten().flatten().filter(|call| lasts(call) != windowed) {
+        for call in self
+            .calls
+            .table
+            .iter()
+            .flatten()
+            .flatten()
+            .filter(|call| lasts(call) != windowed)
+        {
             // The tables cover every version, so this CUPTI may not know the function.
-            let _ = self.cupti.enable_callback(self.subscriber, call.function.domain as u32, call.function.id, on);
+            let _ = self.cupti.enable_callback(
+                self.subscriber,
+                call.function.domain as u32,
+                call.function.id,
+                on,
+            );
         }
     }
 
@@ -182,9 +229,20 @@ impl Tracer {
     /// `data` is that of a running callback for this domain and id.
     #[inline]
     pub(super) unsafe fn on_call(&self, domain: u32, id: u32, data: &ApiData) -> Option<()> {
-        let call = self.calls.table.get(domain as usize - 1)?.get(id as usize)?.as_ref()?;
+        let call = self
+            .calls
+            .table
+            .get(domain as usize - 1)?
+            .get(id as usize)?
+            .as_ref()?;
         // SAFETY: as above.
-        unsafe { if data.site == SITE_ENTER { self.enter(call, data) } else { self.leave(call, data) } }
+        unsafe {
+            if data.site == SITE_ENTER {
+                self.enter(call, data)
+            } else {
+                self.leave(call, data)
+            }
+        }
     }
 
     #[inline]
@@ -208,11 +266,16 @@ impl Tracer {
                 link.open_calls.retain(|open| open.window == window);
                 let sent = self.collecting.load(Relaxed)
                     && link.send_or_count(Lost::ApiCall, |link| send_entry(link, call, data));
-                link.open_calls.extend(sent.then_some(OpenCall { function: call.function, window }));
+                link.open_calls.extend(sent.then_some(OpenCall {
+                    function: call.function,
+                    window,
+                }));
             }
             if let Some(work) = call.launch {
                 let captured = self.calls.is_captured(call.function, data);
-                link.send_or_count(Lost::Launch, |link| send_launch(link, call, data, work, captured));
+                link.send_or_count(Lost::Launch, |link| {
+                    send_launch(link, call, data, work, captured)
+                });
             }
         })
     }
@@ -222,9 +285,16 @@ impl Tracer {
         // SAFETY: this is the call's exit callback.
         let result = unsafe { call.function.result(data.return_value) };
         let failure = result.filter(|&result| result != 0);
-        if let Some(result) = failure.filter(|&result| call.launch.is_some() && result != CUDA_ERROR_NOT_READY) {
-            let failed = LaunchFailed { correlation_id: data.correlation_id, result };
-            thread::with_link(|link| link.send_or_count(Lost::Other, |link| link.writer.send(&failed, &[])));
+        if let Some(result) =
+            failure.filter(|&result| call.launch.is_some() && result != CUDA_ERROR_NOT_READY)
+        {
+            let failed = LaunchFailed {
+                correlation_id: data.correlation_id,
+                result,
+            };
+            thread::with_link(|link| {
+                link.send_or_count(Lost::Other, |link| link.writer.send(&failed, &[]))
+            });
         }
         if call.reported {
             // SAFETY: as above.
@@ -272,7 +342,8 @@ impl Tracer {
 /// `data` is that of a running callback for `call`.
 unsafe fn symbol(link: &mut Link, call: &Call, data: &ApiData) -> Option<TextId> {
     // SAFETY: a kernel launch's symbol is null or a C string; other calls leave it undefined.
-    let symbol = (call.function.work == Some(Work::Kernel)).then(|| unsafe { c_bytes(data.symbol_name) });
+    let symbol =
+        (call.function.work == Some(Work::Kernel)).then(|| unsafe { c_bytes(data.symbol_name) });
     link.writer.optional_text(symbol.flatten())
 }
 
@@ -285,12 +356,22 @@ fn python_line(link: &mut Link) -> Option<TextId> {
 /// # Safety
 /// As for [`symbol`].
 #[inline]
-unsafe fn send_launch(link: &mut Link, call: &Call, data: &ApiData, work: u32, captured: bool) -> Option<()> {
+unsafe fn send_launch(
+    link: &mut Link,
+    call: &Call,
+    data: &ApiData,
+    work: u32,
+    captured: bool,
+) -> Option<()> {
     let launch = Launch {
         correlation_id: data.correlation_id,
         function: call.function.id,
         // SAFETY: as above.
-        symbol: if link.session.config.launch_symbols { unsafe { symbol(link, call, data) }? } else { TextId::NONE },
+        symbol: if link.session.config.launch_symbols {
+            unsafe { symbol(link, call, data) }?
+        } else {
+            TextId::NONE
+        },
         line: python_line(link)?,
         work,
         captured: captured.into(),
@@ -306,7 +387,11 @@ unsafe fn send_entry(link: &mut Link, call: &Call, data: &ApiData) -> Option<()>
         callback_id: call.function.id,
         name: link.writer.text(call.function.name.as_bytes())?,
         correlation_id: data.correlation_id,
-        context_id: if data.context.is_null() { ABSENT } else { data.context_id },
+        context_id: if data.context.is_null() {
+            ABSENT
+        } else {
+            data.context_id
+        },
         // SAFETY: as above.
         symbol: unsafe { symbol(link, call, data) }?,
         line: python_line(link)?,
@@ -315,7 +400,10 @@ unsafe fn send_entry(link: &mut Link, call: &Call, data: &ApiData) -> Option<()>
     link.bytes.clear();
     if call.with_parameters {
         // SAFETY: as above.
-        unsafe { call.function.capture_inputs(data.parameters, &mut link.bytes) };
+        unsafe {
+            call.function
+                .capture_inputs(data.parameters, &mut link.bytes)
+        };
     }
     link.writer.send(&entry, &link.bytes)
 }
@@ -324,15 +412,25 @@ unsafe fn send_entry(link: &mut Link, call: &Call, data: &ApiData) -> Option<()>
 /// `data` is that of a running exit callback for `call`.
 unsafe fn send_exit(link: &mut Link, call: &Call, data: &ApiData, result: Option<u32>) {
     // An exit with no entry is that of a call that was lost, or entered before the window opened.
-    let Some(depth) = link.open_calls.iter().rposition(|open| std::ptr::eq(open.function, call.function)) else {
+    let Some(depth) = link
+        .open_calls
+        .iter()
+        .rposition(|open| std::ptr::eq(open.function, call.function))
+    else {
         return;
     };
     link.open_calls.truncate(depth);
     link.bytes.clear();
     if call.with_parameters && result.is_none_or(|result| result == 0) {
         // SAFETY: as above, and the call succeeded.
-        unsafe { call.function.capture_outputs(data.parameters, &mut link.bytes) };
+        unsafe {
+            call.function
+                .capture_outputs(data.parameters, &mut link.bytes)
+        };
     }
-    let exit = ApiExit { depth: depth as u32, result: result.unwrap_or(ABSENT) };
+    let exit = ApiExit {
+        depth: depth as u32,
+        result: result.unwrap_or(ABSENT),
+    };
     link.send_or_count(Lost::ApiExit, |link| link.writer.send(&exit, &link.bytes));
 }

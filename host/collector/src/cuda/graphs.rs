@@ -34,7 +34,9 @@ fn with_clones(change: impl FnOnce(&mut FxHashMap<*mut c_void, GraphNode>) -> Op
 
 impl Tracer {
     pub(super) fn end_instantiation(&self, succeeded: bool) {
-        let finished = thread::with_link(|link| link.instantiation.take()).flatten().filter(|_| succeeded);
+        let finished = thread::with_link(|link| link.instantiation.take())
+            .flatten()
+            .filter(|_| succeeded);
         for (handle, clone) in finished.unwrap_or_default().0 {
             // SAFETY: the node was not destroyed, and belongs to a graph that the app has yet to see.
             if let Some(node) = unsafe { self.node_id(handle) }.filter(|&node| node != clone.node) {
@@ -49,10 +51,15 @@ impl Tracer {
         // SAFETY: as above, so its handles are null or alive.
         unsafe {
             match id {
-                resource::GRAPHNODE_CREATED => send(&GraphNode { node: self.node_id(graph.node)?, original: 0 }),
+                resource::GRAPHNODE_CREATED => send(&GraphNode {
+                    node: self.node_id(graph.node)?,
+                    original: 0,
+                }),
                 resource::GRAPHNODE_CLONED => {
-                    let clone =
-                        GraphNode { node: self.node_id(graph.node)?, original: self.node_id(graph.original_node)? };
+                    let clone = GraphNode {
+                        node: self.node_id(graph.node)?,
+                        original: self.node_id(graph.original_node)?,
+                    };
                     with_clones(|clones| clones.insert(graph.node, clone));
                     send(&clone)
                 }
@@ -61,7 +68,9 @@ impl Tracer {
                     None
                 }
                 resource::GRAPH_DESTROY_STARTING | resource::GRAPHEXEC_DESTROY_STARTING => {
-                    send(&GraphDestroyed { graph_id: self.graph_id(id, graph)? })
+                    send(&GraphDestroyed {
+                        graph_id: self.graph_id(id, graph)?,
+                    })
                 }
                 _ => None,
             }

@@ -12,7 +12,12 @@ use super::Tracer;
 use crate::session::matcher;
 
 /// These describe what other records refer to, so they are on from the start.
-const DESCRIPTIONS: [Kind; 4] = [Kind::DEVICE, Kind::CONTEXT, Kind::STREAM, Kind::GREEN_CONTEXT];
+const DESCRIPTIONS: [Kind; 4] = [
+    Kind::DEVICE,
+    Kind::CONTEXT,
+    Kind::STREAM,
+    Kind::GREEN_CONTEXT,
+];
 /// These come from callbacks, queries or the collector's own NVTX, or with another kind.
 const NEVER_ENABLED: [Kind; 8] = [
     Kind::FUNCTION,
@@ -64,10 +69,17 @@ impl Kinds {
     pub fn new(config: &Config, version: Version) -> Self {
         let mut kinds: Vec<Kind> = config.activities.iter().map(|&kind| Kind(kind)).collect();
         let asked = |kind: Kind| config.activities.contains(&kind.0);
-        kinds.extend(NEEDS.iter().filter(|(kind, _)| asked(*kind)).map(|(_, needed)| needed));
+        kinds.extend(
+            NEEDS
+                .iter()
+                .filter(|(kind, _)| asked(*kind))
+                .map(|(_, needed)| needed),
+        );
         kinds.extend(DESCRIPTIONS.iter().filter(|&&kind| exists(kind, version)));
-        kinds
-            .retain(|kind| !NEVER_ENABLED.contains(kind) && (*kind != Kind::CONCURRENT_KERNEL || !asked(Kind::KERNEL)));
+        kinds.retain(|kind| {
+            !NEVER_ENABLED.contains(kind)
+                && (*kind != Kind::CONCURRENT_KERNEL || !asked(Kind::KERNEL))
+        });
         kinds.sort();
         kinds.dedup();
         // Graphs are traced whole only if that was on when they were instantiated, and CUPTI 13.0.48 can deadlock while
@@ -104,28 +116,70 @@ impl Tracer {
 
     /// Does what must precede CUDA's start, or else catches up with it.
     pub(super) fn prepare_kinds(&self, late: bool) {
-        if self.kinds.windowed.iter().any(|&kind| names_thread(kind, self.cupti.version())) {
+        if self
+            .kinds
+            .windowed
+            .iter()
+            .any(|&kind| names_thread(kind, self.cupti.version()))
+        {
             // The records are still of use with other ids.
             let _ = self.cupti.use_system_thread_ids();
         }
         let switches = &self.session.config.switches;
         let device_graphs = switches.device_graphs || self.asked_for(Kind::DEVICE_GRAPH_TRACE);
         for (on, switch, name) in [
-            (switches.latency_timestamps, Switch::LatencyTimestamps, "latency_timestamps"),
-            (switches.launch_attributes, Switch::LaunchAttributes, "launch_attributes"),
-            (switches.event_device_timestamps, Switch::EventDeviceTimestamps, "event_device_timestamps"),
-            (switches.all_sync_records, Switch::AllSyncRecords, "all_sync_records"),
-            (switches.allocation_source, Switch::AllocationSource, "allocation_source"),
+            (
+                switches.latency_timestamps,
+                Switch::LatencyTimestamps,
+                "latency_timestamps",
+            ),
+            (
+                switches.launch_attributes,
+                Switch::LaunchAttributes,
+                "launch_attributes",
+            ),
+            (
+                switches.event_device_timestamps,
+                Switch::EventDeviceTimestamps,
+                "event_device_timestamps",
+            ),
+            (
+                switches.all_sync_records,
+                Switch::AllSyncRecords,
+                "all_sync_records",
+            ),
+            (
+                switches.allocation_source,
+                Switch::AllocationSource,
+                "allocation_source",
+            ),
             (device_graphs, Switch::DeviceGraphs, "device_graphs"),
         ] {
             if on {
                 self.check_switch(name, self.cupti.switch(switch, true));
             }
         }
-        for kind in self.session.config.activities.iter().map(|&kind| Kind(kind)) {
-            if let Some(first) = kind.first_version().filter(|&first| first > self.cupti.version()) {
-                self.refuse(kind, &format!("it needs CUPTI {first} or later, and this is {}", self.cupti.version()));
-            } else if matches!(kind, Kind::GRAPH_HOST_NODE | Kind::HOST_LAUNCH) && self.cupti.driver_version() < 13010 {
+        for kind in self
+            .session
+            .config
+            .activities
+            .iter()
+            .map(|&kind| Kind(kind))
+        {
+            if let Some(first) = kind
+                .first_version()
+                .filter(|&first| first > self.cupti.version())
+            {
+                self.refuse(
+                    kind,
+                    &format!(
+                        "it needs CUPTI {first} or later, and this is {}",
+                        self.cupti.version()
+                    ),
+                );
+            } else if matches!(kind, Kind::GRAPH_HOST_NODE | Kind::HOST_LAUNCH)
+                && self.cupti.driver_version() < 13010
+            {
                 // CUPTI enables these without complaint, and then gives no records.
                 self.refuse(kind, "it needs a driver that supports CUDA 13.1");
             }
@@ -150,7 +204,10 @@ impl Tracer {
     pub(super) fn prepare_kinds_after_init(&self, window_is_open: bool) {
         let switches = &self.session.config.switches;
         if switches.hardware_trace {
-            self.check_switch("hardware_trace", self.cupti.switch(Switch::HardwareTrace, true));
+            self.check_switch(
+                "hardware_trace",
+                self.cupti.switch(Switch::HardwareTrace, true),
+            );
         }
         self.kinds.driver_ready.store(true, Relaxed);
         if window_is_open && self.asked_for(Kind::ENVIRONMENT) {
@@ -158,7 +215,11 @@ impl Tracer {
         }
         if self.asked_for(Kind::UNIFIED_MEMORY_COUNTER) {
             let chosen = &switches.unified_memory_counters;
-            let counters = if chosen.is_empty() { &(1..=8).collect() } else { chosen };
+            let counters = if chosen.is_empty() {
+                &(1..=8).collect()
+            } else {
+                chosen
+            };
             if let Err(error) = self.cupti.configure_unified_memory(counters) {
                 return self.refuse(Kind::UNIFIED_MEMORY_COUNTER, &error.to_string());
             }
@@ -186,7 +247,11 @@ impl Tracer {
 
     pub(super) fn disable_lasting_kinds(&self) {
         let safe = |kind: &&Kind| **kind != Kind::CONCURRENT_KERNEL;
-        self.kinds.lasting.iter().filter(safe).for_each(|&kind| self.disable_kind(kind));
+        self.kinds
+            .lasting
+            .iter()
+            .filter(safe)
+            .for_each(|&kind| self.disable_kind(kind));
     }
 
     /// Switches the chosen functions of an API kind. Returns false where the whole kind must be switched instead.
@@ -198,9 +263,14 @@ impl Tracer {
             _ => return false,
         };
         let chosen = matcher(globs);
-        for function in api::functions().iter().filter(|function| function.domain == domain && chosen(function.name)) {
+        for function in api::functions()
+            .iter()
+            .filter(|function| function.domain == domain && chosen(function.name))
+        {
             // Any other error means a function that is newer than this CUPTI.
-            if let Err(error @ Error { code: None, .. }) = self.cupti.enable_api_activity(domain, function.id, on) {
+            if let Err(error @ Error { code: None, .. }) =
+                self.cupti.enable_api_activity(domain, function.id, on)
+            {
                 if on {
                     self.check_switch("api_activity_functions", Err(error));
                 }
@@ -230,7 +300,9 @@ impl Tracer {
     }
 
     fn refuse(&self, kind: Kind, reason: &str) {
-        self.kinds.refused.fetch_or(1u64.wrapping_shl(kind.0), Relaxed);
+        self.kinds
+            .refused
+            .fetch_or(1u64.wrapping_shl(kind.0), Relaxed);
         self.unavailable(kind.0, None, reason);
     }
 
@@ -243,7 +315,11 @@ impl Tracer {
     fn unavailable(&self, activity: u32, switch: Option<&str>, reason: &str) {
         self.session.report(|writer| {
             let switch = writer.optional_text(switch.map(str::as_bytes))?;
-            Some(Unavailable { activity, switch, reason: writer.text(reason.as_bytes())? })
+            Some(Unavailable {
+                activity,
+                switch,
+                reason: writer.text(reason.as_bytes())?,
+            })
         });
     }
 }

@@ -51,7 +51,10 @@ pub fn tracer() -> Option<&'static Tracer> {
 
 /// Attaches as CUDA starts, or arranges for the first window to.
 pub fn begin(session: &'static Session) {
-    let Some(mut window) = window::lock(session).filter(|window| window.cuda == Cuda::NotStarted) else { return };
+    let Some(mut window) = window::lock(session).filter(|window| window.cuda == Cuda::NotStarted)
+    else {
+        return;
+    };
     window.cuda = Cuda::Settled;
     if let Err(error) = worker::spawn(session) {
         return session.not_collected(&format!("the collector's thread could not start: {error}"));
@@ -67,12 +70,21 @@ pub fn begin(session: &'static Session) {
 /// Needs the window's lock. `late` says that the driver has started already.
 pub fn attach(session: &'static Session, late: bool) -> Option<&'static Tracer> {
     let host = std::fs::read_link(format!("/proc/{}/exe", session.host_pid())).ok();
-    let search = Search { explicit: session.config.cupti.clone(), cuhost: host };
+    let search = Search {
+        explicit: session.config.cupti.clone(),
+        cuhost: host,
+    };
     let found = Cupti::find(&search, |cupti| cupti.subscribe(on_callback));
-    let (cupti, subscriber) = found.inspect_err(|error| session.not_collected(&error.to_string())).ok()?;
+    let (cupti, subscriber) = found
+        .inspect_err(|error| session.not_collected(&error.to_string()))
+        .ok()?;
     session.report(|writer| {
         let path = writer.text(cupti.path().as_os_str().as_encoded_bytes())?;
-        Some(Attached { cupti_version: cupti.version().0, driver_version: cupti.driver_version(), path })
+        Some(Attached {
+            cupti_version: cupti.version().0,
+            driver_version: cupti.driver_version(),
+            path,
+        })
     });
     let tracer = session.tracer.get_or_init(|| Tracer {
         calls: calls::Calls::new(&session.config),
@@ -89,7 +101,10 @@ pub fn attach(session: &'static Session, late: bool) -> Option<&'static Tracer> 
     });
     // Should it refuse, it zeroes them again.
     let _ = tracer.cupti.promise_zeroed_buffers();
-    if let Err(error) = tracer.cupti.register_buffers(buffers::requested, buffers::completed) {
+    if let Err(error) = tracer
+        .cupti
+        .register_buffers(buffers::requested, buffers::completed)
+    {
         tracer.failed.store(true, Relaxed);
         session.not_collected(&error.to_string());
         return None;
@@ -98,7 +113,11 @@ pub fn attach(session: &'static Session, late: bool) -> Option<&'static Tracer> 
     tracer.prepare_kinds(late);
     tracer.enable_lasting_calls(true);
     tracer.enable_lasting_resources(true);
-    imports::redirect(&Vec::from_iter(exit::prepare().into_iter().chain(rival_hooks(&tracer.cupti))));
+    imports::redirect(&Vec::from_iter(
+        exit::prepare()
+            .into_iter()
+            .chain(rival_hooks(&tracer.cupti)),
+    ));
     Some(tracer)
 }
 
@@ -117,16 +136,27 @@ fn rival_hooks(cupti: &Cupti) -> impl Iterator<Item = Hook> {
     // SAFETY: this only finds a library that is loaded for good.
     let library = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
     let hooks = hooks! { explain: c"cuptiSubscribe" c"cuptiSubscribe_v2"; };
-    hooks.into_iter().filter(move |_| !library.is_null()).map(move |hook| Hook { library, ..hook })
+    hooks
+        .into_iter()
+        .filter(move |_| !library.is_null())
+        .map(move |hook| Hook { library, ..hook })
 }
 
 unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
     guarded(|| {
         // The end of the driver's start comes with no data.
         let null = std::ptr::null_mut();
-        let nothing = callback::ResourceData { context: null, stream: null, descriptor: null };
+        let nothing = callback::ResourceData {
+            context: null,
+            stream: null,
+            descriptor: null,
+        };
         let is_start = domain == callback::RESOURCE && id == callback::resource::CU_INIT_FINISHED;
-        let data = if is_start { (&raw const nothing).cast() } else { data };
+        let data = if is_start {
+            (&raw const nothing).cast()
+        } else {
+            data
+        };
         let tracer = tracer().filter(|_| !data.is_null())?;
         // SAFETY: the domain fixes the type of the data, which lives until this returns.
         unsafe {
@@ -160,7 +190,10 @@ impl Tracer {
             self.enable_window_kinds(false);
             self.enable_window_resources(false);
             self.enable_window_calls(false);
-            let drained = || (!self.flush(false) || pool::all_returned() || self.session.host_is_gone()).then_some(());
+            let drained = || {
+                (!self.flush(false) || pool::all_returned() || self.session.host_is_gone())
+                    .then_some(())
+            };
             if wait_for(DRAIN_PATIENCE, drained).is_none() {
                 self.flush(true);
             }

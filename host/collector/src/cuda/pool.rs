@@ -28,7 +28,12 @@ pub fn all_returned() -> bool {
 /// A zeroed buffer. `bytes` is the same in every call.
 pub fn lend(bytes: usize) -> Option<*mut u8> {
     let spare = lock(&SPARE).pop();
-    let mut buffer = spare.or_else(|| Some(Buffer { memory: MmapMut::map_anon(bytes).ok()?, resident: 0 }))?;
+    let mut buffer = spare.or_else(|| {
+        Some(Buffer {
+            memory: MmapMut::map_anon(bytes).ok()?,
+            resident: 0,
+        })
+    })?;
     let start = buffer.memory.as_mut_ptr();
     lock(&LENT).insert(start.addr(), buffer);
     Some(start)
@@ -36,9 +41,17 @@ pub fn lend(bytes: usize) -> Option<*mut u8> {
 
 /// Takes back a buffer of which `used` bytes were written.
 pub fn take_back(start: *mut u8, used: usize) {
-    let Some(mut buffer) = lock(&LENT).remove(&start.addr()) else { return };
+    let Some(mut buffer) = lock(&LENT).remove(&start.addr()) else {
+        return;
+    };
     buffer.resident = buffer.resident.max(used);
-    if lock(&SPARE).iter().chain([&buffer]).map(|buffer| buffer.resident).sum::<usize>() <= SPARE_BYTES {
+    if lock(&SPARE)
+        .iter()
+        .chain([&buffer])
+        .map(|buffer| buffer.resident)
+        .sum::<usize>()
+        <= SPARE_BYTES
+    {
         buffer.memory[..used].fill(0);
         lock(&SPARE).push(buffer);
     }

@@ -21,7 +21,9 @@ pub fn spawn(session: &'static Session) -> io::Result<()> {
         let (mut all, mut before) = std::mem::zeroed();
         libc::sigfillset(&mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let spawned = std::thread::Builder::new().name("cuhost".into()).spawn(move || run(session));
+        let spawned = std::thread::Builder::new()
+            .name("cuhost".into())
+            .spawn(move || run(session));
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
         spawned
     };
@@ -29,14 +31,29 @@ pub fn spawn(session: &'static Session) -> io::Result<()> {
 }
 
 fn run(session: &'static Session) {
-    let period = Duration::from_millis(session.config.flush_period_ms.unwrap_or(DEFAULT_FLUSH_PERIOD_MS).max(1));
-    let mut worker = Worker { session, answered: Commands::default(), last_flush: Instant::now(), detached: false };
+    let period = Duration::from_millis(
+        session
+            .config
+            .flush_period_ms
+            .unwrap_or(DEFAULT_FLUSH_PERIOD_MS)
+            .max(1),
+    );
+    let mut worker = Worker {
+        session,
+        answered: Commands::default(),
+        last_flush: Instant::now(),
+        detached: false,
+    };
     session.region.prefault(PREFAULT_BYTES);
     loop {
         let commands = session.region.commands();
         guarded(|| worker.step(commands, period));
-        let until_flush = period.checked_sub(worker.last_flush.elapsed()).unwrap_or(period);
-        session.region.wait_for_command(&commands, until_flush.min(LONGEST_SLEEP));
+        let until_flush = period
+            .checked_sub(worker.last_flush.elapsed())
+            .unwrap_or(period);
+        session
+            .region
+            .wait_for_command(&commands, until_flush.min(LONGEST_SLEEP));
     }
 }
 
@@ -50,10 +67,14 @@ struct Worker {
 impl Worker {
     fn step(&mut self, commands: Commands, period: Duration) {
         let session = self.session;
-        let Some(mut window) = window::lock(session) else { return };
+        let Some(mut window) = window::lock(session) else {
+            return;
+        };
         let tracer = session.tracer.get();
         if let Some(tracer) = tracer {
-            tracer.departure.serve(session, || !self.detached && tracer.flush(true));
+            tracer
+                .departure
+                .serve(session, || !self.detached && tracer.flush(true));
         }
         if self.detached {
             return;
@@ -65,7 +86,12 @@ impl Worker {
             if let Some(tracer) = tracer {
                 tracer.flush(forced);
             }
-            session.report(|_| Some(Flushed { ticket: commands.flush, forced: forced.into() }));
+            session.report(|_| {
+                Some(Flushed {
+                    ticket: commands.flush,
+                    forced: forced.into(),
+                })
+            });
             self.answered = commands;
             return;
         }

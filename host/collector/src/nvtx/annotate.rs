@@ -5,7 +5,9 @@ use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use cuhost_wire::message::{ABSENT, Annotation, Field, Mark, Message, Pop, Push, RangeEnd, RangeStart, ResourceName};
+use cuhost_wire::message::{
+    ABSENT, Annotation, Field, Mark, Message, Pop, Push, RangeEnd, RangeStart, ResourceName,
+};
 use cuhost_wire::payload::{self, Output, Role, Schema, Value};
 use cuhost_wire::{Lost, MAX_TEXT_BYTES};
 use wildmatch::WildMatch;
@@ -35,17 +37,25 @@ impl Stacks {
         if domain == DEFAULT {
             return &mut self.default;
         }
-        let at = self.named.iter().position(|(handle, _)| *handle == domain).unwrap_or_else(|| self.add(domain));
+        let at = self
+            .named
+            .iter()
+            .position(|(handle, _)| *handle == domain)
+            .unwrap_or_else(|| self.add(domain));
         &mut self.named[at].1
     }
 
     /// Reuses the place of a domain with nothing open, so that the list stays short.
     #[cold]
     fn add(&mut self, domain: Handle) -> usize {
-        let at = self.named.iter().position(|(_, stack)| stack.is_empty()).unwrap_or_else(|| {
-            self.named.push(Default::default());
-            self.named.len() - 1
-        });
+        let at = self
+            .named
+            .iter()
+            .position(|(_, stack)| stack.is_empty())
+            .unwrap_or_else(|| {
+                self.named.push(Default::default());
+                self.named.len() - 1
+            });
         self.named[at].0 = domain;
         at
     }
@@ -62,7 +72,10 @@ pub struct Note<'a> {
 impl<'a> From<Text<'a>> for Note<'a> {
     #[inline]
     fn from(name: Text<'a>) -> Self {
-        Self { name, ..Default::default() }
+        Self {
+            name,
+            ..Default::default()
+        }
     }
 }
 
@@ -70,13 +83,20 @@ impl<'a> From<Option<&'a Attributes>> for Note<'a> {
     #[inline]
     fn from(attributes: Option<&'a Attributes>) -> Self {
         let name = attributes.and_then(|attributes| attributes.message.text());
-        Self { name, attributes, payloads: attributes.map_or(&[], Attributes::extended) }
+        Self {
+            name,
+            attributes,
+            payloads: attributes.map_or(&[], Attributes::extended),
+        }
     }
 }
 
 impl<'a> From<&'a [Payload]> for Note<'a> {
     fn from(payloads: &'a [Payload]) -> Self {
-        Self { payloads, ..Default::default() }
+        Self {
+            payloads,
+            ..Default::default()
+        }
     }
 }
 
@@ -97,7 +117,8 @@ impl Note<'_> {
             color: color.unwrap_or_default(),
             has_color: color.is_some().into(),
         };
-        let has_payload = !self.payloads.is_empty() || self.attributes.is_some_and(Attributes::has_payload);
+        let has_payload =
+            !self.payloads.is_empty() || self.attributes.is_some_and(Attributes::has_payload);
         // A payload may hold the name.
         if has_payload && (link.session.config.nvtx_payloads || self.name.is_none()) {
             let annotation = decode(link, domain, self.attributes, self.payloads, annotation)?;
@@ -115,12 +136,22 @@ struct Decoded<'a> {
 
 impl Output for Decoded<'_> {
     fn value(&mut self, name: &[u8], value: Value<'_>, role: Role) {
-        let Self { link, annotation, fits } = self;
+        let Self {
+            link,
+            annotation,
+            fits,
+        } = self;
         match (role, value) {
-            (Role::Message, _) => *fits = fits.and(text_of(link, value).map(|text| annotation.name = text)),
+            (Role::Message, _) => {
+                *fits = fits.and(text_of(link, value).map(|text| annotation.name = text))
+            }
             (Role::Category, Value::Unsigned(category)) => annotation.category = category as u32,
-            (Role::Color, Value::Unsigned(color)) => (annotation.color, annotation.has_color) = (color as u32, 1),
-            _ if link.session.config.nvtx_payloads => *fits = fits.and(add_field(link, name, value)),
+            (Role::Color, Value::Unsigned(color)) => {
+                (annotation.color, annotation.has_color) = (color as u32, 1)
+            }
+            _ if link.session.config.nvtx_payloads => {
+                *fits = fits.and(add_field(link, name, value))
+            }
             _ => {}
         }
     }
@@ -136,7 +167,11 @@ fn decode(
     annotation: Annotation,
 ) -> Option<Annotation> {
     link.fields.clear();
-    let mut decoded = Decoded { link, annotation, fits: Some(()) };
+    let mut decoded = Decoded {
+        link,
+        annotation,
+        fits: Some(()),
+    };
     if let Some(scalar) = attributes.and_then(Attributes::scalar) {
         decoded.value(b"payload", scalar, Role::Field);
     }
@@ -147,7 +182,12 @@ fn decode(
             (usize::MAX, _) => continue,
             (size, _) => size,
         };
-        payload::decode(&schemas, payload.schema_id, payload.bytes.items(size.min(MAX_TEXT_BYTES)), &mut decoded);
+        payload::decode(
+            &schemas,
+            payload.schema_id,
+            payload.bytes.items(size.min(MAX_TEXT_BYTES)),
+            &mut decoded,
+        );
     }
     decoded.fits.map(|()| decoded.annotation)
 }
@@ -155,7 +195,9 @@ fn decode(
 /// Sends with `send` where NVTX is collected. Returns whether it was sent.
 #[inline(always)]
 fn send(thread: &mut Thread, what: Lost, send: impl FnOnce(&mut Link) -> Option<()>) -> bool {
-    let Some(link) = &mut thread.link else { return false };
+    let Some(link) = &mut thread.link else {
+        return false;
+    };
     link.session.config.nvtx && link.send_or_count(what, send)
 }
 
@@ -188,7 +230,11 @@ fn begin(thread: &mut Thread, note: &Note, message: impl FnOnce(&mut Link) -> Op
     {
         flags = open_window(link.session, glob, note.name.as_deref().unwrap_or_default());
     }
-    if send(thread, Lost::Range, message) { flags } else { flags | UNSENT }
+    if send(thread, Lost::Range, message) {
+        flags
+    } else {
+        flags | UNSENT
+    }
 }
 
 #[inline(always)]
@@ -221,12 +267,19 @@ pub fn push(thread: &mut Thread, domain: Handle, note: Note) -> c_int {
 #[inline(always)]
 pub fn pop(thread: &mut Thread, domain: Handle, note: Note) -> c_int {
     let stack = thread.stacks.of(domain);
-    let (flags, depth) = stack.pop().map_or((0, ABSENT), |flags| (flags, stack.len() as u32));
+    let (flags, depth) = stack
+        .pop()
+        .map_or((0, ABSENT), |flags| (flags, stack.len() as u32));
     finish(
         thread,
         flags,
         #[inline(always)]
-        |link| note.send(link, domain, |annotation| Pop { domain: annotation.domain, depth }),
+        |link| {
+            note.send(link, domain, |annotation| Pop {
+                domain: annotation.domain,
+                depth,
+            })
+        },
     );
     depth as c_int
 }
@@ -234,17 +287,28 @@ pub fn pop(thread: &mut Thread, domain: Handle, note: Note) -> c_int {
 pub fn start(thread: &mut Thread, domain: Handle, note: Note) -> u64 {
     static STARTED: AtomicU64 = AtomicU64::new(1);
     let id = STARTED.fetch_add(1, Relaxed);
-    let flags =
-        begin(thread, &note, |link| note.send(link, domain, |annotation| RangeStart { id, annotation, padding: 0 }));
+    let flags = begin(thread, &note, |link| {
+        note.send(link, domain, |annotation| RangeStart {
+            id,
+            annotation,
+            padding: 0,
+        })
+    });
     id << FLAG_BITS | u64::from(flags)
 }
 
 pub fn end(thread: &mut Thread, domain: Handle, id: u64, note: Note) {
-    finish(thread, id as u8, |link| note.send(link, domain, |_| RangeEnd { id: id >> FLAG_BITS }));
+    finish(thread, id as u8, |link| {
+        note.send(link, domain, |_| RangeEnd {
+            id: id >> FLAG_BITS,
+        })
+    });
 }
 
 pub fn mark(thread: &mut Thread, domain: Handle, note: Note) {
-    send(thread, Lost::Mark, |link| note.send(link, domain, |annotation| Mark { annotation }));
+    send(thread, Lost::Mark, |link| {
+        note.send(link, domain, |annotation| Mark { annotation })
+    });
 }
 
 pub fn name_category(thread: &mut Thread, domain: Handle, category: u32, name: Text) {
@@ -256,12 +320,25 @@ pub fn name_object(thread: &mut Thread, domain: Handle, object: &str, handle: u6
     send(thread, Lost::Other, |link| {
         let tracer = link.session.tracer.get().filter(|_| object == "stream");
         // SAFETY: NVTX takes a live stream.
-        let stream_id =
-            tracer.map_or(ABSENT, |tracer| unsafe { tracer.stream_id(ptr::null_mut(), handle as *mut c_void) });
+        let stream_id = tracer.map_or(ABSENT, |tracer| unsafe {
+            tracer.stream_id(ptr::null_mut(), handle as *mut c_void)
+        });
         let writer = &mut link.writer;
-        let (object, domain) = (writer.text(object.as_bytes())?, writer.optional_text(registry::text(domain))?);
+        let (object, domain) = (
+            writer.text(object.as_bytes())?,
+            writer.optional_text(registry::text(domain))?,
+        );
         let name = writer.optional_text(name.as_deref())?;
-        writer.send(&ResourceName { handle, object, domain, name, stream_id }, &[])
+        writer.send(
+            &ResourceName {
+                handle,
+                object,
+                domain,
+                name,
+                stream_id,
+            },
+            &[],
+        )
     });
 }
 
@@ -275,5 +352,11 @@ pub fn name_resource(thread: &mut Thread, domain: Handle, resource: &Resource) {
         (4, 4) | (5, 2) => "event",
         _ => "resource",
     };
-    name_object(thread, domain, object, resource.handle, resource.message.text());
+    name_object(
+        thread,
+        domain,
+        object,
+        resource.handle,
+        resource.message.text(),
+    );
 }

@@ -3,11 +3,14 @@
 
 use std::ffi::{c_int, c_void};
 
-use super::annotate::{Note, end, mark, name_category, name_object, name_resource, pop, push, start};
+use super::annotate::{
+    Note, end, mark, name_category, name_object, name_resource, pop, push, start,
+};
 use super::parameters::report_call;
 use super::registry::{register, register_enumeration, register_schema};
 use super::types::{
-    Attributes, DEFAULT, EnumAttributes, Handle, List, Narrow, Payload, Resource, SchemaAttributes, SyncUser, Wide,
+    Attributes, DEFAULT, EnumAttributes, Handle, List, Narrow, Payload, Resource, SchemaAttributes,
+    SyncUser, Wide,
 };
 use crate::guarded;
 use crate::thread::{self, Thread};

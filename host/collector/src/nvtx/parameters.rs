@@ -41,15 +41,27 @@ pub fn add_field(link: &mut Link, name: &[u8], value: Value) -> Option<()> {
             (value_type::ENUMERATION, value)
         }
         Value::Bytes(_) => (value_type::BYTES, text_of(link, value)?.0.into()),
-        Value::Text(_) | Value::TextAt(_) | Value::Registered(_) => (value_type::TEXT, text_of(link, value)?.0.into()),
+        Value::Text(_) | Value::TextAt(_) | Value::Registered(_) => {
+            (value_type::TEXT, text_of(link, value)?.0.into())
+        }
     };
     let name = link.writer.text(name)?;
-    link.fields.push(Field { name, value_type, value, label, padding: 0 });
+    link.fields.push(Field {
+        name,
+        value_type,
+        value,
+        label,
+        padding: 0,
+    });
     Some(())
 }
 
 fn add_text(link: &mut Link, name: &str, text: Text) -> Option<()> {
-    add_field(link, name.as_bytes(), text.as_deref().map_or(Value::Pointer(0), Value::Text))
+    add_field(
+        link,
+        name.as_bytes(),
+        text.as_deref().map_or(Value::Pointer(0), Value::Text),
+    )
 }
 
 /// An argument of an NVTX function.
@@ -105,12 +117,19 @@ impl<T: Parameter> Parameter for Option<&T> {
 
 /// Reports an NVTX function as an API call, which takes no time.
 #[cold]
-pub fn report_call(link: &mut Link, callback_id: u32, name: &str, parameters: &[(&str, &dyn Parameter)]) {
+pub fn report_call(
+    link: &mut Link,
+    callback_id: u32,
+    name: &str,
+    parameters: &[(&str, &dyn Parameter)],
+) {
     let depth = link.open_calls.len() as u32;
     let entered = link.send_or_count(Lost::ApiCall, |link| {
         link.fields.clear();
         if link.session.nvtx.with_parameters >> callback_id & 1 == 1 {
-            parameters.iter().try_for_each(|(name, parameter)| parameter.add(link, name))?;
+            parameters
+                .iter()
+                .try_for_each(|(name, parameter)| parameter.add(link, name))?;
         }
         let entry = ApiEnter {
             domain: NVTX_DOMAIN,
@@ -124,6 +143,14 @@ pub fn report_call(link: &mut Link, callback_id: u32, name: &str, parameters: &[
         link.writer.send(&entry, bytemuck::cast_slice(&link.fields))
     });
     if entered {
-        link.send_or_count(Lost::ApiExit, |link| link.writer.send(&ApiExit { depth, result: ABSENT }, &[]));
+        link.send_or_count(Lost::ApiExit, |link| {
+            link.writer.send(
+                &ApiExit {
+                    depth,
+                    result: ABSENT,
+                },
+                &[],
+            )
+        });
     }
 }

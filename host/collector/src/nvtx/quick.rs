@@ -32,9 +32,16 @@ extern "C" fn push(name: Narrow) -> c_int {
 extern "C" fn pop() -> c_int {
     let depth = with_default_stack(|writer, stack| {
         // A range with a flag needs more.
-        let [outer @ .., 0] = &stack[..] else { return None };
+        let [outer @ .., 0] = &stack[..] else {
+            return None;
+        };
         let depth = outer.len();
-        writer.send(&PlainPop { depth: depth as u32 }, &[])?;
+        writer.send(
+            &PlainPop {
+                depth: depth as u32,
+            },
+            &[],
+        )?;
         stack.truncate(depth);
         Some(depth as c_int)
     });
@@ -42,6 +49,15 @@ extern "C" fn pop() -> c_int {
 }
 
 #[inline(always)]
-fn with_default_stack(body: impl FnOnce(&mut Writer, &mut Vec<u8>) -> Option<c_int>) -> Option<c_int> {
-    guarded(|| thread::with_as_it_is(|thread| body(&mut thread.link.as_mut()?.writer, &mut thread.stacks.default)))
+fn with_default_stack(
+    body: impl FnOnce(&mut Writer, &mut Vec<u8>) -> Option<c_int>,
+) -> Option<c_int> {
+    guarded(|| {
+        thread::with_as_it_is(|thread| {
+            body(
+                &mut thread.link.as_mut()?.writer,
+                &mut thread.stacks.default,
+            )
+        })
+    })
 }

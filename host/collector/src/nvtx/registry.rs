@@ -61,7 +61,8 @@ pub fn register(text: Option<&[u8]>) -> Handle {
     let Some(text) = text else { return Handle(0) };
     let registry = &mut *lock(&REGISTRY);
     let mut text = &text[..text.len().min(MAX_TEXT_BYTES)];
-    let is_full = registry.handles.len() + 1 >= MAX_TEXTS || registry.text_bytes >= MAX_TOTAL_TEXT_BYTES;
+    let is_full =
+        registry.handles.len() + 1 >= MAX_TEXTS || registry.text_bytes >= MAX_TOTAL_TEXT_BYTES;
     if is_full && !registry.handles.contains_key(text) {
         text = OVERFLOW_TEXT;
     }
@@ -82,8 +83,16 @@ pub fn text(handle: Handle) -> Option<&'static [u8]> {
     TEXTS.get(index / PAGE)?.get()?[index % PAGE].get().copied()
 }
 
-fn category_name(writer: &mut Writer, (domain, category): (Handle, u32), name: &[u8]) -> Option<CategoryName> {
-    Some(CategoryName { domain: writer.optional_text(text(domain))?, category, name: writer.text(name)? })
+fn category_name(
+    writer: &mut Writer,
+    (domain, category): (Handle, u32),
+    name: &[u8],
+) -> Option<CategoryName> {
+    Some(CategoryName {
+        domain: writer.optional_text(text(domain))?,
+        category,
+        name: writer.text(name)?,
+    })
 }
 
 pub fn name_category(session: Option<&Session>, domain: Handle, category: u32, name: &[u8]) {
@@ -113,8 +122,12 @@ fn add_schema(domain: Handle, id: Option<u64>, schema: Schema) -> u64 {
     if schemas.len() >= MAX_SCHEMAS {
         return 0;
     }
-    let id = id.filter(|&id| id != 0).unwrap_or(FIRST_DYNAMIC_SCHEMA_ID + schemas.len() as u64);
-    schemas.entry((domain, id)).or_insert_with(|| Box::leak(Box::new(schema)));
+    let id = id
+        .filter(|&id| id != 0)
+        .unwrap_or(FIRST_DYNAMIC_SCHEMA_ID + schemas.len() as u64);
+    schemas
+        .entry((domain, id))
+        .or_insert_with(|| Box::leak(Box::new(schema)));
     id
 }
 
@@ -123,7 +136,13 @@ pub fn register_schema(domain: Handle, attributes: &SchemaAttributes) -> u64 {
     // Without a count, the entries end at one whose type is 0.
     let terminated = || {
         (0..MAX_SCHEMA_ENTRIES)
-            .take_while(|&at| attributes.entries.items(at + 1).last().is_some_and(|entry| entry.type_id != 0))
+            .take_while(|&at| {
+                attributes
+                    .entries
+                    .items(at + 1)
+                    .last()
+                    .is_some_and(|entry| entry.type_id != 0)
+            })
             .count()
     };
     let count = if !has(4) {
@@ -146,14 +165,35 @@ pub fn register_schema(domain: Handle, attributes: &SchemaAttributes) -> u64 {
         packing: if has(7) { attributes.packing } else { 0 },
     };
     let is_union = has(2) && matches!(attributes.kind, 3 | 4);
-    let schema = if is_union { Schema::Union(members) } else { Schema::Struct(members) };
+    let schema = if is_union {
+        Schema::Union(members)
+    } else {
+        Schema::Struct(members)
+    };
     add_schema(domain, has(8).then_some(attributes.id), schema)
 }
 
 pub fn register_enumeration(domain: Handle, attributes: &EnumAttributes) -> u64 {
     let has = |bit: u32| attributes.mask >> bit & 1 == 1;
-    let count = if has(2) && has(3) { attributes.entry_count.min(MAX_SCHEMA_ENTRIES) } else { 0 };
-    let names = attributes.entries.items(count).iter().map(|entry| (entry.value, entry.name.to_vec())).collect();
-    let size = if has(4) { attributes.size } else { size_of::<i32>() };
-    add_schema(domain, has(5).then_some(attributes.id), Schema::Enumeration { size, names })
+    let count = if has(2) && has(3) {
+        attributes.entry_count.min(MAX_SCHEMA_ENTRIES)
+    } else {
+        0
+    };
+    let names = attributes
+        .entries
+        .items(count)
+        .iter()
+        .map(|entry| (entry.value, entry.name.to_vec()))
+        .collect();
+    let size = if has(4) {
+        attributes.size
+    } else {
+        size_of::<i32>()
+    };
+    add_schema(
+        domain,
+        has(5).then_some(attributes.id),
+        Schema::Enumeration { size, names },
+    )
 }

@@ -49,10 +49,13 @@ impl Narrow {
 impl Wide {
     pub fn text(&self) -> Text<'static> {
         // SAFETY: NVTX takes null or a terminated string, which is UTF-32 on Linux.
-        let units = (!self.0.is_null())
-            .then(|| unsafe { slice::from_raw_parts(self.0.cast::<u32>(), libc::wcslen(self.0)) })?;
-        let text: String =
-            units.iter().map(|&unit| char::from_u32(unit).unwrap_or(char::REPLACEMENT_CHARACTER)).collect();
+        let units = (!self.0.is_null()).then(|| unsafe {
+            slice::from_raw_parts(self.0.cast::<u32>(), libc::wcslen(self.0))
+        })?;
+        let text: String = units
+            .iter()
+            .map(|&unit| char::from_u32(unit).unwrap_or(char::REPLACEMENT_CHARACTER))
+            .collect();
         Some(Cow::Owned(text.into_bytes()))
     }
 }
@@ -115,7 +118,11 @@ impl Attributes {
 
     pub fn extended(&self) -> &[Payload] {
         const EXTENDED: u32 = 0xDFBD_0009;
-        let count = if self.payload_kind == EXTENDED { self.payload_count.max(0) as usize } else { 0 };
+        let count = if self.payload_kind == EXTENDED {
+            self.payload_count.max(0) as usize
+        } else {
+            0
+        };
         List(self.payload as *const Payload).items(count)
     }
 }
@@ -127,7 +134,11 @@ pub struct List<T>(*const T);
 impl<T> List<T> {
     pub fn items<'a>(&self, count: usize) -> &'a [T] {
         // SAFETY: NVTX takes null, or an array of the length given with it.
-        if self.0.is_null() || count == 0 { &[] } else { unsafe { slice::from_raw_parts(self.0, count) } }
+        if self.0.is_null() || count == 0 {
+            &[]
+        } else {
+            unsafe { slice::from_raw_parts(self.0, count) }
+        }
     }
 }
 
@@ -161,7 +172,10 @@ pub struct SyncUser {
 
 impl SyncUser {
     pub fn message(&self) -> Message {
-        Message { kind: self.message_kind, value: self.message }
+        Message {
+            kind: self.message_kind,
+            value: self.message,
+        }
     }
 }
 

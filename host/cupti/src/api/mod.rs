@@ -51,35 +51,50 @@ pub struct Function {
 
 /// Every function, in order of domain and id.
 pub fn functions() -> &'static [Function] {
-    static FUNCTIONS: LazyLock<Vec<Function>> = LazyLock::new(|| entries(TABLE).filter_map(Function::parse).collect());
+    static FUNCTIONS: LazyLock<Vec<Function>> =
+        LazyLock::new(|| entries(TABLE).filter_map(Function::parse).collect());
     &FUNCTIONS
 }
 
 pub fn function(domain: Domain, id: u32) -> Option<&'static Function> {
     let all = functions();
-    all.get(all.binary_search_by_key(&(domain, id), |function| (function.domain, function.id)).ok()?)
+    all.get(
+        all.binary_search_by_key(&(domain, id), |function| (function.domain, function.id))
+            .ok()?,
+    )
 }
 
 /// The name of a `CUresult`, such as `CUDA_ERROR_NO_DEVICE`.
 pub fn driver_error_name(code: u32) -> Option<&'static str> {
-    enumerators("cudaError_enum").find(|entry| entry.0 == u64::from(code)).map(|entry| entry.1)
+    enumerators("cudaError_enum")
+        .find(|entry| entry.0 == u64::from(code))
+        .map(|entry| entry.1)
 }
 
 /// A table's entries, which blank lines separate, as heading and body. The first is the legend.
 fn entries(table: &'static str) -> impl Iterator<Item = (&'static str, &'static str)> {
-    table.split("\n\n").skip(1).map(|entry| entry.split_once('\n').unwrap_or((entry, "")))
+    table
+        .split("\n\n")
+        .skip(1)
+        .map(|entry| entry.split_once('\n').unwrap_or((entry, "")))
 }
 
 impl Domain {
     pub fn of(callback_domain: u32) -> Option<Domain> {
-        [Domain::Driver, Domain::Runtime].into_iter().find(|&domain| domain as u32 == callback_domain)
+        [Domain::Driver, Domain::Runtime]
+            .into_iter()
+            .find(|&domain| domain as u32 == callback_domain)
     }
 }
 
 impl Function {
     fn parse((heading, text): (&'static str, &'static str)) -> Option<Function> {
         let mut words = heading.split(' ');
-        let domain = if words.next()? == "driver" { Domain::Driver } else { Domain::Runtime };
+        let domain = if words.next()? == "driver" {
+            Domain::Driver
+        } else {
+            Domain::Runtime
+        };
         let (id, name, symbol) = (words.next()?.parse().ok()?, words.next()?, words.next()?);
         let work = match words.next()? {
             "kernel" => Some(Work::Kernel),
@@ -89,7 +104,8 @@ impl Function {
             "other" => Some(Work::Other),
             _ => None,
         };
-        let (returns_status, per_thread_stream) = (words.next()? == "status", symbol.contains("_pt"));
+        let (returns_status, per_thread_stream) =
+            (words.next()? == "status", symbol.contains("_pt"));
         Some(Function {
             domain,
             id,
@@ -118,7 +134,8 @@ impl Function {
     /// `return_value` is null, or what CUPTI gave this function's exit callback, which is still running.
     pub unsafe fn result(&self, return_value: *const c_void) -> Option<u32> {
         // SAFETY: CUresult and cudaError_t are both 32 bits.
-        (self.returns_status && !return_value.is_null()).then(|| unsafe { return_value.cast::<u32>().read() })
+        (self.returns_status && !return_value.is_null())
+            .then(|| unsafe { return_value.cast::<u32>().read() })
     }
 
     /// Appends the arguments, and the strings and structs that they point to, for [`decode_inputs`](Self::decode_inputs).

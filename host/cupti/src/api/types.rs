@@ -37,8 +37,16 @@ impl Member {
     pub fn parse(name: String, offset: &str, ty: &'static str) -> Option<Member> {
         let (ty, enumeration) = ty.split_once(':').unwrap_or((ty, ""));
         let (class, width) = (*ty.as_bytes().first()?, ty.get(1..)?.parse().ok()?);
-        let field = Field { real: class == b'f', ..Field::scalar(offset.parse().ok()?, width, class == b'i') };
-        Some(Member { name, field, class, enumeration })
+        let field = Field {
+            real: class == b'f',
+            ..Field::scalar(offset.parse().ok()?, width, class == b'i')
+        };
+        Some(Member {
+            name,
+            field,
+            class,
+            enumeration,
+        })
     }
 
     pub fn end(&self) -> usize {
@@ -60,24 +68,38 @@ impl Member {
 }
 
 fn lines(name: &str) -> impl Iterator<Item = &'static str> + use<> {
-    static BODIES: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| super::entries(TABLE).collect());
-    BODIES.get(name).copied().unwrap_or_default().lines().map(str::trim_start)
+    static BODIES: LazyLock<HashMap<&str, &str>> =
+        LazyLock::new(|| super::entries(TABLE).collect());
+    BODIES
+        .get(name)
+        .copied()
+        .unwrap_or_default()
+        .lines()
+        .map(str::trim_start)
 }
 
 /// A struct's members, each named `PREFIX.MEMBER`.
 pub(super) fn members(name: &str, prefix: &str) -> Vec<Member> {
     let member = |line: &'static str| {
         let mut words = line.split(' ');
-        Member::parse(format!("{prefix}.{}", words.next()?), words.next()?, words.next()?)
+        Member::parse(
+            format!("{prefix}.{}", words.next()?),
+            words.next()?,
+            words.next()?,
+        )
     };
     lines(name).filter_map(member).collect()
 }
 
 pub(crate) fn enumerators(enumeration: &str) -> impl Iterator<Item = (u64, &'static str)> + use<> {
-    lines(enumeration)
-        .filter_map(|line| line.split_once(' ').and_then(|(value, name)| Some((value.parse().ok()?, name))))
+    lines(enumeration).filter_map(|line| {
+        line.split_once(' ')
+            .and_then(|(value, name)| Some((value.parse().ok()?, name)))
+    })
 }
 
 fn enumerator(enumeration: &str, value: u64) -> Option<&'static str> {
-    enumerators(enumeration).find(|entry| entry.0 == value).map(|entry| entry.1)
+    enumerators(enumeration)
+        .find(|entry| entry.0 == value)
+        .map(|entry| entry.1)
 }

@@ -88,10 +88,16 @@ parameters! {
 impl Cupti {
     pub(super) fn profiling_function(&self, name: &'static str) -> Result<Function, Error> {
         // SAFETY: every profiling function takes one pointer and returns a CUptiResult.
-        unsafe { self.library.get::<Function>(name) }.map(|symbol| *symbol).map_err(|_| Error::missing(name))
+        unsafe { self.library.get::<Function>(name) }
+            .map(|symbol| *symbol)
+            .map_err(|_| Error::missing(name))
     }
 
-    pub(super) fn profile<P: Parameters>(&self, name: &'static str, parameters: &mut P) -> Result<(), Error> {
+    pub(super) fn profile<P: Parameters>(
+        &self,
+        name: &'static str,
+        parameters: &mut P,
+    ) -> Result<(), Error> {
         let function = self.profiling_function(name)?;
         // SAFETY: each caller in this module passes that function's struct, whose pointers outlive the call.
         self.check(name, unsafe { function((parameters as *mut P).cast()) })
@@ -102,14 +108,22 @@ impl Cupti {
 /// `text` is null or a C string.
 pub unsafe fn text(text: Text) -> String {
     // SAFETY: the caller's promise.
-    if text.is_null() { String::new() } else { unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned() }
+    if text.is_null() {
+        String::new()
+    } else {
+        unsafe { CStr::from_ptr(text) }
+            .to_string_lossy()
+            .into_owned()
+    }
 }
 
 /// # Safety
 /// `list` holds `count` C strings.
 pub unsafe fn texts(list: *const Text, count: usize) -> Vec<String> {
     // SAFETY: the caller's promise.
-    (0..count).map(|index| unsafe { text(*list.add(index)) }).collect()
+    (0..count)
+        .map(|index| unsafe { text(*list.add(index)) })
+        .collect()
 }
 
 #[cfg(test)]

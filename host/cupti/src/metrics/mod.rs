@@ -26,22 +26,37 @@ pub enum Error {
     NoOfflineLibrary,
     #[error(transparent)]
     Driver(#[from] DriverError),
-    #[error("cuhost can't see the GPU {0}, so it can't read its counters. Check CUDA_VISIBLE_DEVICES")]
+    #[error(
+        "cuhost can't see the GPU {0}, so it can't read its counters. Check CUDA_VISIBLE_DEVICES"
+    )]
     NoSuchDevice(String),
     #[error("CUPTI knows no chip named {chip} whose counters can be sampled. It knows {}", .known.join(", "))]
     NoSuchChip { chip: String, known: Vec<String> },
     #[error("{chip} has no metric named {name}{}", if .suffix.is_empty() { ". `cuhost metrics` lists them".into() } else { format!(": add a suffix, such as {name}{}", .suffix) })]
-    NoSuchMetric { chip: String, name: String, suffix: String },
+    NoSuchMetric {
+        chip: String,
+        name: String,
+        suffix: String,
+    },
     #[error(
         "these metrics need {passes} passes on {chip}, and sampling has only one: {}. Choose fewer; \
          `cuhost metrics NAME...` counts the passes of a set", .names.join(", ")
     )]
-    TooManyPasses { chip: String, passes: usize, names: Vec<String> },
+    TooManyPasses {
+        chip: String,
+        passes: usize,
+        names: Vec<String>,
+    },
     #[error("the sampling interval must be between {MIN_INTERVAL:?} and {MAX_INTERVAL:?}")]
     Interval,
-    #[error("this user may not read the GPU's performance counters{}. {PERMISSION_REMEDY}", setting())]
+    #[error(
+        "this user may not read the GPU's performance counters{}. {PERMISSION_REMEDY}",
+        setting()
+    )]
     NoPermission,
-    #[error("another tool is using the GPU's performance counters, such as DCGM, Nsight or another cuhost ({0})")]
+    #[error(
+        "another tool is using the GPU's performance counters, such as DCGM, Nsight or another cuhost ({0})"
+    )]
     Busy(crate::Error),
     #[error("the GPU's counters can't be sampled: {0}")]
     Cupti(crate::Error),
@@ -54,8 +69,12 @@ pub const PERMISSION_REMEDY: &str = "Run as root (in a container, with --cap-add
 /// The driver's setting, where it can be read.
 fn setting() -> String {
     let parameters = fs::read_to_string("/proc/driver/nvidia/params").unwrap_or_default();
-    let line = parameters.lines().find(|line| line.starts_with("RmProfilingAdminOnly"));
-    line.map_or_else(String::new, |line| format!(" (/proc/driver/nvidia/params has {line})"))
+    let line = parameters
+        .lines()
+        .find(|line| line.starts_with("RmProfilingAdminOnly"));
+    line.map_or_else(String::new, |line| {
+        format!(" (/proc/driver/nvidia/params has {line})")
+    })
 }
 
 impl From<crate::Error> for Error {
@@ -81,7 +100,10 @@ impl Profiler {
         driver.devices()?;
         let (cupti, ()) = Cupti::find(search, prepare)?;
         cupti.profile("cuptiProfilerInitialize", &mut calls::Initialize::default())?;
-        Ok(Profiler { cupti, driver: Some(driver) })
+        Ok(Profiler {
+            cupti,
+            driver: Some(driver),
+        })
     }
 
     /// Loads a library for listing metrics, on a machine that may have no GPU.
@@ -89,8 +111,18 @@ impl Profiler {
         if Driver::load().and_then(|driver| driver.devices()).is_ok() {
             return Profiler::load(search);
         }
-        let usable = |candidate: Candidate| Cupti::open(&candidate, None).ok().filter(|cupti| prepare(cupti).is_ok());
-        Ok(Profiler { cupti: search.candidates().find_map(usable).ok_or(Error::NoOfflineLibrary)?, driver: None })
+        let usable = |candidate: Candidate| {
+            Cupti::open(&candidate, None)
+                .ok()
+                .filter(|cupti| prepare(cupti).is_ok())
+        };
+        Ok(Profiler {
+            cupti: search
+                .candidates()
+                .find_map(usable)
+                .ok_or(Error::NoOfflineLibrary)?,
+            driver: None,
+        })
     }
 
     pub fn cupti(&self) -> &Cupti {
@@ -99,12 +131,17 @@ impl Profiler {
 
     /// This machine's GPUs; none where the library was loaded without a driver.
     pub fn devices(&self) -> Result<Vec<Device>, Error> {
-        Ok(self.driver.map_or(Ok(Vec::new()), |driver| driver.devices())?)
+        Ok(self
+            .driver
+            .map_or(Ok(Vec::new()), |driver| driver.devices())?)
     }
 
     /// The name of a GPU's chip, such as `GH100`.
     pub fn chip_of(&self, device: &Device) -> Result<String, Error> {
-        let mut call = calls::ChipName { device: device.ordinal as usize, ..Default::default() };
+        let mut call = calls::ChipName {
+            device: device.ordinal as usize,
+            ..Default::default()
+        };
         self.cupti.profile("cuptiDeviceGetChipName", &mut call)?;
         // SAFETY: the call succeeded, so the name is a C string.
         Ok(unsafe { calls::text(call.name) })
@@ -113,7 +150,8 @@ impl Profiler {
     /// Every chip that the library knows.
     pub fn chips(&self) -> Result<Vec<String>, Error> {
         let mut call = calls::SupportedChips::default();
-        self.cupti.profile("cuptiProfilerHostGetSupportedChips", &mut call)?;
+        self.cupti
+            .profile("cuptiProfilerHostGetSupportedChips", &mut call)?;
         // SAFETY: the call succeeded, so these are that many C strings.
         Ok(unsafe { calls::texts(call.names, call.count) })
     }
@@ -126,7 +164,10 @@ impl Profiler {
     /// Which counters the GPU really has, in CUPTI's own format.
     fn counter_availability(&self, device: &Device) -> Result<Vec<u8>, Error> {
         const FUNCTION: &str = "cuptiPmSamplingGetCounterAvailability";
-        let mut call = calls::Availability { device: device.ordinal as usize, ..Default::default() };
+        let mut call = calls::Availability {
+            device: device.ordinal as usize,
+            ..Default::default()
+        };
         self.cupti.profile(FUNCTION, &mut call)?;
         let mut image = vec![0; call.size];
         call.image = image.as_mut_ptr();
@@ -142,7 +183,9 @@ fn prepare(cupti: &Cupti) -> Result<(), crate::Error> {
     let real_path = fs::canonicalize(cupti.path()).unwrap_or_else(|_| cupti.path().to_owned());
     // SAFETY: its initialisers have no preconditions.
     let sibling = unsafe { Library::new(real_path.with_file_name("libnvperf_host.so")) };
-    sibling.map(std::mem::forget).map_err(|_| crate::Error::missing("a libnvperf_host.so beside it"))
+    sibling
+        .map(std::mem::forget)
+        .map_err(|_| crate::Error::missing("a libnvperf_host.so beside it"))
 }
 
 /// Names as an array of C strings.
@@ -154,7 +197,10 @@ struct NameList {
 impl NameList {
     fn of(names: &[String]) -> NameList {
         let texts: Vec<_> = names.iter().map(|name| c_name(name)).collect();
-        NameList { pointers: texts.iter().map(|text| text.as_ptr()).collect(), _texts: texts }
+        NameList {
+            pointers: texts.iter().map(|text| text.as_ptr()).collect(),
+            _texts: texts,
+        }
     }
 }
 
@@ -165,7 +211,15 @@ fn c_name(name: &str) -> CString {
 
 #[test]
 fn refused_counters_name_the_remedy() {
-    let refusal = crate::Error { function: "cuptiPmSamplingEnable", code: Some(35), code_name: None };
+    let refusal = crate::Error {
+        function: "cuptiPmSamplingEnable",
+        code: Some(35),
+        code_name: None,
+    };
     let message = Error::from(refusal).to_string();
-    assert!(message.contains("may not read") && message.contains("NVreg_RestrictProfilingToAdminUsers=0"), "{message}");
+    assert!(
+        message.contains("may not read")
+            && message.contains("NVreg_RestrictProfilingToAdminUsers=0"),
+        "{message}"
+    );
 }

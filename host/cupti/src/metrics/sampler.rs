@@ -62,18 +62,33 @@ fn shared_profiler(search: &Search) -> Result<&'static Profiler, Error> {
 }
 
 impl Sampler {
-    pub fn start(search: &Search, metrics: &[String], interval: Duration, uuid: [u8; 16]) -> Result<Sampler, Error> {
+    pub fn start(
+        search: &Search,
+        metrics: &[String],
+        interval: Duration,
+        uuid: [u8; 16],
+    ) -> Result<Sampler, Error> {
         if !(MIN_INTERVAL..=MAX_INTERVAL).contains(&interval) {
             return Err(Error::Interval);
         }
         let profiler = shared_profiler(search)?;
-        let device = profiler.devices()?.into_iter().find(|device| device.uuid == uuid);
+        let device = profiler
+            .devices()?
+            .into_iter()
+            .find(|device| device.uuid == uuid);
         let device = device.ok_or_else(|| Error::NoSuchDevice(uuid_text(&uuid)))?;
-        let (chip, available) = (profiler.chip_of(&device)?, profiler.counter_availability(&device)?);
+        let (chip, available) = (
+            profiler.chip_of(&device)?,
+            profiler.counter_availability(&device)?,
+        );
         let catalog = Catalog::with_counters(profiler, &chip, available)?;
         let (config, passes) = catalog.configure(metrics)?;
         if passes > 1 {
-            return Err(Error::TooManyPasses { chip, passes, names: metrics.to_vec() });
+            return Err(Error::TooManyPasses {
+                chip,
+                passes,
+                names: metrics.to_vec(),
+            });
         }
 
         let (names, trigger) = (NameList::of(metrics), trigger(profiler, &device, interval));
@@ -103,7 +118,10 @@ impl Sampler {
             Err(_) if !self.skip_next => {
                 self.end();
                 self.begin()?;
-                Ok(Samples { overflowed: true, ..found })
+                Ok(Samples {
+                    overflowed: true,
+                    ..found
+                })
             }
             outcome => outcome.map(|()| found),
         }
@@ -112,13 +130,28 @@ impl Sampler {
     fn decode(&mut self, found: &mut Samples) -> Result<(), Error> {
         const OUT_OF_MEMORY: u32 = 8;
         let (sampler, image, size) = (self.sampler, self.image.as_mut_ptr(), self.image.len());
-        let mut decode = calls::Decode { sampler, image, size, ..Default::default() };
-        match self.profiler.cupti.profile("cuptiPmSamplingDecodeData", &mut decode) {
+        let mut decode = calls::Decode {
+            sampler,
+            image,
+            size,
+            ..Default::default()
+        };
+        match self
+            .profiler
+            .cupti
+            .profile("cuptiPmSamplingDecodeData", &mut decode)
+        {
             Err(error) if error.code != Some(OUT_OF_MEMORY) => return Err(error.into()),
             outcome => found.overflowed |= outcome.is_err() || decode.overflow != 0,
         }
-        let mut info = calls::DataInfo { image, size, ..Default::default() };
-        self.profiler.cupti.profile("cuptiPmSamplingGetCounterDataInfo", &mut info)?;
+        let mut info = calls::DataInfo {
+            image,
+            size,
+            ..Default::default()
+        };
+        self.profiler
+            .cupti
+            .profile("cuptiPmSamplingGetCounterDataInfo", &mut info)?;
         // CUPTI doesn't say that the image filled, so go by the count.
         found.overflowed |= info.completed + 1 >= self.image_samples as usize;
         for index in usize::from(self.skip_next)..info.completed {
@@ -136,12 +169,20 @@ impl Sampler {
         self.control("cuptiPmSamplingStop")?;
         let mut found = Samples::default();
         let failed = self.decode(&mut found).is_err();
-        Ok(Samples { overflowed: found.overflowed || failed, ..found })
+        Ok(Samples {
+            overflowed: found.overflowed || failed,
+            ..found
+        })
     }
 
     fn begin(&mut self) -> Result<(), Error> {
-        let mut enable = calls::Enable { device: self.device, ..Default::default() };
-        self.profiler.cupti.profile("cuptiPmSamplingEnable", &mut enable)?;
+        let mut enable = calls::Enable {
+            device: self.device,
+            ..Default::default()
+        };
+        self.profiler
+            .cupti
+            .profile("cuptiPmSamplingEnable", &mut enable)?;
         (self.sampler, self.skip_next) = (enable.sampler, true);
         self.configure()?;
         self.control("cuptiPmSamplingStart")
@@ -159,13 +200,30 @@ impl Sampler {
     fn configure(&mut self) -> Result<(), Error> {
         let (trigger, interval) = self.trigger;
         let (sampler, cupti) = (self.sampler, &self.profiler.cupti);
-        let (size, image, hardware_buffer_bytes) = (self.config.len(), self.config.as_ptr(), HARDWARE_BUFFER_BYTES);
-        let mut set =
-            calls::SetConfig { sampler, size, image, hardware_buffer_bytes, interval, trigger, ..Default::default() };
+        let (size, image, hardware_buffer_bytes) = (
+            self.config.len(),
+            self.config.as_ptr(),
+            HARDWARE_BUFFER_BYTES,
+        );
+        let mut set = calls::SetConfig {
+            sampler,
+            size,
+            image,
+            hardware_buffer_bytes,
+            interval,
+            trigger,
+            ..Default::default()
+        };
         cupti.profile("cuptiPmSamplingSetConfig", &mut set)?;
         let list = &self.names.pointers;
         let (names, count) = (list.as_ptr(), list.len());
-        let mut data = calls::DataSize { sampler, names, count, max_samples: self.image_samples, ..Default::default() };
+        let mut data = calls::DataSize {
+            sampler,
+            names,
+            count,
+            max_samples: self.image_samples,
+            ..Default::default()
+        };
         cupti.profile("cuptiPmSamplingGetCounterDataSize", &mut data)?;
         self.image = vec![0; data.size];
         self.clear_image()
@@ -173,24 +231,62 @@ impl Sampler {
 
     fn clear_image(&mut self) -> Result<(), Error> {
         let (size, image) = (self.image.len(), self.image.as_mut_ptr());
-        let mut call = calls::Image { object: self.sampler, size, image, ..Default::default() };
-        Ok(self.profiler.cupti.profile("cuptiPmSamplingCounterDataImageInitialize", &mut call)?)
+        let mut call = calls::Image {
+            object: self.sampler,
+            size,
+            image,
+            ..Default::default()
+        };
+        Ok(self
+            .profiler
+            .cupti
+            .profile("cuptiPmSamplingCounterDataImageInitialize", &mut call)?)
     }
 
     fn sample(&self, index: usize) -> Result<Sample, Error> {
         let (cupti, image, size) = (&self.profiler.cupti, self.image.as_ptr(), self.image.len());
-        let mut times = calls::SampleInfo { sampler: self.sampler, image, size, index, ..Default::default() };
+        let mut times = calls::SampleInfo {
+            sampler: self.sampler,
+            image,
+            size,
+            index,
+            ..Default::default()
+        };
         cupti.profile("cuptiPmSamplingCounterDataGetSampleInfo", &mut times)?;
         let list = &self.names.pointers;
-        let mut sample = Sample { start: times.start, end: times.end, values: vec![0.0; list.len()] };
-        let (host, names, count, values) = (self.catalog.host, list.as_ptr(), list.len(), sample.values.as_mut_ptr());
-        let mut evaluate = calls::Evaluate { host, image, size, index, names, count, values, ..Default::default() };
+        let mut sample = Sample {
+            start: times.start,
+            end: times.end,
+            values: vec![0.0; list.len()],
+        };
+        let (host, names, count, values) = (
+            self.catalog.host,
+            list.as_ptr(),
+            list.len(),
+            sample.values.as_mut_ptr(),
+        );
+        let mut evaluate = calls::Evaluate {
+            host,
+            image,
+            size,
+            index,
+            names,
+            count,
+            values,
+            ..Default::default()
+        };
         cupti.profile("cuptiProfilerHostEvaluateToGpuValues", &mut evaluate)?;
         Ok(sample)
     }
 
     fn control(&self, function: &'static str) -> Result<(), Error> {
-        Ok(self.profiler.cupti.profile(function, &mut calls::Object { object: self.sampler, ..Default::default() })?)
+        Ok(self.profiler.cupti.profile(
+            function,
+            &mut calls::Object {
+                object: self.sampler,
+                ..Default::default()
+            },
+        )?)
     }
 }
 
@@ -200,9 +296,14 @@ fn trigger(profiler: &Profiler, device: &Device, interval: Duration) -> (u32, u6
     const NANOSECONDS: u32 = 1;
     const CLOCK_RATE_KHZ: u32 = 13;
     let nanoseconds = interval.as_nanos() as u64;
-    let counts_cycles = profiler.driver.filter(|_| device.compute_capability <= (8, 0));
+    let counts_cycles = profiler
+        .driver
+        .filter(|_| device.compute_capability <= (8, 0));
     match counts_cycles.and_then(|driver| driver.attribute(device.ordinal, CLOCK_RATE_KHZ).ok()) {
-        Some(kilohertz) => (SYSTEM_CLOCK_CYCLES, nanoseconds * kilohertz as u64 / 1_000_000),
+        Some(kilohertz) => (
+            SYSTEM_CLOCK_CYCLES,
+            nanoseconds * kilohertz as u64 / 1_000_000,
+        ),
         None => (NANOSECONDS, nanoseconds),
     }
 }

@@ -18,14 +18,21 @@ fn struct_name(kind: ActivityKind, header: &str) -> String {
         _ => kind.name().split('_').map(capitalised).collect::<String>(),
     };
     let prefix = format!("CUpti_Activity{stem}");
-    let endings = header.split(&prefix).filter_map(|rest| rest.split_once(';')).map(|(ending, _)| ending);
+    let endings = header
+        .split(&prefix)
+        .filter_map(|rest| rest.split_once(';'))
+        .map(|(ending, _)| ending);
     let numbers = endings.filter_map(|ending| ending.parse::<u32>().ok());
-    numbers.max().map_or(prefix.clone(), |number| format!("{prefix}{number}"))
+    numbers
+        .max()
+        .map_or(prefix.clone(), |number| format!("{prefix}{number}"))
 }
 
 fn field_claims(record: &str, name: &str, field: Field) -> String {
     let (ty, name) = match name.split_once("->") {
-        Some(("overheadData", member)) => ("CUpti_ActivityOverheadCommandBufferFullData".into(), member),
+        Some(("overheadData", member)) => {
+            ("CUpti_ActivityOverheadCommandBufferFullData".into(), member)
+        }
         Some((pointer, member)) => (format!("typeof(*(({record} *)0)->{pointer})"), member),
         None => (record.to_owned(), name),
     };
@@ -37,23 +44,40 @@ fn field_claims(record: &str, name: &str, field: Field) -> String {
              u.b[{offset}] = {mask}; if (u.r.{name} != {mask} >> {lowest}) wrong(); }}\n#define {function}\n#endif\n"
         );
     }
-    let class = format!("_Generic((({ty} *)0)->{name}, int: 1, long: 1, float: 2, double: 2, default: 0)");
+    let class =
+        format!("_Generic((({ty} *)0)->{name}, int: 1, long: 1, float: 2, double: 2, default: 0)");
     // The header calls a stream's priority unsigned, though it holds negative numbers.
     let signed = field.signed && !record.contains("Stream");
     let expected = u8::from(signed) + 2 * u8::from(field.real);
-    placed(&ty, name, field.offset, field.width * field.count) + &claim(&format!("{class} == {expected}"))
+    placed(&ty, name, field.offset, field.width * field.count)
+        + &claim(&format!("{class} == {expected}"))
 }
 
 fn record_claims(version: Version, release: &str) -> String {
     let header = witness::header(release, "cupti_activity.h");
     let mut source = String::new();
     for &kind in ActivityKind::ALL {
-        let (constant, layout) = (format!("CUPTI_ACTIVITY_KIND_{}", kind.name()), Layout::of(kind, version));
-        assert_eq!(layout.is_some(), header.contains(&constant), "{constant} in {release}");
+        let (constant, layout) = (
+            format!("CUPTI_ACTIVITY_KIND_{}", kind.name()),
+            Layout::of(kind, version),
+        );
+        assert_eq!(
+            layout.is_some(),
+            header.contains(&constant),
+            "{constant} in {release}"
+        );
         let Some(layout) = layout else { continue };
         let record = struct_name(kind, &header);
-        source += &claim(&format!("{constant} == {} && sizeof({record}) == {}", kind.0, layout.size));
-        source.extend(layout.fields.iter().map(|&(name, field)| field_claims(&record, name, field)));
+        source += &claim(&format!(
+            "{constant} == {} && sizeof({record}) == {}",
+            kind.0, layout.size
+        ));
+        source.extend(
+            layout
+                .fields
+                .iter()
+                .map(|&(name, field)| field_claims(&record, name, field)),
+        );
     }
     source
 }
@@ -65,8 +89,7 @@ fn callback_claims(version: Version) -> String {
                 $(+ &claim(&format!("offsetof({}, {}) == {}", $theirs, $member, offset_of!($ours, $field))))*
         };
     }
-    let state =
-        same!(StateData = "CUpti_StateData" { result = "notification.result", message = "notification.message" });
+    let state = same!(StateData = "CUpti_StateData" { result = "notification.result", message = "notification.message" });
     [
         same!(ApiData = "CUpti_CallbackData" {
             site = "callbackSite", function_name = "functionName", parameters = "functionParams",
@@ -90,40 +113,71 @@ fn callback_claims(version: Version) -> String {
 #[test]
 fn records_and_callback_data_match_every_release() {
     let releases = witness::releases();
-    assert_eq!((releases[0].0, releases[releases.len() - 1].0), (Version::OLDEST, Version::NEWEST));
+    assert_eq!(
+        (releases[0].0, releases[releases.len() - 1].0),
+        (Version::OLDEST, Version::NEWEST)
+    );
     for (version, release) in releases {
         let expected = format!("{version}.");
-        assert!(release.starts_with(&expected) || release.starts_with("12.1."), "{release} isn't {version}");
-        let source = ["#include <cupti.h>\n", &record_claims(version, &release), &callback_claims(version)].concat();
+        assert!(
+            release.starts_with(&expected) || release.starts_with("12.1."),
+            "{release} isn't {version}"
+        );
+        let source = [
+            "#include <cupti.h>\n",
+            &record_claims(version, &release),
+            &callback_claims(version),
+        ]
+        .concat();
         witness::compile(&release, &source);
     }
 }
 
 #[test]
 fn the_compiler_notices_layouts_of_the_wrong_version() {
-    let source = format!("#include <cupti.h>\n{}", record_claims(Version(28), "13.0.85"));
-    assert!(witness::complaints("13.0.85", &source).unwrap().contains("sizeof(CUpti_ActivityKernel10) == 208"));
+    let source = format!(
+        "#include <cupti.h>\n{}",
+        record_claims(Version(28), "13.0.85")
+    );
+    assert!(
+        witness::complaints("13.0.85", &source)
+            .unwrap()
+            .contains("sizeof(CUpti_ActivityKernel10) == 208")
+    );
 }
 
 /// The callback ids of a release, by their C names.
 fn callback_ids(release: &str, domain: Domain) -> Vec<(String, u32)> {
-    let file = if domain == Domain::Driver { "cupti_driver_cbid.h" } else { "cupti_runtime_cbid.h" };
+    let file = if domain == Domain::Driver {
+        "cupti_driver_cbid.h"
+    } else {
+        "cupti_runtime_cbid.h"
+    };
     let entry = |line: &str| {
         let (symbol, id) = line.split_once("_TRACE_CBID_")?.1.split_once('=')?;
-        Some((symbol.trim().to_owned(), id.trim().trim_end_matches(',').parse().ok()?))
+        Some((
+            symbol.trim().to_owned(),
+            id.trim().trim_end_matches(',').parse().ok()?,
+        ))
     };
-    witness::header(release, file).lines().filter_map(entry).collect()
+    witness::header(release, file)
+        .lines()
+        .filter_map(entry)
+        .collect()
 }
 
 /// The tables use the newest names, which older headers lack or swap for these functions.
-const RENAMED_PARAMETERS: [&str; 2] = ["cudaGraphKernelNodeCopyAttributes", "cuDevSmResourceSplitByCount"];
+const RENAMED_PARAMETERS: [&str; 2] = [
+    "cudaGraphKernelNodeCopyAttributes",
+    "cuDevSmResourceSplitByCount",
+];
 
 /// Pointed-to structs follow the app's CUDA release, so the oldest and newest of both series are checked.
 #[test]
 fn every_parameter_lies_where_the_headers_put_it() {
     for release in ["12.0.146", "12.9.79", "13.0.48", "13.5.76"] {
-        let declared =
-            ["generated_cuda_meta.h", "generated_cuda_runtime_api_meta.h"].map(|one| witness::header(release, one));
+        let declared = ["generated_cuda_meta.h", "generated_cuda_runtime_api_meta.h"]
+            .map(|one| witness::header(release, one));
         let declared: std::collections::HashSet<_> = declared
             .iter()
             .flat_map(|text| text.lines())
@@ -131,9 +185,17 @@ fn every_parameter_lies_where_the_headers_put_it() {
             .collect();
         let (mut source, mut checked) = ("#include <cupti.h>\n".to_owned(), 0);
         for domain in [Domain::Driver, Domain::Runtime] {
-            for (symbol, id) in callback_ids(release, domain).into_iter().filter(|one| declared.contains(&*one.0)) {
-                let function = api::function(domain, id).unwrap_or_else(|| panic!("{symbol} is missing"));
-                assert!(symbol.starts_with(function.name), "{symbol} is called {}", function.name);
+            for (symbol, id) in callback_ids(release, domain)
+                .into_iter()
+                .filter(|one| declared.contains(&*one.0))
+            {
+                let function =
+                    api::function(domain, id).unwrap_or_else(|| panic!("{symbol} is missing"));
+                assert!(
+                    symbol.starts_with(function.name),
+                    "{symbol} is called {}",
+                    function.name
+                );
                 if RENAMED_PARAMETERS.contains(&function.name) && release != "13.5.76" {
                     continue;
                 }

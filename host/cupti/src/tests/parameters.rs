@@ -5,7 +5,10 @@ use proptest::prelude::*;
 use crate::api::{self, Function, MAX_CAPTURE, Work};
 
 fn function(symbol: &str) -> &'static Function {
-    api::functions().iter().find(|function| function.symbol == symbol).unwrap()
+    api::functions()
+        .iter()
+        .find(|function| function.symbol == symbol)
+        .unwrap()
 }
 
 /// The inputs and outputs of a call, as `name=Value`. Every argument here takes one word.
@@ -18,8 +21,12 @@ fn call(symbol: &str, arguments: &[usize]) -> (Vec<String>, Vec<String>) {
     }
     assert!(before.len().max(after.len()) <= MAX_CAPTURE);
     let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
-    function.decode_inputs(&before, |name, value| inputs.push(format!("{name}={value:?}")));
-    function.decode_outputs(&after, |name, value| outputs.push(format!("{name}={value:?}")));
+    function.decode_inputs(&before, |name, value| {
+        inputs.push(format!("{name}={value:?}"))
+    });
+    function.decode_outputs(&after, |name, value| {
+        outputs.push(format!("{name}={value:?}"))
+    });
     (inputs, outputs)
 }
 
@@ -32,21 +39,34 @@ fn malloc_gives_its_size_and_the_pointer_that_it_returned() {
     let (inputs, outputs) = call("cudaMalloc_v3020", &[address(&0x7000usize), 64]);
     assert_eq!(inputs, ["size=Unsigned(64)"]);
     assert_eq!(outputs, ["devPtr=Pointer(28672)"]);
-    assert_eq!(call("cudaMalloc_v3020", &[0, 64]), (vec!["devPtr=Pointer(0)".into(), inputs[0].clone()], vec![]));
+    assert_eq!(
+        call("cudaMalloc_v3020", &[0, 64]),
+        (vec!["devPtr=Pointer(0)".into(), inputs[0].clone()], vec![])
+    );
 }
 
 #[test]
 fn a_launch_config_gives_its_grid_and_stream() {
     let config = [2u32, 3, 4, 32, 1, 1, 0, 0, 77, 0, 0, 0, 0, 0];
     let (inputs, _) = call("cuLaunchKernelEx", &[address(&config), 5, 0xdead_0000, 0]);
-    for expected in ["config.gridDimY=Unsigned(3)", "config.hStream=Pointer(77)", "kernelParams=Pointer(3735879680)"] {
-        assert!(inputs.iter().any(|input| input == expected), "{expected} in {inputs:?}");
+    for expected in [
+        "config.gridDimY=Unsigned(3)",
+        "config.hStream=Pointer(77)",
+        "kernelParams=Pointer(3735879680)",
+    ] {
+        assert!(
+            inputs.iter().any(|input| input == expected),
+            "{expected} in {inputs:?}"
+        );
     }
 }
 
 #[test]
 fn enumerations_are_named() {
-    assert_eq!(call("cudaMemcpy_v3020", &[1, 2, 3, 1]).0[3], r#"kind=Enumeration(1, Some("cudaMemcpyHostToDevice"))"#);
+    assert_eq!(
+        call("cudaMemcpy_v3020", &[1, 2, 3, 1]).0[3],
+        r#"kind=Enumeration(1, Some("cudaMemcpyHostToDevice"))"#
+    );
     assert_eq!(api::driver_error_name(100), Some("CUDA_ERROR_NO_DEVICE"));
     assert!(crate::device_attribute_names().contains(&(16, "multiprocessor_count".into())));
 }
@@ -60,20 +80,37 @@ fn arrays_are_never_followed() {
 
 #[test]
 fn strings_stop_at_their_buffer_or_the_limit() {
-    assert_eq!(call("cuDeviceGetName", &[address(b"H100 PCIe"), 2]).1, ["name=Text([72, 49])"]);
+    assert_eq!(
+        call("cuDeviceGetName", &[address(b"H100 PCIe"), 2]).1,
+        ["name=Text([72, 49])"]
+    );
     let long = [vec![b'a'; 100_000], vec![0]].concat();
-    assert_eq!(call("cuModuleLoad", &[0, address(&*long)]).0[1].matches("97").count(), 2048);
+    assert_eq!(
+        call("cuModuleLoad", &[0, address(&*long)]).0[1]
+            .matches("97")
+            .count(),
+        2048
+    );
 }
 
 #[test]
 fn functions_have_plain_names_and_know_their_work() {
     let copy = function("cuMemcpyHtoDAsync_v2_ptsz");
-    assert_eq!((copy.name, copy.work, copy.per_thread_stream), ("cuMemcpyHtoDAsync", Some(Work::Copy), true));
+    assert_eq!(
+        (copy.name, copy.work, copy.per_thread_stream),
+        ("cuMemcpyHtoDAsync", Some(Work::Copy), true)
+    );
     assert_eq!(copy.parameter("hStream").unwrap().offset, 24);
     assert_eq!(function("cuGraphAddMemcpyNode").work, None);
     // SAFETY: the pointer leads to a live value.
     let result = |symbol| unsafe { function(symbol).result(std::ptr::from_ref(&2u64).cast()) };
-    assert_eq!((result("cudaMalloc_v3020"), result("cudaGetErrorString_v3020")), (Some(2), None));
+    assert_eq!(
+        (
+            result("cudaMalloc_v3020"),
+            result("cudaGetErrorString_v3020")
+        ),
+        (Some(2), None)
+    );
 }
 
 #[test]

@@ -34,24 +34,69 @@ fn padding_is_not_read_before_it_became_a_field() {
 #[test]
 fn a_newer_version_has_the_newest_fields_and_a_warning() {
     let future = Version(140000);
-    assert_eq!(Layout::of(Kind::KERNEL, future).unwrap().fields, layout(Kind::KERNEL, Version::NEWEST.0).fields);
-    assert!(future.warning().unwrap().contains("CUPTI 14.0 (version 140000) is newer"));
+    assert_eq!(
+        Layout::of(Kind::KERNEL, future).unwrap().fields,
+        layout(Kind::KERNEL, Version::NEWEST.0).fields
+    );
+    assert!(
+        future
+            .warning()
+            .unwrap()
+            .contains("CUPTI 14.0 (version 140000) is newer")
+    );
     assert_eq!(Version::NEWEST.warning(), None);
 }
 
 #[test]
 fn a_field_that_the_driver_leaves_zero_is_absent() {
-    let priority = |kind, driver| layout(kind, 130501).on_driver(driver).field("priority").is_some();
-    assert!(!priority(Kind::KERNEL, 13000) && priority(Kind::KERNEL, 13010) && priority(Kind::STREAM, 13000));
+    let priority = |kind, driver| {
+        layout(kind, 130501)
+            .on_driver(driver)
+            .field("priority")
+            .is_some()
+    };
+    assert!(
+        !priority(Kind::KERNEL, 13000)
+            && priority(Kind::KERNEL, 13010)
+            && priority(Kind::STREAM, 13000)
+    );
 }
 
 #[test]
 fn sentinels_follow_the_version() {
     let all_ones = u64::from(u32::MAX);
-    assert_eq!(read(&layout(Kind::MEMORY2, 130100), &[("streamId", all_ones)], "streamId"), None);
-    assert_eq!(read(&layout(Kind::MEMORY2, 130200), &[("streamId", 0)], "streamId"), None);
-    assert_eq!(read(&layout(Kind::MEMORY2, 130200), &[("streamId", 7)], "streamId"), Some(7));
-    assert_eq!(read(&layout(Kind::SYNCHRONIZATION, 130200), &[("streamId", all_ones)], "streamId"), None);
+    assert_eq!(
+        read(
+            &layout(Kind::MEMORY2, 130100),
+            &[("streamId", all_ones)],
+            "streamId"
+        ),
+        None
+    );
+    assert_eq!(
+        read(
+            &layout(Kind::MEMORY2, 130200),
+            &[("streamId", 0)],
+            "streamId"
+        ),
+        None
+    );
+    assert_eq!(
+        read(
+            &layout(Kind::MEMORY2, 130200),
+            &[("streamId", 7)],
+            "streamId"
+        ),
+        Some(7)
+    );
+    assert_eq!(
+        read(
+            &layout(Kind::SYNCHRONIZATION, 130200),
+            &[("streamId", all_ones)],
+            "streamId"
+        ),
+        None
+    );
 }
 
 #[test]
@@ -64,13 +109,44 @@ fn only_the_active_member_of_a_union_is_read() {
 
 #[test]
 fn signs_bit_fields_and_arrays_are_decoded() {
-    assert_eq!(read(&layout(Kind::STREAM, 18), &[("priority", -5i64 as u64)], "priority"), Some(-5i64 as u64));
+    assert_eq!(
+        read(
+            &layout(Kind::STREAM, 18),
+            &[("priority", -5i64 as u64)],
+            "priority"
+        ),
+        Some(-5i64 as u64)
+    );
     let kernel = layout(Kind::KERNEL, 18);
-    assert_eq!(read(&kernel, &[("cacheConfig.both", 0x21)], "cacheConfig.config.requested"), Some(1));
-    assert_eq!(read(&kernel, &[("cacheConfig.both", 0x21)], "cacheConfig.config.executed"), Some(2));
+    assert_eq!(
+        read(
+            &kernel,
+            &[("cacheConfig.both", 0x21)],
+            "cacheConfig.config.requested"
+        ),
+        Some(1)
+    );
+    assert_eq!(
+        read(
+            &kernel,
+            &[("cacheConfig.both", 0x21)],
+            "cacheConfig.config.executed"
+        ),
+        Some(2)
+    );
     let green = layout(Kind::GREEN_CONTEXT, 130200);
-    assert_eq!(green.field("logicalTpcMask").unwrap().text(&record(&green, &[("logicalTpcMask", 15)])).unwrap(), "15");
-    assert_eq!(crate::uuid_text(&std::array::from_fn(|index| index as u8)), "00010203-0405-0607-0809-0a0b0c0d0e0f");
+    assert_eq!(
+        green
+            .field("logicalTpcMask")
+            .unwrap()
+            .text(&record(&green, &[("logicalTpcMask", 15)]))
+            .unwrap(),
+        "15"
+    );
+    assert_eq!(
+        crate::uuid_text(&std::array::from_fn(|index| index as u8)),
+        "00010203-0405-0607-0809-0a0b0c0d0e0f"
+    );
 }
 
 #[test]
@@ -85,24 +161,54 @@ fn overhead_data_is_followed_only_where_its_type_is_known() {
     let pointer = overhead.pointers()[0];
     assert_eq!(pointer.target, Target::Bytes(12));
     let channel = |cause| {
-        let record = record(&overhead, &[("overheadKind", cause), ("overheadData", data.as_ptr() as u64)]);
+        let record = record(
+            &overhead,
+            &[
+                ("overheadKind", cause),
+                ("overheadData", data.as_ptr() as u64),
+            ],
+        );
         // SAFETY: the record points to `data`, which has the size that the layout gives.
-        overhead.field("overheadData->channelID").unwrap().read(unsafe { pointer.follow(&record) }?)
+        overhead
+            .field("overheadData->channelID")
+            .unwrap()
+            .read(unsafe { pointer.follow(&record) }?)
     };
     assert_eq!((channel(6 << 16), channel(1 << 16)), (Some(9), None));
 }
 
 #[test]
 fn the_schema_names_real_fields_and_lets_absent_ones_be_null() {
-    for schema in KindId::all().map(KindId::schema).filter(|schema| !schema.cupti.is_empty()) {
-        let kinds: Vec<_> = schema.cupti.iter().map(|name| Kind::named(name).unwrap()).collect();
-        for (column, name) in schema.columns.iter().filter_map(|column| Some((column, column.cupti?))) {
+    for schema in KindId::all()
+        .map(KindId::schema)
+        .filter(|schema| !schema.cupti.is_empty())
+    {
+        let kinds: Vec<_> = schema
+            .cupti
+            .iter()
+            .map(|name| Kind::named(name).unwrap())
+            .collect();
+        for (column, name) in schema
+            .columns
+            .iter()
+            .filter_map(|column| Some((column, column.cupti?)))
+        {
             let path = format!("{}.{}", schema.name, column.name);
-            let newest = kinds.iter().find_map(|&kind| layout(kind, Version::NEWEST.0).field(name)).expect(&path);
+            let newest = kinds
+                .iter()
+                .find_map(|&kind| layout(kind, Version::NEWEST.0).field(name))
+                .expect(&path);
             let oldest = |&kind: &Kind| layout(kind, kind.first_version().unwrap().0).field(name);
-            assert!(column.optional || kinds.iter().map(oldest).all(|field| field.is_some()), "{path} may be absent");
-            let fits = newest.width <= 4 || !matches!(column.ty, ColumnType::U32 | ColumnType::Enum(_));
-            assert!(fits && newest.real == (column.ty == ColumnType::F64), "{path} can't hold {name}");
+            assert!(
+                column.optional || kinds.iter().map(oldest).all(|field| field.is_some()),
+                "{path} may be absent"
+            );
+            let fits =
+                newest.width <= 4 || !matches!(column.ty, ColumnType::U32 | ColumnType::Enum(_));
+            assert!(
+                fits && newest.real == (column.ty == ColumnType::F64),
+                "{path} can't hold {name}"
+            );
         }
     }
 }

@@ -12,19 +12,32 @@ fn folder() -> PathBuf {
 
 /// Every fetched release, with its `CUPTI_API_VERSION`, oldest first.
 pub fn releases() -> Vec<(Version, String)> {
-    let entries = fs::read_dir(folder()).expect("no headers: run `python3 host/cupti/tools/headers.py`");
+    let entries =
+        fs::read_dir(folder()).expect("no headers: run `python3 host/cupti/tools/headers.py`");
     let names = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let version = |name: &str| {
         let text = header(name, "cupti_version.h");
-        Version(text.lines().find_map(|line| line.strip_prefix("#define CUPTI_API_VERSION ")?.parse().ok()).unwrap())
+        Version(
+            text.lines()
+                .find_map(|line| {
+                    line.strip_prefix("#define CUPTI_API_VERSION ")?
+                        .parse()
+                        .ok()
+                })
+                .unwrap(),
+        )
     };
-    let mut releases: Vec<_> = names.filter(|name| name.starts_with('1')).map(|name| (version(&name), name)).collect();
+    let mut releases: Vec<_> = names
+        .filter(|name| name.starts_with('1'))
+        .map(|name| (version(&name), name))
+        .collect();
     releases.sort();
     releases
 }
 
 pub fn header(release: &str, name: &str) -> String {
-    String::from_utf8_lossy(&fs::read(folder().join(release).join("include").join(name)).unwrap()).into_owned()
+    String::from_utf8_lossy(&fs::read(folder().join(release).join("include").join(name)).unwrap())
+        .into_owned()
 }
 
 pub fn claim(expression: &str) -> String {
@@ -33,7 +46,9 @@ pub fn claim(expression: &str) -> String {
 
 /// The claim that a member has this offset and size.
 pub fn placed(ty: &str, member: &str, offset: usize, size: usize) -> String {
-    claim(&format!("offsetof({ty}, {member}) == {offset} && sizeof((({ty} *)0)->{member}) == {size}"))
+    claim(&format!(
+        "offsetof({ty}, {member}) == {offset} && sizeof((({ty} *)0)->{member}) == {size}"
+    ))
 }
 
 /// The compiler's complaints, if it has any. It optimises, so a call to `wrong()` that it can't rule out is one.
@@ -43,7 +58,10 @@ pub fn complaints(release: &str, source: &str) -> Option<String> {
     fs::write(scratch.path().join("claims.c"), [prelude, source].concat()).unwrap();
     let includes = [release, "crt"].map(|name| format!("-I{}/{name}/include", folder().display()));
     let mut compiler = Command::new("cc");
-    compiler.current_dir(&scratch).args(["-w", "-O1", "-S", "-fmax-errors=20", "claims.c"]).args(includes);
+    compiler
+        .current_dir(&scratch)
+        .args(["-w", "-O1", "-S", "-fmax-errors=20", "claims.c"])
+        .args(includes);
     let output = compiler.output().expect("a C compiler");
     (!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into_owned())
 }

@@ -38,15 +38,23 @@ pub fn export(
     mut progress: impl FnMut((u64, u64)),
 ) -> Result<Exported> {
     let (mut replay, mut view) = (Replay::open(paths)?, View::new(options)?);
-    let is_empty = fs::create_dir_all(folder).and_then(|()| fs::read_dir(folder)).map(|mut old| old.next().is_none());
-    let is_empty = is_empty.with_context(|| format!("cannot make the folder {}", folder.display()))?;
+    let is_empty = fs::create_dir_all(folder)
+        .and_then(|()| fs::read_dir(folder))
+        .map(|mut old| old.next().is_none());
+    let is_empty =
+        is_empty.with_context(|| format!("cannot make the folder {}", folder.display()))?;
     ensure!(
         is_empty,
         "{} is not empty, and queries would count old files with the new; name a new folder",
         folder.display()
     );
 
-    let mut datasets = Datasets { folder, partitions: BTreeMap::new(), rows: BTreeMap::new(), held_bytes: 0 };
+    let mut datasets = Datasets {
+        folder,
+        partitions: BTreeMap::new(),
+        rows: BTreeMap::new(),
+        held_bytes: 0,
+    };
     let mut resolver = Resolver::default();
     // One file at a time, since each usually fills partitions of its own.
     for (number, path) in paths.iter().enumerate() {
@@ -57,8 +65,16 @@ pub fn export(
         }
         datasets.close()?;
     }
-    let warnings = replay.damage().iter().cloned().chain(view.shortfall()).collect();
-    Ok(Exported { rows: datasets.rows, warnings })
+    let warnings = replay
+        .damage()
+        .iter()
+        .cloned()
+        .chain(view.shortfall())
+        .collect();
+    Ok(Exported {
+        rows: datasets.rows,
+        warnings,
+    })
 }
 
 struct Datasets<'a> {
@@ -71,7 +87,12 @@ struct Datasets<'a> {
 impl Datasets<'_> {
     fn add(&mut self, batch: &Batch, resolver: &mut Resolver) -> Result<()> {
         resolver.begin_batch(batch);
-        self.held_bytes += batch.strings.local().iter().map(|text| text.len()).sum::<usize>();
+        self.held_bytes += batch
+            .strings
+            .local()
+            .iter()
+            .map(|text| text.len())
+            .sum::<usize>();
         for table in batch.tables().filter(|table| table.kind() != scope::KIND) {
             let kind = table.kind();
             let mut by_rank: BTreeMap<Option<u32>, Vec<usize>> = BTreeMap::new();
@@ -81,8 +102,10 @@ impl Datasets<'_> {
             for (rank, rows) in by_rank {
                 for rows in rows.chunks(ROWS_AT_ONCE) {
                     let partition = self.partitions.entry((kind, rank));
-                    let partition = partition.or_insert_with(|| Partition::new(self.folder, kind, rank));
-                    self.held_bytes += partition.add(|field, cells| resolver.append(batch, table, rows, field, cells));
+                    let partition =
+                        partition.or_insert_with(|| Partition::new(self.folder, kind, rank));
+                    self.held_bytes += partition
+                        .add(|field, cells| resolver.append(batch, table, rows, field, cells));
                     if self.held_bytes > BUFFER_BYTES {
                         self.make_room()?;
                     }
@@ -95,13 +118,26 @@ impl Datasets<'_> {
     }
 
     fn make_room(&mut self) -> Result<()> {
-        let open_files = self.partitions.values().filter(|partition| partition.is_open()).count();
-        let local_text = self.held_bytes - self.partitions.values().map(Partition::held_bytes).sum::<usize>();
+        let open_files = self
+            .partitions
+            .values()
+            .filter(|partition| partition.is_open())
+            .count();
+        let local_text = self.held_bytes
+            - self
+                .partitions
+                .values()
+                .map(Partition::held_bytes)
+                .sum::<usize>();
         // Local text is shared between partitions, so only writing them all is sure to release it.
         if open_files >= MAX_OPEN_FILES || local_text > BUFFER_BYTES / 2 {
             return self.close();
         }
-        if let Some(largest) = self.partitions.values_mut().max_by_key(|partition| partition.held_bytes()) {
+        if let Some(largest) = self
+            .partitions
+            .values_mut()
+            .max_by_key(|partition| partition.held_bytes())
+        {
             self.held_bytes -= largest.held_bytes();
             largest.write_row_group()?;
         }
@@ -110,6 +146,8 @@ impl Datasets<'_> {
 
     fn close(&mut self) -> Result<()> {
         self.held_bytes = 0;
-        std::mem::take(&mut self.partitions).into_values().try_for_each(|mut partition| partition.close())
+        std::mem::take(&mut self.partitions)
+            .into_values()
+            .try_for_each(|mut partition| partition.close())
     }
 }

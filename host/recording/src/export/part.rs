@@ -43,13 +43,16 @@ impl Cells {
         let before = self.texts.len();
         self.texts.extend(texts);
         let length = self.texts.len() - before;
-        self.definitions.resize(self.definitions.len() + length.max(1), (length > 0).into());
+        self.definitions
+            .resize(self.definitions.len() + length.max(1), (length > 0).into());
         self.repetitions.push(0);
         self.repetitions.resize(self.definitions.len(), 1);
     }
 
     fn bytes(&self) -> usize {
-        size_of_val(&self.numbers[..]) + size_of_val(&self.texts[..]) + 2 * size_of_val(&self.definitions[..])
+        size_of_val(&self.numbers[..])
+            + size_of_val(&self.texts[..])
+            + 2 * size_of_val(&self.definitions[..])
     }
 
     fn write(self, writer: &mut ColumnWriter) -> parquet::errors::Result<usize> {
@@ -57,14 +60,22 @@ impl Cells {
         let repetitions = (!self.repetitions.is_empty()).then_some(&self.repetitions[..]);
         let numbers = self.numbers.iter();
         match writer {
-            ColumnWriter::ByteArrayColumnWriter(writer) => writer.write_batch(&self.texts, definitions, repetitions),
-            ColumnWriter::Int64ColumnWriter(writer) => writer.write_batch(&self.numbers, definitions, None),
-            ColumnWriter::BoolColumnWriter(writer) => {
-                writer.write_batch(&Vec::from_iter(numbers.map(|&bits| bits != 0)), definitions, None)
+            ColumnWriter::ByteArrayColumnWriter(writer) => {
+                writer.write_batch(&self.texts, definitions, repetitions)
             }
-            ColumnWriter::DoubleColumnWriter(writer) => {
-                writer.write_batch(&Vec::from_iter(numbers.map(|&bits| f64::from_bits(bits as u64))), definitions, None)
+            ColumnWriter::Int64ColumnWriter(writer) => {
+                writer.write_batch(&self.numbers, definitions, None)
             }
+            ColumnWriter::BoolColumnWriter(writer) => writer.write_batch(
+                &Vec::from_iter(numbers.map(|&bits| bits != 0)),
+                definitions,
+                None,
+            ),
+            ColumnWriter::DoubleColumnWriter(writer) => writer.write_batch(
+                &Vec::from_iter(numbers.map(|&bits| f64::from_bits(bits as u64))),
+                definitions,
+                None,
+            ),
             _ => unreachable!("no field declares another type"),
         }
     }
@@ -80,13 +91,23 @@ pub struct Partition {
 impl Partition {
     pub fn new(root: &Path, kind: KindId, rank: Option<u32>) -> Self {
         let rank = rank.map_or("__HIVE_DEFAULT_PARTITION__".into(), |rank| rank.to_string());
-        let columns = fields_of(kind).into_iter().map(|field| (field, Cells::default())).collect();
-        Partition { folder: root.join(kind.name()).join(format!("rank={rank}")), columns, held_bytes: 0, file: None }
+        let columns = fields_of(kind)
+            .into_iter()
+            .map(|field| (field, Cells::default()))
+            .collect();
+        Partition {
+            folder: root.join(kind.name()).join(format!("rank={rank}")),
+            columns,
+            held_bytes: 0,
+            file: None,
+        }
     }
 
     /// Calls `append` for each column. Returns how many more bytes are then held.
     pub fn add(&mut self, mut append: impl FnMut(Field, &mut Cells)) -> usize {
-        self.columns.iter_mut().for_each(|(field, cells)| append(*field, cells));
+        self.columns
+            .iter_mut()
+            .for_each(|(field, cells)| append(*field, cells));
         let held_before = self.held_bytes;
         self.held_bytes = self.columns.iter().map(|(_, cells)| cells.bytes()).sum();
         self.held_bytes - held_before
@@ -109,7 +130,8 @@ impl Partition {
     }
 
     fn write(&mut self, is_last: bool) -> Result<()> {
-        self.try_write(is_last).with_context(|| format!("cannot write in {}", self.folder.display()))
+        self.try_write(is_last)
+            .with_context(|| format!("cannot write in {}", self.folder.display()))
     }
 
     fn try_write(&mut self, is_last: bool) -> Result<()> {
@@ -124,7 +146,9 @@ impl Partition {
             group.close()?;
             self.file = Some(file);
         }
-        let ended = self.file.take_if(|file| is_last || file.flushed_row_groups().len() == ROW_GROUPS_PER_FILE);
+        let ended = self
+            .file
+            .take_if(|file| is_last || file.flushed_row_groups().len() == ROW_GROUPS_PER_FILE);
         ended.map(SerializedFileWriter::close).transpose()?;
         Ok(())
     }
@@ -138,9 +162,18 @@ impl Partition {
                 created => break created?,
             }
         };
-        let fields: String = self.columns.iter().map(|(field, _)| field.declaration()).collect();
+        let fields: String = self
+            .columns
+            .iter()
+            .map(|(field, _)| field.declaration())
+            .collect();
         let schema = parse_message_type(&format!("message event {{ {fields} }}"))?;
-        let properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default()));
-        Ok(SerializedFileWriter::new(file, Arc::new(schema), Arc::new(properties.build()))?)
+        let properties =
+            WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default()));
+        Ok(SerializedFileWriter::new(
+            file,
+            Arc::new(schema),
+            Arc::new(properties.build()),
+        )?)
     }
 }

@@ -21,7 +21,10 @@ pub struct Packer {
 
 impl Packer {
     pub fn new(level: i32) -> io::Result<Self> {
-        Ok(Packer { zstd: zstd::bulk::Compressor::new(level)?, packed: Vec::new() })
+        Ok(Packer {
+            zstd: zstd::bulk::Compressor::new(level)?,
+            packed: Vec::new(),
+        })
     }
 
     pub fn put(&mut self, out: &mut Vec<u8>, bytes: &[u8]) -> io::Result<()> {
@@ -30,7 +33,8 @@ impl Packer {
             stored = &bytes[..1];
         } else if bytes.len() >= SHORTEST_COMPRESSED {
             self.packed.clear();
-            self.packed.reserve(zstd::zstd_safe::compress_bound(bytes.len()));
+            self.packed
+                .reserve(zstd::zstd_safe::compress_bound(bytes.len()));
             if self.zstd.compress_to_buffer(bytes, &mut self.packed)? < bytes.len() {
                 stored = &self.packed;
             }
@@ -48,7 +52,11 @@ pub struct Unpacker {
 
 impl Unpacker {
     /// Reads a block of `length` bytes. The caller has checked `length` against a limit.
-    pub fn get<'a, 'input: 'a>(&'a mut self, input: &mut Input<'input>, length: usize) -> Parsed<&'a [u8]> {
+    pub fn get<'a, 'input: 'a>(
+        &'a mut self,
+        input: &mut Input<'input>,
+        length: usize,
+    ) -> Parsed<&'a [u8]> {
         let stored = input.bytes()?;
         if stored.len() == length {
             return Ok(stored);

@@ -59,16 +59,24 @@ impl Position {
         input.read_exact(&mut head).map_err(cut_off)?;
         let length = u32::from_le_bytes([head[1], head[2], head[3], head[4]]) as usize;
         if length > MAX_FRAME_BYTES {
-            return Err(ReadError::Damaged { offset, cause: "a frame's length is past the format's limit" });
+            return Err(ReadError::Damaged {
+                offset,
+                cause: "a frame's length is past the format's limit",
+            });
         }
         payload.truncate(length);
         for start in (0..length).step_by(READ_BYTES) {
             let end = length.min(start + READ_BYTES);
             payload.resize(payload.len().max(end), 0);
-            input.read_exact(&mut payload[start..end]).map_err(cut_off)?;
+            input
+                .read_exact(&mut payload[start..end])
+                .map_err(cut_off)?;
         }
         if head[5..] != checksum(self.frame, &head, payload) {
-            return Err(ReadError::Damaged { offset, cause: "a checksum does not match" });
+            return Err(ReadError::Damaged {
+                offset,
+                cause: "a checksum does not match",
+            });
         }
         self.offset += (HEAD_BYTES + length) as u64;
         self.frame += 1;

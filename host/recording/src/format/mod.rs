@@ -30,7 +30,9 @@ const MAX_STABLE_TEXT_BYTES: usize = 64 << 20;
 pub enum ReadError {
     #[error("not a cuhost recording")]
     NotARecording,
-    #[error("written in format {0}, and this cuhost reads format {VERSION}; install a newer cuhost")]
+    #[error(
+        "written in format {0}, and this cuhost reads format {VERSION}; install a newer cuhost"
+    )]
     NewerFormat(u32),
     #[error("cut off after byte {offset}")]
     CutOff { offset: u64 },
@@ -47,9 +49,16 @@ struct Malformed(&'static str);
 type Parsed<T> = Result<T, Malformed>;
 
 fn require(condition: bool, otherwise: &'static str) -> Parsed<()> {
-    if condition { Ok(()) } else { Err(Malformed(otherwise)) }
+    if condition {
+        Ok(())
+    } else {
+        Err(Malformed(otherwise))
+    }
 }
 
 fn too_large(what: &str) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidInput, format!("a batch holds more {what} than a recording allows"))
+    io::Error::new(
+        io::ErrorKind::InvalidInput,
+        format!("a batch holds more {what} than a recording allows"),
+    )
 }

@@ -20,23 +20,40 @@ pub struct TextWriter {
 
 impl Default for TextWriter {
     fn default() -> Self {
-        TextWriter { stable_count: 1, stable_room: MAX_STABLE_TEXT_BYTES }
+        TextWriter {
+            stable_count: 1,
+            stable_room: MAX_STABLE_TEXT_BYTES,
+        }
     }
 }
 
 impl TextWriter {
-    pub fn put(&mut self, out: &mut Vec<u8>, packer: &mut Packer, strings: &Strings) -> io::Result<()> {
-        let stable: Vec<_> = (self.stable_count..strings.stable_count()).filter_map(|id| strings.get(id)).collect();
+    pub fn put(
+        &mut self,
+        out: &mut Vec<u8>,
+        packer: &mut Packer,
+        strings: &Strings,
+    ) -> io::Result<()> {
+        let stable: Vec<_> = (self.stable_count..strings.stable_count())
+            .filter_map(|id| strings.get(id))
+            .collect();
         self.stable_count += stable.len() as u32;
         put_list(out, packer, &stable, &mut self.stable_room)?;
         put_list(out, packer, strings.local(), &mut { MAX_BATCH_TEXT_BYTES })
     }
 }
 
-fn put_list(out: &mut Vec<u8>, packer: &mut Packer, texts: &[Arc<str>], room: &mut usize) -> io::Result<()> {
+fn put_list(
+    out: &mut Vec<u8>,
+    packer: &mut Packer,
+    texts: &[Arc<str>],
+    room: &mut usize,
+) -> io::Result<()> {
     let mut list = Vec::new();
     for text in texts {
-        *room = room.checked_sub(text.len() + STRING_OVERHEAD).ok_or_else(|| too_large("text"))?;
+        *room = room
+            .checked_sub(text.len() + STRING_OVERHEAD)
+            .ok_or_else(|| too_large("text"))?;
         varint::put_bytes(&mut list, text.as_bytes());
     }
     varint::put_size(out, list.len());
@@ -64,14 +81,26 @@ pub struct TextReader {
 
 impl Default for TextReader {
     fn default() -> Self {
-        TextReader { log: StringLog::default(), stable_room: MAX_STABLE_TEXT_BYTES }
+        TextReader {
+            log: StringLog::default(),
+            stable_room: MAX_STABLE_TEXT_BYTES,
+        }
     }
 }
 
 impl TextReader {
-    pub fn get(&mut self, input: &mut Input, unpacker: &mut Unpacker, pool: &mut Pool) -> Parsed<Strings> {
-        let stable = get_list(input, unpacker, &mut self.stable_room, |text| pool.share(text))?;
-        let local = get_list(input, unpacker, &mut { MAX_BATCH_TEXT_BYTES }, |text| text.into())?;
+    pub fn get(
+        &mut self,
+        input: &mut Input,
+        unpacker: &mut Unpacker,
+        pool: &mut Pool,
+    ) -> Parsed<Strings> {
+        let stable = get_list(input, unpacker, &mut self.stable_room, |text| {
+            pool.share(text)
+        })?;
+        let local = get_list(input, unpacker, &mut { MAX_BATCH_TEXT_BYTES }, |text| {
+            text.into()
+        })?;
         Ok(self.log.next_batch(stable, local))
     }
 }
@@ -87,7 +116,9 @@ fn get_list(
     let mut texts = Vec::new();
     while !list.0.is_empty() {
         let text = str::from_utf8(list.bytes()?).map_err(|_| Malformed("a string is not UTF-8"))?;
-        *room = room.checked_sub(text.len() + STRING_OVERHEAD).ok_or(Malformed("text is past the format's limit"))?;
+        *room = room
+            .checked_sub(text.len() + STRING_OVERHEAD)
+            .ok_or(Malformed("text is past the format's limit"))?;
         texts.push(keep(text));
     }
     Ok(texts)

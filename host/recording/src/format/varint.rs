@@ -51,7 +51,8 @@ impl<'a> Input<'a> {
     }
 
     pub fn signed(&mut self) -> Parsed<i64> {
-        self.unsigned().map(|value| (value >> 1) as i64 ^ -((value & 1) as i64))
+        self.unsigned()
+            .map(|value| (value >> 1) as i64 ^ -((value & 1) as i64))
     }
 
     pub fn size(&mut self, limit: usize) -> Parsed<usize> {

@@ -37,7 +37,9 @@ impl<W: Write> Writer<W> {
             columns: ColumnWriter::new()?,
             text: TextWriter::default(),
         };
-        writer.put_frame(frame::HEADER, |writer| header::put(&mut writer.frame, &mut writer.columns.packer, run))?;
+        writer.put_frame(frame::HEADER, |writer| {
+            header::put(&mut writer.frame, &mut writer.columns.packer, run)
+        })?;
         Ok(writer)
     }
 
@@ -61,7 +63,11 @@ impl<W: Write> Writer<W> {
         self.output
     }
 
-    fn put_frame(&mut self, tag: u8, payload: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
+    fn put_frame(
+        &mut self,
+        tag: u8,
+        payload: impl FnOnce(&mut Self) -> io::Result<()>,
+    ) -> io::Result<()> {
         if std::mem::replace(&mut self.closed, true) {
             return Err(io::Error::other("the recording has already ended"));
         }
@@ -77,19 +83,28 @@ impl<W: Write> Writer<W> {
     }
 
     fn put_batch(&mut self, batch: &Batch) -> io::Result<()> {
-        let values: usize = batch.tables().map(|table| table.rows() * table.columns().count().max(1)).sum();
+        let values: usize = batch
+            .tables()
+            .map(|table| table.rows() * table.columns().count().max(1))
+            .sum();
         if values > MAX_BATCH_VALUES || batch.tables().any(|table| table.rows() > MAX_TABLE_ROWS) {
             return Err(too_large("rows"));
         }
         varint::put(&mut self.frame, batch.watermark);
-        self.text.put(&mut self.frame, &mut self.columns.packer, &batch.strings)?;
+        self.text
+            .put(&mut self.frame, &mut self.columns.packer, &batch.strings)?;
         varint::put_size(&mut self.frame, batch.tables().count());
         batch.tables().try_for_each(|table| self.put_table(table))
     }
 
     fn put_table(&mut self, table: &Table) -> io::Result<()> {
         let mut columns: Vec<_> = table.columns().collect();
-        columns.sort_by_cached_key(|(id, _)| BASES.iter().position(|base| *base == id.name()).unwrap_or(BASES.len()));
+        columns.sort_by_cached_key(|(id, _)| {
+            BASES
+                .iter()
+                .position(|base| *base == id.name())
+                .unwrap_or(BASES.len())
+        });
         for size in [table.kind().index(), table.rows(), columns.len()] {
             varint::put_size(&mut self.frame, size);
         }
@@ -100,15 +115,22 @@ impl<W: Write> Writer<W> {
                 column::put_constant(&mut self.column, value);
             } else {
                 let earlier = &columns[..place];
-                let twin = earlier.iter().position(|(_, other)| other.values == data.values);
-                let sibling = twin.or_else(|| earlier.iter().rposition(|(other, _)| is_close_to(id, *other)));
+                let twin = earlier
+                    .iter()
+                    .position(|(_, other)| other.values == data.values);
+                let sibling = twin.or_else(|| {
+                    earlier
+                        .iter()
+                        .rposition(|(other, _)| is_close_to(id, *other))
+                });
                 let base_values = sibling.map(|place| &columns[place].1.values);
                 let coding = match base_values {
                     Some(values) if twin.is_some() => Coding::copy_of(values),
                     _ => Coding::choose(data, base_values, drifts(id)),
                 };
                 base = coding.base.and(sibling);
-                self.columns.put(&mut self.column, data, id.schema().ty, coding)?;
+                self.columns
+                    .put(&mut self.column, data, id.schema().ty, coding)?;
             }
             varint::put_size(&mut self.frame, id.index());
             varint::put_size(&mut self.frame, base.map_or(0, |place| place + 1));
@@ -120,9 +142,15 @@ impl<W: Write> Writer<W> {
 
 /// Whether a column may grow as the run goes on. The others repeat a few values, which differences would spoil.
 fn drifts(column: ColumnId) -> bool {
-    let is_counter = matches!(column.name(), "correlation_id" | "grid_id" | "graph_node_id" | "event_sync_id");
+    let is_counter = matches!(
+        column.name(),
+        "correlation_id" | "grid_id" | "graph_node_id" | "event_sync_id"
+    );
     is_counter
-        || matches!(column.schema().ty, ColumnType::Timestamp | ColumnType::Id("launch" | "range") | ColumnType::Row(_))
+        || matches!(
+            column.schema().ty,
+            ColumnType::Timestamp | ColumnType::Id("launch" | "range") | ColumnType::Row(_)
+        )
 }
 
 /// Whether `column` is likely to follow `base` from row to row.

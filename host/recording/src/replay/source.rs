@@ -29,32 +29,59 @@ impl Source {
         let mut file = File::open(path)?;
         let metadata = file.metadata()?;
         let mut head = Vec::new();
-        (&mut file).take(MAGIC.len() as u64).read_to_end(&mut head)?;
+        (&mut file)
+            .take(MAGIC.len() as u64)
+            .read_to_end(&mut head)?;
         ensure!(!head.is_empty(), "the file is empty");
         if head != MAGIC {
             return Self::of_scenario(path, Cursor::new(head).chain(file), scratch);
         }
         let decoder = Decoder::new(&mut MAGIC.chain(&mut file), scratch)?;
         let input = (hold_open || !metadata.is_file()).then(|| Box::new(file) as _);
-        Ok(Source { path: path.into(), bytes: metadata.len(), input, decoder, watermarks: Vec::new().into_iter() })
+        Ok(Source {
+            path: path.into(),
+            bytes: metadata.len(),
+            input,
+            decoder,
+            watermarks: Vec::new().into_iter(),
+        })
     }
 
     fn of_scenario(path: &Path, input: impl Read, scratch: &mut Scratch) -> Result<Self> {
         let mut bytes = Vec::new();
         input.take(MAX_SCENARIO_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= MAX_SCENARIO_BYTES, "not a cuhost recording, and over a scenario's 16 MiB");
-        let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0'));
+        ensure!(
+            bytes.len() as u64 <= MAX_SCENARIO_BYTES,
+            "not a cuhost recording, and over a scenario's 16 MiB"
+        );
+        let text = str::from_utf8(&bytes)
+            .ok()
+            .filter(|text| !text.contains('\0'));
         let text = text.context("not a cuhost recording, nor a scenario saved as UTF-8")?;
-        let recorded = Scenario::parse(text).and_then(|scenario| scenario.record()).map_err(|error| {
-            let is_named_so = path.extension().is_some_and(|extension| extension == "scenario");
-            if is_named_so { anyhow!(error) } else { anyhow!("not a cuhost recording, nor a scenario: {error}") }
-        })?;
+        let recorded = Scenario::parse(text)
+            .and_then(|scenario| scenario.record())
+            .map_err(|error| {
+                let is_named_so = path
+                    .extension()
+                    .is_some_and(|extension| extension == "scenario");
+                if is_named_so {
+                    anyhow!(error)
+                } else {
+                    anyhow!("not a cuhost recording, nor a scenario: {error}")
+                }
+            })?;
         let bytes = recorded.recording.len() as u64;
         let mut input = Cursor::new(recorded.recording);
         let mut decoder = Decoder::new(&mut input, scratch)?;
         decoder.run = recorded.header;
         let watermarks = recorded.watermarks.into_iter();
-        Ok(Source { path: path.into(), bytes, input: Some(Box::new(input)), decoder, watermarks })
+        Ok(Source {
+            path: path.into(),
+            bytes,
+            input: Some(Box::new(input)),
+            decoder,
+            watermarks,
+        })
     }
 
     pub fn header(&self) -> &RunHeader {
@@ -65,7 +92,11 @@ impl Source {
         self.decoder.offset()
     }
 
-    pub fn next_batch(&mut self, scratch: &mut Scratch, projection: &Projection) -> Result<Option<Batch>, ReadError> {
+    pub fn next_batch(
+        &mut self,
+        scratch: &mut Scratch,
+        projection: &Projection,
+    ) -> Result<Option<Batch>, ReadError> {
         let mut reopened;
         let mut input: &mut dyn Read = match &mut self.input {
             Some(input) => input,
@@ -76,9 +107,17 @@ impl Source {
             }
         };
         let Some(mut batch) = self.decoder.next_batch(&mut input, scratch, projection)? else {
-            let cause = "more data follows the recording's end; give each recording as a file of its own";
+            let cause =
+                "more data follows the recording's end; give each recording as a file of its own";
             let ends_here = input.read(&mut [0])? == 0;
-            return if ends_here { Ok(None) } else { Err(ReadError::Damaged { offset: self.bytes_read(), cause }) };
+            return if ends_here {
+                Ok(None)
+            } else {
+                Err(ReadError::Damaged {
+                    offset: self.bytes_read(),
+                    cause,
+                })
+            };
         };
         batch.watermark = self.watermarks.next().unwrap_or(batch.watermark);
         Ok(Some(batch))

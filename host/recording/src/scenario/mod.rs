@@ -44,7 +44,9 @@ impl Scenario {
         for line in &lines {
             total = total.saturating_add(line.lines_run());
             if total > MAX_LINES_RUN {
-                return Err(line.error(format!("with its repeats, a scenario can have {MAX_LINES_RUN} lines at most")));
+                return Err(line.error(format!(
+                    "with its repeats, a scenario can have {MAX_LINES_RUN} lines at most"
+                )));
             }
         }
         Ok(Scenario { lines })
@@ -64,7 +66,9 @@ impl Scenario {
 fn suggest<'a>(word: &str, choices: impl IntoIterator<Item = &'a str>) -> String {
     let choices: Vec<&str> = choices.into_iter().collect();
     let word: String = word.to_lowercase().chars().take(64).collect();
-    let scored = choices.iter().map(|choice| (strsim::jaro_winkler(&word, choice), choice));
+    let scored = choices
+        .iter()
+        .map(|choice| (strsim::jaro_winkler(&word, choice), choice));
     match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
         Some((score, closest)) if score > 0.85 => format!("did you mean `{closest}`?"),
         _ => format!("use one of: {}", choices.join(", ")),
@@ -74,5 +78,9 @@ fn suggest<'a>(word: &str, choices: impl IntoIterator<Item = &'a str>) -> String
 /// The user's text, made short and safe for a message.
 fn shown(text: &str) -> String {
     let head: String = text.chars().take(60).collect();
-    format!("`{}{}`", head.escape_debug(), if head.len() < text.len() { "..." } else { "" })
+    format!(
+        "`{}{}`",
+        head.escape_debug(),
+        if head.len() < text.len() { "..." } else { "" }
+    )
 }

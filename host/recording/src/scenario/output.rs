@@ -32,7 +32,10 @@ fn failed(error: io::Error) -> String {
 
 impl Output {
     pub fn new() -> Checked<Output> {
-        let mut header = RunHeader { cuhost_version: env!("CARGO_PKG_VERSION").into(), ..RunHeader::default() };
+        let mut header = RunHeader {
+            cuhost_version: env!("CARGO_PKG_VERSION").into(),
+            ..RunHeader::default()
+        };
         KindId::all().for_each(|kind| header.collected.add(kind, &[]));
         Ok(Output {
             writer: Writer::new(Vec::new(), &header).map_err(failed)?,
@@ -51,7 +54,9 @@ impl Output {
         if self.is_full {
             self.end_batch()?;
         }
-        let end = ["end", "time", "start"].iter().find_map(|name| row.bits(name));
+        let end = ["end", "time", "start"]
+            .iter()
+            .find_map(|name| row.bits(name));
         if let Some(end) = end.filter(|_| !row.kind.schema().always) {
             self.earliest_end = self.earliest_end.min(end + skew);
         }
@@ -78,31 +83,50 @@ impl Output {
                 (None, ColumnType::Enum(name)) => first_value(name).into(),
                 (None, _) => 0,
             };
-            self.batch.table(row.kind).append_to(column, index).push(bits);
+            self.batch
+                .table(row.kind)
+                .append_to(column, index)
+                .push(bits);
         }
         if let Some(metric) = row.text("name").filter(|_| row.kind == metric_value::KIND) {
             self.header.collected.metrics.insert(metric.into());
         }
-        row.children.iter().for_each(|child| self.put(child, Some(index as u32), skew));
+        row.children
+            .iter()
+            .for_each(|child| self.put(child, Some(index as u32), skew));
     }
 
     fn scope(&mut self, range: &OpenRange, thread: u32, skew: u64) -> u32 {
         if let Some(&row) = self.scopes.get(&(range.id, thread)) {
             return row;
         }
-        let parent = range.outer.as_ref().map(|outer| self.scope(outer, thread, skew));
-        let (name, domain) = (self.batch.intern(&range.name), self.batch.intern(&range.domain));
+        let parent = range
+            .outer
+            .as_ref()
+            .map(|outer| self.scope(outer, thread, skew));
+        let (name, domain) = (
+            self.batch.intern(&range.name),
+            self.batch.intern(&range.domain),
+        );
         let mut row = self.batch.row(scope::KIND);
-        row.set_some(scope::PARENT, parent).set(scope::RANGE, range.id).set(scope::START, range.start + skew);
-        row.set(scope::NAME, name).set(scope::DOMAIN, domain).set(scope::PROCESS, range.process);
-        row.set(scope::THREAD, range.thread).set(scope::INHERITED, (range.thread != thread).into());
+        row.set_some(scope::PARENT, parent)
+            .set(scope::RANGE, range.id)
+            .set(scope::START, range.start + skew);
+        row.set(scope::NAME, name)
+            .set(scope::DOMAIN, domain)
+            .set(scope::PROCESS, range.process);
+        row.set(scope::THREAD, range.thread)
+            .set(scope::INHERITED, (range.thread != thread).into());
         self.scopes.insert((range.id, thread), row.index());
         row.index()
     }
 
     pub fn end_batch(&mut self) -> Checked<()> {
         self.writer.write(&self.batch.finish(0)).map_err(failed)?;
-        self.bounds.push((std::mem::replace(&mut self.earliest_end, u64::MAX), self.latest_time));
+        self.bounds.push((
+            std::mem::replace(&mut self.earliest_end, u64::MAX),
+            self.latest_time,
+        ));
         self.scopes.clear();
         self.is_full = false;
         if self.writer.bytes_written() > MAX_RECORDING_BYTES {
@@ -116,14 +140,21 @@ impl Output {
         self.writer.finish().map_err(failed)?;
         let mut watermarks = vec![0; self.bounds.len()];
         let mut earliest_to_come = u64::MAX;
-        for (watermark, (earliest_end, latest_time)) in watermarks.iter_mut().zip(self.bounds).rev() {
+        for (watermark, (earliest_end, latest_time)) in watermarks.iter_mut().zip(self.bounds).rev()
+        {
             *watermark = latest_time.min(earliest_to_come);
             earliest_to_come = earliest_to_come.min(earliest_end);
         }
-        Ok(Recorded { header: self.header, recording: self.writer.into_inner(), watermarks })
+        Ok(Recorded {
+            header: self.header,
+            recording: self.writer.into_inner(),
+            watermarks,
+        })
     }
 }
 
 fn first_value(enumeration: &str) -> u32 {
-    Enumeration::named(enumeration).and_then(|enumeration| enumeration.values.first()).map_or(0, |value| value.0)
+    Enumeration::named(enumeration)
+        .and_then(|enumeration| enumeration.values.first())
+        .map_or(0, |value| value.0)
 }

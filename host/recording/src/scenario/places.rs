@@ -45,11 +45,16 @@ impl Process {
     /// The process that `row` states, which is `number`th to start.
     pub fn start(mut row: Row, number: usize, skew: u64, output: &mut Output) -> Checked<Process> {
         if number >= MAX_PROCESSES {
-            return Err(format!("a scenario can have {MAX_PROCESSES} processes at most"));
+            return Err(format!(
+                "a scenario can have {MAX_PROCESSES} processes at most"
+            ));
         }
         let id = number as u64 + 1;
         row.values[process::ID.id.index()] = Some(id.into());
-        row.fill("pid", FIRST_PID + number as u64).fill("name", "app").fill("host", "host").fill("start", 0u64);
+        row.fill("pid", FIRST_PID + number as u64)
+            .fill("name", "app")
+            .fill("host", "host")
+            .fill("start", 0u64);
         let mut running = row.clone();
         for column in [process::STATUS.id, process::END.id, process::REASON.id] {
             running.values[column.index()] = None;
@@ -78,8 +83,14 @@ impl Process {
     pub fn end(mut self, time: u64, output: &mut Output) -> Checked<()> {
         let start = self.last_row.bits("start").unwrap_or(0);
         let stated = self.last_row.duration.map(|duration| start + duration);
-        self.last_row.fill("end", stated.unwrap_or(time.saturating_sub(self.skew).max(start)));
-        output.add(self.last_row.fill("status", process_status::COMPLETE), self.skew)
+        self.last_row.fill(
+            "end",
+            stated.unwrap_or(time.saturating_sub(self.skew).max(start)),
+        );
+        output.add(
+            self.last_row.fill("status", process_status::COMPLETE),
+            self.skew,
+        )
     }
 
     pub fn thread(&self, place: Place) -> u32 {
@@ -88,7 +99,9 @@ impl Process {
 
     /// As in a real job, each rank has a GPU of its own.
     pub fn device(&self, place: Place) -> u32 {
-        place.device.unwrap_or(self.last_row.bits("rank").unwrap_or(0) as u32)
+        place
+            .device
+            .unwrap_or(self.last_row.bits("rank").unwrap_or(0) as u32)
     }
 
     /// The device, and the stream's number.
@@ -123,12 +136,17 @@ impl Process {
     pub fn announce(&mut self, mut row: Row, place: Place, output: &mut Output) -> Checked<()> {
         let id = self.id_of(row.kind, place);
         if !self.announced.insert((row.kind, id)) {
-            return Err(format!("this {} is already in use; describe it once, before its first use", row.kind.name()));
+            return Err(format!(
+                "this {} is already in use; describe it once, before its first use",
+                row.kind.name()
+            ));
         }
         row.fill("id", id);
         if row.kind == device::KIND {
             let index = self.device(place);
-            row.fill("index", index).fill("uuid", &format!("GPU-{:032x}", self.uuid(index))[..]).fill("name", "GPU");
+            row.fill("index", index)
+                .fill("uuid", &format!("GPU-{:032x}", self.uuid(index))[..])
+                .fill("name", "GPU");
             row.fill("multiprocessors", 132u32)
                 .fill("max_warps_per_multiprocessor", 64u32)
                 .fill("memory_bytes", 80u64 << 30);
@@ -140,13 +158,24 @@ impl Process {
     /// Fills in the columns that say where a row happened.
     pub fn locate(&mut self, row: &mut Row, place: Place, output: &mut Output) -> Checked<()> {
         let (device, stream) = self.stream(place);
-        row.fill("process", self.id).fill("thread", self.thread(place)).fill("device_index", device);
+        row.fill("process", self.id)
+            .fill("thread", self.thread(place))
+            .fill("device_index", device);
         row.fill("context_id", device.wrapping_add(1));
-        let is_on_a_stream = |name| row.column(name).is_some_and(|column| !column.schema().optional);
-        let has_stream = place.stream.is_some() || is_on_a_stream("stream") || is_on_a_stream("stream_id");
+        let is_on_a_stream = |name| {
+            row.column(name)
+                .is_some_and(|column| !column.schema().optional)
+        };
+        let has_stream =
+            place.stream.is_some() || is_on_a_stream("stream") || is_on_a_stream("stream_id");
         for kind in [device::KIND, context::KIND, stream::KIND] {
-            let column = row.column(kind.name()).filter(|column| column.schema().ty == ColumnType::Id(kind.name()));
-            if column.is_some() && row.get(kind.name()).is_none() && (kind != stream::KIND || has_stream) {
+            let column = row
+                .column(kind.name())
+                .filter(|column| column.schema().ty == ColumnType::Id(kind.name()));
+            if column.is_some()
+                && row.get(kind.name()).is_none()
+                && (kind != stream::KIND || has_stream)
+            {
                 row.fill(kind.name(), self.refer_to(kind, place, output)?);
             }
         }

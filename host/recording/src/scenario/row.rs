@@ -68,12 +68,20 @@ impl<T: Into<Value>> From<Option<T>> for Value {
 
 impl Row {
     pub fn new(kind: KindId) -> Row {
-        Row { kind, values: vec![None; kind.schema().columns.len()], duration: None, children: Vec::new() }
+        Row {
+            kind,
+            values: vec![None; kind.schema().columns.len()],
+            duration: None,
+            children: Vec::new(),
+        }
     }
 
     /// A field, parameter or metric value, from `name=value`.
     pub fn child(kind: KindId, word: &Word) -> Checked<Row> {
-        let name = word.key.as_deref().ok_or_else(|| format!("write {} as `name=value`", shown(&word.text)))?;
+        let name = word
+            .key
+            .as_deref()
+            .ok_or_else(|| format!("write {} as `name=value`", shown(&word.text)))?;
         let mut row = Row::new(kind);
         row.fill("name", name);
         if let Some(column) = kind.column("value") {
@@ -92,9 +100,9 @@ impl Row {
         if let Some(column) = self.column(name) {
             let value = value.into();
             let fits = match (&value, column.schema().ty) {
-                (Value::Null, _) | (Value::Text(_), ColumnType::String) | (Value::Scope(..), ColumnType::Row(_)) => {
-                    true
-                }
+                (Value::Null, _)
+                | (Value::Text(_), ColumnType::String)
+                | (Value::Scope(..), ColumnType::Row(_)) => true,
                 (Value::Bits(_), ty) => !matches!(ty, ColumnType::String | ColumnType::Row(_)),
                 _ => false,
             };
@@ -107,7 +115,13 @@ impl Row {
 
     pub fn column(&self, name: &str) -> Option<ColumnId> {
         static BY_NAME: LazyLock<Vec<FxHashMap<&str, ColumnId>>> = LazyLock::new(|| {
-            KindId::all().map(|kind| kind.columns().map(|column| (column.name(), column)).collect()).collect()
+            KindId::all()
+                .map(|kind| {
+                    kind.columns()
+                        .map(|column| (column.name(), column))
+                        .collect()
+                })
+                .collect()
         });
         BY_NAME[self.kind.index()].get(name).copied()
     }
@@ -125,11 +139,19 @@ impl Row {
     }
 
     pub fn bits(&self, name: &str) -> Option<u64> {
-        if let Value::Bits(bits) = self.get(name)? { Some(*bits) } else { None }
+        if let Value::Bits(bits) = self.get(name)? {
+            Some(*bits)
+        } else {
+            None
+        }
     }
 
     pub fn text(&self, name: &str) -> Option<&str> {
-        if let Value::Text(text) = self.get(name)? { Some(text) } else { None }
+        if let Value::Text(text) = self.get(name)? {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     /// Takes a word with no key: a duration, a size, the name of an enumeration's value, or the row's name.
@@ -142,7 +164,9 @@ impl Row {
             if let Some((size, column)) = values::size(text).zip(self.column("bytes")) {
                 return self.state(column, size.into());
             }
-            if text.replace(',', ".").parse::<f64>().is_ok() && text.contains(|digit: char| digit.is_ascii_digit()) {
+            if text.replace(',', ".").parse::<f64>().is_ok()
+                && text.contains(|digit: char| digit.is_ascii_digit())
+            {
                 let text = shown(text);
                 return Err(format!(
                     "{text} needs a unit, as in 1.5ms, a column, as in grid=8, or quotes to be a name"
@@ -151,46 +175,73 @@ impl Row {
         }
         let is_text = |column: &ColumnId| column.schema().ty == ColumnType::String;
         let is_named = |column: &ColumnId| !column.schema().optional || self.has("call");
-        let name = ["name", "text", "subject", "message"].iter().filter_map(|name| self.column(name)).find(is_text);
-        if let Some((column, value)) = self.enumerated(word).filter(|_| !name.as_ref().is_some_and(is_named)) {
+        let name = ["name", "text", "subject", "message"]
+            .iter()
+            .filter_map(|name| self.column(name))
+            .find(is_text);
+        if let Some((column, value)) = self
+            .enumerated(word)
+            .filter(|_| !name.as_ref().is_some_and(is_named))
+        {
             return self.state(column, value.into());
         }
         match name {
-            Some(column) if self.values[column.index()].is_none() => self.state(column, word.text[..].into()),
+            Some(column) if self.values[column.index()].is_none() => {
+                self.state(column, word.text[..].into())
+            }
             Some(_) => Err(format!(
                 "{} would be a second name; put a name that has spaces in quotes, and write a duration as 1.5ms",
                 shown(&word.text)
             )),
             None => {
-                let names = self.enumerations().flat_map(|(_, enumeration)| enumeration.values).map(|value| value.1);
+                let names = self
+                    .enumerations()
+                    .flat_map(|(_, enumeration)| enumeration.values)
+                    .map(|value| value.1);
                 let hint = suggest(&word.text, names.chain(["column=value"]));
-                Err(format!("a {kind} has no name, so {} means nothing; {hint}", shown(&word.text)))
+                Err(format!(
+                    "a {kind} has no name, so {} means nothing; {hint}",
+                    shown(&word.text)
+                ))
             }
         }
     }
 
     /// The columns of enumerations that are still to be stated.
     fn enumerations(&self) -> impl Iterator<Item = (ColumnId, &'static Enumeration)> {
-        self.kind.columns().filter(|column| self.values[column.index()].is_none()).filter_map(|column| {
-            let ColumnType::Enum(name) = column.schema().ty else { return None };
-            Some((column, Enumeration::named(name)?))
-        })
+        self.kind
+            .columns()
+            .filter(|column| self.values[column.index()].is_none())
+            .filter_map(|column| {
+                let ColumnType::Enum(name) = column.schema().ty else {
+                    return None;
+                };
+                Some((column, Enumeration::named(name)?))
+            })
     }
 
     fn enumerated(&self, word: &Word) -> Option<(ColumnId, u32)> {
-        self.enumerations().find_map(|(column, enumeration)| Some((column, enumeration.value_of(word.bare()?)?)))
+        self.enumerations()
+            .find_map(|(column, enumeration)| Some((column, enumeration.value_of(word.bare()?)?)))
     }
 
     pub fn state_duration(&mut self, duration: u64) -> Checked<()> {
         if !(self.has("start") && self.has("end")) {
-            return Err(format!("a {} has no duration; place it with `at=`, or `wait` after it", self.kind.name()));
+            return Err(format!(
+                "a {} has no duration; place it with `at=`, or `wait` after it",
+                self.kind.name()
+            ));
         }
-        self.duration.replace(duration).map_or(Ok(()), |_| Err("it has two durations; remove one".into()))
+        self.duration
+            .replace(duration)
+            .map_or(Ok(()), |_| Err("it has two durations; remove one".into()))
     }
 
     pub fn state(&mut self, column: ColumnId, value: Value) -> Checked<()> {
         let earlier = self.values[column.index()].replace(value);
-        earlier.map_or(Ok(()), |_| Err(format!("`{}` is given twice; remove one", column.name())))
+        earlier.map_or(Ok(()), |_| {
+            Err(format!("`{}` is given twice; remove one", column.name()))
+        })
     }
 }
 
@@ -199,14 +250,36 @@ pub fn columns_for(kind: KindId, key: &str, word: &Word) -> Checked<Vec<(ColumnI
     if let Some(column) = kind.column(key) {
         return Ok(vec![(column, word.clone())]);
     }
-    let axes: Vec<ColumnId> = ["x", "y", "z"].iter().filter_map(|axis| kind.column(&format!("{key}_{axis}"))).collect();
+    let axes: Vec<ColumnId> = ["x", "y", "z"]
+        .iter()
+        .filter_map(|axis| kind.column(&format!("{key}_{axis}")))
+        .collect();
     if axes.is_empty() {
-        let keys = kind.schema().columns.iter().map(|column| column.name).chain(COMMON_KEYS);
-        return Err(format!("a {} has no column {}; {}", kind.name(), shown(key), suggest(key, keys)));
+        let keys = kind
+            .schema()
+            .columns
+            .iter()
+            .map(|column| column.name)
+            .chain(COMMON_KEYS);
+        return Err(format!(
+            "a {} has no column {}; {}",
+            kind.name(),
+            shown(key),
+            suggest(key, keys)
+        ));
     }
-    let parts: Vec<Word> = word.text.split(',').map(|part| Word { text: part.into(), ..word.clone() }).collect();
+    let parts: Vec<Word> = word
+        .text
+        .split(',')
+        .map(|part| Word {
+            text: part.into(),
+            ..word.clone()
+        })
+        .collect();
     if parts.len() > axes.len() {
-        return Err(format!("`{key}` takes up to three numbers, as in {key}=8,4,1"));
+        return Err(format!(
+            "`{key}` takes up to three numbers, as in {key}=8,4,1"
+        ));
     }
     Ok(axes.into_iter().zip(parts).collect())
 }

@@ -47,11 +47,18 @@ impl Word {
 
 impl Line {
     pub fn error(&self, message: String) -> ScenarioError {
-        ScenarioError { line: self.number, message }
+        ScenarioError {
+            line: self.number,
+            message,
+        }
     }
 
     pub fn lines_run(&self) -> u64 {
-        let once = self.body.iter().map(Line::lines_run).fold(1, u64::saturating_add);
+        let once = self
+            .body
+            .iter()
+            .map(Line::lines_run)
+            .fold(1, u64::saturating_add);
         once.saturating_mul(self.repeat.as_ref().map_or(1, |repeat| repeat.count))
     }
 }
@@ -59,12 +66,29 @@ impl Line {
 pub fn parse(text: &str) -> Result<Vec<Line>, ScenarioError> {
     // The lines of each block that is still open, outermost first, with their indentation.
     let mut open: Vec<(usize, Vec<Line>)> = Vec::new();
-    for (number, text) in (1..).zip(text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'))) {
-        let fail = |message: &str| ScenarioError { line: number, message: message.into() };
-        let Some(line) = parse_line(number, text).map_err(|message| fail(&message))? else { continue };
-        let margin = text.chars().take_while(|character| character.is_whitespace());
-        let indent =
-            margin.fold(0, |width, space| width + if space == '\t' { TAB_WIDTH - width % TAB_WIDTH } else { 1 });
+    for (number, text) in (1..).zip(
+        text.trim_start_matches('\u{feff}')
+            .lines()
+            .flat_map(|line| line.split('\r')),
+    ) {
+        let fail = |message: &str| ScenarioError {
+            line: number,
+            message: message.into(),
+        };
+        let Some(line) = parse_line(number, text).map_err(|message| fail(&message))? else {
+            continue;
+        };
+        let margin = text
+            .chars()
+            .take_while(|character| character.is_whitespace());
+        let indent = margin.fold(0, |width, space| {
+            width
+                + if space == '\t' {
+                    TAB_WIDTH - width % TAB_WIDTH
+                } else {
+                    1
+                }
+        });
         if open.last().is_none_or(|(outer, _)| indent > *outer) {
             open.push((indent, Vec::new()));
         }
@@ -76,18 +100,27 @@ pub fn parse(text: &str) -> Result<Vec<Line>, ScenarioError> {
         }
         match open.last_mut() {
             Some((level, lines)) if *level == indent => lines.push(line),
-            _ => return Err(fail("its indentation matches no block above; line it up with the lines beside it")),
+            _ => {
+                return Err(fail(
+                    "its indentation matches no block above; line it up with the lines beside it",
+                ));
+            }
         }
     }
     while open.len() > 1 {
         close_block(&mut open);
     }
     let message = "there are no events; try a line such as `kernel gemm 2ms`".into();
-    open.pop().map(|(_, lines)| lines).ok_or(ScenarioError { line: 1, message })
+    open.pop()
+        .map(|(_, lines)| lines)
+        .ok_or(ScenarioError { line: 1, message })
 }
 
 fn close_block(open: &mut Vec<(usize, Vec<Line>)>) {
-    if let (Some((_, body)), Some(owner)) = (open.pop(), open.last_mut().and_then(|(_, lines)| lines.last_mut())) {
+    if let (Some((_, body)), Some(owner)) = (
+        open.pop(),
+        open.last_mut().and_then(|(_, lines)| lines.last_mut()),
+    ) {
         owner.body = body;
     }
 }
@@ -101,10 +134,22 @@ fn parse_line(number: usize, text: &str) -> Checked<Option<Line>> {
         return Ok(None);
     }
     let first = words.remove(0);
-    let verb = first.positional().ok_or("a line starts with a kind of event, as in `kernel gemm 2ms`")?.to_owned();
-    let repeat =
-        if verb == "repeat" { Some(repeat_block(&std::mem::take(&mut words))?) } else { take_times(&mut words) };
-    Ok(Some(Line { number, verb, words, repeat, body: Vec::new() }))
+    let verb = first
+        .positional()
+        .ok_or("a line starts with a kind of event, as in `kernel gemm 2ms`")?
+        .to_owned();
+    let repeat = if verb == "repeat" {
+        Some(repeat_block(&std::mem::take(&mut words))?)
+    } else {
+        take_times(&mut words)
+    };
+    Ok(Some(Line {
+        number,
+        verb,
+        words,
+        repeat,
+        body: Vec::new(),
+    }))
 }
 
 fn repeat_block(words: &[Word]) -> Checked<Repeat> {
@@ -113,8 +158,14 @@ fn repeat_block(words: &[Word]) -> Checked<Repeat> {
         [Some(count), Some("as"), Some(counter)] => (count, counter),
         _ => return Err("write `repeat 10`, or `repeat 10 as step` to count in `{step}`".into()),
     };
-    let count = count.replace('_', "").parse().map_err(|_| format!("{} is not a count, such as 10", shown(count)))?;
-    Ok(Repeat { count, placeholder: format!("{{{counter}}}") })
+    let count = count
+        .replace('_', "")
+        .parse()
+        .map_err(|_| format!("{} is not a count, such as 10", shown(count)))?;
+    Ok(Repeat {
+        count,
+        placeholder: format!("{{{counter}}}"),
+    })
 }
 
 /// Removes a word such as `x10`.
@@ -124,9 +175,16 @@ fn take_times(words: &mut Vec<Word>) -> Option<Repeat> {
         let is_count = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
         is_count.then(|| digits.parse().unwrap_or(u64::MAX))
     };
-    let (place, count) = words.iter().enumerate().rev().find_map(|(place, word)| Some((place, count(word)?)))?;
+    let (place, count) = words
+        .iter()
+        .enumerate()
+        .rev()
+        .find_map(|(place, word)| Some((place, count(word)?)))?;
     words.remove(place);
-    Some(Repeat { count, placeholder: "{i}".into() })
+    Some(Repeat {
+        count,
+        placeholder: "{i}".into(),
+    })
 }
 
 fn split_words(mut rest: &str) -> Checked<Vec<Word>> {
@@ -139,7 +197,10 @@ fn split_words(mut rest: &str) -> Checked<Vec<Word>> {
         let mut word = take_text(&mut rest, |character| character == '=')?;
         if let Some(after) = rest.strip_prefix('=') {
             rest = after;
-            word = Word { key: Some(word.text), ..take_text(&mut rest, |_| false)? };
+            word = Word {
+                key: Some(word.text),
+                ..take_text(&mut rest, |_| false)?
+            };
         }
         if word.bare() == Some("") || word.key.as_deref() == Some("") {
             return Err(
@@ -147,7 +208,10 @@ fn split_words(mut rest: &str) -> Checked<Vec<Word>> {
             );
         }
         if rest.starts_with(|next: char| !next.is_whitespace()) {
-            return Err(format!("put a space after the closing quote, before {}", shown(rest)));
+            return Err(format!(
+                "put a space after the closing quote, before {}",
+                shown(rest)
+            ));
         }
         words.push(word);
     }
@@ -163,15 +227,25 @@ fn take_text(rest: &mut &str, also_ends: fn(char) -> bool) -> Checked<Word> {
             (text, strings.byte_offset(), true)
         }
         Some('\'') => {
-            let (text, _) = rest[1..].split_once('\'').ok_or("text in '...' needs a closing quote")?;
+            let (text, _) = rest[1..]
+                .split_once('\'')
+                .ok_or("text in '...' needs a closing quote")?;
             (text.into(), text.len() + 2, true)
         }
-        Some('“' | '”' | '„' | '‘' | '’') => return Err("use straight quotes (\"), not curly ones".into()),
+        Some('“' | '”' | '„' | '‘' | '’') => {
+            return Err("use straight quotes (\"), not curly ones".into());
+        }
         _ => {
-            let length = rest.find(|next: char| next.is_whitespace() || also_ends(next)).unwrap_or(rest.len());
+            let length = rest
+                .find(|next: char| next.is_whitespace() || also_ends(next))
+                .unwrap_or(rest.len());
             (rest[..length].into(), length, false)
         }
     };
     *rest = &rest[length..];
-    Ok(Word { key: None, text, quoted })
+    Ok(Word {
+        key: None,
+        text,
+        quoted,
+    })
 }

@@ -6,7 +6,9 @@ mod steps;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use cuhost_events::{Batch, ColumnData, ColumnId, ColumnType, KindId, Projection, Selection, Subscription, Table};
+use cuhost_events::{
+    Batch, ColumnData, ColumnId, ColumnType, KindId, Projection, Selection, Subscription, Table,
+};
 
 use names::{Renamer, Rule};
 use steps::Steps;
@@ -71,27 +73,45 @@ impl Period {
         if self == Period::ALL {
             return;
         }
-        let times: Vec<&ColumnData> = time_columns(table.kind()).filter_map(|column| table.column(column)).collect();
+        let times: Vec<&ColumnData> = time_columns(table.kind())
+            .filter_map(|column| table.column(column))
+            .collect();
         for (row, keep) in mask.iter_mut().enumerate() {
-            *keep &= u8::from(times.iter().find_map(|data| data.bits(row)).is_none_or(|time| self.contains(time)));
+            *keep &= u8::from(
+                times
+                    .iter()
+                    .find_map(|data| data.bits(row))
+                    .is_none_or(|time| self.contains(time)),
+            );
         }
     }
 }
 
 /// The columns that say when a row began, best first.
 fn time_columns(kind: KindId) -> impl Iterator<Item = ColumnId> {
-    let named = ["start", "time", "launch_time"].into_iter().filter_map(move |name| kind.column(name));
+    let named = ["start", "time", "launch_time"]
+        .into_iter()
+        .filter_map(move |name| kind.column(name));
     named.filter(|column| column.schema().ty == ColumnType::Timestamp)
 }
 
 impl View {
     pub fn new(options: &ViewOptions) -> Result<View> {
         let nanoseconds = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
-        let period = Period { from: options.from.map_or(0, nanoseconds), to: options.to.map(nanoseconds) };
-        ensure!(period.contains(period.from), "--to must be later than --from; both count from the run's start");
+        let period = Period {
+            from: options.from.map_or(0, nanoseconds),
+            to: options.to.map(nanoseconds),
+        };
+        ensure!(
+            period.contains(period.from),
+            "--to must be later than --from; both count from the run's start"
+        );
         Ok(View {
             period,
-            steps: options.step.as_ref().map(|glob| Steps::new(glob, options.skip.unwrap_or(0), options.steps, period)),
+            steps: options
+                .step
+                .as_ref()
+                .map(|glob| Steps::new(glob, options.skip.unwrap_or(0), options.steps, period)),
             renamer: Renamer::new(options.range_name.clone(), !options.raw_range_names),
         })
     }
@@ -99,7 +119,9 @@ impl View {
     /// Adds the kinds and columns that the view itself reads.
     pub fn needs(&self, subscription: &mut Subscription, projection: &mut Projection) {
         if self.selects() {
-            KindId::all().flat_map(time_columns).for_each(|column| projection.add(column));
+            KindId::all()
+                .flat_map(time_columns)
+                .for_each(|column| projection.add(column));
         }
         if self.steps.is_some() {
             Steps::needs(subscription, projection);
@@ -113,10 +135,17 @@ impl View {
         }
         let in_steps = self.steps.as_mut().map(|steps| steps.select(&batch));
         let mut selection = Selection::default();
-        for table in batch.tables().filter(|table| !table.kind().schema().always && table.kind().parent().is_none()) {
-            let mut mask = in_steps.as_ref().map_or_else(|| vec![1; table.rows()], |in_steps| in_steps.mask(table));
+        for table in batch
+            .tables()
+            .filter(|table| !table.kind().schema().always && table.kind().parent().is_none())
+        {
+            let mut mask = in_steps
+                .as_ref()
+                .map_or_else(|| vec![1; table.rows()], |in_steps| in_steps.mask(table));
             self.period.restrict(table, &mut mask);
-            selection.keep_rows(&batch, table.kind(), mask).expect("the mask is as long as the table");
+            selection
+                .keep_rows(&batch, table.kind(), mask)
+                .expect("the mask is as long as the table");
         }
         selection.apply(&batch)
     }

@@ -33,13 +33,15 @@ struct Process {
 impl Process {
     fn is_chosen(&self, step: Step) -> bool {
         let by_start = || {
-            self.first_chosen.is_some_and(|first| first <= step) && self.first_after.is_none_or(|after| step < after)
+            self.first_chosen.is_some_and(|first| first <= step)
+                && self.first_after.is_none_or(|after| step < after)
         };
         self.recent.get(&step).copied().unwrap_or_else(by_start)
     }
 
     fn is_new(&self, step: Step) -> bool {
-        let is_forgotten = self.recent.len() == RECENT_STEPS && self.recent.keys().next() > Some(&step);
+        let is_forgotten =
+            self.recent.len() == RECENT_STEPS && self.recent.keys().next() > Some(&step);
         !is_forgotten && !self.recent.contains_key(&step)
     }
 }
@@ -63,15 +65,31 @@ pub struct InSteps {
 
 impl Steps {
     pub fn new(glob: &str, skip: u64, limit: Option<u64>, period: Period) -> Self {
-        let (glob, matches, processes) = (WildMatch::new(glob), StringCache::default(), FxHashMap::default());
-        Steps { glob, matches, skip, limit, period, processes }
+        let (glob, matches, processes) = (
+            WildMatch::new(glob),
+            StringCache::default(),
+            FxHashMap::default(),
+        );
+        Steps {
+            glob,
+            matches,
+            skip,
+            limit,
+            period,
+            processes,
+        }
     }
 
     /// Range rows show the steps in which nothing was launched.
     pub fn needs(subscription: &mut Subscription, projection: &mut Projection) {
         projection.add_scope_links();
         subscription.add(range::KIND, &[]);
-        for column in [range::ID.id, range::NAME.id, range::START.id, range::PROCESS.id] {
+        for column in [
+            range::ID.id,
+            range::NAME.id,
+            range::START.id,
+            range::PROCESS.id,
+        ] {
             projection.add(column);
         }
     }
@@ -80,25 +98,45 @@ impl Steps {
         self.matches.begin_batch(&batch.strings);
         let mut step_of = |table: &Table, row, [id, start, process]: [_; 3], name| {
             let name = table.get(name, row)?;
-            self.matches.get(&batch.strings, name, |name| self.glob.matches(name)).then_some(())?;
-            Some(Step { start: table.get(start, row)?, range: table.get(id, row)?, process: table.get(process, row)? })
+            self.matches
+                .get(&batch.strings, name, |name| self.glob.matches(name))
+                .then_some(())?;
+            Some(Step {
+                start: table.get(start, row)?,
+                range: table.get(id, row)?,
+                process: table.get(process, row)?,
+            })
         };
         let mut scopes: Vec<Option<Step>> = Vec::new();
         if let Some(table) = batch.table(scope::KIND) {
             for row in 0..table.rows() {
-                let outer = table.get(scope::PARENT, row).and_then(|parent| scopes[parent as usize]);
-                scopes.push(
-                    outer.or_else(|| step_of(table, row, [scope::RANGE, scope::START, scope::PROCESS], scope::NAME)),
-                );
+                let outer = table
+                    .get(scope::PARENT, row)
+                    .and_then(|parent| scopes[parent as usize]);
+                scopes.push(outer.or_else(|| {
+                    step_of(
+                        table,
+                        row,
+                        [scope::RANGE, scope::START, scope::PROCESS],
+                        scope::NAME,
+                    )
+                }));
             }
         }
         let mut ranges: Vec<Option<Step>> = Vec::new();
         if let Some(table) = batch.table(range::KIND) {
             for row in 0..table.rows() {
-                let outer = table.get(range::SCOPE, row).and_then(|around| scopes[around as usize]);
-                ranges.push(
-                    outer.or_else(|| step_of(table, row, [range::ID, range::START, range::PROCESS], range::NAME)),
-                );
+                let outer = table
+                    .get(range::SCOPE, row)
+                    .and_then(|around| scopes[around as usize]);
+                ranges.push(outer.or_else(|| {
+                    step_of(
+                        table,
+                        row,
+                        [range::ID, range::START, range::PROCESS],
+                        range::NAME,
+                    )
+                }));
             }
         }
 
@@ -106,8 +144,9 @@ impl Steps {
         steps.sort_unstable();
         steps.dedup();
         steps.into_iter().for_each(|step| self.number(step));
-        let chosen =
-            |step: &Option<Step>| u8::from(step.is_some_and(|step| self.processes[&step.process].is_chosen(step)));
+        let chosen = |step: &Option<Step>| {
+            u8::from(step.is_some_and(|step| self.processes[&step.process].is_chosen(step)))
+        };
         InSteps {
             scopes: scopes.iter().map(chosen).collect(),
             ranges: ranges.iter().map(chosen).collect(),
@@ -136,13 +175,25 @@ impl Steps {
     }
 
     fn span(&self) -> Option<Period> {
-        let from = self.processes.values().filter_map(|process| process.first_chosen).min()?.start;
-        let to = self.processes.values().try_fold(0, |to, process| Some(process.first_after?.start.max(to)));
+        let from = self
+            .processes
+            .values()
+            .filter_map(|process| process.first_chosen)
+            .min()?
+            .start;
+        let to = self
+            .processes
+            .values()
+            .try_fold(0, |to, process| Some(process.first_after?.start.max(to)));
         Some(Period { from, to })
     }
 
     pub fn kept(&self) -> u64 {
-        self.processes.values().map(|process| process.kept).max().unwrap_or(0)
+        self.processes
+            .values()
+            .map(|process| process.kept)
+            .max()
+            .unwrap_or(0)
     }
 
     pub fn shortfall(&self) -> Option<String> {
@@ -165,7 +216,11 @@ impl InSteps {
             return mask;
         };
         let scopes = table.column(column);
-        let keep = |row| scopes.and_then(|data| data.bits(row)).map_or(0, |scope| self.scopes[scope as usize]);
+        let keep = |row| {
+            scopes
+                .and_then(|data| data.bits(row))
+                .map_or(0, |scope| self.scopes[scope as usize])
+        };
         (0..table.rows()).map(keep).collect()
     }
 }

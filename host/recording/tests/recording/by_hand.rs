@@ -15,7 +15,11 @@ const HEADER: &str = r#"{"run": {"host": "h", "later": 1}, "later": [], "kinds":
     ]}]}"#;
 
 fn varint(value: u64) -> Vec<u8> {
-    if value < 128 { vec![value as u8] } else { [vec![value as u8 | 128], varint(value >> 7)].concat() }
+    if value < 128 {
+        vec![value as u8]
+    } else {
+        [vec![value as u8 | 128], varint(value >> 7)].concat()
+    }
 }
 
 fn sized(bytes: &[u8]) -> Vec<u8> {
@@ -37,7 +41,12 @@ fn file(frames: &[(u8, Vec<u8>)]) -> Vec<u8> {
 }
 
 fn read_batch(payload: &[&[u8]]) -> (Vec<Batch>, Result<(), ReadError>) {
-    let frames = [(b'H', stored(HEADER.as_bytes())), (b'X', vec![1, 2]), (b'B', payload.concat()), (b'E', vec![])];
+    let frames = [
+        (b'H', stored(HEADER.as_bytes())),
+        (b'X', vec![1, 2]),
+        (b'B', payload.concat()),
+        (b'E', vec![]),
+    ];
     read(&file(&frames), Projection::everything())
 }
 
@@ -63,11 +72,24 @@ fn unknown_frames_kinds_and_columns_are_skipped_and_missing_ones_are_null() {
         b"what a later version adds",
     ]);
     outcome.unwrap();
-    assert_eq!((batches.len(), batches[0].watermark, batches[0].tables().count()), (1, 9, 1));
+    assert_eq!(
+        (
+            batches.len(),
+            batches[0].watermark,
+            batches[0].tables().count()
+        ),
+        (1, 9, 1)
+    );
     assert_eq!(column(&batches, "kernel.start"), ["49", "60", "71"]);
     assert_eq!(column(&batches, "kernel.end"), ["54", "null", "76"]);
     assert_eq!(column(&batches, "kernel.name"), ["tick"; 3]);
-    assert_eq!([column(&batches, "kernel.grid_x"), column(&batches, "kernel.stream")], [["null"; 3]; 2]);
+    assert_eq!(
+        [
+            column(&batches, "kernel.grid_x"),
+            column(&batches, "kernel.stream")
+        ],
+        [["null"; 3]; 2]
+    );
 }
 
 #[test]
@@ -82,10 +104,16 @@ fn claims_of_huge_sizes_are_refused() {
         &[&no_strings, &[1, 1], &many_columns],
     ] {
         let error = read_batch(claim).1.unwrap_err();
-        assert!(error.to_string().contains("past the format's limit"), "{error}");
+        assert!(
+            error.to_string().contains("past the format's limit"),
+            "{error}"
+        );
     }
     let long_frame = [PREAMBLE, b"H\xff\xff\xff\xff\0\0\0\0"].concat();
-    assert!(matches!(read(&long_frame, Projection::everything()).1, Err(ReadError::Damaged { .. })));
+    assert!(matches!(
+        read(&long_frame, Projection::everything()).1,
+        Err(ReadError::Damaged { .. })
+    ));
 }
 
 fn frames_of(mut file: &[u8]) -> Vec<(u8, Vec<u8>)> {
@@ -93,7 +121,8 @@ fn frames_of(mut file: &[u8]) -> Vec<(u8, Vec<u8>)> {
     file = &file[PREAMBLE.len()..];
     while let Some((head, rest)) = file.split_first_chunk::<9>() {
         let payload;
-        (payload, file) = rest.split_at(u32::from_le_bytes(head[1..5].try_into().unwrap()) as usize);
+        (payload, file) =
+            rest.split_at(u32::from_le_bytes(head[1..5].try_into().unwrap()) as usize);
         frames.push((head[0], payload.to_vec()));
     }
     frames

@@ -10,11 +10,15 @@ use rand::{RngExt, SeedableRng};
 use crate::support::{column, drain, play, read, record, save, seeded};
 
 fn tables(batches: &[Batch]) -> Vec<(u64, Vec<&Table>)> {
-    batches.iter().map(|batch| (batch.watermark, batch.tables().collect())).collect()
+    batches
+        .iter()
+        .map(|batch| (batch.watermark, batch.tables().collect()))
+        .collect()
 }
 
 fn three_batches() -> (Vec<Batch>, Vec<u8>) {
-    let batches = play("range a\n  kernel b 1ms x40\nbatch\nbatch\napi_call c\n  parameter d=-1.5 e=f");
+    let batches =
+        play("range a\n  kernel b 1ms x40\nbatch\nbatch\napi_call c\n  parameter d=-1.5 e=f");
     let recording = record(&RunHeader::default(), &batches);
     (batches, recording)
 }
@@ -23,13 +27,24 @@ fn three_batches() -> (Vec<Batch>, Vec<u8>) {
 fn any_values(rows: usize) -> impl Strategy<Value = Vec<Option<u64>>> {
     let spread = prop_oneof![Just(0), Just(1), Just(0xffff), Just(u64::MAX)];
     let noise = prop::collection::vec((any::<u64>(), 0..4u8), rows);
-    (any::<u64>(), prop_oneof![Just(0), 0..5000u64, any::<u64>()], spread, 0..5u8, noise).prop_map(
-        |(first, stride, spread, nulls, noise)| {
-            let value =
-                |row: u64, noise: u64| first.wrapping_add(stride.wrapping_mul(row)).wrapping_add(noise & spread);
-            (0..).zip(noise).map(|(row, (noise, dice))| (dice >= nulls).then(|| value(row, noise))).collect()
-        },
+    (
+        any::<u64>(),
+        prop_oneof![Just(0), 0..5000u64, any::<u64>()],
+        spread,
+        0..5u8,
+        noise,
     )
+        .prop_map(|(first, stride, spread, nulls, noise)| {
+            let value = |row: u64, noise: u64| {
+                first
+                    .wrapping_add(stride.wrapping_mul(row))
+                    .wrapping_add(noise & spread)
+            };
+            (0..)
+                .zip(noise)
+                .map(|(row, (noise, dice))| (dice >= nulls).then(|| value(row, noise)))
+                .collect()
+        })
 }
 
 proptest! {
@@ -64,10 +79,16 @@ fn string_ids_survive_past_the_stable_limit() {
         }
         builder.finish(0)
     });
-    let (replayed, _) = read(&record(&RunHeader::default(), &batches), Projection::everything());
+    let (replayed, _) = read(
+        &record(&RunHeader::default(), &batches),
+        Projection::everything(),
+    );
     assert_eq!(replayed[1].strings.local().len(), 3);
     assert_eq!(tables(&replayed), tables(&batches));
-    assert_eq!(column(&replayed, "kernel.name"), column(&batches, "kernel.name"));
+    assert_eq!(
+        column(&replayed, "kernel.name"),
+        column(&batches, "kernel.name")
+    );
 }
 
 #[test]
@@ -76,40 +97,70 @@ fn a_projection_leaves_out_the_other_columns() {
     let mut projection = Projection::minimal();
     projection.add(kernel::END.id);
     let (replayed, _) = read(&recording, projection);
-    let present = replayed[0].table(kernel::KIND).unwrap().columns().map(|(id, _)| id);
+    let present = replayed[0]
+        .table(kernel::KIND)
+        .unwrap()
+        .columns()
+        .map(|(id, _)| id);
     assert_eq!(Vec::<ColumnId>::from_iter(present), [kernel::END.id]);
-    assert_eq!(column(&replayed, "kernel.end"), column(&batches, "kernel.end"));
+    assert_eq!(
+        column(&replayed, "kernel.end"),
+        column(&batches, "kernel.end")
+    );
 }
 
 #[test]
 fn a_cut_or_a_flipped_bit_anywhere_gives_the_batches_before_it() {
     let (batches, recording) = three_batches();
     let header_bytes = record(&RunHeader::default(), &[]).len() - 9;
-    let ends: Vec<usize> = (1..=3).map(|count| record(&RunHeader::default(), &batches[..count]).len() - 9).collect();
-    let places = (0..32).chain((header_bytes - 1..recording.len()).step_by(7)).chain(ends.iter().copied());
+    let ends: Vec<usize> = (1..=3)
+        .map(|count| record(&RunHeader::default(), &batches[..count]).len() - 9)
+        .collect();
+    let places = (0..32)
+        .chain((header_bytes - 1..recording.len()).step_by(7))
+        .chain(ends.iter().copied());
     for place in places {
         let mut flipped = recording.clone();
         flipped[place] ^= 1 << (place % 8);
         for spoiled in [&recording[..place], &flipped] {
             let (replayed, outcome) = read(spoiled, Projection::everything());
             assert!(outcome.is_err(), "at byte {place}");
-            assert_eq!(tables(&replayed), tables(&batches[..ends.partition_point(|&end| end <= place)]));
+            assert_eq!(
+                tables(&replayed),
+                tables(&batches[..ends.partition_point(|&end| end <= place)])
+            );
         }
     }
     let without_the_second = [&recording[..ends[0]], &recording[ends[1]..]].concat();
-    assert!(matches!(read(&without_the_second, Projection::everything()), (first, Err(_)) if first.len() == 1));
+    assert!(
+        matches!(read(&without_the_second, Projection::everything()), (first, Err(_)) if first.len() == 1)
+    );
 }
 
 #[test]
 fn a_replay_names_the_damaged_file_and_goes_on_with_the_others() {
     let (_, whole) = three_batches();
-    let (_folder, paths) = save(&[&whole[..whole.len() - 20], &whole, &whole.repeat(2)], "cuhost");
+    let (_folder, paths) = save(
+        &[&whole[..whole.len() - 20], &whole, &whole.repeat(2)],
+        "cuhost",
+    );
     let mut replay = Replay::open(&paths).unwrap();
     let batches = drain(&mut replay);
-    assert_eq!((column(&batches, "kernel.name").len(), column(&batches, "api_call.name").len()), (120, 2));
-    let [cut, doubled] = replay.damage() else { panic!("{:?}", replay.damage()) };
+    assert_eq!(
+        (
+            column(&batches, "kernel.name").len(),
+            column(&batches, "api_call.name").len()
+        ),
+        (120, 2)
+    );
+    let [cut, doubled] = replay.damage() else {
+        panic!("{:?}", replay.damage())
+    };
     assert!(cut.contains("0.cuhost: cut off after byte"), "{cut}");
-    assert!(doubled.contains("2.cuhost: damaged") && doubled.contains("more data follows"), "{doubled}");
+    assert!(
+        doubled.contains("2.cuhost: damaged") && doubled.contains("more data follows"),
+        "{doubled}"
+    );
 }
 
 #[test]
@@ -118,10 +169,19 @@ fn other_files_are_refused_by_name() {
     for (bytes, expected) in [
         (&b""[..], "0.cuhost: the file is empty"),
         (b"\x7fELF\x02\0\xff", "0.cuhost: not a cuhost recording"),
-        (b"name,calls\n", "0.cuhost: not a cuhost recording, nor a scenario: line 1"),
-        (&newer, "written in format 2, and this cuhost reads format 1; install a newer cuhost"),
+        (
+            b"name,calls\n",
+            "0.cuhost: not a cuhost recording, nor a scenario: line 1",
+        ),
+        (
+            &newer,
+            "written in format 2, and this cuhost reads format 1; install a newer cuhost",
+        ),
     ] {
-        let message = format!("{:#}", Replay::open(&save(&[bytes], "cuhost").1).err().unwrap());
+        let message = format!(
+            "{:#}",
+            Replay::open(&save(&[bytes], "cuhost").1).err().unwrap()
+        );
         assert!(message.contains(expected), "{message}");
     }
 }
@@ -130,10 +190,20 @@ fn other_files_are_refused_by_name() {
 fn links_and_ids_that_lead_nowhere_are_damage() {
     type Plant = fn(&mut BatchBuilder);
     let planted: [(&str, Plant); 5] = [
-        ("a string that is missing", |batch| _ = batch.row(kernel::KIND).set(kernel::NAME, 1)),
-        ("a row that is missing", |batch| _ = batch.row(kernel::KIND).set(kernel::SCOPE, 0)),
-        ("has no parent", |batch| _ = batch.row(api_parameter::KIND).set(api_parameter::INTEGER, 0)),
-        ("out of range", |batch| _ = batch.row(api_call::KIND).set(api_call::NESTED, 2)),
+        ("a string that is missing", |batch| {
+            _ = batch.row(kernel::KIND).set(kernel::NAME, 1)
+        }),
+        ("a row that is missing", |batch| {
+            _ = batch.row(kernel::KIND).set(kernel::SCOPE, 0)
+        }),
+        ("has no parent", |batch| {
+            _ = batch
+                .row(api_parameter::KIND)
+                .set(api_parameter::INTEGER, 0)
+        }),
+        ("out of range", |batch| {
+            _ = batch.row(api_call::KIND).set(api_call::NESTED, 2)
+        }),
         ("does not come before", |batch| {
             use cuhost_events::kinds::scope;
             batch.row(scope::KIND).set(scope::PARENT, 0);
@@ -142,7 +212,12 @@ fn links_and_ids_that_lead_nowhere_are_damage() {
     for (expected, plant) in planted {
         let mut builder = BatchBuilder::default();
         plant(&mut builder);
-        let error = read(&record(&RunHeader::default(), &[builder.finish(0)]), Projection::everything()).1.unwrap_err();
+        let error = read(
+            &record(&RunHeader::default(), &[builder.finish(0)]),
+            Projection::everything(),
+        )
+        .1
+        .unwrap_err();
         assert!(error.to_string().contains(expected), "{error}");
     }
 }
@@ -172,10 +247,22 @@ impl Write for Disk {
 #[test]
 fn what_was_written_before_the_disk_filled_replays() {
     let (batches, recording) = three_batches();
-    let mut writer =
-        Writer::new(Disk { bytes: Vec::new(), room: recording.len() - 20 }, &RunHeader::default()).unwrap();
-    let written: Vec<bool> = batches.iter().map(|batch| writer.write(batch).is_ok()).collect();
-    assert_eq!((written, writer.finish().is_ok()), (vec![true, true, false], false));
+    let mut writer = Writer::new(
+        Disk {
+            bytes: Vec::new(),
+            room: recording.len() - 20,
+        },
+        &RunHeader::default(),
+    )
+    .unwrap();
+    let written: Vec<bool> = batches
+        .iter()
+        .map(|batch| writer.write(batch).is_ok())
+        .collect();
+    assert_eq!(
+        (written, writer.finish().is_ok()),
+        (vec![true, true, false], false)
+    );
     let (replayed, outcome) = read(&writer.into_inner().bytes, Projection::everything());
     assert!(replayed.len() == 2 && matches!(outcome, Err(ReadError::CutOff { .. })));
 }
@@ -184,24 +271,44 @@ fn what_was_written_before_the_disk_filled_replays() {
 fn a_reader_takes_only_the_batches_that_it_returns() {
     let (batches, recording) = three_batches();
     let mut rest = &recording[..];
-    Reader::new(&mut rest, Projection::everything()).unwrap().next_batch().unwrap();
-    assert_eq!(recording.len() - rest.len(), record(&RunHeader::default(), &batches[..1]).len() - 9);
+    Reader::new(&mut rest, Projection::everything())
+        .unwrap()
+        .next_batch()
+        .unwrap();
+    assert_eq!(
+        recording.len() - rest.len(),
+        record(&RunHeader::default(), &batches[..1]).len() - 9
+    );
 }
 
 #[test]
 fn a_repeating_step_with_noisy_times_takes_under_16_bytes_a_kernel() {
     let mut random = StdRng::seed_from_u64(1);
     let mut builder = BatchBuilder::default();
-    let step: Vec<[u32; 3]> =
-        (0..400).map(|_| [60, 100_000, 50_000].map(|most| random.random_range(1..most))).collect();
+    let step: Vec<[u32; 3]> = (0..400)
+        .map(|_| [60, 100_000, 50_000].map(|most| random.random_range(1..most)))
+        .collect();
     let (mut now, mut batches) = (5_000_000_000, Vec::new());
     for (id, &[name, grid, duration]) in (0..4 * 2048).zip(step.iter().cycle()) {
         now += random.random_range(5_000..40_000);
-        let (name, start) = (builder.intern(&format!("kernel {name}")), now + random.random_range(4_000..9_000));
-        builder.row(launch::KIND).set(launch::ID, id).set(launch::TIME, now).set(launch::NAME, name);
+        let (name, start) = (
+            builder.intern(&format!("kernel {name}")),
+            now + random.random_range(4_000..9_000),
+        );
+        builder
+            .row(launch::KIND)
+            .set(launch::ID, id)
+            .set(launch::TIME, now)
+            .set(launch::NAME, name);
         let mut row = builder.row(kernel::KIND);
-        row.set(kernel::LAUNCH, id).set(kernel::LAUNCH_TIME, now).set(kernel::NAME, name).set(kernel::GRID_X, grid);
-        row.set(kernel::START, start).set(kernel::END, start + u64::from(duration) + random.random_range(0..500));
+        row.set(kernel::LAUNCH, id)
+            .set(kernel::LAUNCH_TIME, now)
+            .set(kernel::NAME, name)
+            .set(kernel::GRID_X, grid);
+        row.set(kernel::START, start).set(
+            kernel::END,
+            start + u64::from(duration) + random.random_range(0..500),
+        );
         if builder.is_full() {
             batches.push(builder.finish(now));
         }

@@ -10,8 +10,13 @@ use tempfile::TempDir;
 
 pub fn save(files: &[impl AsRef<[u8]>], extension: &str) -> (TempDir, Vec<PathBuf>) {
     let folder = tempfile::tempdir().unwrap();
-    let paths: Vec<_> = (0..files.len()).map(|number| folder.path().join(format!("{number}.{extension}"))).collect();
-    paths.iter().zip(files).for_each(|(path, bytes)| std::fs::write(path, bytes).unwrap());
+    let paths: Vec<_> = (0..files.len())
+        .map(|number| folder.path().join(format!("{number}.{extension}")))
+        .collect();
+    paths
+        .iter()
+        .zip(files)
+        .for_each(|(path, bytes)| std::fs::write(path, bytes).unwrap());
     (folder, paths)
 }
 
@@ -30,23 +35,36 @@ pub fn play(scenario: &str) -> Vec<Batch> {
 /// Every value of a column such as `kernel.name`. A scope reads `outer/inner`, with `^` before an inherited range.
 pub fn column(batches: &[Batch], name: &str) -> Vec<String> {
     let column = ColumnId::named(name).unwrap();
-    batches.iter().flat_map(|batch| (0..batch.rows(column.kind)).map(move |row| cell(batch, column, row))).collect()
+    batches
+        .iter()
+        .flat_map(|batch| (0..batch.rows(column.kind)).map(move |row| cell(batch, column, row)))
+        .collect()
 }
 
 pub fn cell(batch: &Batch, column: ColumnId, row: usize) -> String {
-    let Some(bits) = batch.table(column.kind).unwrap().column(column).and_then(|data| data.bits(row)) else {
+    let Some(bits) = batch
+        .table(column.kind)
+        .unwrap()
+        .column(column)
+        .and_then(|data| data.bits(row))
+    else {
         return "null".into();
     };
     match column.schema().ty {
         ColumnType::String => batch.strings.get(bits as u32).unwrap().to_string(),
         ColumnType::F64 => f64::from_bits(bits).to_string(),
-        ColumnType::Enum(name) => {
-            Enumeration::named(name).unwrap().name_of(bits as u32).map_or(bits.to_string(), Into::into)
-        }
+        ColumnType::Enum(name) => Enumeration::named(name)
+            .unwrap()
+            .name_of(bits as u32)
+            .map_or(bits.to_string(), Into::into),
         ColumnType::Row(scope::KIND) => {
             let [outer, inherited, name] = [scope::PARENT.id, scope::INHERITED.id, scope::NAME.id]
                 .map(|column| cell(batch, column, bits as usize));
-            let outer = if outer == "null" { String::new() } else { outer + "/" };
+            let outer = if outer == "null" {
+                String::new()
+            } else {
+                outer + "/"
+            };
             outer + if inherited == "1" { "^" } else { "" } + &name
         }
         _ => bits.to_string(),
@@ -55,7 +73,9 @@ pub fn cell(batch: &Batch, column: ColumnId, row: usize) -> String {
 
 pub fn record(header: &RunHeader, batches: &[Batch]) -> Vec<u8> {
     let mut writer = Writer::new(Vec::new(), header).unwrap();
-    batches.iter().for_each(|batch| writer.write(batch).unwrap());
+    batches
+        .iter()
+        .for_each(|batch| writer.write(batch).unwrap());
     writer.finish().unwrap();
     writer.into_inner()
 }
@@ -73,5 +93,10 @@ pub fn read(recording: &[u8], projection: Projection) -> (Vec<Batch>, Result<(),
 }
 
 pub fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Config::default() }
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(3),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }

@@ -71,14 +71,22 @@ impl Change {
     /// change is the plain difference: a share that goes from 2% to 3% has barely moved.
     pub fn size(&self) -> Option<f64> {
         let (before, after) = self.before.zip(self.after)?;
-        Some(if before == after || self.unit == Unit::Ratio { after - before } else { (after - before) / before.abs() })
+        Some(if before == after || self.unit == Unit::Ratio {
+            after - before
+        } else {
+            (after - before) / before.abs()
+        })
     }
 }
 
 impl Diff {
     /// Both reports must come from the same list of plugins.
     pub fn new(before: &Report, after: &Report, options: &DiffOptions) -> Diff {
-        let steps = before.run.steps.zip(after.run.steps).filter(|&(before, after)| before > 0 && after > 0);
+        let steps = before
+            .run
+            .steps
+            .zip(after.run.steps)
+            .filter(|&(before, after)| before > 0 && after > 0);
         let divisors = steps.map_or([1.0; 2], |(before, after)| [before as f64, after as f64]);
         let tables: Vec<TableDiff> = (before.plugins.iter().zip(&after.plugins))
             .flat_map(|(before, after)| compare_plugin(before, after, divisors, options))
@@ -88,7 +96,9 @@ impl Diff {
         if let (Some(before), Some(after)) = (before.run.exit_code, after.run.exit_code)
             && before != after
         {
-            problems.push(format!("the app's exit status was {before} in BEFORE and {after} in AFTER"));
+            problems.push(format!(
+                "the app's exit status was {before} in BEFORE and {after} in AFTER"
+            ));
         }
         problems.extend(unmatched_columns(before, after, options));
         let changes = || tables.iter().flat_map(|table| &table.changes);
@@ -97,7 +107,10 @@ impl Diff {
                 "there is nothing to compare: no row has a column that says which way is worse; name one with --column"
                     .to_owned(),
             );
-        } else if changes().filter(|change| change.key.is_some()).all(|change| change.after.is_none()) {
+        } else if changes()
+            .filter(|change| change.key.is_some())
+            .all(|change| change.after.is_none())
+        {
             problems.push("AFTER has no rows to compare".to_owned());
         }
         Diff {
@@ -106,7 +119,11 @@ impl Diff {
             options: options.clone(),
             per_step: steps.is_some(),
             problems,
-            plugin_failed: before.plugins.iter().chain(&after.plugins).any(|plugin| summary::failure(plugin).is_some()),
+            plugin_failed: before
+                .plugins
+                .iter()
+                .chain(&after.plugins)
+                .any(|plugin| summary::failure(plugin).is_some()),
             tables,
         }
     }
@@ -130,8 +147,13 @@ fn compare_plugin(
     steps: [f64; 2],
     options: &DiffOptions,
 ) -> Vec<TableDiff> {
-    let find = |name: &str| [before, after].map(|plugin| plugin.tables.iter().find(|table| table.name == name));
-    let only_before = before.tables.iter().filter(|table| find(&table.name)[1].is_none());
+    let find = |name: &str| {
+        [before, after].map(|plugin| plugin.tables.iter().find(|table| table.name == name))
+    };
+    let only_before = before
+        .tables
+        .iter()
+        .filter(|table| find(&table.name)[1].is_none());
     (after.tables.iter().chain(only_before))
         .map(|layout| table::compare(&after.name, layout, find(&layout.name), steps, options))
         .filter(|table| !table.changes.is_empty())
@@ -142,7 +164,9 @@ fn problems_of(side: &str, report: &Report) -> Vec<String> {
     let run = &report.run;
     let mut problems: Vec<String> = report.plugins.iter().filter_map(summary::failure).collect();
     // Notes hold the reason, such as damage to the file, when the run is incomplete.
-    let remarks = summary::remarks(run).into_iter().filter(|remark| remark.severity != Severity::Info || !run.complete);
+    let remarks = summary::remarks(run)
+        .into_iter()
+        .filter(|remark| remark.severity != Severity::Info || !run.complete);
     problems.extend(remarks.map(|remark| remark.text));
     if problems.is_empty() && !run.complete {
         problems.push("the report is incomplete".to_owned());
@@ -150,7 +174,10 @@ fn problems_of(side: &str, report: &Report) -> Vec<String> {
     if run.steps == Some(0) {
         problems.push("--step matched no range".to_owned());
     }
-    problems.into_iter().map(|problem| format!("{side}: {problem}")).collect()
+    problems
+        .into_iter()
+        .map(|problem| format!("{side}: {problem}"))
+        .collect()
 }
 
 /// A misspelt `--column` must not make a check pass.
@@ -158,7 +185,10 @@ fn unmatched_columns(before: &Report, after: &Report, options: &DiffOptions) -> 
     let is_used = |pattern: &str| {
         before.plugins.iter().chain(&after.plugins).any(|plugin| {
             plugin.tables.iter().any(|table| {
-                table.columns.iter().any(|column| options::names_column(pattern, &plugin.name, &table.name, column))
+                table
+                    .columns
+                    .iter()
+                    .any(|column| options::names_column(pattern, &plugin.name, &table.name, column))
             })
         })
     };

@@ -35,7 +35,10 @@ impl DiffOptions {
         if self.columns.is_empty() {
             return column.worse.filter(|_| column.role.is_number());
         }
-        let is_named = self.columns.iter().any(|pattern| names_column(pattern, plugin, table, column));
+        let is_named = self
+            .columns
+            .iter()
+            .any(|pattern| names_column(pattern, plugin, table, column));
         is_named.then_some(column.worse.unwrap_or(Worse::Higher))
     }
 }
@@ -43,7 +46,8 @@ impl DiffOptions {
 pub(super) fn names_column(pattern: &str, plugin: &str, table: &str, column: &Column) -> bool {
     let glob = WildMatch::new(pattern);
     column.role.is_number()
-        && (glob.matches(&column.name) || glob.matches(&format!("{plugin}.{table}.{}", column.name)))
+        && (glob.matches(&column.name)
+            || glob.matches(&format!("{plugin}.{table}.{}", column.name)))
 }
 
 /// A percentage of zero or more. The sign is required, since `0.05` could mean two things.
@@ -60,10 +64,12 @@ impl FromStr for Percent {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Percent, Self::Err> {
-        (text.strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok()))
-            .filter(|number| number.is_finite() && *number >= 0.0)
-            .map(Percent)
-            .ok_or("expected a percentage of zero or more, with its sign, such as 5%")
+        (text
+            .strip_suffix('%')
+            .and_then(|number| number.trim().parse::<f64>().ok()))
+        .filter(|number| number.is_finite() && *number >= 0.0)
+        .map(Percent)
+        .ok_or("expected a percentage of zero or more, with its sign, such as 5%")
     }
 }
 

@@ -37,19 +37,33 @@ impl Diff {
     /// One line that names the largest regressions. It is safe for a terminal.
     pub fn conclusion(&self) -> String {
         let regressions: Vec<_> = self.regressions().collect();
-        let keys: Vec<String> = regressions.iter().take(NAMED).map(|(table, change)| row_name(table, change)).collect();
-        let keys = names::shorten(&keys.iter().map(String::as_str).collect::<Vec<_>>(), WIDEST_NAME);
-        let mut named: Vec<String> = (keys.iter().zip(&regressions))
-            .map(|(key, (_, change))| format!("{key} {} {}", plain(&change.column), percentage(change)))
+        let keys: Vec<String> = regressions
+            .iter()
+            .take(NAMED)
+            .map(|(table, change)| row_name(table, change))
             .collect();
-        named.extend((regressions.len() > NAMED).then(|| format!("and {} more", regressions.len() - NAMED)));
+        let keys = names::shorten(
+            &keys.iter().map(String::as_str).collect::<Vec<_>>(),
+            WIDEST_NAME,
+        );
+        let mut named: Vec<String> = (keys.iter().zip(&regressions))
+            .map(|(key, (_, change))| {
+                format!("{key} {} {}", plain(&change.column), percentage(change))
+            })
+            .collect();
+        named.extend(
+            (regressions.len() > NAMED).then(|| format!("and {} more", regressions.len() - NAMED)),
+        );
         let threshold = self.options.threshold();
         let count = counted(regressions.len() as u64, "regression", "regressions");
         match (regressions.is_empty(), self.problems.is_empty()) {
             (true, true) => format!("nothing got worse by more than {threshold}"),
             (true, false) => "the data is incomplete, so a regression could be hidden".to_owned(),
             (false, true) => format!("{count} above {threshold}: {}", named.join("; ")),
-            (false, false) => format!("incomplete data, and {count} above {threshold}: {}", named.join("; ")),
+            (false, false) => format!(
+                "incomplete data, and {count} above {threshold}: {}",
+                named.join("; ")
+            ),
         }
     }
 
@@ -62,8 +76,16 @@ impl Diff {
     }
 
     fn basis(&self) -> String {
-        let per_step = if self.per_step { " Totals are per step." } else { "" };
-        format!("Before: {}. After: {}.{per_step}", summary::extent(&self.before), summary::extent(&self.after))
+        let per_step = if self.per_step {
+            " Totals are per step."
+        } else {
+            ""
+        };
+        format!(
+            "Before: {}. After: {}.{per_step}",
+            summary::extent(&self.before),
+            summary::extent(&self.after)
+        )
     }
 }
 
@@ -71,7 +93,11 @@ fn row_name(table: &TableDiff, change: &Change) -> String {
     match change.key.as_deref() {
         None => plain(&format!("all {}", table.name)).into_owned(),
         Some([]) => plain(&table.name).into_owned(),
-        Some(key) => key.iter().map(|cell| units::cell(cell, Unit::None)).collect::<Vec<_>>().join(" / "),
+        Some(key) => key
+            .iter()
+            .map(|cell| units::cell(cell, Unit::None))
+            .collect::<Vec<_>>()
+            .join(" / "),
     }
 }
 
@@ -86,13 +112,19 @@ fn percentage(change: &Change) -> String {
 
 /// Whether people are shown the change: it counts, or it gives the table's overall trend.
 fn is_notable(table: &TableDiff, change: &Change) -> bool {
-    let lacks_sums =
-        || table.changes.len() <= terminal::MAX_ROWS && table.changes.iter().all(|other| other.key.is_some());
+    let lacks_sums = || {
+        table.changes.len() <= terminal::MAX_ROWS
+            && table.changes.iter().all(|other| other.key.is_some())
+    };
     change.verdict < Verdict::Minor || change.key.is_none() || lacks_sums()
 }
 
 fn grid(table: &TableDiff, max_rows: usize) -> Grid {
-    let notable: Vec<&Change> = table.changes.iter().filter(|change| is_notable(table, change)).collect();
+    let notable: Vec<&Change> = table
+        .changes
+        .iter()
+        .filter(|change| is_notable(table, change))
+        .collect();
     let shown = &notable[..notable.len().min(max_rows)];
     let column = |heading: &str, numeric, priority, text: &dyn Fn(&Change) -> String| GridColumn {
         heading: plain(heading).into_owned(),
@@ -109,19 +141,36 @@ fn grid(table: &TableDiff, max_rows: usize) -> Grid {
     });
     let value = |value: Option<f64>, unit| units::cell(&value.map_or(Cell::Null, Cell::Real), unit);
     let measures = [
-        column("column", false, Priority::Key, &|change| plain(&change.column).into_owned()),
-        column("before", true, Priority::Normal, &|change| value(change.before, change.unit)),
-        column("after", true, Priority::Normal, &|change| value(change.after, change.unit)),
+        column("column", false, Priority::Key, &|change| {
+            plain(&change.column).into_owned()
+        }),
+        column("before", true, Priority::Normal, &|change| {
+            value(change.before, change.unit)
+        }),
+        column("after", true, Priority::Normal, &|change| {
+            value(change.after, change.unit)
+        }),
         column("change", true, Priority::Key, &percentage),
-        column("verdict", true, Priority::Key, &|change| change.verdict.name().to_owned()),
+        column("verdict", true, Priority::Key, &|change| {
+            change.verdict.name().to_owned()
+        }),
     ];
-    Grid { columns: keys.chain(measures).collect(), more_rows: notable.len() - shown.len(), hidden: Vec::new() }
+    Grid {
+        columns: keys.chain(measures).collect(),
+        more_rows: notable.len() - shown.len(),
+        hidden: Vec::new(),
+    }
 }
 
 /// Counts the comparisons that `grid` leaves out.
 fn the_rest(diff: &Diff, table: &TableDiff) -> Option<String> {
-    let count =
-        |verdict| table.changes.iter().filter(|change| change.verdict == verdict && !is_notable(table, change)).count();
+    let count = |verdict| {
+        table
+            .changes
+            .iter()
+            .filter(|change| change.verdict == verdict && !is_notable(table, change))
+            .count()
+    };
     let (unchanged, minor) = (count(Verdict::Unchanged), count(Verdict::Minor));
     let parts = [
         (unchanged > 0).then(|| format!("{unchanged} within {}", diff.options.threshold())),
@@ -154,12 +203,28 @@ fn for_terminal(diff: &Diff, style: &Style) -> String {
 }
 
 fn as_markdown(diff: &Diff) -> String {
-    let conclusion = format!("**{}:** {}", diff.outcome().0, markdown::prose(&diff.conclusion()));
+    let conclusion = format!(
+        "**{}:** {}",
+        diff.outcome().0,
+        markdown::prose(&diff.conclusion())
+    );
     let mut blocks = vec!["## cuhost diff".to_owned(), conclusion];
-    blocks.extend(diff.problems.iter().map(|problem| markdown::message(Severity::Warning, problem)));
+    blocks.extend(
+        diff.problems
+            .iter()
+            .map(|problem| markdown::message(Severity::Warning, problem)),
+    );
     for table in &diff.tables {
-        blocks.push(format!("### {}: {}", markdown::prose(&table.plugin), markdown::prose(&table.name)));
-        blocks.extend(Some(grid(table, markdown::MAX_ROWS)).filter(|grid| grid.row_count() > 0).map(markdown::grid));
+        blocks.push(format!(
+            "### {}: {}",
+            markdown::prose(&table.plugin),
+            markdown::prose(&table.name)
+        ));
+        blocks.extend(
+            Some(grid(table, markdown::MAX_ROWS))
+                .filter(|grid| grid.row_count() > 0)
+                .map(markdown::grid),
+        );
         blocks.extend(the_rest(diff, table));
     }
     blocks.push(diff.basis());
@@ -168,7 +233,15 @@ fn as_markdown(diff: &Diff) -> String {
 
 fn as_json(diff: &Diff) -> String {
     let table = |table: &TableDiff| {
-        let key = |key: &Vec<Cell>| Map::from_iter(table.key_names.iter().cloned().zip(key.iter().map(json::cell)));
+        let key = |key: &Vec<Cell>| {
+            Map::from_iter(
+                table
+                    .key_names
+                    .iter()
+                    .cloned()
+                    .zip(key.iter().map(json::cell)),
+            )
+        };
         let changes = json::list(&table.changes, |change| {
             json!({
                 "key": change.key.as_ref().map(key),

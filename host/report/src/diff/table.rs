@@ -25,7 +25,11 @@ impl Side<'_> {
 
     fn value(&self, row: Option<usize>, column: &Column) -> Option<f64> {
         let value = self.cell(row?, column)?.number()?;
-        Some(if column.role == Role::Total { value / self.steps } else { value })
+        Some(if column.role == Role::Total {
+            value / self.steps
+        } else {
+            value
+        })
     }
 
     fn sum(&self, column: &Column) -> f64 {
@@ -48,28 +52,49 @@ pub(super) fn compare(
     steps: [f64; 2],
     options: &DiffOptions,
 ) -> TableDiff {
-    let sides = [0, 1].map(|side| Side { table: tables[side], steps: steps[side] });
-    let keys: Vec<&Column> = layout.key_columns().into_iter().map(|index| &layout.columns[index]).collect();
+    let sides = [0, 1].map(|side| Side {
+        table: tables[side],
+        steps: steps[side],
+    });
+    let keys: Vec<&Column> = layout
+        .key_columns()
+        .into_iter()
+        .map(|index| &layout.columns[index])
+        .collect();
     let pairs = pair_rows(&sides, &keys);
     let threshold = options.threshold().fraction();
 
     let mut changes: Vec<(f64, Change)> = Vec::new();
     for column in &layout.columns {
-        let Some(worse) = options.direction(plugin, &layout.name, column) else { continue };
+        let Some(worse) = options.direction(plugin, &layout.name, column) else {
+            continue;
+        };
         let judged = |key, [before, after]: [Option<f64>; 2]| {
             let (column, unit) = (column.name.clone(), column.unit);
-            let change = Change { key, column, unit, before, after, verdict: Verdict::Unchanged };
-            Change { verdict: judge(&change, worse, threshold), ..change }
+            let change = Change {
+                key,
+                column,
+                unit,
+                before,
+                after,
+                verdict: Verdict::Unchanged,
+            };
+            Change {
+                verdict: judge(&change, worse, threshold),
+                ..change
+            }
         };
-        let weighing =
-            weighing_column(layout, column).map(|total| (total, sides.each_ref().map(|side| side.sum(total))));
+        let weighing = weighing_column(layout, column)
+            .map(|total| (total, sides.each_ref().map(|side| side.sum(total))));
         for pair in &pairs {
             let values = [0, 1].map(|side| sides[side].value(pair.rows[side], column));
             if values == [None, None] {
                 continue;
             }
             let weight = weighing.map_or(1.0, |(total, sums)| {
-                let share = |side: usize| sides[side].value(pair.rows[side], total).unwrap_or(0.0) / sums[side];
+                let share = |side: usize| {
+                    sides[side].value(pair.rows[side], total).unwrap_or(0.0) / sums[side]
+                };
                 // `max` skips the NaN that an empty side gives.
                 share(0).abs().max(share(1).abs()).max(0.0)
             });
@@ -83,10 +108,15 @@ pub(super) fn compare(
         // The sum catches new rows, and many small regressions. One row on both sides would only repeat itself.
         let is_redundant = pairs.len() <= 1 && pairs.iter().all(|pair| !pair.rows.contains(&None));
         if column.role == Role::Total && !is_redundant {
-            changes.push((-1.0, judged(None, sides.each_ref().map(|side| Some(side.sum(column))))));
+            changes.push((
+                -1.0,
+                judged(None, sides.each_ref().map(|side| Some(side.sum(column)))),
+            ));
         }
     }
-    changes.sort_by(|(a_weight, a), (b_weight, b)| a.verdict.cmp(&b.verdict).then(b_weight.total_cmp(a_weight)));
+    changes.sort_by(|(a_weight, a), (b_weight, b)| {
+        a.verdict.cmp(&b.verdict).then(b_weight.total_cmp(a_weight))
+    });
     TableDiff {
         plugin: plugin.to_owned(),
         name: layout.name.clone(),
@@ -102,13 +132,21 @@ fn pair_rows(sides: &[Side; 2], keys: &[&Column]) -> Vec<Pair> {
     for (index, side) in sides.iter().enumerate().rev() {
         let mut occurrences: HashMap<Vec<String>, usize> = HashMap::new();
         for row in 0..side.rows().len() {
-            let key: Vec<Cell> =
-                keys.iter().map(|column| side.cell(row, column).cloned().unwrap_or(Cell::Null)).collect();
+            let key: Vec<Cell> = keys
+                .iter()
+                .map(|column| side.cell(row, column).cloned().unwrap_or(Cell::Null))
+                .collect();
             let text: Vec<String> = key.iter().map(Cell::to_string).collect();
-            let occurrence = *occurrences.entry(text.clone()).and_modify(|count| *count += 1).or_default();
+            let occurrence = *occurrences
+                .entry(text.clone())
+                .and_modify(|count| *count += 1)
+                .or_default();
             let place = *places.entry((text, occurrence)).or_insert(pairs.len());
             if place == pairs.len() {
-                pairs.push(Pair { key, rows: [None; 2] });
+                pairs.push(Pair {
+                    key,
+                    rows: [None; 2],
+                });
             }
             pairs[place].rows[index] = Some(row);
         }
@@ -118,14 +156,26 @@ fn pair_rows(sides: &[Side; 2], keys: &[&Column]) -> Vec<Pair> {
 
 /// The total that says how much a row matters to `column`: itself, else one in its unit, else a time, else any.
 fn weighing_column<'a>(table: &'a Table, column: &'a Column) -> Option<&'a Column> {
-    let totals = table.columns.iter().filter(|total| total.role == Role::Total);
-    totals.min_by_key(|total| (total.name != column.name, total.unit != column.unit, total.unit != Unit::Nanoseconds))
+    let totals = table
+        .columns
+        .iter()
+        .filter(|total| total.role == Role::Total);
+    totals.min_by_key(|total| {
+        (
+            total.name != column.name,
+            total.unit != column.unit,
+            total.unit != Unit::Nanoseconds,
+        )
+    })
 }
 
 /// Totals are exempt: they average the jitter away, and so still catch a short kernel that slowed.
 fn is_jitter(column: &Column, change: &Change) -> bool {
     (column.role, column.unit) == (Role::Measure, Unit::Nanoseconds)
-        && change.before.zip(change.after).is_some_and(|(before, after)| (after - before).abs() < JITTER_NS)
+        && change
+            .before
+            .zip(change.after)
+            .is_some_and(|(before, after)| (after - before).abs() < JITTER_NS)
 }
 
 fn judge(change: &Change, worse: Worse, threshold: f64) -> Verdict {

@@ -19,7 +19,11 @@ const TICKS: u32 = 4;
 /// `None` where the chart names no column of the table, or has no points.
 pub(super) fn draw(table: &Table, chart: &Chart) -> Option<String> {
     let x = table.column_index(&chart.x)?;
-    let series: Vec<usize> = chart.y.iter().filter_map(|name| table.column_index(name)).collect();
+    let series: Vec<usize> = chart
+        .y
+        .iter()
+        .filter_map(|name| table.column_index(name))
+        .collect();
     let unit = table.columns[*series.first()?].unit;
     let drawing = match chart.style {
         ChartStyle::Bar => bars(table, x, &series, unit),
@@ -35,9 +39,15 @@ pub(super) fn draw(table: &Table, chart: &Chart) -> Option<String> {
         })
         .collect();
     let cut = chart.style == ChartStyle::Bar && table.rows.len() > MAX_BARS;
-    let extent = if cut { format!(", first {MAX_BARS} rows") } else { String::new() };
+    let extent = if cut {
+        format!(", first {MAX_BARS} rows")
+    } else {
+        String::new()
+    };
     let by = escape(&units::heading(table, &table.columns[x]));
-    Some(format!("<figure><figcaption>{legend}<span>by {by}{extent}</span></figcaption>\n{drawing}</figure>\n"))
+    Some(format!(
+        "<figure><figcaption>{legend}<span>by {by}{extent}</span></figcaption>\n{drawing}</figure>\n"
+    ))
 }
 
 fn color(order: usize) -> String {
@@ -47,22 +57,45 @@ fn color(order: usize) -> String {
 fn bars(table: &Table, x: usize, series: &[usize], unit: Unit) -> String {
     let rows = &table.rows[..table.rows.len().min(MAX_BARS)];
     let value = |row: &[Cell], index: usize| row[index].number().unwrap_or(0.0);
-    let length = |row: &[Cell]| series.iter().map(|&index| value(row, index).max(0.0)).sum::<f64>();
-    let longest = rows.iter().map(|row| length(row)).fold(f64::MIN_POSITIVE, f64::max);
+    let length = |row: &[Cell]| {
+        series
+            .iter()
+            .map(|&index| value(row, index).max(0.0))
+            .sum::<f64>()
+    };
+    let longest = rows
+        .iter()
+        .map(|row| length(row))
+        .fold(f64::MIN_POSITIVE, f64::max);
     let labels = bar_labels(table, rows, x);
-    let short = names::shorten(&labels.iter().map(String::as_str).collect::<Vec<_>>(), WIDEST_LABEL);
+    let short = names::shorten(
+        &labels.iter().map(String::as_str).collect::<Vec<_>>(),
+        WIDEST_LABEL,
+    );
 
     let mut html = "<div class=\"bars\">\n".to_owned();
     for (row, label) in rows.iter().zip(short) {
-        html += &format!("<span class=\"text\">{}</span><div class=\"bar\">", escape(&label));
+        html += &format!(
+            "<span class=\"text\">{}</span><div class=\"bar\">",
+            escape(&label)
+        );
         for (order, &index) in series.iter().enumerate() {
             let column = &table.columns[index];
-            let title =
-                escape(&format!("{}: {}", units::heading(table, column), units::cell(&row[index], column.unit)));
+            let title = escape(&format!(
+                "{}: {}",
+                units::heading(table, column),
+                units::cell(&row[index], column.unit)
+            ));
             let percent = value(row, index).max(0.0) / longest * 100.0;
-            html += &format!("<i class=\"{}\" style=\"width:{percent:.2}%\" title=\"{title}\"></i>", color(order));
+            html += &format!(
+                "<i class=\"{}\" style=\"width:{percent:.2}%\" title=\"{title}\"></i>",
+                color(order)
+            );
         }
-        let sum = series.iter().filter_map(|&index| row[index].number()).reduce(|sum, value| sum + value);
+        let sum = series
+            .iter()
+            .filter_map(|&index| row[index].number())
+            .reduce(|sum, value| sum + value);
         let sum = escape(&units::cell(&sum.map_or(Cell::Null, Cell::Real), unit));
         html += &format!("</div><span class=\"number\">{sum}</span>\n");
     }
@@ -73,14 +106,29 @@ fn bars(table: &Table, x: usize, series: &[usize], unit: Unit) -> String {
 fn bar_labels(table: &Table, rows: &[Vec<Cell>], x: usize) -> Vec<String> {
     let labels = |columns: &[usize]| -> Vec<String> {
         let part = |row: &[Cell], index: usize| units::cell(&row[index], table.columns[index].unit);
-        rows.iter().map(|row| columns.iter().map(|&index| part(row, index)).collect::<Vec<_>>().join(" / ")).collect()
+        rows.iter()
+            .map(|row| {
+                columns
+                    .iter()
+                    .map(|&index| part(row, index))
+                    .collect::<Vec<_>>()
+                    .join(" / ")
+            })
+            .collect()
     };
     let alone = labels(&[x]);
     if alone.iter().collect::<BTreeSet<_>>().len() == rows.len() {
         return alone;
     }
     let varies = |&key: &usize| key != x && rows.iter().any(|row| row[key] != rows[0][key]);
-    labels(&table.key_columns().into_iter().filter(varies).chain([x]).collect::<Vec<_>>())
+    labels(
+        &table
+            .key_columns()
+            .into_iter()
+            .filter(varies)
+            .chain([x])
+            .collect::<Vec<_>>(),
+    )
 }
 
 /// A range of values, and where in it a value lies.
@@ -91,8 +139,13 @@ struct Axis {
 
 impl Axis {
     fn over(values: impl Iterator<Item = f64>) -> Axis {
-        let (low, high) = values.fold((f64::MAX, f64::MIN), |(low, high), value| (low.min(value), high.max(value)));
-        Axis { low, high: if high > low { high } else { low + 1.0 } }
+        let (low, high) = values.fold((f64::MAX, f64::MIN), |(low, high), value| {
+            (low.min(value), high.max(value))
+        });
+        Axis {
+            low,
+            high: if high > low { high } else { low + 1.0 },
+        }
     }
 
     fn fraction(&self, value: f64) -> f64 {
@@ -110,7 +163,14 @@ fn lines(table: &Table, x: usize, series: &[usize], unit: Unit) -> Option<String
     let points = |&index: &usize| {
         let mut points: Vec<(f64, f64)> = (table.rows.iter().enumerate())
             .filter_map(|(position, row)| {
-                Some((if by_position { position as f64 } else { row[x].number()? }, row[index].number()?))
+                Some((
+                    if by_position {
+                        position as f64
+                    } else {
+                        row[x].number()?
+                    },
+                    row[index].number()?,
+                ))
             })
             .collect();
         points.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -121,31 +181,53 @@ fn lines(table: &Table, x: usize, series: &[usize], unit: Unit) -> Option<String
     let across = Axis::over(lines.iter().flatten().map(|point| point.0));
     let up = Axis::over(lines.iter().flatten().map(|point| point.1).chain([0.0]));
 
-    let mut svg = format!("<svg role=\"img\" viewBox=\"0 0 {} {}\">\n", LEFT + WIDTH + 60.0, TOP + HEIGHT + 26.0);
+    let mut svg = format!(
+        "<svg role=\"img\" viewBox=\"0 0 {} {}\">\n",
+        LEFT + WIDTH + 60.0,
+        TOP + HEIGHT + 26.0
+    );
     for tick in 0..=TICKS {
         let fraction = f64::from(tick) / f64::from(TICKS);
         let y = TOP + HEIGHT * (1.0 - fraction);
         let label = escape(&units::number(up.value(fraction), unit));
         svg += &format!("<path class=\"rule\" d=\"M{LEFT} {y}h{WIDTH}\"/>");
-        svg += &format!("<text x=\"{}\" y=\"{}\" text-anchor=\"end\">{label}</text>", LEFT - 8.0, y + 4.0);
+        svg += &format!(
+            "<text x=\"{}\" y=\"{}\" text-anchor=\"end\">{label}</text>",
+            LEFT - 8.0,
+            y + 4.0
+        );
 
         let mut at = across.value(fraction);
         let label = if by_position {
             at = at.round();
-            table.rows.get(at as usize).map(|row| names::cut(&units::cell(&row[x], Unit::None), 16)).unwrap_or_default()
+            table
+                .rows
+                .get(at as usize)
+                .map(|row| names::cut(&units::cell(&row[x], Unit::None), 16))
+                .unwrap_or_default()
         } else {
             units::number(at, table.columns[x].unit)
         };
         let (left, y) = (LEFT + WIDTH * across.fraction(at), TOP + HEIGHT + 20.0);
-        svg += &format!("<text x=\"{left:.0}\" y=\"{y}\" text-anchor=\"middle\">{}</text>\n", escape(&label));
+        svg += &format!(
+            "<text x=\"{left:.0}\" y=\"{y}\" text-anchor=\"middle\">{}</text>\n",
+            escape(&label)
+        );
     }
     for (order, line) in lines.iter().enumerate() {
         let place = |&(x, y): &(f64, f64)| {
-            format!("{:.1},{:.1} ", LEFT + WIDTH * across.fraction(x), TOP + HEIGHT * (1.0 - up.fraction(y)))
+            format!(
+                "{:.1},{:.1} ",
+                LEFT + WIDTH * across.fraction(x),
+                TOP + HEIGHT * (1.0 - up.fraction(y))
+            )
         };
         // Repeating the first point makes a line of one point show as a dot.
         let points: String = line.first().into_iter().chain(line).map(place).collect();
-        svg += &format!("<polyline class=\"{}\" points=\"{points}\"/>\n", color(order));
+        svg += &format!(
+            "<polyline class=\"{}\" points=\"{points}\"/>\n",
+            color(order)
+        );
     }
     Some(svg + "</svg>")
 }

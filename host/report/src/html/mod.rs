@@ -12,10 +12,16 @@ const WIDEST_TEXT: usize = 60;
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 
 pub(crate) fn render(report: &Report) -> String {
-    let remarks: String =
-        summary::remarks(&report.run).iter().map(|remark| message(remark.severity, &remark.text, "")).collect();
-    let program =
-        report.run.processes.first().map(|process| format!(": {}", escape(&process.name))).unwrap_or_default();
+    let remarks: String = summary::remarks(&report.run)
+        .iter()
+        .map(|remark| message(remark.severity, &remark.text, ""))
+        .collect();
+    let program = report
+        .run
+        .processes
+        .first()
+        .map(|process| format!(": {}", escape(&process.name)))
+        .unwrap_or_default();
     format!(
         "<!doctype html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n\
          <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
@@ -39,7 +45,10 @@ fn escape(text: &str) -> String {
 
 fn message(severity: Severity, text: &str, evidence: &str) -> String {
     let text = text.lines().map(escape).collect::<Vec<_>>().join("\n");
-    format!("<div class=\"message {0}\"><p><b>{0}</b> {text}</p>{evidence}</div>\n", severity.name())
+    format!(
+        "<div class=\"message {0}\"><p><b>{0}</b> {text}</p>{evidence}</div>\n",
+        severity.name()
+    )
 }
 
 fn plugin(plugin: &PluginReport) -> String {
@@ -47,14 +56,27 @@ fn plugin(plugin: &PluginReport) -> String {
     body.extend(summary::failure(plugin).map(|failure| message(Severity::Error, &failure, "")));
     for finding in &plugin.findings {
         let evidence: String = summary::evidence(finding)
-            .map(|(name, value)| format!("<div><dt>{}</dt><dd>{}</dd></div>", escape(&name), escape(&value)))
+            .map(|(name, value)| {
+                format!(
+                    "<div><dt>{}</dt><dd>{}</dd></div>",
+                    escape(&name),
+                    escape(&value)
+                )
+            })
             .collect();
-        body += &message(finding.severity, &finding.text, &format!("<dl>{evidence}</dl>"));
+        body += &message(
+            finding.severity,
+            &finding.text,
+            &format!("<dl>{evidence}</dl>"),
+        );
     }
     body.extend(plugin.tables.iter().map(table));
-    body.extend(
-        plugin.files.iter().map(|path| format!("<p>Wrote <code>{}</code></p>\n", escape(&path.to_string_lossy()))),
-    );
+    body.extend(plugin.files.iter().map(|path| {
+        format!(
+            "<p>Wrote <code>{}</code></p>\n",
+            escape(&path.to_string_lossy())
+        )
+    }));
     if body.is_empty() {
         return body;
     }
@@ -75,16 +97,30 @@ fn table(table: &Table) -> String {
     if rows.is_empty() {
         return html;
     }
-    html.extend(table.charts.iter().filter_map(|request| chart::draw(table, request)));
+    html.extend(
+        table
+            .charts
+            .iter()
+            .filter_map(|request| chart::draw(table, request)),
+    );
 
     let mut lines = vec![String::new(); rows.len()];
     html += "<div class=\"scroll\"><table>\n<thead><tr>";
     for (index, column) in table.columns.iter().enumerate() {
         let is_text = rows.iter().any(|row| matches!(row[index], Cell::Text(_)));
         let class = if is_text { "text" } else { "number" };
-        html += &format!("<th class=\"{class}\"><button>{}</button></th>", escape(&units::heading(table, column)));
-        let whole: Vec<String> = rows.iter().map(|row| units::cell(&row[index], column.unit)).collect();
-        let short = names::shorten(&whole.iter().map(String::as_str).collect::<Vec<_>>(), WIDEST_TEXT);
+        html += &format!(
+            "<th class=\"{class}\"><button>{}</button></th>",
+            escape(&units::heading(table, column))
+        );
+        let whole: Vec<String> = rows
+            .iter()
+            .map(|row| units::cell(&row[index], column.unit))
+            .collect();
+        let short = names::shorten(
+            &whole.iter().map(String::as_str).collect::<Vec<_>>(),
+            WIDEST_TEXT,
+        );
         for (((line, row), whole), short) in lines.iter_mut().zip(rows).zip(&whole).zip(&short) {
             *line += &cell(&row[index], class, whole, short);
         }
@@ -95,11 +131,18 @@ fn table(table: &Table) -> String {
 }
 
 fn cell(cell: &Cell, class: &str, whole: &str, short: &str) -> String {
-    let exact = cell.number().map(|_| format!(" title=\"{cell}\"")).unwrap_or_default();
+    let exact = cell
+        .number()
+        .map(|_| format!(" title=\"{cell}\""))
+        .unwrap_or_default();
     let content = if whole == short {
         escape(whole)
     } else {
-        format!("<details><summary>{}</summary><p>{}</p></details>", escape(short), escape(whole))
+        format!(
+            "<details><summary>{}</summary><p>{}</p></details>",
+            escape(short),
+            escape(whole)
+        )
     };
     format!("<td class=\"{class}\"{exact}>{content}</td>")
 }

@@ -50,7 +50,11 @@ impl LiveView {
             "--live needs a terminal on stderr; use --interval for periodic reports"
         );
         let color = Style::for_stream(Stream::Stderr).color;
-        let screen = Arc::new(Mutex::new(Screen { report: None, area: None, color }));
+        let screen = Arc::new(Mutex::new(Screen {
+            report: None,
+            area: None,
+            color,
+        }));
         follow_signals(Arc::clone(&screen)).context("cannot watch the terminal for --live")?;
         let guard = Command::new("/bin/sh")
             .args(["-c", GUARD, "cuhost-live-guard", RELEASE])
@@ -84,16 +88,18 @@ impl Drop for LiveView {
 /// Redraws on a resize, and releases the terminal on Ctrl-Z. The thread outlives the view, as its handlers do.
 fn follow_signals(screen: Arc<Mutex<Screen>>) -> io::Result<()> {
     let mut signals = Signals::new([SIGTSTP, SIGWINCH])?;
-    thread::Builder::new().name("live view".to_owned()).spawn(move || {
-        for signal in &mut signals {
-            let mut screen = lock(&screen);
-            screen.release();
-            if signal == SIGTSTP {
-                let _ = signal_hook::low_level::emulate_default_handler(SIGTSTP);
+    thread::Builder::new()
+        .name("live view".to_owned())
+        .spawn(move || {
+            for signal in &mut signals {
+                let mut screen = lock(&screen);
+                screen.release();
+                if signal == SIGTSTP {
+                    let _ = signal_hook::low_level::emulate_default_handler(SIGTSTP);
+                }
+                screen.draw();
             }
-            screen.draw();
-        }
-    })?;
+        })?;
     Ok(())
 }
 
@@ -104,10 +110,14 @@ fn lock(screen: &Mutex<Screen>) -> MutexGuard<'_, Screen> {
 impl Screen {
     fn draw(&mut self) {
         let Some(report) = &self.report else { return };
-        let size = terminal_size_of(io::stderr()).filter(|(_, lines)| lines.0 >= FEWEST_LINES && !in_background());
-        let Some((width, lines)) = size.map(|(width, lines)| (width.0, lines.0)) else { return self.release() };
+        let size = terminal_size_of(io::stderr())
+            .filter(|(_, lines)| lines.0 >= FEWEST_LINES && !in_background());
+        let Some((width, lines)) = size.map(|(width, lines)| (width.0, lines.0)) else {
+            return self.release();
+        };
         // The panel only grows, so that the app's output doesn't jump about.
-        let wanted = panel::wanted_height(report).max(self.area.map_or(0, |area| area.height.into()));
+        let wanted =
+            panel::wanted_height(report).max(self.area.map_or(0, |area| area.height.into()));
         let height = wanted.min(usize::from(lines / 2)) as u16;
         let area = Rect::new(0, lines - height, width, height);
 
@@ -115,10 +125,16 @@ impl Screen {
         if self.area.replace(area) != Some(area) {
             frame += &format!("{RELEASE}{}\x1b[{height}A", INDEX.repeat(height.into()));
         }
-        frame += &format!("{SAVE_CURSOR}\x1b[1;{}r\x1b[{};1H\x1b[m\x1b[J", area.y, area.y + 1);
+        frame += &format!(
+            "{SAVE_CURSOR}\x1b[1;{}r\x1b[{};1H\x1b[m\x1b[J",
+            area.y,
+            area.y + 1
+        );
         let mut frame = frame.into_bytes();
         let (blank, drawn) = (Buffer::empty(area), panel::draw(report, area, self.color));
-        CrosstermBackend::new(&mut frame).draw(blank.diff(&drawn).into_iter()).expect("writing to memory succeeds");
+        CrosstermBackend::new(&mut frame)
+            .draw(blank.diff(&drawn).into_iter())
+            .expect("writing to memory succeeds");
         frame.extend(RESTORE_CURSOR.bytes());
         send(&frame);
     }
@@ -131,7 +147,8 @@ impl Screen {
 }
 
 fn in_background() -> bool {
-    rustix::termios::tcgetpgrp(io::stderr()).is_ok_and(|foreground| foreground != rustix::process::getpgrp())
+    rustix::termios::tcgetpgrp(io::stderr())
+        .is_ok_and(|foreground| foreground != rustix::process::getpgrp())
 }
 
 /// One write, which the terminal driver doesn't interleave with the app's. A closed terminal must not end the run.

@@ -25,7 +25,11 @@ pub(crate) fn render(report: &Report, style: &Style) -> String {
     for remark in summary::remarks(&report.run) {
         page.message(remark.severity, &remark.text);
     }
-    page.aside(&format!("cuhost: {}; {}", summary::extent(&report.run), summary::cost(&report.run)));
+    page.aside(&format!(
+        "cuhost: {}; {}",
+        summary::extent(&report.run),
+        summary::cost(&report.run)
+    ));
     page.finish()
 }
 
@@ -42,7 +46,10 @@ fn write_plugin(page: &mut Page, plugin: &PluginReport) {
         page.details(summary::evidence(finding));
     }
     if plugin.findings.len() > MAX_ROWS {
-        page.aside(&format!("not shown: {} more (see --format json)", plugin.findings.len() - MAX_ROWS));
+        page.aside(&format!(
+            "not shown: {} more (see --format json)",
+            plugin.findings.len() - MAX_ROWS
+        ));
     }
     if !plugin.files.is_empty() {
         page.gap();

@@ -21,7 +21,11 @@ pub(crate) struct Page {
 
 impl Page {
     pub fn new(style: &Style) -> Page {
-        Page { width: style.width.map(usize::from), color: style.color, text: String::new() }
+        Page {
+            width: style.width.map(usize::from),
+            color: style.color,
+            text: String::new(),
+        }
     }
 
     pub fn finish(self) -> String {
@@ -68,7 +72,9 @@ impl Page {
         for (index, paragraph) in format!("{label} {text}").lines().enumerate() {
             for line in self.wrap(paragraph, if index == 0 { "" } else { INDENT }) {
                 match line.strip_prefix(&label) {
-                    Some(rest) => self.push(&format!("{paint}{label}{paint:#}{rest}"), Paint::new()),
+                    Some(rest) => {
+                        self.push(&format!("{paint}{label}{paint:#}{rest}"), Paint::new())
+                    }
                     None => self.push(&line, Paint::new()),
                 }
             }
@@ -77,12 +83,19 @@ impl Page {
 
     /// Names and values, as many to an indented line as fit. A long value, such as a remedy, is wrapped.
     pub fn details(&mut self, details: impl Iterator<Item = (String, String)>) {
-        let room = self.width.map_or(WIDEST_DETAIL, |width| width.saturating_sub(INDENT.len()));
+        let room = self
+            .width
+            .map_or(WIDEST_DETAIL, |width| width.saturating_sub(INDENT.len()));
         let mut lines: Vec<String> = Vec::new();
         for (name, value) in details {
-            let detail = format!("{name}: {}", names::shorten_signature(&value, room.saturating_sub(name.width() + 2)));
+            let detail = format!(
+                "{name}: {}",
+                names::shorten_signature(&value, room.saturating_sub(name.width() + 2))
+            );
             match lines.last_mut() {
-                Some(line) if line.width() + 3 + detail.width() <= room => line.extend([" · ", &detail]),
+                Some(line) if line.width() + 3 + detail.width() <= room => {
+                    line.extend([" · ", &detail])
+                }
                 _ => lines.push(detail),
             }
         }
@@ -99,14 +112,27 @@ impl Page {
         }
         let grid = grid.fit(self.width);
         let mut table = comfy_table::Table::new();
-        table.load_style(presets::NOTHING).set_header(grid.columns.iter().map(|column| &column.heading));
+        table
+            .load_style(presets::NOTHING)
+            .set_header(grid.columns.iter().map(|column| &column.heading));
         table.add_rows((0..grid.row_count()).map(|index| grid.row(index)));
         for (layout, column) in table.column_iter_mut().zip(&grid.columns) {
             layout.set_padding((0, GAP as u16));
-            layout.set_cell_alignment(if column.numeric { CellAlignment::Right } else { CellAlignment::Left });
+            layout.set_cell_alignment(if column.numeric {
+                CellAlignment::Right
+            } else {
+                CellAlignment::Left
+            });
         }
         for (index, line) in table.lines().enumerate() {
-            self.push(line.trim_end(), if index == 0 { Paint::new().bold() } else { Paint::new() });
+            self.push(
+                line.trim_end(),
+                if index == 0 {
+                    Paint::new().bold()
+                } else {
+                    Paint::new()
+                },
+            );
         }
         if let Some(omissions) = grid.omissions() {
             self.aside(&omissions);
@@ -120,7 +146,10 @@ impl Page {
             .subsequent_indent(INDENT)
             .break_words(false)
             .word_splitter(WordSplitter::NoHyphenation);
-        textwrap::wrap(&plain(text), options).into_iter().map(String::from).collect()
+        textwrap::wrap(&plain(text), options)
+            .into_iter()
+            .map(String::from)
+            .collect()
     }
 
     fn paint(&self, paint: Paint) -> Paint {

@@ -25,9 +25,15 @@ impl Style {
             Stream::Stdout => (io::stdout().is_terminal(), terminal_size_of(io::stdout())),
             Stream::Stderr => (io::stderr().is_terminal(), terminal_size_of(io::stderr())),
         };
-        let columns = env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok()).filter(|&columns| columns > 0);
+        let columns = env::var("COLUMNS")
+            .ok()
+            .and_then(|columns| columns.parse().ok())
+            .filter(|&columns| columns > 0);
         let no_color = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-        Style { width: columns.or(size.map(|(width, _)| width.0)), color: is_terminal && !no_color && !is_dumb() }
+        Style {
+            width: columns.or(size.map(|(width, _)| width.0)),
+            color: is_terminal && !no_color && !is_dumb(),
+        }
     }
 }
 

@@ -4,10 +4,18 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-const BASE: [(&str, u64, u64); 3] = [("gemm", 100, 900_000), ("relu", 100, 99_000), ("fill", 100, 1000)];
+const BASE: [(&str, u64, u64); 3] = [
+    ("gemm", 100, 900_000),
+    ("relu", 100, 99_000),
+    ("fill", 100, 1000),
+];
 
 fn options() -> DiffOptions {
-    DiffOptions { fail_above: Some(Percent(5.0)), ignore_below: Percent(1.0), columns: Vec::new() }
+    DiffOptions {
+        fail_above: Some(Percent(5.0)),
+        ignore_below: Percent(1.0),
+        columns: Vec::new(),
+    }
 }
 
 fn check(after: &Report) -> Diff {
@@ -15,8 +23,13 @@ fn check(after: &Report) -> Diff {
 }
 
 fn regressed(diff: &Diff) -> Vec<String> {
-    let name = |key: &Option<Vec<Cell>>| key.as_ref().map_or("all".to_owned(), |key| key[0].to_string());
-    diff.regressions().map(|(_, change)| format!("{} {}", name(&change.key), change.column)).collect()
+    let name = |key: &Option<Vec<Cell>>| {
+        key.as_ref()
+            .map_or("all".to_owned(), |key| key[0].to_string())
+    };
+    diff.regressions()
+        .map(|(_, change)| format!("{} {}", name(&change.key), change.column))
+        .collect()
 }
 
 #[test]
@@ -35,7 +48,10 @@ other values: 7 within 5%, 1 too small to judge
 
 failed: 1 regression above 5%: relu total_ns +10.0%
 ";
-    assert_eq!(diff::render(&diff, DiffFormat::Table, &Style::default()), expected);
+    assert_eq!(
+        diff::render(&diff, DiffFormat::Table, &Style::default()),
+        expected
+    );
 }
 
 #[test]
@@ -57,7 +73,14 @@ fn a_tiny_row_is_noise_until_it_grows_large() {
 #[test]
 fn a_renamed_row_counts_only_through_the_sum() {
     assert!(!check(&kernels(&[("gemm_v2", 100, 900_000), BASE[1], BASE[2]])).failed());
-    assert_eq!(regressed(&check(&kernels(&[("gemm_v2", 100, 990_000), BASE[1], BASE[2]]))), ["all total_ns"]);
+    assert_eq!(
+        regressed(&check(&kernels(&[
+            ("gemm_v2", 100, 990_000),
+            BASE[1],
+            BASE[2]
+        ]))),
+        ["all total_ns"]
+    );
     assert!(Diff::new(&kernels(&[]), &kernels(&BASE[..1]), &options()).failed());
 }
 
@@ -70,14 +93,21 @@ fn a_ratio_changes_by_points() {
         report
     };
     assert!(!Diff::new(&idle(0.037), &idle(0.045), &options()).failed());
-    assert!(Diff::new(&idle(0.037), &idle(0.1), &options()).conclusion().ends_with("+6.3 pt"));
+    assert!(
+        Diff::new(&idle(0.037), &idle(0.1), &options())
+            .conclusion()
+            .ends_with("+6.3 pt")
+    );
 }
 
 #[test]
 fn lower_can_be_worse() {
     let bandwidth = |total| {
         let mut report = kernels(&[("copy", 1, total)]);
-        report.plugins[0].tables[0].columns.iter_mut().for_each(|column| column.worse = Some(Worse::Lower));
+        report.plugins[0].tables[0]
+            .columns
+            .iter_mut()
+            .for_each(|column| column.worse = Some(Worse::Lower));
         report
     };
     assert!(Diff::new(&bandwidth(100), &bandwidth(90), &options()).failed());
@@ -97,7 +127,14 @@ fn incomplete_data_fails_only_a_check() {
         let mut after = kernels(&BASE);
         spoil(&mut after);
         assert!(check(&after).failed(), "{after:?}");
-        let unchecked = Diff::new(&kernels(&BASE), &after, &DiffOptions { fail_above: None, ..options() });
+        let unchecked = Diff::new(
+            &kernels(&BASE),
+            &after,
+            &DiffOptions {
+                fail_above: None,
+                ..options()
+            },
+        );
         assert!(!unchecked.failed() && !unchecked.problems.is_empty());
     }
     assert!(Diff::new(&kernels(&[]), &kernels(&[]), &options()).failed());
@@ -106,17 +143,32 @@ fn incomplete_data_fails_only_a_check() {
 #[test]
 fn columns_can_be_chosen_but_not_misspelt() {
     let after = kernels(&[("gemm", 100, 990_000), BASE[1], BASE[2]]);
-    let with =
-        |glob: &str| Diff::new(&kernels(&BASE), &after, &DiffOptions { columns: vec![glob.to_owned()], ..options() });
+    let with = |glob: &str| {
+        Diff::new(
+            &kernels(&BASE),
+            &after,
+            &DiffOptions {
+                columns: vec![glob.to_owned()],
+                ..options()
+            },
+        )
+    };
     assert!(!with("calls").failed());
     assert_eq!(regressed(&with("kernel_stats.*.max_ns")), ["gemm max_ns"]);
-    assert_eq!(with("cals").problems[0], "--column cals matches no column of numbers");
+    assert_eq!(
+        with("cals").problems[0],
+        "--column cals matches no column of numbers"
+    );
 }
 
 #[test]
 fn percentages_need_their_sign() {
     assert_eq!("2.5%".parse(), Ok(Percent(2.5)));
-    assert!(["5", "0.05", "-1%", "nan%", "inf%", "%"].iter().all(|text| text.parse::<Percent>().is_err()));
+    assert!(
+        ["5", "0.05", "-1%", "nan%", "inf%", "%"]
+            .iter()
+            .all(|text| text.parse::<Percent>().is_err())
+    );
 }
 
 proptest! {

@@ -39,14 +39,27 @@ fn ever_new_names_give_a_bounded_set_of_series_and_right_sums() {
     let scrapes = AtomicUsize::new(0);
     let server = serve(move || {
         let newest = 300 * (scrapes.fetch_add(1, Ordering::Relaxed) + 1);
-        named(&(0..newest).rev().map(|number| format!("{}{number}", "x".repeat(200))).collect::<Vec<_>>())
+        named(
+            &(0..newest)
+                .rev()
+                .map(|number| format!("{}{number}", "x".repeat(200)))
+                .collect::<Vec<_>>(),
+        )
     });
     let mut series = BTreeSet::new();
     for scrape in 1..=3 {
         let page = get(&server, "/metrics");
-        let calls = page.lines().filter(|line| line.starts_with("cuhost_kernel_stats_kernels_calls_total"));
+        let calls = page
+            .lines()
+            .filter(|line| line.starts_with("cuhost_kernel_stats_kernels_calls_total"));
         let calls: Vec<(&str, &str)> = calls.map(|line| line.rsplit_once(' ').unwrap()).collect();
-        assert_eq!(calls.iter().map(|(_, value)| value.parse::<f64>().unwrap()).sum::<f64>(), f64::from(300 * scrape));
+        assert_eq!(
+            calls
+                .iter()
+                .map(|(_, value)| value.parse::<f64>().unwrap())
+                .sum::<f64>(),
+            f64::from(300 * scrape)
+        );
         series.extend(calls.iter().map(|(name, _)| name.to_string()));
     }
     assert_eq!(series.len(), 201);
@@ -56,6 +69,13 @@ fn ever_new_names_give_a_bounded_set_of_series_and_right_sums() {
 #[test]
 fn a_taken_port_is_named() {
     let first = serve(Report::default);
-    let error = MetricsServer::start(first.address(), Report::default).err().unwrap();
-    assert!(error.to_string().starts_with(&format!("cannot serve metrics on {}", first.address())), "{error}");
+    let error = MetricsServer::start(first.address(), Report::default)
+        .err()
+        .unwrap();
+    assert!(
+        error
+            .to_string()
+            .starts_with(&format!("cannot serve metrics on {}", first.address())),
+        "{error}"
+    );
 }

@@ -5,7 +5,14 @@ use unicode_width::UnicodeWidthStr;
 use super::*;
 
 fn at_width(report: &Report, width: u16) -> String {
-    render(report, Format::Table, &Style { width: Some(width), color: false })
+    render(
+        report,
+        Format::Table,
+        &Style {
+            width: Some(width),
+            color: false,
+        },
+    )
 }
 
 #[test]
@@ -31,28 +38,57 @@ cuhost: 1.50 s, 1 process; 202,503 events, 0 lost; kernel_stats 4.10 µs
 
 #[test]
 fn long_template_names_stay_apart_at_every_width() {
-    let template = |last| format!("void lib::gemm<{}{last}>(float*)", "lib::Tile<漢, 128>, ".repeat(220));
-    let report = named(&[template("float"), template("double"), "plain_c".to_owned(), "_ZN3broken".to_owned()]);
+    let template = |last| {
+        format!(
+            "void lib::gemm<{}{last}>(float*)",
+            "lib::Tile<漢, 128>, ".repeat(220)
+        )
+    };
+    let report = named(&[
+        template("float"),
+        template("double"),
+        "plain_c".to_owned(),
+        "_ZN3broken".to_owned(),
+    ]);
     for width in [24, 40, 60, 80, 200] {
         let shown = at_width(&report, width);
-        assert!(shown.lines().all(|line| line.width() <= width.into()), "{shown}");
-        assert_eq!(shown.lines().skip(2).take(4).collect::<BTreeSet<_>>().len(), 4, "{shown}");
-        assert!(shown.contains("…float>") && shown.contains("…double>"), "{shown}");
+        assert!(
+            shown.lines().all(|line| line.width() <= width.into()),
+            "{shown}"
+        );
+        assert_eq!(
+            shown.lines().skip(2).take(4).collect::<BTreeSet<_>>().len(),
+            4,
+            "{shown}"
+        );
+        assert!(
+            shown.contains("…float>") && shown.contains("…double>"),
+            "{shown}"
+        );
     }
 }
 
 #[test]
 fn says_which_rows_and_columns_it_left_out() {
-    let names: Vec<String> = (0..1030).map(|number| format!("a_kernel_with_quite_a_long_name_{number}")).collect();
+    let names: Vec<String> = (0..1030)
+        .map(|number| format!("a_kernel_with_quite_a_long_name_{number}"))
+        .collect();
     let shown = at_width(&named(&names), 60);
-    assert!(shown.contains("\nnot shown: 1,005 more rows; max (see --format json)\n"), "{shown}");
+    assert!(
+        shown.contains("\nnot shown: 1,005 more rows; max (see --format json)\n"),
+        "{shown}"
+    );
 }
 
 #[test]
 fn trouble_is_spelled_out() {
     let mut report = named(&["tick()"]);
     (report.run.complete, report.run.lost_events) = (false, 1200);
-    report.run.losses.push(Loss { kind: Some("kernel".to_owned()), cause: "queue full".to_owned(), count: 1200 });
+    report.run.losses.push(Loss {
+        kind: Some("kernel".to_owned()),
+        cause: "queue full".to_owned(),
+        count: 1200,
+    });
     report.run.anomalies.insert("unjoined_work".to_owned(), 2);
     let killed = |pid| Process {
         pid,
@@ -63,8 +99,15 @@ fn trouble_is_spelled_out() {
     };
     report.run.processes = (1..=6).map(killed).collect();
     let plugin = &mut report.plugins[0];
-    (plugin.status, plugin.error) = (Status::Failed, Some("out of memory\n0: on_batch".to_owned()));
-    let evidence = vec![Evidence { name: "idle_ns".to_owned(), value: Cell::Real(2e6), unit: Unit::Nanoseconds }];
+    (plugin.status, plugin.error) = (
+        Status::Failed,
+        Some("out of memory\n0: on_batch".to_owned()),
+    );
+    let evidence = vec![Evidence {
+        name: "idle_ns".to_owned(),
+        value: Cell::Real(2e6),
+        unit: Unit::Nanoseconds,
+    }];
     plugin.findings.push(Finding {
         severity: Severity::Warning,
         code: "idle".to_owned(),
@@ -86,7 +129,10 @@ fn trouble_is_spelled_out() {
 #[test]
 fn evidence_keeps_a_remedy_whole_and_shortens_a_kernel() {
     let remedy = "Read results less often, as calls of item() in the loop wait for the GPU to drain (see tolist())";
-    let shown = at_width(&saturated(remedy), 40).split_whitespace().collect::<Vec<_>>().join(" ");
+    let shown = at_width(&saturated(remedy), 40)
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
     assert!(shown.contains(&format!("{remedy}: {remedy}")), "{shown}");
 
     let mut report = saturated("kernel");
@@ -98,7 +144,17 @@ fn evidence_keeps_a_remedy_whole_and_shortens_a_kernel() {
 #[test]
 fn colour_is_only_added_on_request() {
     let report = named(&["tick()"]);
-    assert!(render(&report, Format::Table, &Style { width: None, color: true }).contains("\x1b[1m"));
+    assert!(
+        render(
+            &report,
+            Format::Table,
+            &Style {
+                width: None,
+                color: true
+            }
+        )
+        .contains("\x1b[1m")
+    );
     assert!(!text(&report, Format::Table).contains('\x1b'));
 }
 

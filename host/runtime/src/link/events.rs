@@ -18,8 +18,15 @@ type Handle = Resource<BatchHandle>;
 const RAW_VALUES: &str = "[method]batch.raw-values";
 
 static COLUMNS: LazyLock<HashMap<String, ColumnId>> = LazyLock::new(|| {
-    let function = |column: ColumnId| format!("[method]batch.{}", column.to_string().replace(['.', '_'], "-"));
-    ColumnId::all().map(|column| (function(column), column)).collect()
+    let function = |column: ColumnId| {
+        format!(
+            "[method]batch.{}",
+            column.to_string().replace(['.', '_'], "-")
+        )
+    };
+    ColumnId::all()
+        .map(|column| (function(column), column))
+        .collect()
 });
 
 pub(super) fn column_of(function: &str) -> Option<ColumnId> {
@@ -27,17 +34,27 @@ pub(super) fn column_of(function: &str) -> Option<ColumnId> {
 }
 
 pub(crate) fn columns_read_by(function: &str) -> impl Iterator<Item = ColumnId> {
-    (function == RAW_VALUES).then(ColumnId::all).into_iter().flatten().chain(column_of(function))
+    (function == RAW_VALUES)
+        .then(ColumnId::all)
+        .into_iter()
+        .flatten()
+        .chain(column_of(function))
 }
 
-pub(super) fn define_column(interface: &mut Interface, function: &str, column: ColumnId) -> Result<()> {
+pub(super) fn define_column(
+    interface: &mut Interface,
+    function: &str,
+    column: ColumnId,
+) -> Result<()> {
     fn typed<T: Scalar + Lower + Send + Sync>(
         interface: &mut Interface,
         function: &str,
         column: ColumnId,
     ) -> Result<()> {
         interface.func_wrap(function, move |store, _: (Handle,)| {
-            Ok((values(store.data(), column, |data| T::view(&data.values).to_vec())?,))
+            Ok((values(store.data(), column, |data| {
+                T::view(&data.values).to_vec()
+            })?,))
         })
     }
     match column.schema().ty {
@@ -52,23 +69,45 @@ pub(super) fn define_column(interface: &mut Interface, function: &str, column: C
 }
 
 /// What `read` makes of a column, or a zero for each row where the batch lacks it.
-fn values<T: Scalar>(state: &State, column: ColumnId, read: impl Fn(&ColumnData) -> Vec<T>) -> Result<Vec<T>> {
-    ensure!(state.wants.may_read(column), "it read {column}, which it left out when it limited its columns");
+fn values<T: Scalar>(
+    state: &State,
+    column: ColumnId,
+    read: impl Fn(&ColumnData) -> Vec<T>,
+) -> Result<Vec<T>> {
+    ensure!(
+        state.wants.may_read(column),
+        "it read {column}, which it left out when it limited its columns"
+    );
     let batch = state.batch()?;
-    let data = batch.table(column.kind).and_then(|table| table.column(column));
+    let data = batch
+        .table(column.kind)
+        .and_then(|table| table.column(column));
     Ok(data.map_or_else(|| vec![T::zeroed(); batch.rows(column.kind)], read))
 }
 
 /// As [`values`], by name. A column that this host doesn't know is null throughout.
-fn named_values<T: Scalar>(state: &State, path: &str, read: impl Fn(&ColumnData) -> Vec<T>) -> Result<Vec<T>> {
+fn named_values<T: Scalar>(
+    state: &State,
+    path: &str,
+    read: impl Fn(&ColumnData) -> Vec<T>,
+) -> Result<Vec<T>> {
     match ColumnId::named(path) {
         Some(column) => values(state, column, read),
-        None => Ok(vec![T::zeroed(); rows(state.batch()?, path.split('.').next().unwrap_or(path))]),
+        None => Ok(vec![
+            T::zeroed();
+            rows(
+                state.batch()?,
+                path.split('.').next().unwrap_or(path)
+            )
+        ]),
     }
 }
 
 fn rows(batch: &Batch, kind: &str) -> usize {
-    batch.tables().find(|table| table.kind().name() == kind).map_or(0, |table| table.rows())
+    batch
+        .tables()
+        .find(|table| table.kind().name() == kind)
+        .map_or(0, |table| table.rows())
 }
 
 pub(super) fn define_batch(interface: &mut Interface) -> Result<()> {

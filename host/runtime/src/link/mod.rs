@@ -27,30 +27,59 @@ pub struct Import {
 /// Stands for a resource of a newer interface, which this host never hands out.
 struct NewerResource;
 
-pub(crate) fn link(engine: &Engine, component: &Component) -> Result<(InstancePre<State>, Vec<Import>)> {
+pub(crate) fn link(
+    engine: &Engine,
+    component: &Component,
+) -> Result<(InstancePre<State>, Vec<Import>)> {
     let mut linker = Linker::new(engine);
     linker.allow_shadowing(true);
     let component_type = component.component_type();
-    if component_type.imports(engine).any(|(name, _)| name.starts_with("wasi:")) {
+    if component_type
+        .imports(engine)
+        .any(|(name, _)| name.starts_with("wasi:"))
+    {
         wasmtime_wasi::p2::add_to_linker_sync(&mut linker)?;
     }
     let mut imports = Vec::new();
     for (name, import) in component_type.imports(engine) {
-        let ComponentItem::ComponentInstance(instance) = import.ty else { continue };
-        let items: Vec<_> = instance.exports(engine).map(|(name, item)| (name, item.ty)).collect();
-        match name.split_once('@').map_or(name, |(unversioned, _)| unversioned) {
+        let ComponentItem::ComponentInstance(instance) = import.ty else {
+            continue;
+        };
+        let items: Vec<_> = instance
+            .exports(engine)
+            .map(|(name, item)| (name, item.ty))
+            .collect();
+        match name
+            .split_once('@')
+            .map_or(name, |(unversioned, _)| unversioned)
+        {
             "wasi:clocks/monotonic-clock" => wasi::define_clock(&mut linker.instance(name)?)?,
-            ours if ours.starts_with("cuhost:") => define(&mut linker.instance(name)?, ours, &items)?,
+            ours if ours.starts_with("cuhost:") => {
+                define(&mut linker.instance(name)?, ours, &items)?
+            }
             _ => {}
         }
-        let functions = items.iter().filter(|(_, item)| matches!(item, ComponentItem::ComponentFunc(_)));
-        imports
-            .push(Import { interface: name.into(), functions: functions.map(|(name, _)| name.to_string()).collect() });
+        let functions = items
+            .iter()
+            .filter(|(_, item)| matches!(item, ComponentItem::ComponentFunc(_)));
+        imports.push(Import {
+            interface: name.into(),
+            functions: functions.map(|(name, _)| name.to_string()).collect(),
+        });
     }
-    Ok((linker.instantiate_pre(component).context("it imports something that cuhost does not provide")?, imports))
+    Ok((
+        linker
+            .instantiate_pre(component)
+            .context("it imports something that cuhost does not provide")?,
+        imports,
+    ))
 }
 
-fn define(interface: &mut Interface, interface_name: &str, items: &[(&str, ComponentItem)]) -> Result<()> {
+fn define(
+    interface: &mut Interface,
+    interface_name: &str,
+    items: &[(&str, ComponentItem)],
+) -> Result<()> {
     for (name, item) in items {
         match item {
             ComponentItem::Resource(_) if *name == "batch" => {
@@ -60,9 +89,13 @@ fn define(interface: &mut Interface, interface_name: &str, items: &[(&str, Compo
                 interface.resource(name, ResourceType::host::<NewerResource>(), |_, _| Ok(()))?
             }
             ComponentItem::ComponentFunc(_) => {
-                let missing = format!("it called `{name}`, which interface {INTERFACE_VERSION} lacks: upgrade cuhost");
+                let missing = format!(
+                    "it called `{name}`, which interface {INTERFACE_VERSION} lacks: upgrade cuhost"
+                );
                 interface.func_new(name, move |_, _, _, _| bail!("{missing}"))?;
-                if let Some(column) = events::column_of(name).filter(|_| interface_name == "cuhost:plugin/events") {
+                if let Some(column) =
+                    events::column_of(name).filter(|_| interface_name == "cuhost:plugin/events")
+                {
                     events::define_column(interface, name, column)?;
                 }
             }

@@ -6,7 +6,11 @@ use wasmtime::Result;
 use super::{Interface, functions};
 
 fn real(value: f64) -> Cell {
-    if value.is_finite() { Cell::Real(value) } else { Cell::Null }
+    if value.is_finite() {
+        Cell::Real(value)
+    } else {
+        Cell::Null
+    }
 }
 
 pub(super) fn define_report(interface: &mut Interface) -> Result<()> {

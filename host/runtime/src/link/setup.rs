@@ -9,14 +9,37 @@ use crate::{INTERFACE_VERSION, OptionDeclaration};
 
 impl State {
     /// Checks that the plugin may still declare things, and counts their size.
-    fn declare<'a>(&mut self, last: Phase, texts: impl IntoIterator<Item = &'a String>) -> Result<()> {
-        ensure!(self.phase <= last, "it described itself or subscribed too late: see wit/plugin.wit");
-        self.declarations.spend(texts.into_iter().map(|text| text.len() + size_of::<String>()).sum())
+    fn declare<'a>(
+        &mut self,
+        last: Phase,
+        texts: impl IntoIterator<Item = &'a String>,
+    ) -> Result<()> {
+        ensure!(
+            self.phase <= last,
+            "it described itself or subscribed too late: see wit/plugin.wit"
+        );
+        self.declarations.spend(
+            texts
+                .into_iter()
+                .map(|text| text.len() + size_of::<String>())
+                .sum(),
+        )
     }
 
-    fn declare_option(&mut self, name: String, help: String, default: Option<String>, file: bool) -> Result<()> {
+    fn declare_option(
+        &mut self,
+        name: String,
+        help: String,
+        default: Option<String>,
+        file: bool,
+    ) -> Result<()> {
         self.declare(Phase::Describe, [&name, &help].into_iter().chain(&default))?;
-        self.manifest.options.push(OptionDeclaration { name, help, default, file });
+        self.manifest.options.push(OptionDeclaration {
+            name,
+            help,
+            default,
+            file,
+        });
         Ok(())
     }
 }

@@ -29,19 +29,34 @@ impl HostWallClock for StoppedClock {
 
 pub(crate) fn context(settings: &Settings, log: &Log) -> anyhow::Result<WasiCtx> {
     let mut wasi = WasiCtx::builder();
-    wasi.stdout(log.clone()).stderr(log.clone()).wall_clock(StoppedClock).allow_blocking_current_thread(true);
-    wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
-    wasi.secure_random(StdRng::seed_from_u64(1)).insecure_random(StdRng::seed_from_u64(2)).insecure_random_seed(3);
+    wasi.stdout(log.clone())
+        .stderr(log.clone())
+        .wall_clock(StoppedClock)
+        .allow_blocking_current_thread(true);
+    wasi.allow_tcp(false)
+        .allow_udp(false)
+        .allow_ip_name_lookup(false);
+    wasi.secure_random(StdRng::seed_from_u64(1))
+        .insecure_random(StdRng::seed_from_u64(2))
+        .insecure_random_seed(3);
     for name in &settings.env {
         if let Ok(value) = std::env::var(name) {
             wasi.env(name, value);
         }
     }
     for grant in &settings.dirs {
-        let access = if grant.writable { FsPerms::ReadWrite } else { FsPerms::ReadOnly };
-        wasi.preopened_dir(settings.folder.join(&grant.path), grant.path.to_string_lossy(), access)
-            .map_err(|error| anyhow!("{error:#}"))
-            .with_context(|| format!("--allow-dir {}", grant.path.display()))?;
+        let access = if grant.writable {
+            FsPerms::ReadWrite
+        } else {
+            FsPerms::ReadOnly
+        };
+        wasi.preopened_dir(
+            settings.folder.join(&grant.path),
+            grant.path.to_string_lossy(),
+            access,
+        )
+        .map_err(|error| anyhow!("{error:#}"))
+        .with_context(|| format!("--allow-dir {}", grant.path.display()))?;
     }
     Ok(wasi.build())
 }
@@ -49,7 +64,9 @@ pub(crate) fn context(settings: &Settings, log: &Log) -> anyhow::Result<WasiCtx>
 /// A deadline can't interrupt a host call, so waiting on the clock is refused.
 pub(super) fn define_clock(interface: &mut Interface) -> wasmtime::Result<()> {
     for wait in ["subscribe-instant", "subscribe-duration"] {
-        interface.func_new(wait, |_, _, _, _| bail!("it tried to sleep, which a plugin may not do"))?;
+        interface.func_new(wait, |_, _, _, _| {
+            bail!("it tried to sleep, which a plugin may not do")
+        })?;
     }
     functions! { interface;
         "resolution" |_| Ok((CLOCK_STEP_NS,));

@@ -16,7 +16,9 @@ impl Lane {
     /// Takes a slice if it is sure to be shown right. Slices fit best in order of their ends.
     pub fn take(&mut self, start: u64, end: u64, depth: Option<u32>) -> bool {
         // Of two slices with one start, Perfetto takes the first written for the outer one.
-        let inside = |block: &&Block| depth.is_some() && block.depth > depth && block.start > start && block.end <= end;
+        let inside = |block: &&Block| {
+            depth.is_some() && block.depth > depth && block.start > start && block.end <= end
+        };
         let kept = self.0.len() - self.0.iter().rev().take_while(inside).count();
         if self.0[..kept].last().is_some_and(|block| block.end > start) {
             return false;
@@ -42,8 +44,19 @@ mod tests {
     fn nested_ranges_share_a_lane() {
         let mut lane = Lane::default();
         for step in [0, 100] {
-            let ranges = [(2, 3, 2), (4, 5, 2), (1, 6, 1), (8, 9, 2), (7, 9, 1), (0, 100, 0)];
-            assert!(ranges.into_iter().all(|(start, end, depth)| lane.take(step + start, step + end, Some(depth))));
+            let ranges = [
+                (2, 3, 2),
+                (4, 5, 2),
+                (1, 6, 1),
+                (8, 9, 2),
+                (7, 9, 1),
+                (0, 100, 0),
+            ];
+            assert!(ranges.into_iter().all(|(start, end, depth)| lane.take(
+                step + start,
+                step + end,
+                Some(depth)
+            )));
         }
         assert_eq!(lane.0.len(), 1);
     }

@@ -70,8 +70,26 @@ pub struct Event {
 }
 
 impl Event {
-    pub fn new(process: Option<u64>, track: Track, name: Rc<str>, start: u64, end: u64, shape: Shape) -> Event {
+    pub fn new(
+        process: Option<u64>,
+        track: Track,
+        name: Rc<str>,
+        start: u64,
+        end: u64,
+        shape: Shape,
+    ) -> Event {
         let end = end.max(start);
-        Event { process, track, name, start, end, shape, size: Size::None, range: None, line: None, launch: None }
+        Event {
+            process,
+            track,
+            name,
+            start,
+            end,
+            shape,
+            size: Size::None,
+            range: None,
+            line: None,
+            launch: None,
+        }
     }
 }

@@ -16,12 +16,29 @@ const FLAT: Shape = Shape::Slice { depth: None };
 /// Subscribes to all that a trace shows, with the API calls that the option `functions` names beyond the blocking ones.
 pub fn subscribe(setup: &mut Setup) {
     use Kind::*;
-    for kind in [Kernel, Copy, Memset, GraphTrace, Range, Mark, Allocation, MetricSample, MetricValue] {
+    for kind in [
+        Kernel,
+        Copy,
+        Memset,
+        GraphTrace,
+        Range,
+        Mark,
+        Allocation,
+        MetricSample,
+        MetricValue,
+    ] {
         setup.subscribe_optional(kind);
     }
     let functions = setup.values("functions").to_owned();
-    let more = functions.iter().flat_map(|list| list.split(',')).map(str::trim);
-    setup.subscribe_functions(ApiCall, &Vec::from_iter(BLOCKING_CALLS.iter().copied().chain(more)), false);
+    let more = functions
+        .iter()
+        .flat_map(|list| list.split(','))
+        .map(str::trim);
+    setup.subscribe_functions(
+        ApiCall,
+        &Vec::from_iter(BLOCKING_CALLS.iter().copied().chain(more)),
+        false,
+    );
 }
 
 pub(crate) struct Process {
@@ -46,10 +63,19 @@ pub struct Reader {
 macro_rules! work {
     ($reader:ident, $emit:ident, $row:ident, $name:expr, $size:expr) => {
         if let Some((start, end)) = $row.start().zip($row.end()) {
-            let track = Track::Stream { id: $row.stream(), device: $row.device_index(), number: $row.stream_id() };
+            let track = Track::Stream {
+                id: $row.stream(),
+                device: $row.device_index(),
+                number: $row.stream_id(),
+            };
             let launch = || {
                 let call = $reader.text($row.launch_call()?);
-                Some(Launch { id: $row.launch()?, thread: $row.launch_thread()?, time: $row.launch_time()?, call })
+                Some(Launch {
+                    id: $row.launch()?,
+                    thread: $row.launch_thread()?,
+                    time: $row.launch_time()?,
+                    call,
+                })
             };
             $emit(Event {
                 launch: { launch }(),
@@ -68,7 +94,11 @@ impl Reader {
     /// A string that outlasts its batch.
     pub fn text(&mut self, text: Text) -> Rc<str> {
         match text.stable_id() {
-            Some(id) => self.texts.entry(id).or_insert_with(|| text.as_str().into()).clone(),
+            Some(id) => self
+                .texts
+                .entry(id)
+                .or_insert_with(|| text.as_str().into())
+                .clone(),
             None => text.as_str().into(),
         }
     }
@@ -86,11 +116,21 @@ impl Reader {
 
     fn learn_names(&mut self, batch: &Batch) {
         for process in batch.processes() {
-            let rank = process.rank().map(|rank| format!(", rank {rank}")).unwrap_or_default();
+            let rank = process
+                .rank()
+                .map(|rank| format!(", rank {rank}"))
+                .unwrap_or_default();
             let label = format!("{} on {}{rank}", process.name(), process.host());
-            self.processes.insert(process.id(), Process { pid: process.pid(), label });
+            self.processes.insert(
+                process.id(),
+                Process {
+                    pid: process.pid(),
+                    label,
+                },
+            );
         }
-        self.devices.extend(batch.devices().map(|device| (device.id(), device.index())));
+        self.devices
+            .extend(batch.devices().map(|device| (device.id(), device.index())));
         for named in batch.resource_names() {
             if self.thread_names.len() + self.stream_names.len() == MAX_RESOURCE_NAMES {
                 break;
@@ -99,7 +139,8 @@ impl Reader {
             if let Some(stream) = named.stream() {
                 self.stream_names.insert(stream, name);
             } else if named.object() == "thread" {
-                self.thread_names.insert((named.process(), named.handle()), name);
+                self.thread_names
+                    .insert((named.process(), named.handle()), name);
             }
         }
     }
@@ -108,21 +149,49 @@ impl Reader {
         for kernel in batch.kernels() {
             let grid = [kernel.grid_x(), kernel.grid_y(), kernel.grid_z()];
             let block = [kernel.block_x(), kernel.block_y(), kernel.block_z()];
-            work!(self, emit, kernel, self.text(kernel.name()), Size::Kernel { grid, block });
+            work!(
+                self,
+                emit,
+                kernel,
+                self.text(kernel.name()),
+                Size::Kernel { grid, block }
+            );
         }
         for copy in batch.copies() {
-            work!(self, emit, copy, format!("copy {}", copy.direction()).into(), Size::Bytes(copy.bytes()));
+            work!(
+                self,
+                emit,
+                copy,
+                format!("copy {}", copy.direction()).into(),
+                Size::Bytes(copy.bytes())
+            );
         }
         for memset in batch.memsets() {
-            work!(self, emit, memset, "memset".into(), Size::Bytes(memset.bytes()));
+            work!(
+                self,
+                emit,
+                memset,
+                "memset".into(),
+                Size::Bytes(memset.bytes())
+            );
         }
         for graph in batch.graph_traces() {
-            work!(self, emit, graph, format!("graph {}", graph.graph_id()).into(), Size::None);
+            work!(
+                self,
+                emit,
+                graph,
+                format!("graph {}", graph.graph_id()).into(),
+                Size::None
+            );
         }
     }
 
     fn annotation_track(&mut self, thread: u32, domain: Text) -> Track {
-        if domain.is_empty() { Track::Thread(thread) } else { Track::Domain(thread, self.text(domain)) }
+        if domain.is_empty() {
+            Track::Thread(thread)
+        } else {
+            Track::Domain(thread, self.text(domain))
+        }
     }
 
     fn read_threads(&mut self, batch: &Batch, emit: &mut impl FnMut(Event)) {
@@ -136,47 +205,109 @@ impl Reader {
             } else {
                 self.text(range.name())
             };
-            let shape = Shape::Slice { depth: range.depth() };
-            emit(Event::new(Some(range.process()), track, name, range.start(), range.end(), shape));
+            let shape = Shape::Slice {
+                depth: range.depth(),
+            };
+            emit(Event::new(
+                Some(range.process()),
+                track,
+                name,
+                range.start(),
+                range.end(),
+                shape,
+            ));
         }
         for mark in batch.marks() {
-            let (track, name) = (self.annotation_track(mark.thread(), mark.domain()), self.text(mark.name()));
-            emit(Event::new(Some(mark.process()), track, name, mark.time(), mark.time(), Shape::Instant));
+            let (track, name) = (
+                self.annotation_track(mark.thread(), mark.domain()),
+                self.text(mark.name()),
+            );
+            emit(Event::new(
+                Some(mark.process()),
+                track,
+                name,
+                mark.time(),
+                mark.time(),
+                Shape::Instant,
+            ));
         }
         for call in batch.api_calls() {
             let (end, shape) = match call.end() {
-                Some(end) => (end, Shape::Slice { depth: Some(call.nested().into()) }),
+                Some(end) => (
+                    end,
+                    Shape::Slice {
+                        depth: Some(call.nested().into()),
+                    },
+                ),
                 None => (call.start(), Shape::Instant),
             };
             let (track, name) = (Track::Calls(call.thread()), self.text(call.name()));
             emit(Event {
-                size: call.result().filter(|code| *code != 0).map_or(Size::None, Size::Error),
+                size: call
+                    .result()
+                    .filter(|code| *code != 0)
+                    .map_or(Size::None, Size::Error),
                 line: call.line().map(|line| self.text(line)),
                 ..Event::new(Some(call.process()), track, name, call.start(), end, shape)
             });
         }
     }
 
-    fn counter(&self, process: Option<u64>, device: u64, name: &str, time: u64, value: f64) -> Event {
-        let name: Rc<str> = format!("GPU {} {name}", self.devices.get(&device).unwrap_or(&0)).into();
-        Event::new(process, Track::Counter(name.clone()), name, time, time, Shape::Value(value))
+    fn counter(
+        &self,
+        process: Option<u64>,
+        device: u64,
+        name: &str,
+        time: u64,
+        value: f64,
+    ) -> Event {
+        let name: Rc<str> =
+            format!("GPU {} {name}", self.devices.get(&device).unwrap_or(&0)).into();
+        Event::new(
+            process,
+            Track::Counter(name.clone()),
+            name,
+            time,
+            time,
+            Shape::Value(value),
+        )
     }
 
     fn read_counters(&mut self, batch: &Batch, emit: &mut impl FnMut(Event)) {
         let on_host = [MemoryKind::PAGEABLE, MemoryKind::PINNED];
-        let mut allocations = Vec::from_iter(batch.allocations().filter(|row| !on_host.contains(&row.memory())));
+        let mut allocations = Vec::from_iter(
+            batch
+                .allocations()
+                .filter(|row| !on_host.contains(&row.memory())),
+        );
         allocations.sort_by_key(|row| row.time());
         for row in allocations {
             let Some(device) = row.device() else { continue };
-            let sign = if row.operation() == MemoryOperation::RELEASE { -1.0 } else { 1.0 };
+            let sign = if row.operation() == MemoryOperation::RELEASE {
+                -1.0
+            } else {
+                1.0
+            };
             let total = self.allocated.entry((row.process(), device)).or_default();
             *total += sign * row.bytes() as f64;
             let total = *total;
-            emit(self.counter(Some(row.process()), device, "allocated bytes", row.time(), total));
+            emit(self.counter(
+                Some(row.process()),
+                device,
+                "allocated bytes",
+                row.time(),
+                total,
+            ));
         }
         for metric in batch.metric_values() {
             let sample = metric.parent();
-            emit(self.counter(None, sample.device(), &metric.name(), sample.start(), metric.value()));
+            emit(self.counter(
+                None,
+                sample.device(),
+                &metric.name(),
+                sample.start(),
+                metric.value(),
+            ));
         }
     }
 }

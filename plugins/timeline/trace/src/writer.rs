@@ -30,7 +30,10 @@ impl Strings {
         }
         let iid = self.0.len() as u64 + 1;
         self.0.insert(text.into(), iid);
-        news.push(Interned { iid, text: text.into() });
+        news.push(Interned {
+            iid,
+            text: text.into(),
+        });
         iid
     }
 }
@@ -92,7 +95,12 @@ impl Writer {
         let event_type = match event.shape {
             Shape::Value(value) => {
                 let double_counter_value = Some(value);
-                let sample = TrackEvent { event_type: COUNTER, track_uuid: track, double_counter_value, ..default() };
+                let sample = TrackEvent {
+                    event_type: COUNTER,
+                    track_uuid: track,
+                    double_counter_value,
+                    ..default()
+                };
                 return self.push_event(event.start, sample, None);
             }
             Shape::Instant => INSTANT,
@@ -113,22 +121,38 @@ impl Writer {
         let mut texts = vec![("range", event.range.clone()), ("line", event.line.clone())];
         match event.size {
             Size::None => {}
-            Size::Kernel { grid, block } => texts.extend([("grid", shape(grid)), ("block", shape(block))]),
+            Size::Kernel { grid, block } => {
+                texts.extend([("grid", shape(grid)), ("block", shape(block))])
+            }
             Size::Bytes(bytes) => numbers.push(("bytes", bytes)),
             Size::Error(code) => numbers.push(("error", code.into())),
         }
         let mut news = InternedData::default();
         let mut debug_annotations = Vec::new();
-        for (name, text) in texts.into_iter().filter_map(|(name, text)| Some((name, text?))) {
+        for (name, text) in texts
+            .into_iter()
+            .filter_map(|(name, text)| Some((name, text?)))
+        {
             debug_annotations.push(DebugAnnotation {
-                name_iid: self.argument_names.intern(name, &mut news.debug_annotation_names),
-                string_value_iid: Some(self.argument_values.intern(&text, &mut news.debug_annotation_string_values)),
+                name_iid: self
+                    .argument_names
+                    .intern(name, &mut news.debug_annotation_names),
+                string_value_iid: Some(
+                    self.argument_values
+                        .intern(&text, &mut news.debug_annotation_string_values),
+                ),
                 uint_value: None,
             });
         }
         for (name, number) in numbers {
-            let name_iid = self.argument_names.intern(name, &mut news.debug_annotation_names);
-            debug_annotations.push(DebugAnnotation { name_iid, uint_value: Some(number), string_value_iid: None });
+            let name_iid = self
+                .argument_names
+                .intern(name, &mut news.debug_annotation_names);
+            debug_annotations.push(DebugAnnotation {
+                name_iid,
+                uint_value: Some(number),
+                string_value_iid: None,
+            });
         }
         let name_iid = self.event_names.intern(&event.name, &mut news.event_names);
         let begin = TrackEvent {
@@ -141,7 +165,15 @@ impl Writer {
         };
         self.push_event(event.start, begin, Some(news));
         if event_type == SLICE_BEGIN {
-            self.push_event(event.end, TrackEvent { event_type: SLICE_END, track_uuid: track, ..default() }, None);
+            self.push_event(
+                event.end,
+                TrackEvent {
+                    event_type: SLICE_END,
+                    track_uuid: track,
+                    ..default()
+                },
+                None,
+            );
         }
     }
 
@@ -169,17 +201,29 @@ impl Writer {
 
     fn clear_strings(&mut self) {
         (self.event_names, self.argument_names, self.argument_values) = default();
-        self.push(TracePacket { sequence_flags: INCREMENTAL_STATE_CLEARED, ..default() });
+        self.push(TracePacket {
+            sequence_flags: INCREMENTAL_STATE_CLEARED,
+            ..default()
+        });
     }
 
     /// Marks the launch on its thread, and returns the id of the arrow that leaves it.
     fn write_launch(&mut self, event: &Event, reader: &Reader) -> Option<u64> {
-        let launch = event.launch.as_ref().filter(|launch| self.flows.insert(launch.id))?;
+        let launch = event
+            .launch
+            .as_ref()
+            .filter(|launch| self.flows.insert(launch.id))?;
         let track_uuid = self.first_lane(event.process, &Track::Calls(launch.thread), reader);
         let mut news = InternedData::default();
         let name_iid = self.event_names.intern(&launch.call, &mut news.event_names);
         let flow = Some(self.events);
-        let instant = TrackEvent { event_type: INSTANT, track_uuid, name_iid, flow_ids: flow, ..default() };
+        let instant = TrackEvent {
+            event_type: INSTANT,
+            track_uuid,
+            name_iid,
+            flow_ids: flow,
+            ..default()
+        };
         // The GPU's clock is interpolated, and Perfetto drops an arrow that points backwards.
         self.push_event(launch.time.min(event.start), instant, Some(news));
         flow
@@ -199,8 +243,9 @@ impl Writer {
         let key = (event.process, event.track.clone());
         loop {
             let lanes = self.tracks.get_mut(&key)?;
-            let free =
-                lanes.iter_mut().find_map(|(uuid, lane)| lane.take(event.start, event.end, depth).then_some(*uuid));
+            let free = lanes
+                .iter_mut()
+                .find_map(|(uuid, lane)| lane.take(event.start, event.end, depth).then_some(*uuid));
             let count = lanes.len();
             if free.is_some() || count == MAX_LANES {
                 return free;
@@ -210,12 +255,22 @@ impl Writer {
         }
     }
 
-    fn describe(&mut self, process: Option<u64>, track: &Track, lane: usize, reader: &Reader) -> u64 {
+    fn describe(
+        &mut self,
+        process: Option<u64>,
+        track: &Track,
+        lane: usize,
+        reader: &Reader,
+    ) -> u64 {
         let owner = process.map(|process| self.describe_process(process, reader));
-        let mut descriptor = TrackDescriptor { parent_uuid: owner.map(|(uuid, _)| uuid), ..default() };
+        let mut descriptor = TrackDescriptor {
+            parent_uuid: owner.map(|(uuid, _)| uuid),
+            ..default()
+        };
         descriptor.name = match track {
             &Track::Thread(tid) if lane == 0 => {
-                let name = process.and_then(|process| reader.thread_names.get(&(process, tid.into())));
+                let name =
+                    process.and_then(|process| reader.thread_names.get(&(process, tid.into())));
                 let pid = owner.map_or(0, |(_, pid)| pid);
                 descriptor.thread = Some(ThreadDescriptor {
                     pid: pid as i32,
@@ -249,13 +304,25 @@ impl Writer {
     /// Returns the process's track, and its pid in the trace.
     fn describe_process(&mut self, id: u64, reader: &Reader) -> (u64, u32) {
         if !self.processes.contains_key(&id) {
-            let (mut pid, label) = reader.processes.get(&id).map_or((1, ""), |known| (known.pid, known.label.as_str()));
+            let (mut pid, label) = reader
+                .processes
+                .get(&id)
+                .map_or((1, ""), |known| (known.pid, known.label.as_str()));
             while !self.pids.insert(pid) {
                 // The extra one at a wrap keeps the search going past 512 processes with one pid.
-                pid = pid.checked_add(PID_STEP).filter(|pid| *pid <= i32::MAX as u32).unwrap_or(pid % PID_STEP + 1);
+                pid = pid
+                    .checked_add(PID_STEP)
+                    .filter(|pid| *pid <= i32::MAX as u32)
+                    .unwrap_or(pid % PID_STEP + 1);
             }
-            let process = Some(ProcessDescriptor { pid: pid as i32, process_name: label.into() });
-            let uuid = self.push_track(TrackDescriptor { process, ..default() });
+            let process = Some(ProcessDescriptor {
+                pid: pid as i32,
+                process_name: label.into(),
+            });
+            let uuid = self.push_track(TrackDescriptor {
+                process,
+                ..default()
+            });
             self.processes.insert(id, WrittenProcess { uuid, pid });
         }
         (self.processes[&id].uuid, self.processes[&id].pid)
@@ -263,8 +330,14 @@ impl Writer {
 
     fn push_track(&mut self, descriptor: TrackDescriptor) -> u64 {
         self.uuids += 1;
-        let track_descriptor = Some(Box::new(TrackDescriptor { uuid: self.uuids, ..descriptor }));
-        self.push(TracePacket { track_descriptor, ..default() });
+        let track_descriptor = Some(Box::new(TrackDescriptor {
+            uuid: self.uuids,
+            ..descriptor
+        }));
+        self.push(TracePacket {
+            track_descriptor,
+            ..default()
+        });
         self.uuids
     }
 
@@ -272,14 +345,21 @@ impl Writer {
         self.push(TracePacket {
             timestamp: Some(time),
             track_event: Some(event),
-            sequence_flags: if news.is_some() { NEEDS_INCREMENTAL_STATE } else { 0 },
+            sequence_flags: if news.is_some() {
+                NEEDS_INCREMENTAL_STATE
+            } else {
+                0
+            },
             interned_data: news.filter(|news| news.encoded_len() > 0).map(Box::new),
             ..default()
         });
     }
 
     fn push(&mut self, packet: TracePacket) {
-        self.trace.packet.push(TracePacket { trusted_packet_sequence_id: 1, ..packet });
+        self.trace.packet.push(TracePacket {
+            trusted_packet_sequence_id: 1,
+            ..packet
+        });
         if self.trace.packet.len() == PACKETS_PER_WRITE {
             self.flush();
         }

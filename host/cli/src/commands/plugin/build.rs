@@ -19,6 +19,10 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<u8> {
     let project = Project::open(&args.dir)?;
     cuhost_scaffold::build(&project)?;
-    eprintln!("Built {} ({})", project.wasm().display(), ByteSize(project.wasm().metadata()?.len()));
+    eprintln!(
+        "Built {} ({})",
+        project.wasm().display(),
+        ByteSize(project.wasm().metadata()?.len())
+    );
     Ok(0)
 }

@@ -17,7 +17,10 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<u8> {
     let project = cuhost_scaffold::create(&args.name, args.lang)?;
     let (folder, source, name) = (args.name.display(), args.lang.source_file(), project.name);
-    eprintln!("Made {folder}, a {} plugin. Its code is in {source}. Next:\n", args.lang);
+    eprintln!(
+        "Made {folder}, a {} plugin. Its code is in {source}. Next:\n",
+        args.lang
+    );
     eprintln!("  cd {folder}\n  cuhost plugin build\n  cuhost plugin test");
     eprintln!("  cuhost replay tests/saxpy.cuhost --plugin {name}.wasm");
     Ok(0)

@@ -44,9 +44,16 @@ pub fn run(args: Args) -> Result<u8> {
         "there are no tests: put a .cuhost or .scenario file in {}",
         args.dir.join("tests").display()
     );
-    ensure!(project.wasm().is_file(), "there is no {}: run `cuhost plugin build` first", project.wasm().display());
+    ensure!(
+        project.wasm().is_file(),
+        "there is no {}: run `cuhost plugin build` first",
+        project.wasm().display()
+    );
     if let Some(source) = project.newer_source()? {
-        crate::complain(format_args!("{} changed after the last `cuhost plugin build`", source.display()));
+        crate::complain(format_args!(
+            "{} changed after the last `cuhost plugin build`",
+            source.display()
+        ));
     }
     env::set_current_dir(&project.folder)?;
 
@@ -57,7 +64,9 @@ pub fn run(args: Args) -> Result<u8> {
             failed += 1;
             format!("FAILED: {error:#}")
         });
-        format!("{}: {verdict}", test.name).lines().try_for_each(|line| writeln!(out, "{}", plain(line)))?;
+        format!("{}: {verdict}", test.name)
+            .lines()
+            .try_for_each(|line| writeln!(out, "{}", plain(line)))?;
     }
     writeln!(out, "{} passed, {failed} failed", tests.len() - failed)?;
     Ok(if failed == 0 { 0 } else { crate::CHECK_FAILED })
@@ -72,35 +81,74 @@ fn check(project: &Project, test: &TestCase, update: bool) -> Result<String> {
     if matches!(&expected, Ok(Some(expected)) if *expected == actual) {
         return Ok("ok".into());
     }
-    let failures = report.plugins.iter().filter(|plugin| plugin.status == Status::Failed);
+    let failures = report
+        .plugins
+        .iter()
+        .filter(|plugin| plugin.status == Status::Failed);
     let failures: String = failures
-        .map(|plugin| format!("\n{} stopped: {}", plugin.name, plugin.error.as_deref().unwrap_or("")))
+        .map(|plugin| {
+            format!(
+                "\n{} stopped: {}",
+                plugin.name,
+                plugin.error.as_deref().unwrap_or("")
+            )
+        })
         .collect();
-    let (path, actual) = (test.expected.display().to_string(), layout(&actual, "") + "\n");
+    let (path, actual) = (
+        test.expected.display().to_string(),
+        layout(&actual, "") + "\n",
+    );
     if update {
-        let written = fs::create_dir_all(test.expected.with_file_name("")).and_then(|()| fs::write(&path, actual));
+        let written = fs::create_dir_all(test.expected.with_file_name(""))
+            .and_then(|()| fs::write(&path, actual));
         written.with_context(|| format!("cannot write {path}"))?;
         return Ok(format!("saved {path}{failures}"));
     }
-    let Some(expected) = expected? else { bail!("there is no {path}; --update saves this as it:\n{actual}{failures}") };
+    let Some(expected) = expected? else {
+        bail!("there is no {path}; --update saves this as it:\n{actual}{failures}")
+    };
     let expected = layout(&expected, "") + "\n";
-    let diff = TextDiff::from_lines(&expected, &actual).unified_diff().header(&path, "this run").to_string();
-    bail!("the report differs; --update accepts it\n{}{failures}", diff.trim_end())
+    let diff = TextDiff::from_lines(&expected, &actual)
+        .unified_diff()
+        .header(&path, "this run")
+        .to_string();
+    bail!(
+        "the report differs; --update accepts it\n{}{failures}",
+        diff.trim_end()
+    )
 }
 
 fn analysis_args(project: &Project, test: &TestCase, output: &Path) -> Result<AnalysisArgs> {
-    let words = ["--plugin".into(), project.wasm().into()].into_iter().chain(test.args.iter().map(OsString::from));
+    let words = ["--plugin".into(), project.wasm().into()]
+        .into_iter()
+        .chain(test.args.iter().map(OsString::from));
     let parsed = TestArgs::try_parse_from(words).map_err(|error| {
         anyhow!(
             "`args` in plugin.toml: {}",
-            error.to_string().lines().next().unwrap_or("").trim_start_matches("error: ")
+            error
+                .to_string()
+                .lines()
+                .next()
+                .unwrap_or("")
+                .trim_start_matches("error: ")
         )
     })?;
     // Testing someone else's plugin must not let it change files.
-    let mut grants = parsed.analysis.plugins.0.iter().flat_map(|plugin| &plugin.settings.dirs);
+    let mut grants = parsed
+        .analysis
+        .plugins
+        .0
+        .iter()
+        .flat_map(|plugin| &plugin.settings.dirs);
     let may_write = grants.any(|grant| grant.writable) || parsed.analysis.config.is_some();
-    ensure!(!may_write, "`args` in plugin.toml cannot use --config, or --allow-dir with :rw");
-    Ok(AnalysisArgs { output_dir: output.into(), ..parsed.analysis })
+    ensure!(
+        !may_write,
+        "`args` in plugin.toml cannot use --config, or --allow-dir with :rw"
+    );
+    Ok(AnalysisArgs {
+        output_dir: output.into(),
+        ..parsed.analysis
+    })
 }
 
 fn read_saved(path: &Path) -> Result<Option<Value>> {
@@ -109,19 +157,27 @@ fn read_saved(path: &Path) -> Result<Option<Value>> {
         text => text.with_context(|| format!("cannot read {}", path.display()))?,
     };
     let saved = serde_json::from_str(text.trim_start_matches('\u{feff}'));
-    saved.map(Some).with_context(|| format!("{} is not JSON; --update replaces it", path.display()))
+    saved
+        .map(Some)
+        .with_context(|| format!("{} is not JSON; --update replaces it", path.display()))
 }
 
 /// What the plugins gave, without backtraces or versions. Its keys are fixed, so that a saved report still
 /// matches when a later cuhost adds to `--format json`.
 fn saved_form(report: &Report, output: &Path) -> Result<Value> {
-    let style = Style { width: None, color: false };
+    let style = Style {
+        width: None,
+        color: false,
+    };
     let whole: Value = serde_json::from_str(&cuhost_report::render(report, Format::Json, &style))?;
     let each = |list: &Value, convert: &dyn Fn(&Value) -> Value| -> Value {
         list.as_array().into_iter().flatten().map(convert).collect()
     };
-    let pick =
-        |list: &Value, keys: &[&str]| each(list, &|item| keys.iter().map(|&key| (key, item[key].clone())).collect());
+    let pick = |list: &Value, keys: &[&str]| {
+        each(list, &|item| {
+            keys.iter().map(|&key| (key, item[key].clone())).collect()
+        })
+    };
     let plugins = each(&whole["plugins"], &|plugin| {
         json!({
             "name": plugin["name"],
@@ -139,10 +195,21 @@ fn saved_form(report: &Report, output: &Path) -> Result<Value> {
             })),
         })
     });
-    let mut paths: Vec<_> = report.plugins.iter().flat_map(|plugin| &plugin.files).collect();
+    let mut paths: Vec<_> = report
+        .plugins
+        .iter()
+        .flat_map(|plugin| &plugin.files)
+        .collect();
     paths.sort();
-    let file = |path: &PathBuf| Ok((path.strip_prefix(output)?.display().to_string(), saved_file(&fs::read(path)?)));
-    Ok(json!({"plugins": plugins, "files": paths.into_iter().map(file).collect::<Result<Map<_, _>>>()?}))
+    let file = |path: &PathBuf| {
+        Ok((
+            path.strip_prefix(output)?.display().to_string(),
+            saved_file(&fs::read(path)?),
+        ))
+    };
+    Ok(
+        json!({"plugins": plugins, "files": paths.into_iter().map(file).collect::<Result<Map<_, _>>>()?}),
+    )
 }
 
 fn saved_file(bytes: &[u8]) -> Value {
@@ -156,16 +223,28 @@ fn saved_file(bytes: &[u8]) -> Value {
 fn layout(value: &Value, indent: &str) -> String {
     let inner = format!("{indent}  ");
     let (open, items, close): (_, Vec<_>, _) = match value {
-        Value::Array(items) if !items.is_empty() => ('[', items.iter().map(|item| layout(item, &inner)).collect(), ']'),
+        Value::Array(items) if !items.is_empty() => (
+            '[',
+            items.iter().map(|item| layout(item, &inner)).collect(),
+            ']',
+        ),
         Value::Object(fields) => {
-            let items: Vec<_> =
-                fields.iter().map(|(key, item)| format!("{}: {}", json!(key), layout(item, &inner))).collect();
-            if !fields.values().any(|item| item.is_array() || item.is_object()) {
+            let items: Vec<_> = fields
+                .iter()
+                .map(|(key, item)| format!("{}: {}", json!(key), layout(item, &inner)))
+                .collect();
+            if !fields
+                .values()
+                .any(|item| item.is_array() || item.is_object())
+            {
                 return format!("{{{}}}", items.join(", "));
             }
             ('{', items, '}')
         }
         _ => return value.to_string(),
     };
-    format!("{open}\n{inner}{}\n{indent}{close}", items.join(&format!(",\n{inner}")))
+    format!(
+        "{open}\n{inner}{}\n{indent}{close}",
+        items.join(&format!(",\n{inner}"))
+    )
 }

@@ -46,11 +46,16 @@ pub struct Args {
 
 pub fn run(mut args: Args, command: Vec<OsString>) -> Result<u8> {
     let host = cuhost_wire::host_name();
-    let expand = |path: &Path| cuhost_recording::expand_path(path, &host, cuhost_wire::rank(), std::process::id());
+    let expand = |path: &Path| {
+        cuhost_recording::expand_path(path, &host, cuhost_wire::rank(), std::process::id())
+    };
     args.output.output = args.output.output.as_deref().map(expand);
     args.analysis.output_dir = expand(&args.analysis.output_dir);
 
-    if command.first().is_some_and(|program| which::which(program).is_err()) {
+    if command
+        .first()
+        .is_some_and(|program| which::which(program).is_err())
+    {
         // The launch will fail and say why. A mistyped command should not cost the user an earlier run's files.
         (args.record, args.output.output) = (None, None);
     }
@@ -61,19 +66,45 @@ pub fn run(mut args: Args, command: Vec<OsString>) -> Result<u8> {
 
     let mut collected = intake.subscription.clone();
     let by_default = (args.record.is_some() && args.collect.is_empty()).then(collect::default);
-    args.collect.iter().chain(&by_default).for_each(|more| collected.extend(more));
-    let projection = if args.record.is_some() { Projection::everything() } else { intake.projection.clone() };
-    let capture =
-        Capture::prepare(Request { command, options: args.capture, collected, projection, collector: COLLECTOR })?;
+    args.collect
+        .iter()
+        .chain(&by_default)
+        .for_each(|more| collected.extend(more));
+    let projection = if args.record.is_some() {
+        Projection::everything()
+    } else {
+        intake.projection.clone()
+    };
+    let capture = Capture::prepare(Request {
+        command,
+        options: args.capture,
+        collected,
+        projection,
+        collector: COLLECTOR,
+    })?;
 
     let watchers = Watchers::start(&args.watch, args.output.format, &intake.summary)?;
-    let recorder = args.record.map(|path| Recorder::start(&expand(&path), capture.header())).transpose()?;
-    let mut session =
-        Session::new(plugins, started, intake, recorder, watchers, args.output, args.analysis.output_dir)?;
+    let recorder = args
+        .record
+        .map(|path| Recorder::start(&expand(&path), capture.header()))
+        .transpose()?;
+    let mut session = Session::new(
+        plugins,
+        started,
+        intake,
+        recorder,
+        watchers,
+        args.output,
+        args.analysis.output_dir,
+    )?;
     match capture.run(&mut session) {
         Ok(app_status) => {
             let failed = session.finish()?;
-            Ok(if app_status == 0 && failed { crate::CHECK_FAILED } else { app_status as u8 })
+            Ok(if app_status == 0 && failed {
+                crate::CHECK_FAILED
+            } else {
+                app_status as u8
+            })
         }
         Err(error) => {
             drop(session);

@@ -19,18 +19,27 @@ pub struct Recorder {
 impl Recorder {
     pub fn start(path: &Path, header: &RunHeader) -> Result<Recorder> {
         let (file, path) = crate::output::create(path)?;
-        let mut writer = Writer::new(file, header).with_context(|| format!("cannot write {}", path.display()))?;
+        let mut writer = Writer::new(file, header)
+            .with_context(|| format!("cannot write {}", path.display()))?;
         let (batches, received) = crossbeam_channel::bounded::<Batch>(BACKLOG);
         let write = move || {
-            let written =
-                received.into_iter().try_for_each(|batch| writer.write(&batch)).and_then(|()| writer.finish());
+            let written = received
+                .into_iter()
+                .try_for_each(|batch| writer.write(&batch))
+                .and_then(|()| writer.finish());
             written.map(|_| writer.bytes_written()).map_err(|error| {
-                let message = format!("The recording {} stops early, and replays up to there: {error}", path.display());
+                let message = format!(
+                    "The recording {} stops early, and replays up to there: {error}",
+                    path.display()
+                );
                 crate::complain(&message);
                 message
             })
         };
-        Ok(Recorder { batches, writing: thread::Builder::new().name("record".into()).spawn(write)? })
+        Ok(Recorder {
+            batches,
+            writing: thread::Builder::new().name("record".into()).spawn(write)?,
+        })
     }
 
     /// Once a write has failed, the run goes on unrecorded.

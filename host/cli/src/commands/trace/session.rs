@@ -18,8 +18,14 @@ use crate::analysis::{Intake, Plugins, has_failure};
 use crate::output::{Destination, OutputArgs};
 
 /// Rows that come once, and that the plugins of a later window still need.
-const STANDING_KINDS: [KindId; 6] =
-    [process::KIND, coverage::KIND, device::KIND, context::KIND, stream::KIND, resource_name::KIND];
+const STANDING_KINDS: [KindId; 6] = [
+    process::KIND,
+    coverage::KIND,
+    device::KIND,
+    context::KIND,
+    stream::KIND,
+    resource_name::KIND,
+];
 const MAX_STANDING_BYTES: usize = 16 << 20;
 
 /// How long plugins may go on after the app before the user is told.
@@ -59,10 +65,13 @@ impl Session {
         output: OutputArgs,
         output_dir: PathBuf,
     ) -> Result<Session> {
-        let destination =
-            output.output.as_deref().map_or(Ok(Destination::Stream(Stream::Stderr)), Destination::create)?;
+        let destination = output
+            .output
+            .as_deref()
+            .map_or(Ok(Destination::Stream(Stream::Stderr)), Destination::create)?;
         let pipeline = Pipeline::new(started, Pace::Live)?;
-        let (viewer, open, standing) = (pipeline.viewer(), Some((pipeline, destination)), Vec::new());
+        let (viewer, open, standing) =
+            (pipeline.viewer(), Some((pipeline, destination)), Vec::new());
         Ok(Session {
             plugins,
             intake,
@@ -83,7 +92,9 @@ impl Session {
         let tag = format!("window{}", self.intake.windows);
         let destination = match &self.output.output {
             Some(path) => Destination::create(
-                &path.with_extension(&tag).with_added_extension(path.extension().unwrap_or_default()),
+                &path
+                    .with_extension(&tag)
+                    .with_added_extension(path.extension().unwrap_or_default()),
             )?,
             None => Destination::Stream(Stream::Stderr),
         };
@@ -95,19 +106,33 @@ impl Session {
     }
 
     fn close_window(&mut self) {
-        let Some((pipeline, mut destination)) = self.open.take() else { return };
-        let (earlier, summary, format) = (self.closed.take(), self.intake.summary.clone(), self.output.format);
+        let Some((pipeline, mut destination)) = self.open.take() else {
+            return;
+        };
+        let (earlier, summary, format) = (
+            self.closed.take(),
+            self.intake.summary.clone(),
+            self.output.format,
+        );
         self.closed = Some(thread::spawn(move || {
             let outcomes = pipeline.finish();
             let failed_earlier = earlier.is_some_and(|earlier| join(earlier).failed);
             let report = summary.report(outcomes.clone());
-            destination.write(&report, format).unwrap_or_else(|error| crate::complain(format_args!("{error:#}")));
-            Closed { outcomes, destination, failed: failed_earlier || has_failure(&report) }
+            destination
+                .write(&report, format)
+                .unwrap_or_else(|error| crate::complain(format_args!("{error:#}")));
+            Closed {
+                outcomes,
+                destination,
+                failed: failed_earlier || has_failure(&report),
+            }
         }));
     }
 
     fn keep_standing_rows(&mut self, batch: &Batch) {
-        if self.standing_bytes < MAX_STANDING_BYTES && STANDING_KINDS.iter().any(|&kind| batch.rows(kind) > 0) {
+        if self.standing_bytes < MAX_STANDING_BYTES
+            && STANDING_KINDS.iter().any(|&kind| batch.rows(kind) > 0)
+        {
             let mut rows = batch.clone();
             rows.retain(|kind| STANDING_KINDS.contains(&kind));
             self.standing_bytes += rows.byte_size();
@@ -117,20 +142,33 @@ impl Session {
 
     /// Writes the last report. Gives whether a plugin or a check failed.
     pub fn finish(self) -> Result<bool> {
-        let Session { mut intake, recorder, watchers, output, open, closed, .. } = self;
+        let Session {
+            mut intake,
+            recorder,
+            watchers,
+            output,
+            open,
+            closed,
+            ..
+        } = self;
         match recorder.map(Recorder::finish) {
             Some(Ok(bytes)) => intake.summary.recording_bytes = Some(bytes),
             Some(Err(message)) => intake.summary.note(message),
             None => {}
         }
         intake.end();
-        let (open, closed) =
-            interruptibly(|| (open.map(|(pipeline, destination)| (pipeline.finish(), destination)), closed.map(join)));
+        let (open, closed) = interruptibly(|| {
+            (
+                open.map(|(pipeline, destination)| (pipeline.finish(), destination)),
+                closed.map(join),
+            )
+        });
         drop(watchers);
         let failed_earlier = closed.as_ref().is_some_and(|closed| closed.failed);
         let is_new = open.is_some();
-        let (outcomes, mut destination) =
-            open.or(closed.map(|c| (c.outcomes, c.destination))).expect("a window is open or closed");
+        let (outcomes, mut destination) = open
+            .or(closed.map(|c| (c.outcomes, c.destination)))
+            .expect("a window is open or closed");
         let mut report = intake.summary.report(outcomes);
         let failed = failed_earlier || has_failure(&report);
         // A closed window's file is brought up to date. On a stream, only bad news is worth adding.
@@ -149,7 +187,10 @@ impl Session {
 fn interruptibly<T>(wait: impl FnOnce() -> T) -> T {
     let (_done, waiting) = crossbeam_channel::bounded::<()>(0);
     thread::spawn(move || {
-        if waiting.recv_timeout(QUIET_WAIT).is_err_and(|error| error.is_timeout()) {
+        if waiting
+            .recv_timeout(QUIET_WAIT)
+            .is_err_and(|error| error.is_timeout())
+        {
             for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGTERM] {
                 // SAFETY: the default action runs no code of ours.
                 unsafe { libc::signal(signal, libc::SIG_DFL) };
@@ -166,13 +207,18 @@ fn join(closed: JoinHandle<Closed>) -> Closed {
 
 impl Sink for Session {
     fn batch(&mut self, batch: Batch) {
-        self.recorder.iter().for_each(|recorder| recorder.record(&batch));
+        self.recorder
+            .iter()
+            .for_each(|recorder| recorder.record(&batch));
         let admitted = self.intake.admit(batch);
         if admitted.opens_window && self.open.is_none() {
-            self.open_window()
-                .unwrap_or_else(|error| crate::complain(format_args!("no report for this window: {error:#}")));
+            self.open_window().unwrap_or_else(|error| {
+                crate::complain(format_args!("no report for this window: {error:#}"))
+            });
         }
-        self.open.iter().for_each(|(pipeline, _)| pipeline.push(&admitted.batch));
+        self.open
+            .iter()
+            .for_each(|(pipeline, _)| pipeline.push(&admitted.batch));
         self.keep_standing_rows(&admitted.batch);
         if self.watchers.any() {
             self.watchers.update(&self.intake.summary, &self.viewer);
@@ -192,6 +238,10 @@ impl Sink for Session {
             None => self.viewer.snapshot(),
         };
         let format = Format::from_str(format, true).unwrap_or_default();
-        cuhost_report::render(&self.intake.summary.report(outcomes), format, &Style::default())
+        cuhost_report::render(
+            &self.intake.summary.report(outcomes),
+            format,
+            &Style::default(),
+        )
     }
 }

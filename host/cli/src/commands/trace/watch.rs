@@ -34,7 +34,11 @@ pub struct WatchArgs {
 
 fn interval(text: &str) -> Result<Duration, String> {
     let period = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    if period < MIN_INTERVAL { Err("the shortest interval is 100ms".into()) } else { Ok(period) }
+    if period < MIN_INTERVAL {
+        Err("the shortest interval is 100ms".into())
+    } else {
+        Ok(period)
+    }
 }
 
 /// The run so far, for other threads.
@@ -58,11 +62,18 @@ pub struct Watchers {
 impl Watchers {
     pub fn start(args: &WatchArgs, format: Format, summary: &Summary) -> Result<Watchers> {
         let current = Current(Arc::new(Mutex::new((summary.clone(), Viewer::default()))));
-        let mut watchers = Watchers { current: current.clone(), ticker: None, server: None };
+        let mut watchers = Watchers {
+            current: current.clone(),
+            ticker: None,
+            server: None,
+        };
         if let Some(address) = args.metrics_listen {
             let current = current.clone();
             let server = MetricsServer::start(address, move || current.report())?;
-            crate::complain(format_args!("serving metrics at http://{}/metrics", server.address()));
+            crate::complain(format_args!(
+                "serving metrics at http://{}/metrics",
+                server.address()
+            ));
             watchers.server = Some(server);
         }
         if let Some(period) = args.interval.or(args.live.then_some(LIVE_PERIOD)) {
@@ -72,11 +83,16 @@ impl Watchers {
                 while stopped.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
                     match &mut view {
                         Some(view) => view.show(&current.report()),
-                        None => drop(Destination::Stream(Stream::Stderr).write(&current.report(), format)),
+                        None => drop(
+                            Destination::Stream(Stream::Stderr).write(&current.report(), format),
+                        ),
                     }
                 }
             };
-            watchers.ticker = Some((stop, thread::Builder::new().name("watch".into()).spawn(tick)?));
+            watchers.ticker = Some((
+                stop,
+                thread::Builder::new().name("watch".into()).spawn(tick)?,
+            ));
         }
         Ok(watchers)
     }

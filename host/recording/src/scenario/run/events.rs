@@ -29,13 +29,21 @@ impl Run {
             app_exit::KIND => {
                 self.has_exited = true;
                 let signal = row.bits("signal").map(|signal| 128 + signal % 128);
-                row.fill("time", self.clock.max(self.output.latest_time)).fill("code", signal.unwrap_or(0));
+                row.fill("time", self.clock.max(self.output.latest_time))
+                    .fill("code", signal.unwrap_or(0));
                 self.output.add(&row, 0)?;
             }
             window::KIND => {
-                let opens = row.fill("open", u32::from(self.windows.is_multiple_of(2))).bits("open") == Some(1);
+                let opens = row
+                    .fill("open", u32::from(self.windows.is_multiple_of(2)))
+                    .bits("open")
+                    == Some(1);
                 self.windows = self.windows / 2 * 2 + if opens { 1 } else { 2 };
-                self.output.add(row.fill("time", self.clock).fill("index", self.windows.div_ceil(2)), 0)?;
+                self.output.add(
+                    row.fill("time", self.clock)
+                        .fill("index", self.windows.div_ceil(2)),
+                    0,
+                )?;
                 self.output.end_batch()?;
             }
             range::KIND if around.graph.is_some() => return self.captured_range(line, row, around),
@@ -50,7 +58,10 @@ impl Run {
         let number = self.process(around)?;
         let process = &mut self.processes[number];
         process.locate(row, around.place, &mut self.output)?;
-        row.fill("scope", timing::scope(&around.ranges, process.thread(around.place)));
+        row.fill(
+            "scope",
+            timing::scope(&around.ranges, process.thread(around.place)),
+        );
         Ok(number)
     }
 
@@ -83,18 +94,27 @@ impl Run {
         let place = around.place;
         if let Some(graph) = &around.graph {
             let thread = self.processes[process].thread(place);
-            row.fill("graph_id", graph.id).fill("graph_node_id", u64::from(graph.id) << 32 | self.graph_nodes);
+            row.fill("graph_id", graph.id).fill(
+                "graph_node_id",
+                u64::from(graph.id) << 32 | self.graph_nodes,
+            );
             row.fill("capture_scope", timing::scope(&graph.captured_in, thread));
             self.graph_nodes += 1;
             timing::join(&mut row, &graph.launch);
             timing::schedule(&mut row, &mut self.processes[process], place, self.clock);
         } else {
             let stated = row.bits("launch_time").or(row.bits("time"));
-            let called = stated.unwrap_or(row.bits("start").map_or(self.clock, |start| start.min(self.clock)));
+            let called = stated.unwrap_or(
+                row.bits("start")
+                    .map_or(self.clock, |start| start.min(self.clock)),
+            );
             let returned = timing::schedule(&mut row, &mut self.processes[process], place, called);
             if is_joined {
                 let mut launch = timing::launch_of(&row);
-                launch.fill("call", call).fill("work", work).fill("time", called);
+                launch
+                    .fill("call", call)
+                    .fill("work", work)
+                    .fill("time", called);
                 self.identify(&mut launch, around)?;
                 timing::join(&mut row, &launch);
                 let skew = self.processes[process].skew;
@@ -102,7 +122,9 @@ impl Run {
                     self.output.add(&launch, skew)?;
                 }
                 let is_typed_already = around.correlation_id.is_some();
-                if let Some(mut call) = timing::blocking_call(&row, &launch, returned).filter(|_| !is_typed_already) {
+                if let Some(mut call) =
+                    timing::blocking_call(&row, &launch, returned).filter(|_| !is_typed_already)
+                {
                     self.locate(&mut call, around)?;
                     self.output.add(&call, skew)?;
                 }
@@ -114,12 +136,21 @@ impl Run {
 
     pub(super) fn graph(&mut self, line: &Line, words: Vec<Word>, mut around: Around) -> Outcome {
         let mut launch = self.state(launch::KIND, words, &mut around)?;
-        self.launch(launch.fill("call", "cuGraphLaunch").fill("work", work_type::GRAPH), &around)?;
+        self.launch(
+            launch
+                .fill("call", "cuGraphLaunch")
+                .fill("work", work_type::GRAPH),
+            &around,
+        )?;
         let process = self.process(&around)?;
         let graphs = &mut self.processes[process].graphs;
         let next = graphs.len() as u32 + 1;
         let id = *graphs.entry(line.number).or_insert(next);
-        around.graph = Some(Graph { id, launch: Rc::new(launch), captured_in: None });
+        around.graph = Some(Graph {
+            id,
+            launch: Rc::new(launch),
+            captured_in: None,
+        });
         self.graph_nodes = 0;
         self.body(line, &around)?;
         self.clock += TICK;
@@ -128,20 +159,38 @@ impl Run {
 
     /// A range inside a graph, which was open once, during the capture.
     fn captured_range(&mut self, line: &Line, mut row: Row, mut around: Around) -> Outcome {
-        let outer = around.graph.as_ref().and_then(|graph| graph.captured_in.clone());
+        let outer = around
+            .graph
+            .as_ref()
+            .and_then(|graph| graph.captured_in.clone());
         let process = self.process(&around)?;
-        let key = (line.number, outer.as_ref().map(|range| range.id), row.text("name").unwrap_or_default().into());
+        let key = (
+            line.number,
+            outer.as_ref().map(|range| range.id),
+            row.text("name").unwrap_or_default().into(),
+        );
         let range = match self.processes[process].captures.get(&key) {
             Some(range) => range.clone(),
             None => {
-                let capture = Around { ranges: outer, ..around.clone() };
+                let capture = Around {
+                    ranges: outer,
+                    ..around.clone()
+                };
                 self.locate(&mut row, &capture)?;
                 let range = self.open_range(row.fill("start", self.clock), &capture);
-                self.output.add(row.fill("end", range.start), self.processes[process].skew)?;
-                self.processes[process].captures.entry(key).or_insert(range).clone()
+                self.output
+                    .add(row.fill("end", range.start), self.processes[process].skew)?;
+                self.processes[process]
+                    .captures
+                    .entry(key)
+                    .or_insert(range)
+                    .clone()
             }
         };
-        around.graph = around.graph.map(|graph| Graph { captured_in: Some(range), ..graph });
+        around.graph = around.graph.map(|graph| Graph {
+            captured_in: Some(range),
+            ..graph
+        });
         self.body(line, &around)
     }
 
@@ -159,7 +208,9 @@ impl Run {
             thread: number("thread") as u32,
         };
         let outer = std::iter::successors(range.outer.as_deref(), |range| range.outer.as_deref());
-        let depth = outer.filter(|outer| outer.thread == range.thread && outer.domain == range.domain).count();
+        let depth = outer
+            .filter(|outer| outer.thread == range.thread && outer.domain == range.domain)
+            .count();
         row.fill("depth", depth as u32);
         Rc::new(range)
     }
@@ -168,7 +219,10 @@ impl Run {
     fn on_the_cpu(&mut self, line: &Line, mut row: Row, mut around: Around) -> Outcome {
         let process = self.locate(&mut row, &around)?;
         let is_span = row.has("start") && row.has("end");
-        let from_end = row.bits("end").zip(row.duration).map(|(end, duration)| end.saturating_sub(duration));
+        let from_end = row
+            .bits("end")
+            .zip(row.duration)
+            .map(|(end, duration)| end.saturating_sub(duration));
         let start = row.bits("start").or(from_end).unwrap_or(self.clock);
         self.clock = start;
         row.fill("start", start).fill("time", start);
@@ -176,14 +230,25 @@ impl Run {
             range::KIND => around.ranges = Some(self.open_range(&mut row, &around)),
             api_call::KIND => {
                 let name = row.text("name").unwrap_or_default();
-                let prefixes = [("cuda", api_domain::RUNTIME), ("nvtx", api_domain::NVTX), ("", api_domain::DRIVER)];
-                let domain = prefixes.iter().find(|(prefix, _)| name.starts_with(prefix)).map(|entry| entry.1);
-                row.fill("domain", domain).fill("nested", u32::from(around.correlation_id.is_some()));
+                let prefixes = [
+                    ("cuda", api_domain::RUNTIME),
+                    ("nvtx", api_domain::NVTX),
+                    ("", api_domain::DRIVER),
+                ];
+                let domain = prefixes
+                    .iter()
+                    .find(|(prefix, _)| name.starts_with(prefix))
+                    .map(|entry| entry.1);
+                row.fill("domain", domain)
+                    .fill("nested", u32::from(around.correlation_id.is_some()));
                 row.fill("result", (!row.is_null("end")).then_some(0u32));
-                around.correlation_id =
-                    row.fill("correlation_id", self.correlation_id(process, &around)).bits("correlation_id");
+                around.correlation_id = row
+                    .fill("correlation_id", self.correlation_id(process, &around))
+                    .bits("correlation_id");
             }
-            kind if !KindId::all().any(|child| child.parent().is_some_and(|(_, parent)| parent == kind)) => {
+            kind if !KindId::all()
+                .any(|child| child.parent().is_some_and(|(_, parent)| parent == kind)) =>
+            {
                 no_body(line)?
             }
             _ => {}
@@ -191,19 +256,36 @@ impl Run {
 
         self.parents.push((row.kind, Vec::new()));
         self.block(&line.body, &around)?;
-        row.children = self.parents.pop().map(|(_, children)| children).unwrap_or_default();
+        row.children = self
+            .parents
+            .pop()
+            .map(|(_, children)| children)
+            .unwrap_or_default();
         if is_span {
-            let stated = row.bits("end").or(row.duration.map(|duration| start + duration));
+            let stated = row
+                .bits("end")
+                .or(row.duration.map(|duration| start + duration));
             let needed = self.clock.max(start);
-            self.clock = stated.unwrap_or(if needed == start { start + TICK } else { needed });
+            self.clock = stated.unwrap_or(if needed == start {
+                start + TICK
+            } else {
+                needed
+            });
             if self.clock < needed {
                 let needed = std::time::Duration::from_nanos(needed - start);
-                return Err(format!("it ends too soon: with the lines inside it, it lasts {needed:?} or more").into());
+                return Err(format!(
+                    "it ends too soon: with the lines inside it, it lasts {needed:?} or more"
+                )
+                .into());
             }
             row.fill("end", self.clock);
         }
-        for column in
-            row.kind.schema().columns.iter().filter(|column| column.ty == ColumnType::Timestamp && !column.optional)
+        for column in row
+            .kind
+            .schema()
+            .columns
+            .iter()
+            .filter(|column| column.ty == ColumnType::Timestamp && !column.optional)
         {
             row.fill(column.name, start);
         }

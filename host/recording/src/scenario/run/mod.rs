@@ -74,7 +74,10 @@ impl From<ScenarioError> for Failure {
 type Outcome = Result<(), Failure>;
 
 pub fn record(lines: &[Line]) -> Result<Recorded, ScenarioError> {
-    let at_end = |message| ScenarioError { line: lines.last().map_or(1, |line| line.number), message };
+    let at_end = |message| ScenarioError {
+        line: lines.last().map_or(1, |line| line.number),
+        message,
+    };
     let mut run = Run {
         output: Output::new().map_err(at_end)?,
         processes: Vec::new(),
@@ -93,13 +96,18 @@ pub fn record(lines: &[Line]) -> Result<Recorded, ScenarioError> {
 
 impl Run {
     fn finish(mut self) -> Checked<Recorded> {
-        let end = self.processes.iter().map(|process| process.clock).fold(self.clock, u64::max);
+        let end = self
+            .processes
+            .iter()
+            .map(|process| process.clock)
+            .fold(self.clock, u64::max);
         let end = end.max(self.output.latest_time);
         for process in self.processes {
             process.end(end, &mut self.output)?;
         }
         if !self.has_exited {
-            self.output.add(Row::new(app_exit::KIND).fill("time", end), 0)?;
+            self.output
+                .add(Row::new(app_exit::KIND).fill("time", end), 0)?;
         }
         self.output.finish()
     }
@@ -108,11 +116,16 @@ impl Run {
         for line in lines {
             for count in 0..line.repeat.as_ref().map_or(1, |repeat| repeat.count) {
                 let depth = self.counters.len();
-                self.counters.extend(line.repeat.as_ref().map(|repeat| (repeat.placeholder.clone(), count)));
-                self.line(line, around.clone()).map_err(|failure| match failure {
-                    Failure::Here(message) => line.error(message),
-                    Failure::Within(error) => error,
-                })?;
+                self.counters.extend(
+                    line.repeat
+                        .as_ref()
+                        .map(|repeat| (repeat.placeholder.clone(), count)),
+                );
+                self.line(line, around.clone())
+                    .map_err(|failure| match failure {
+                        Failure::Here(message) => line.error(message),
+                        Failure::Within(error) => error,
+                    })?;
                 self.counters.truncate(depth);
             }
         }
@@ -130,7 +143,9 @@ impl Run {
                 self.clock += values::time(word, 0)?;
                 no_body(line)
             }
-            ("wait", _) => Err(String::from("write `wait` with one duration, as in `wait 5ms`").into()),
+            ("wait", _) => {
+                Err(String::from("write `wait` with one duration, as in `wait 5ms`").into())
+            }
             ("batch", []) => {
                 self.output.end_batch()?;
                 no_body(line)
@@ -140,7 +155,9 @@ impl Run {
                 words[0].key = Some("thread".into());
                 self.with(line, words, around)
             }
-            ("thread", _) => Err(String::from("write `thread` with its id, as in `thread 2`").into()),
+            ("thread", _) => {
+                Err(String::from("write `thread` with its id, as in `thread 2`").into())
+            }
             ("with", _) => self.with(line, words, around),
             ("graph", _) => self.graph(line, words, around),
             ("process", _) => self.process_block(line, words, around),
@@ -156,7 +173,12 @@ impl Run {
     fn counted(&self, word: &Word) -> Word {
         let mut word = word.clone();
         for (placeholder, count) in self.counters.iter().rev() {
-            for text in word.key.iter_mut().chain([&mut word.text]).filter(|text| text.contains(placeholder)) {
+            for text in word
+                .key
+                .iter_mut()
+                .chain([&mut word.text])
+                .filter(|text| text.contains(placeholder))
+            {
                 *text = text.replace(placeholder, &count.to_string());
             }
         }
@@ -165,7 +187,11 @@ impl Run {
 
     fn body(&mut self, line: &Line, around: &Around) -> Outcome {
         if line.body.is_empty() {
-            return Err(format!("`{}` applies to the lines indented under it, and there are none", line.verb).into());
+            return Err(format!(
+                "`{}` applies to the lines indented under it, and there are none",
+                line.verb
+            )
+            .into());
         }
         Ok(self.block(&line.body, around)?)
     }
@@ -173,7 +199,10 @@ impl Run {
     fn with(&mut self, line: &Line, mut words: Vec<Word>, mut around: Around) -> Outcome {
         self.take_place(None, &mut words, &mut around.place)?;
         for word in &words {
-            let key = word.key.as_deref().ok_or_else(|| format!("write {} as `column=value`", shown(&word.text)))?;
+            let key = word
+                .key
+                .as_deref()
+                .ok_or_else(|| format!("write {} as `column=value`", shown(&word.text)))?;
             let columns = || ColumnId::all().map(ColumnId::name);
             if !columns().any(|name| name == key || name.strip_suffix("_x") == Some(key)) {
                 let hint = suggest(key, columns().collect::<std::collections::BTreeSet<_>>());
@@ -185,12 +214,24 @@ impl Run {
     }
 
     fn process_block(&mut self, line: &Line, mut words: Vec<Word>, outer: Around) -> Outcome {
-        let skew = words.extract_if(.., |word| word.key.as_deref() == Some("skew")).last();
+        let skew = words
+            .extract_if(.., |word| word.key.as_deref() == Some("skew"))
+            .last();
         let skew = skew.map_or(Ok(0), |word| values::time(&word, 0))?;
-        let at: Vec<Word> = words.extract_if(.., |word| word.key.as_deref() == Some("at")).collect();
-        let mut around = Around { place: outer.place, defaults: outer.defaults, ..Around::default() };
+        let at: Vec<Word> = words
+            .extract_if(.., |word| word.key.as_deref() == Some("at"))
+            .collect();
+        let mut around = Around {
+            place: outer.place,
+            defaults: outer.defaults,
+            ..Around::default()
+        };
         let row = self.state(process::KIND, words, &mut around)?;
-        let known = row.bits("pid").and_then(|_| self.processes.iter().position(|process| process.is_named_by(&row)));
+        let known = row.bits("pid").and_then(|_| {
+            self.processes
+                .iter()
+                .position(|process| process.is_named_by(&row))
+        });
         let number = known.map_or_else(|| self.start_process(row, skew), Ok)?;
         around.process = Some(number);
         let outer_clock = std::mem::replace(&mut self.clock, self.processes[number].clock);
@@ -201,7 +242,12 @@ impl Run {
     }
 
     fn start_process(&mut self, row: Row, skew: u64) -> Checked<usize> {
-        self.processes.push(Process::start(row, self.processes.len(), skew, &mut self.output)?);
+        self.processes.push(Process::start(
+            row,
+            self.processes.len(),
+            skew,
+            &mut self.output,
+        )?);
         Ok(self.processes.len() - 1)
     }
 
@@ -222,16 +268,32 @@ impl Run {
 
 fn kind_named(verb: &str) -> Checked<KindId> {
     match KindId::named(verb).or((verb == "sync").then_some(synchronization::KIND)) {
-        Some(scope::KIND) => Err("scopes come from indentation: put lines under a `range` line".into()),
+        Some(scope::KIND) => {
+            Err("scopes come from indentation: put lines under a `range` line".into())
+        }
         Some(kind) => Ok(kind),
         None => {
-            let verbs = KindId::all().map(KindId::name).chain(BLOCK_VERBS).chain(CHILD_VERBS);
-            Err(format!("{} is not a kind of event; {}", shown(verb), suggest(verb, verbs)))
+            let verbs = KindId::all()
+                .map(KindId::name)
+                .chain(BLOCK_VERBS)
+                .chain(CHILD_VERBS);
+            Err(format!(
+                "{} is not a kind of event; {}",
+                shown(verb),
+                suggest(verb, verbs)
+            ))
         }
     }
 }
 
 fn no_body(line: &Line) -> Outcome {
-    let message = || format!("nothing can be indented under the `{}` on line {}; move it left", line.verb, line.number);
-    line.body.first().map_or(Ok(()), |inner| Err(inner.error(message()).into()))
+    let message = || {
+        format!(
+            "nothing can be indented under the `{}` on line {}; move it left",
+            line.verb, line.number
+        )
+    };
+    line.body
+        .first()
+        .map_or(Ok(()), |inner| Err(inner.error(message()).into()))
 }
