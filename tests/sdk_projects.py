@@ -73,13 +73,13 @@ class Projects:
         return self.once(f"tour-{language}", make) / "tour"
 
     def tutorial(self):
-        """Follows docs/tutorial.md: runs its `sh` blocks, writes those titled with a path, and checks its outputs."""
+        """Follows docs/guide/tutorial.md: runs its `sh` blocks, writes those titled with a path, and checks its outputs."""
 
         def follow(folder):
             folder.mkdir()
             here, printed = folder, ""
             blocks = re.findall(
-                r"^```(\w+)(.*?)\n(.*?)^```", (ROOT / "docs/tutorial.md").read_text(), re.MULTILINE | re.DOTALL
+                r"^```(\w+)(.*?)\n(.*?)^```", (ROOT / "docs/guide/tutorial.md").read_text(), re.MULTILINE | re.DOTALL
             )
             for syntax, title, text in blocks:
                 if syntax == "sh":

@@ -51,7 +51,7 @@ def test_inspect_shows_options_subscription_version_and_imports(cuhost):
 def test_every_built_in_plugin_is_listed_and_documented(cuhost, root):
     listed = [line.split()[0] for line in cuhost.run("plugin", "list").stdout.splitlines()]
     assert listed == sorted(folder.name for folder in (root / "plugins").iterdir())
-    manual = (root / "docs/plugins.md").read_text()
+    manual = (root / "docs/reference/plugins.md").read_text()
     assert [name for name in listed if f"`{name}`" not in manual] == []
 
 

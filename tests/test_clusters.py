@@ -104,7 +104,7 @@ def test_the_manuals_queries_agree_with_kernel_stats(cuhost, root, sql):
     (cuhost.folder / "job.scenario").write_text(JOB)
     listing = cuhost.run("export", "job.scenario", "--output", "job").stdout
     assert re.search(r"^ +274  job/kernel$", listing, re.MULTILINE)
-    queries = re.findall(r"```sql\n(.*?)```", (root / "docs/clusters.md").read_text(), re.DOTALL)
+    queries = re.findall(r"```sql\n(.*?)```", (root / "docs/guide/clusters.md").read_text(), re.DOTALL)
     by_name, backward, fields, incomplete = map(sql, queries)
 
     assert {name: (calls, ns) for name, calls, ns, _ in by_name} == totals(cuhost.replay("job.scenario"), "name")

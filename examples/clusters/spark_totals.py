@@ -1,6 +1,6 @@
 """Sums GPU time by kernel with Spark in local mode, and checks the sums against kernel_stats.
 
-Needs Java and `pip install pyspark`. docs/clusters.md gives the commands that make its inputs.
+Needs Java and `pip install pyspark`. docs/guide/clusters.md gives the commands that make its inputs.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""A long-lived inference server to try `cuhost --paused` and `cuhost ctl` on. docs/servers.md has the recipe.
+"""A long-lived inference server to try `cuhost --paused` and `cuhost ctl` on. docs/guide/servers.md has the recipe.
 
 `GET /generate?tokens=N` runs a prefill, and then replays a CUDA graph once for each token.
 """

@@ -1,4 +1,4 @@
-"""Measures cuhost against its peers. docs/performance.md gives the method and the latest figures."""
+"""Measures cuhost against its peers. docs/reference/performance.md gives the method and the latest figures."""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""--pytorch and --python-lines on the real PyTorch, and the recipes of docs/pytorch.md."""
+"""--pytorch and --python-lines on the real PyTorch, and the recipes of docs/guide/pytorch.md."""
 
 import subprocess
 

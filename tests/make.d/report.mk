@@ -1,6 +1,6 @@
 .PHONY: wheel install-test cross-check
 
-# docs/install.md describes these three. Each rebuilds every dependency.
+# docs/guide/install.md describes these three. Each rebuilds every dependency.
 wheel:
 	tests/install/wheel.sh
 

@@ -1,4 +1,4 @@
-"""The Ray recipes of docs/servers.md, on real Ray. `make test-ray` installs it and runs them."""
+"""The Ray recipes of docs/guide/servers.md, on real Ray. `make test-ray` installs it and runs them."""
 
 import json
 import subprocess

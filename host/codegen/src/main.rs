@@ -32,7 +32,7 @@ fn generate(root: &Path) -> Result<Vec<(&'static str, String)>> {
         ("sdk/python/cuhost/generated.py", python_sdk::kinds(&schema)),
         ("sdk/js/generated.ts", js_sdk::kinds(&schema)),
         ("sdk/c/cuhost_generated.h", c_sdk::kinds(&schema)),
-        ("docs/events.md", reference::page(&schema)),
+        ("docs/reference/events.md", reference::page(&schema)),
     ])
 }
 

@@ -1,4 +1,4 @@
-//! The event reference: `docs/events.md`.
+//! The event reference: `docs/reference/events.md`.
 
 use crate::MARK;
 use crate::schema::{Schema, Type};

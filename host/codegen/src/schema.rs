@@ -350,7 +350,7 @@ mod tests {
 
     /// The manual's example, followed by a second file.
     fn read(more: &str) -> Result<Schema> {
-        let manual = include_str!("../../../docs/growing-the-wit.md");
+        let manual = include_str!("../../../docs/internals/growing-the-wit.md");
         let folder = tempfile::tempdir()?;
         fs::write(
             folder.path().join("1.toml"),

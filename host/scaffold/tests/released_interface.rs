@@ -34,7 +34,7 @@ fn spell(resolve: &Resolve, ty: &Type) -> String {
         TypeDefKind::Handle(Handle::Borrow(id)) => format!("borrow<{}>", inner(&Type::Id(*id))),
         TypeDefKind::Resource => "resource".into(),
         other => panic!(
-            "the WIT cannot use a {}: see docs/growing-the-wit.md",
+            "the WIT cannot use a {}: see docs/internals/growing-the-wit.md",
             other.as_str()
         ),
     };

@@ -1,4 +1,4 @@
-//! The recording format, which docs/recording-format.md specifies. Every later version must read it.
+//! The recording format, which docs/reference/recording-format.md specifies. Every later version must read it.
 
 mod block;
 mod column;

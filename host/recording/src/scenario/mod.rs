@@ -1,4 +1,4 @@
-//! Runs typed by hand, in the language that docs/scenarios.md describes.
+//! Runs typed by hand, in the language that docs/reference/scenarios.md describes.
 
 mod output;
 mod places;

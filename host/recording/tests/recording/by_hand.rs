@@ -1,4 +1,4 @@
-//! Files built byte by byte from docs/recording-format.md, as another writer or a later cuhost might make them.
+//! Files built byte by byte from docs/reference/recording-format.md, as another writer or a later cuhost might make them.
 
 use cuhost_events::{Batch, ColumnId, Projection};
 use cuhost_recording::ReadError;

@@ -34,7 +34,7 @@ fn two_kernels_in_a_range_make_a_whole_run() {
 
 #[test]
 fn the_manuals_examples_do_what_it_says() {
-    let manual = include_str!("../../../../docs/scenarios.md");
+    let manual = include_str!("../../../../docs/reference/scenarios.md");
     let runs: Vec<_> = manual
         .split("```scenario\n")
         .skip(1)
