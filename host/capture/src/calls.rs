@@ -261,7 +261,7 @@ impl Calls {
         }
     }
 
-    pub fn state(&self, at: Origin, state: &message::State, texts: &Texts, run: &mut Run) {
+    pub fn state(&self, at: Origin, state: &message::StateCallback, texts: &Texts, run: &mut Run) {
         use state_callback::*;
         if run.plan.delivers(KIND) {
             let message = texts

@@ -6,12 +6,10 @@ use anyhow::{Context, Result, ensure};
 use cuhost_cupti::ActivityKind;
 use cuhost_events::kinds::*;
 use cuhost_events::{KindId, Projection, Subscription};
-use cuhost_wire::{Config, FunctionFilter, Hello, Switches, Trigger};
+use cuhost_wire::{Config, DEFAULT_FLUSH_PERIOD, FunctionFilter, Hello, Switches, Trigger};
 use wildmatch::WildMatch;
 
 use crate::options::{CaptureOptions, Graphs};
-
-const DEFAULT_FLUSH_PERIOD: Duration = Duration::from_millis(100);
 
 /// Graph replay costs less the fewer buffers CUPTI completes, and a busy app has three at once.
 const LARGE_BUFFER_BYTES: usize = 4 << 20;

@@ -167,7 +167,7 @@ impl Process {
                     run,
                 );
             }
-            Event::State(state) => {
+            Event::StateCallback(state) => {
                 self.calls.state(at, state, texts, run);
                 let message = format!(
                     "CUPTI reports error {}: {}",

@@ -211,7 +211,7 @@ macro_rules! senders {
 const SENDERS: &[fn(&mut Writer, &[u8])] = &senders![
     Attached NotCollected Unavailable Notice CuptiClock Flushed Window Activity Launch LaunchFailed GraphNode
     GraphDestroyed Push Pop RangeStart RangeEnd Mark CategoryName ResourceName ApiEnter ApiExit Resource Synchronized
-    State Deferred PlainPush PlainPop
+    StateCallback Deferred PlainPush PlainPop
 ];
 
 proptest! {

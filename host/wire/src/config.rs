@@ -2,10 +2,14 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::SOCKET_VARIABLE;
+
+/// The time between unforced flushes, unless the user chooses another.
+pub const DEFAULT_FLUSH_PERIOD: Duration = Duration::from_millis(100);
 
 /// The variables that make a process load `collector` and join the host at `socket`.
 pub fn environment(collector: &Path, socket: &OsStr) -> [(&'static str, OsString); 3] {

@@ -19,7 +19,10 @@ mod socket;
 mod writer;
 
 pub use clock::{Clock, monotonic_ns};
-pub use config::{Config, FunctionFilter, Hello, Switches, Trigger, environment, host_name, rank};
+pub use config::{
+    Config, DEFAULT_FLUSH_PERIOD, FunctionFilter, Hello, Switches, Trigger, environment, host_name,
+    rank,
+};
 pub use message::{Event, TextId};
 pub use reader::{Origin, Reader, Texts, Visitor};
 pub use region::{Commands, DEFAULT_BYTES, Lost, MAX_BYTES, MIN_BYTES, Region};

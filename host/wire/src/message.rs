@@ -272,7 +272,7 @@ messages! {
     /// A synchronize callback. Either number may be [`ABSENT`].
     25 Synchronized { context_id: u32, stream_id: u32, }
     /// A state callback, which is always sent.
-    26 State { severity: u32, result: u32, message: TextId, }
+    26 StateCallback { severity: u32, result: u32, message: TextId, }
 }
 
 /// Its times are `CLOCK_MONOTONIC` nanoseconds.

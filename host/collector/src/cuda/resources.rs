@@ -8,7 +8,7 @@ use cuhost_cupti::callback::{
     self, GraphData, ModuleData, ResourceData, StateData, SyncData, resource,
 };
 use cuhost_wire::Lost;
-use cuhost_wire::message::{ABSENT, Message, Resource, State, Synchronized};
+use cuhost_wire::message::{ABSENT, Message, Resource, StateCallback, Synchronized};
 
 use super::{Tracer, graphs};
 use crate::{c_bytes, thread, window};
@@ -194,7 +194,7 @@ impl Tracer {
         // SAFETY: the message is null or a C string.
         let message = unsafe { c_bytes(data.message) };
         self.session.report(|writer| {
-            Some(State {
+            Some(StateCallback {
                 severity,
                 result: data.result,
                 message: writer.optional_text(message)?,

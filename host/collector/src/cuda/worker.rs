@@ -3,13 +3,12 @@
 use std::time::{Duration, Instant};
 use std::{io, ptr};
 
-use cuhost_wire::Commands;
 use cuhost_wire::message::Flushed;
+use cuhost_wire::{Commands, DEFAULT_FLUSH_PERIOD};
 
 use crate::session::Session;
 use crate::{guarded, window};
 
-const DEFAULT_FLUSH_PERIOD_MS: u64 = 100;
 /// The host's end is noticed within this time, whatever the flush period.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 /// Room for the backlog of a usual burst, mapped while CUDA starts.
@@ -31,13 +30,10 @@ pub fn spawn(session: &'static Session) -> io::Result<()> {
 }
 
 fn run(session: &'static Session) {
-    let period = Duration::from_millis(
-        session
-            .config
-            .flush_period_ms
-            .unwrap_or(DEFAULT_FLUSH_PERIOD_MS)
-            .max(1),
-    );
+    let period = session
+        .config
+        .flush_period_ms
+        .map_or(DEFAULT_FLUSH_PERIOD, |ms| Duration::from_millis(ms.max(1)));
     let mut worker = Worker {
         session,
         answered: Commands::default(),
