@@ -5,7 +5,9 @@ export PATH := $(CURDIR)/.tools/rust/bin:$(PATH):$(CURDIR)/.tools/conda/bin
 VENV := .tools/venv/bin
 PYTEST ?= python3 -m pytest
 
-.PHONY: demo build build-tests test lint generate setup toolchain gpu-test
+# Building
+
+.PHONY: demo build build-tests generate cupti-tables toolchain setup
 
 # Live where there is a GPU and nvcc, else from a recording of the same program.
 demo: build
@@ -20,15 +22,33 @@ demo: build
 build: toolchain
 	env cargo build --release --locked
 
+# --all-targets builds the binary with the same features as the tests, so that dependencies compile once.
+build-tests: toolchain
+	env -u MAKEFLAGS -u MFLAGS cargo build --workspace --all-targets --locked
+
+# After a change to wit/schema.
+generate: toolchain
+	env cargo run --package cuhost-codegen
+
+# After adding a release to host/cupti/tools/headers.py.
+cupti-tables: setup
+	$(VENV)/python host/cupti/tools/generate.py
+
+toolchain:
+	@env -u MAKEFLAGS -u MFLAGS sh tools/toolchain.sh
+
+setup: toolchain
+	env -u MAKEFLAGS -u MFLAGS sh tools/setup.sh
+
+# Testing. tests/README.md says what is where.
+
+.PHONY: test gpu-test capture-soak test-ray fuzz lint
+
 # Set-up mostly waits for downloads, so it runs beside the build.
 test:
 	$(MAKE) --jobs 2 setup build-tests
 	env cargo test --workspace --locked
 	$(VENV)/pytest tests --ignore tests/gpu -n 2 --dist loadgroup
-
-# --all-targets builds the binary with the same features as the tests, so that dependencies compile once.
-build-tests: toolchain
-	env -u MAKEFLAGS -u MFLAGS cargo build --workspace --all-targets --locked
 
 # Needs a GPU, nvcc, and a Python with pytest, pytest-xdist and the frameworks that tests/gpu/README.md lists.
 gpu-test: export CUHOST ?= $(CURDIR)/target/release/cuhost
@@ -36,24 +56,85 @@ gpu-test: $(if $(CUHOST),,build)
 	$(PYTEST) tests/gpu -n 8 -m "not timing"
 	$(PYTEST) tests/gpu -m timing
 
-lint:: setup
+# 200 runs ended by random signals, and millions of launches and ranges that never end.
+capture-soak: build
+	CUHOST=target/release/cuhost CUHOST_RANDOM_ENDINGS=200 $(VENV)/pytest --capture=no \
+		tests/e2e/capture/test_launcher.py::test_runs_ended_by_random_signals_have_right_counts tests/e2e/slow/soak.py
+
+test-ray: build
+	[ -d .tools/ray ] || $(VENV)/pip install --quiet --target .tools/ray ray==2.58.0
+	CUHOST=target/release/cuhost $(VENV)/pytest tests/e2e/slow/ray_recipes.py
+
+FUZZ_TARGETS ?= recording scenario wire payload
+FUZZ_SECONDS ?= 60
+
+# Needs cargo-fuzz and a nightly toolchain. See tests/fuzz/README.md.
+fuzz:
+	tests/fuzz/run.sh $(FUZZ_SECONDS) $(FUZZ_TARGETS)
+
+# Linting links nothing, so the fuzz targets need no compiled libFuzzer.
+lint: setup
 	env cargo fmt --all --check
+	env cargo fmt --check --manifest-path tests/fuzz/Cargo.toml
 	env cargo clippy --workspace --all-targets --locked -- -D warnings
 	env cargo clippy --package cuhost-sdk --package unruly --target wasm32-unknown-unknown --locked -- -D warnings
+	env CUSTOM_LIBFUZZER_PATH=target/libunlinked.a \
+		cargo clippy --manifest-path tests/fuzz/Cargo.toml --target-dir target -- -D warnings
 	$(VENV)/ruff check
 	$(VENV)/ruff format --check
 	$(VENV)/mypy
-	git ls-files '*.c' '*.cpp' '*.cu' '*.h' ':!sdk' ':!tests/sdk' ':!examples/plugins' ':!examples/workloads' | \
-		xargs $(VENV)/clang-format --dry-run --Werror --style=file:tests/standin/.clang-format
+	$(VENV)/mypy --config-file= --strict --cache-dir .tools/mypy-sdk sdk/python examples/plugins/python/plugin.py
+	.tools/node/node_modules/.bin/biome ci --colors=off --error-on-warnings
+	.tools/node/node_modules/.bin/tsc --project tests/support/tour
+	git ls-files '*.c' '*.cpp' '*.cu' '*.h' ':!sdk' ':!tests/support/tour' ':!examples/plugins' ':!examples/workloads' | \
+		xargs $(VENV)/clang-format --dry-run --Werror --style=file:tests/support/standin/.clang-format
+	$(VENV)/clang-format --dry-run --Werror --style=file:tests/support/tour/.clang-format \
+		sdk/c/* examples/plugins/c/plugin.c tests/support/tour/c/plugin.c
 	git ls-files '*.sh' .ci/run | xargs $(VENV)/shellcheck
 
-generate: toolchain
-	env cargo run --package cuhost-codegen
+# Releasing. docs/guide/install.md describes these three. Each rebuilds every dependency.
 
-toolchain:
-	@env -u MAKEFLAGS -u MFLAGS sh tests/toolchain.sh
+.PHONY: wheel install-test cross-check
 
-setup: toolchain
-	env -u MAKEFLAGS -u MFLAGS sh tests/setup.sh
+wheel:
+	tools/wheel.sh
 
-include tests/make.d/*.mk
+install-test: setup wheel
+	$(VENV)/pytest tests/e2e/slow/installs.py
+
+cross-check:
+	tools/cross-check.sh
+
+# Benchmarks. docs/reference/performance.md has their method and figures.
+
+.PHONY: bench bench-gpu bench-ingest bench-plugins bench-replay bench-plugin-start producers
+
+PRODUCERS := target/release/examples/producers
+WASM := target/embedded/wasm32-unknown-unknown/plugin
+
+# One at a time, whatever --jobs says, since each needs an idle machine.
+bench: setup
+	$(MAKE) --jobs 1 bench-gpu bench-ingest bench-plugins bench-replay bench-plugin-start
+
+# BENCH picks parts and options: make bench-gpu BENCH="storm --scale 3"
+bench-gpu: build
+	PYTHONPATH=tests python3 -m bench $(BENCH)
+
+bench-ingest: build producers
+	PYTHONPATH=tests python3 -m bench.ingest $(PRODUCERS)
+
+bench-plugins: build producers
+	env cargo run --release --locked --package cuhost-runtime --example wasm_against_native $(WASM)/kernel_stats.wasm
+	env cargo build --locked --package unruly --profile plugin --target wasm32-unknown-unknown --target-dir target/embedded
+	PYTHONPATH=tests python3 -m bench.spool $(PRODUCERS) $(WASM)/unruly.wasm
+
+# RECORDINGS names the files to measure. Without it, two workloads are recorded on the GPU first.
+bench-replay: build
+	PYTHONPATH=tests $(VENV)/python -m bench.replay $(RECORDINGS)
+
+bench-plugin-start: build
+	PYTHONPATH=tests python3 -m bench.plugin_start
+
+# Synthetic apps that write to the collector's queue.
+producers: toolchain
+	env cargo build --release --locked --package cuhost-capture --example producers

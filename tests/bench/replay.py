@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+
 from bench.figures import number, print_table
 from bench.tracers import CORES, CUHOST, PYTHON, WORKLOADS, launch_storm
 

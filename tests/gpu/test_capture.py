@@ -6,7 +6,8 @@ import signal
 import urllib.request
 
 import pytest
-from live import Live, calls, dump_options, dumped, end_at_random, statuses
+
+from support.live import Live, calls, dump_options, dumped, end_at_random, statuses
 
 BOTH = ["--plugin", "kernel_stats", "--plugin", "nvtx_stats"]
 

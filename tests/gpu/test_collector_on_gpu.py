@@ -5,9 +5,10 @@ import time
 from pathlib import Path
 
 import pytest
-from dumps import calls_in_all_windows, trace_events
-from live import Live, eventually
-from live import calls as calls_by_kernel
+
+from support.dumps import calls_in_all_windows, trace_events
+from support.live import Live, eventually
+from support.live import calls as calls_by_kernel
 
 STATS = ["--plugin", "kernel_stats", "--plugin", "nvtx_stats"]
 FORMS = {

@@ -7,7 +7,8 @@ import json
 import os
 
 import pytest
-from everything import CHECKS, DUMP, SWITCHES, Events, check_whole_graphs
+
+from support.everything import CHECKS, DUMP, SWITCHES, Events, check_whole_graphs
 
 LIBRARIES = {"found": []} | {
     name: ["--cupti", path] for name in ("CUPTI_12", "CUPTI_NEWEST") if (path := os.getenv(name))

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
 from bench import turns
 
 PROGRAMS = Path(__file__).with_name("programs")

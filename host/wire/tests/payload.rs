@@ -1,4 +1,4 @@
-//! The decoder of NVTX extended payloads. `tests/test_nvtx.py` checks it against structs that a C compiler laid out.
+//! The decoder of NVTX extended payloads. `tests/e2e/capture/test_nvtx.py` checks it against structs that a C compiler laid out.
 #![cfg(target_os = "linux")]
 
 use cuhost_wire::payload::{Entry, MAX_VALUES, Members, Output, Role, Schema, Value, decode};

@@ -1,4 +1,4 @@
-//! Has the C compiler check claims against NVIDIA's real headers, which `tests/setup.d/cupti.sh` fetches.
+//! Has the C compiler check claims against NVIDIA's real headers, which `tools/setup.sh` fetches.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,0 +1,72 @@
+"""The flight_recorder plugin, on scenarios and on the stand-in driver."""
+
+from support import perfetto_trace
+
+STEPS = "range step x30\n  kernel healthy 10ms\n  sync\n"
+
+
+def replay(cuhost, scenario, *options):
+    (cuhost.folder / "run.scenario").write_text(scenario)
+    return cuhost.replay("run.scenario", "--plugin", "flight_recorder", *options)
+
+
+def only_finding(report):
+    [finding] = report.plugin("flight_recorder")["findings"]
+    return finding
+
+
+def written(cuhost):
+    return sorted(path.name for path in cuhost.folder.glob("cuhost-output/*"))
+
+
+def test_a_healthy_run_writes_nothing(cuhost):
+    report = replay(cuhost, STEPS + "api_call cuModuleGetFunction result=500\n")
+    assert report.plugin("flight_recorder")["findings"] == []
+    assert written(cuhost) == []
+
+
+def test_a_slow_run_writes_only_the_time_before_it(cuhost):
+    slow = "range step\n  kernel straggler 90ms\n  sync\n"
+    report = replay(cuhost, f"kernel ancient 1ms\nwait 9s\n{STEPS}{slow}wait 1ms\nkernel later 1ms\n")
+    assert only_finding(report)["text"].startswith("`step` took 90.0ms, against a median of 10.0ms.")
+    names = perfetto_trace.names(cuhost.folder / "cuhost-output/flight-1-slow_range.pftrace")
+    assert names & {"ancient", "healthy", "straggler", "later"} == {"healthy", "straggler"}
+
+
+def test_files_are_limited_for_each_kind_of_alarm(cuhost):
+    errors = "api_call cuMemAlloc result=2\napi_call cuMemFree result=1\napp_exit code=1\n"
+    report = replay(cuhost, STEPS + errors, "--opt", "max_files=1")
+    assert written(cuhost) == ["flight-1-cuda_error.pftrace", "flight-2-death.pftrace"]
+    assert report.rows("flight_recorder", "alarms")[0] == {"alarm": "cuda_error", "count": 2, "files": 1}
+
+
+def test_a_long_stall_keeps_what_came_before_and_skips_overtaken_kernels(cuhost):
+    hang = "range exchange\n  kernel culprit start=null\nkernel queued start=null\nbatch\nstall at=60s\n"
+    report = replay(cuhost, "kernel overtaken start=null\n" + STEPS + hang)
+    assert "oldest unfinished kernel is `culprit` in `exchange`" in only_finding(report)["text"]
+    assert {"healthy", "culprit", "queued"} <= perfetto_trace.names(
+        cuhost.folder / "cuhost-output/flight-1-stall.pftrace"
+    )
+
+
+def test_a_live_stall_is_written_while_the_app_still_hangs(cuhost, standin):
+    script = "kernel fine; range exchange { kernel stuck fate=hang }; kernel behind; await cuhost-output/flight-1-stall.pftrace"
+    options = ["--stall-timeout", "300ms", "--plugin", "flight_recorder"]
+    report = standin.trace(cuhost, script + "; release; sync", *options)
+    assert "oldest unfinished kernel is `stuck` in `exchange`" in report.done.stderr
+
+
+def test_a_fault_names_the_kernels_since_the_last_good_sync(cuhost, standin):
+    script = "kernel cleared; sync; range update { kernel guilty fate=fault }; sync; sync; exit 1"
+    report = standin.trace(cuhost, script, "--plugin", "flight_recorder", status=1)
+    assert only_finding(report)["code"] == "fault"
+    assert [(row["kernel"], row["range"]) for row in report.rows("flight_recorder", "unfinished")] == [
+        ("guilty", "update")
+    ]
+
+
+def test_a_killed_app_leaves_its_last_launches(cuhost, standin):
+    script = "kernel cleared; sync; range update { kernel last fate=hang }; raise KILL"
+    report = standin.trace(cuhost, script, "--plugin", "flight_recorder", status=137)
+    assert "newest first: `last` in `update`." in only_finding(report)["text"]
+    assert written(cuhost) == ["flight-1-death.pftrace"]
