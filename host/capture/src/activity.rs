@@ -128,7 +128,7 @@ impl Gpu {
         records: impl Iterator<Item = &'a [u8]>,
         run: &Run,
     ) -> Vec<Record<'a>> {
-        let collecting = decoding.kind.schema().always || run.windows.phase() != Phase::Closed;
+        let collecting = decoding.kind.always_passes() || run.windows.phase() != Phase::Closed;
         let mut kept = Vec::with_capacity(records.size_hint().0);
         self.finished_work |= decoding.is_work;
         for record in records {

@@ -39,7 +39,7 @@ use std::os::unix::net::UnixListener;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow};
-use cuhost_events::{Batch, Projection, RunHeader, Subscription};
+use cuhost_events::{Projection, RunHeader, Sink, Subscription};
 use cuhost_wire::Listener;
 
 pub use error::Error;
@@ -60,14 +60,6 @@ pub struct Request {
     pub projection: Projection,
     /// The collector's shared library.
     pub collector: &'static [u8],
-}
-
-/// Where a run's events go.
-pub trait Sink {
-    /// Must not block for long: the app's queues fill meanwhile.
-    fn batch(&mut self, batch: Batch);
-    /// The report of the open window so far, or of the one that just closed, for `cuhost ctl`.
-    fn report(&mut self, format: &str) -> String;
 }
 
 /// A run that is ready to start.

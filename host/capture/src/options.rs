@@ -1,113 +1,82 @@
-//! The flags of a live run.
+//! What a live run collects, and when.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use bytesize::ByteSize;
 use cuhost_wire::Trigger;
 
 use crate::pytorch::PytorchOptions;
 
-const WINDOWS: &str = "When to collect";
-const SWITCHES: &str = "CUPTI switches";
-
-#[derive(clap::Args, Clone, Debug, Default)]
-#[command(next_help_heading = "Capture")]
+#[derive(Clone, Debug, Default)]
 pub struct CaptureOptions {
     /// The libcupti to load, in place of a search
-    #[arg(long, value_name = "PATH", env = "CUHOST_CUPTI")]
     pub cupti: Option<PathBuf>,
 
     /// Trace each node of a CUDA graph, or each graph as a whole, which is cheaper
-    #[arg(long, value_enum, default_value_t)]
     pub graphs: Graphs,
 
     /// Report a stall, and force unfinished work out of CUPTI, once launched work has not finished for this long
-    #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
     pub stall_timeout: Option<Duration>,
 
     /// Don't trace processes whose name or command line matches; repeatable
-    #[arg(long, value_name = "GLOB")]
     pub leave_alone: Vec<String>,
 
     /// Shared memory for each process's unread events, from 1MiB to 4GiB; past it events are lost and counted
     /// [default: 128MiB]
-    #[arg(long, value_name = "SIZE", value_parser = queue_size)]
     pub queue_size: Option<usize>,
 
     /// Collect nothing until `cuhost ctl start`
-    #[arg(long, help_heading = WINDOWS)]
     pub paused: bool,
 
     /// Start collecting after this long, such as 30s
-    #[arg(long, value_name = "DURATION", value_parser = positive_duration, help_heading = WINDOWS)]
-    #[arg(conflicts_with_all = ["paused", "capture_range"])]
     pub delay: Option<Duration>,
 
     /// Close each window after this long; the app keeps running
-    #[arg(long, value_name = "DURATION", value_parser = positive_duration, help_heading = WINDOWS)]
     pub duration: Option<Duration>,
 
     /// Collect from cudaProfilerStart to cudaProfilerStop (`cuda`), or inside an NVTX range (`nvtx:GLOB`), in all
     /// processes once one begins
-    #[arg(long, value_name = "cuda|nvtx:GLOB", value_parser = trigger, help_heading = WINDOWS)]
     pub capture_range: Option<Trigger>,
 
     /// Open at most this many windows by --capture-range [default: no limit]
-    #[arg(long, value_name = "N", requires = "capture_range", help_heading = WINDOWS)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     pub capture_repeat: Option<u32>,
 
     /// Load CUPTI only as the first window opens, so that the app runs at full speed until then; graphs captured
     /// earlier lose their capture ranges
-    #[arg(long, help_heading = WINDOWS, conflicts_with_all = ["queued_times", "hardware_trace"])]
     pub late_attach: bool,
 
     /// Run kernels one at a time, so that none slows another; kernels of graphs get no times
-    #[arg(long, help_heading = SWITCHES)]
     pub serialize_kernels: bool,
 
     /// Record when each kernel was queued and submitted
-    #[arg(long, help_heading = SWITCHES, conflicts_with = "hardware_trace")]
     pub queued_times: bool,
 
     /// Record each kernel's launch attributes
-    #[arg(long, help_heading = SWITCHES)]
     pub launch_attributes: bool,
 
     /// Record when the GPU reaches each CUDA event (CUPTI 13.0)
-    #[arg(long, help_heading = SWITCHES)]
     pub event_times: bool,
 
     /// Record queries of unfinished events and streams as synchronisations too (CUPTI 12.8)
-    #[arg(long, help_heading = SWITCHES)]
     pub all_syncs: bool,
 
     /// Record the library that made each allocation (CUPTI 12.6)
-    #[arg(long, help_heading = SWITCHES)]
     pub allocation_source: bool,
 
     /// Limit `unified_memory` events to these counters [default: all]
-    #[arg(long, value_enum, value_name = "COUNTER", value_delimiter = ',', help_heading = SWITCHES)]
     pub unified_memory_counters: Vec<UnifiedMemoryCounter>,
 
     /// Trace graphs that the GPU itself launches; needs --graphs graph (CUPTI 12.8)
-    #[arg(long, help_heading = SWITCHES)]
     pub device_graphs: bool,
 
     /// Time kernels with the GPU's trace hardware (Blackwell, CUPTI 12.8)
-    #[arg(long, help_heading = SWITCHES, conflicts_with = "serialize_kernels")]
     pub hardware_trace: bool,
 
     /// The size of each buffer given to CUPTI, from 4KiB to 256MiB [default: a sixteenth of the queue, up to 4MiB]
-    #[arg(long, value_name = "SIZE", value_parser = buffer_size, help_heading = SWITCHES)]
     pub buffer_size: Option<usize>,
 
     /// The time between flushes of CUPTI's finished buffers [default: 100ms]
-    #[arg(long, value_name = "DURATION", value_parser = positive_duration, help_heading = SWITCHES)]
     pub flush_period: Option<Duration>,
-
-    #[command(flatten)]
     pub pytorch: PytorchOptions,
 }
 
@@ -122,7 +91,7 @@ impl CaptureOptions {
     }
 }
 
-#[derive(clap::ValueEnum, Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Graphs {
     #[default]
     Node,
@@ -130,7 +99,7 @@ pub enum Graphs {
 }
 
 /// Numbered as `CUpti_ActivityUnifiedMemoryCounterKind`.
-#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum UnifiedMemoryCounter {
     HostToDevice = 1,
     DeviceToHost,
@@ -140,46 +109,4 @@ pub enum UnifiedMemoryCounter {
     Throttling,
     RemoteMap,
     DeviceToDevice,
-}
-
-fn positive_duration(text: &str) -> Result<Duration, String> {
-    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-    match humantime::parse_duration(text) {
-        Ok(duration) if (Duration::from_millis(1)..=YEAR).contains(&duration) => Ok(duration),
-        Ok(_) => Err("it must be from 1ms to 365 days".into()),
-        Err(cause) => Err(cause.to_string()),
-    }
-}
-
-fn size_within(text: &str, least: usize, most: usize) -> Result<usize, String> {
-    let size = text.parse::<ByteSize>()?.as_u64() as usize;
-    let refusal = || {
-        format!(
-            "it must be from {} to {}",
-            ByteSize(least as u64),
-            ByteSize(most as u64)
-        )
-    };
-    Some(size)
-        .filter(|size| (least..=most).contains(size))
-        .ok_or_else(refusal)
-}
-
-fn queue_size(text: &str) -> Result<usize, String> {
-    size_within(text, cuhost_wire::MIN_BYTES, cuhost_wire::MAX_BYTES)
-}
-
-fn buffer_size(text: &str) -> Result<usize, String> {
-    size_within(text, 4 << 10, 256 << 20)
-}
-
-fn trigger(text: &str) -> Result<Trigger, String> {
-    match text.strip_prefix("nvtx:") {
-        Some(glob) if !glob.is_empty() => Ok(Trigger::Range(glob.into())),
-        _ if text == "cuda" => Ok(Trigger::ProfilerApi),
-        _ => Err(
-            "write `cuda` for cudaProfilerStart and cudaProfilerStop, or `nvtx:GLOB` for a range"
-                .into(),
-        ),
-    }
 }

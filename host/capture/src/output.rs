@@ -210,7 +210,7 @@ impl<'a> Output<'a> {
     /// The sink's report of all rows so far.
     pub fn report(&mut self, format: &str) -> String {
         self.send();
-        lock(&self.stream).sink.report(format)
+        lock(&self.stream).sink.request_report(format)()
     }
 
     pub fn notice(&mut self, process: Option<u64>, text: &str) {

@@ -92,7 +92,7 @@ impl Plan {
 
     /// The kinds that somebody asked for.
     pub fn subscribed(&self) -> impl Iterator<Item = KindId> {
-        KindId::all().filter(|&kind| self.delivers(kind) && !kind.schema().always)
+        KindId::all().filter(|&kind| self.delivers(kind) && !kind.always_passes())
     }
 
     pub fn watermark_lag(&self) -> Duration {

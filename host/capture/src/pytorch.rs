@@ -12,20 +12,16 @@ const HOOK_FILES: [(&str, &str); 2] = [
     ),
 ];
 
-#[derive(clap::Args, Clone, Debug, Default)]
-#[command(next_help_heading = "Python")]
+#[derive(Clone, Debug, Default)]
 pub struct PytorchOptions {
     /// Add NVTX ranges for PyTorch's modules, backward passes, optimizer steps and DataLoader waits, and for Python's
     /// garbage collection
-    #[arg(long)]
     pub pytorch: bool,
 
     /// As --pytorch, with a range for every operator too
-    #[arg(long)]
     pub pytorch_operators: bool,
 
     /// Add the file:line of your Python code to launches and syncs (CPython 3.9 to 3.14)
-    #[arg(long)]
     pub python_lines: bool,
 }
 

@@ -20,16 +20,6 @@ use crate::status::Status;
 use crate::windows::Windows;
 use crate::{CaptureOptions, Graphs, Sink};
 
-impl Sink for Vec<Batch> {
-    fn batch(&mut self, batch: Batch) {
-        self.push(batch);
-    }
-
-    fn report(&mut self, _: &str) -> String {
-        unreachable!("nothing here asks for a report")
-    }
-}
-
 fn plan_for_everything() -> Plan {
     let mut collected = Subscription::default();
     KindId::all().for_each(|kind| collected.add(kind, &[]));

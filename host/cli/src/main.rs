@@ -5,6 +5,7 @@ mod args;
 mod catalog;
 mod commands;
 mod config;
+mod flags;
 mod output;
 mod plugin_args;
 mod summary;

@@ -12,7 +12,7 @@ use cuhost_report::{Format, Report, Stream, Style};
 pub struct OutputArgs {
     /// The report's format
     #[arg(long, value_enum, default_value_t)]
-    pub format: Format,
+    pub format: crate::flags::format::FormatFlag,
 
     /// Write the report to this file [default: stderr for a run, stdout for a replay]
     #[arg(long, short, value_name = "FILE")]

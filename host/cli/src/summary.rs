@@ -6,7 +6,7 @@ use std::time::Instant;
 use cuhost_events::enums::{coverage_state, process_status};
 use cuhost_events::kinds::{anomaly, app_exit, coverage, loss, notice, process};
 use cuhost_events::{Batch, ColumnId, Enumeration, KindId, Projection, Subscription, Table};
-use cuhost_report::{Cost, Loss, Process, Report, Run};
+use cuhost_report::{Cost, Loss, ProcessSummary, Report, RunSummary};
 use cuhost_runtime::Outcome;
 
 /// An app can raise any number of notices; no more notes than this are kept.
@@ -17,7 +17,7 @@ pub struct Summary {
     /// What the plugins use; only that is worth a note where it is unavailable.
     used: (Subscription, Projection),
     began: Instant,
-    processes: BTreeMap<u64, Process>,
+    processes: BTreeMap<u64, ProcessSummary>,
     exit_code: Option<i32>,
     notes: Vec<String>,
     /// Kinds and columns, by the reason that they are unavailable.
@@ -71,7 +71,7 @@ impl Summary {
     /// Counts the events of a batch that the plugins get.
     pub fn count(&mut self, batch: &Batch) {
         self.counts.end = self.counts.end.max(batch.watermark);
-        for table in batch.tables().filter(|table| !table.kind().schema().always) {
+        for table in batch.tables().filter(|table| !table.kind().always_passes()) {
             *self.counts.events.entry(table.kind()).or_default() += table.rows() as u64;
         }
     }
@@ -83,7 +83,7 @@ impl Summary {
             let status = table
                 .get(process::STATUS, row)
                 .unwrap_or(process_status::RUNNING);
-            let seen = Process {
+            let seen = ProcessSummary {
                 pid: table.get(process::PID, row).unwrap_or(0),
                 host: text(process::HOST, row).unwrap_or_default(),
                 rank: table.get(process::RANK, row),
@@ -189,7 +189,7 @@ impl Summary {
             .values()
             .any(|process| !["running", "complete"].contains(&process.status.as_str()));
         let events = &self.counts.events;
-        let run = Run {
+        let run = RunSummary {
             exit_code: self.exit_code,
             complete: losses.is_empty() && !ended_early,
             lost_events: losses

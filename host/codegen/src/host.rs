@@ -6,7 +6,9 @@ use crate::MARK;
 use crate::schema::{Schema, Type};
 
 pub fn schema(schema: &Schema) -> String {
-    let mut out = format!("// {MARK}\n\nuse crate::{{Column, ColumnType, Enumeration, Kind}};\n\n");
+    let mut out = format!(
+        "// {MARK}\n\nuse crate::{{Collected, Column, ColumnType, Enumeration, Kind, Role}};\n\n"
+    );
     out += &format!(
         "pub(crate) const KIND_COUNT: usize = {};\n\n",
         schema.kinds.len()
@@ -15,8 +17,8 @@ pub fn schema(schema: &Schema) -> String {
     out += "pub(crate) static KINDS: [Kind; KIND_COUNT] = [\n";
     for kind in &schema.kinds {
         out += &format!(
-            "    Kind {{ name: {:?}, always: {}, cupti: &{:?}, columns: &[\n",
-            kind.name, kind.always, kind.cupti
+            "    Kind {{ name: {:?}, role: Role::{:?}, collected: Collected::{:?}, by_function: {}, key: &{:?}, cupti: &{:?}, columns: &[\n",
+            kind.name, kind.role, kind.collected, kind.by_function, kind.key, kind.cupti
         );
         for column in &kind.columns {
             let (name, ty, optional, cupti) = (

@@ -1,13 +1,13 @@
 //! The event reference: `docs/reference/events.md`.
 
 use crate::MARK;
-use crate::schema::{Schema, Type};
+use crate::schema::{Role, Schema, Type};
 
 pub fn page(schema: &Schema) -> String {
     let mut out = format!("<!-- {MARK} -->\n{}", include_str!("reference_head.md.in"));
     for kind in &schema.kinds {
         out += &format!("\n### {}\n\n{}", kind.name, kind.doc);
-        if kind.always {
+        if matches!(kind.role, Role::Run | Role::Lookup) {
             out += " Always delivered.";
         }
         if !kind.cupti.is_empty() {

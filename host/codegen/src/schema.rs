@@ -26,9 +26,34 @@ pub struct Kind {
     pub name: String,
     pub plural: String,
     pub doc: String,
-    pub always: bool,
+    pub role: Role,
+    pub collected: Collected,
+    pub by_function: bool,
+    pub key: Vec<String>,
     pub cupti: Vec<String>,
     pub columns: Vec<Column>,
+}
+
+/// The variants are named as those of `cuhost_events::Role`, which explains them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    #[default]
+    Event,
+    Run,
+    Child,
+    Lookup,
+}
+
+/// The variants are named as those of `cuhost_events::Collected`, which explains them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Collected {
+    #[default]
+    OnRequest,
+    ByDefault,
+    InAMode,
+    AsMetrics,
 }
 
 #[derive(Clone)]
@@ -76,7 +101,13 @@ struct KindText {
     doc: String,
     plural: Option<String>,
     #[serde(default)]
-    always: bool,
+    role: Role,
+    #[serde(default)]
+    collected: Collected,
+    #[serde(default)]
+    by_function: bool,
+    #[serde(default)]
+    key: Vec<String>,
     #[serde(default)]
     cupti: Vec<String>,
     #[serde(default)]
@@ -165,7 +196,10 @@ impl Schema {
                 name,
                 plural,
                 doc: text.doc,
-                always: text.always,
+                role: text.role,
+                collected: text.collected,
+                by_function: text.by_function,
+                key: text.key,
                 cupti: text.cupti,
                 columns: own,
             })
@@ -194,7 +228,7 @@ impl Schema {
     /// The child tables of `parent`, each with the name that a row gives it: `parameters` for `api_parameters`.
     pub fn children<'a>(&'a self, parent: &'a Kind) -> impl Iterator<Item = (&'a str, &'a Kind)> {
         let link = Type::Row(parent.name.clone());
-        let is_child = move |kind: &&Kind| kind.name != parent.name && kind.has("parent", &link);
+        let is_child = move |kind: &&Kind| kind.role == Role::Child && kind.has("parent", &link);
         self.kinds
             .iter()
             .filter(is_child)
@@ -231,6 +265,7 @@ impl Schema {
             );
         }
         for kind in &self.kinds {
+            kind.check_role()?;
             let mut members = HashSet::new();
             for name in kind
                 .columns
@@ -272,6 +307,26 @@ impl Schema {
 }
 
 impl Kind {
+    fn check_role(&self) -> Result<()> {
+        let name = &self.name;
+        let has_parent = self.columns.iter().any(|column| {
+            column.name == "parent" && matches!(&column.ty, Type::Row(target) if target != name)
+        });
+        ensure!(
+            has_parent == (self.role == Role::Child),
+            "{name} must have the role `child` if, and only if, its `parent` is a row of another kind"
+        );
+        ensure!(
+            self.key.is_empty() || self.role == Role::Run,
+            "{name} has a key, which only the role `run` can have"
+        );
+        for key in &self.key {
+            let is_column = self.columns.iter().any(|column| column.name == *key);
+            ensure!(is_column, "the key of {name} names no column: {key}");
+        }
+        Ok(())
+    }
+
     /// The WIT function that returns `column`.
     pub fn function(&self, column: &Column) -> String {
         format!("{}-{}", self.name, column.name).to_kebab_case()

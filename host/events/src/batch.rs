@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Col, Interner, KindId, RowWriter, StringId, Strings, Table};
+use crate::{Col, Interner, KindId, Role, RowWriter, StringId, Strings, Table};
 
 /// About how many rows of a kind a source puts in one batch.
 pub const BATCH_ROWS: usize = 2048;
@@ -73,7 +73,7 @@ impl Batch {
 
     /// Counts rows, leaving out child tables and those that describe the run.
     pub fn events(&self) -> u64 {
-        let is_event = |kind: KindId| !kind.schema().always && kind.parent().is_none();
+        let is_event = |kind: KindId| kind.role() == Role::Event;
         self.tables()
             .filter(|table| is_event(table.kind()))
             .map(|table| table.rows() as u64)

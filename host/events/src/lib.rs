@@ -10,6 +10,7 @@ pub mod id;
 mod run;
 mod schema;
 mod select;
+mod source;
 mod strings;
 mod table;
 
@@ -17,7 +18,11 @@ pub use batch::{BATCH_ROWS, Batch, BatchBuilder};
 pub use column::{ColumnData, Scalar, Values};
 pub use generated::{enums, kinds};
 pub use run::{RunHeader, Subscription};
-pub use schema::{Col, Column, ColumnId, ColumnType, Enumeration, Kind, KindId, Projection, Width};
+pub use schema::{
+    Col, Collected, Column, ColumnId, ColumnType, Enumeration, Kind, KindId, Projection, Role,
+    Width,
+};
 pub use select::{MaskError, Selection};
+pub use source::{PendingReport, Sink};
 pub use strings::{Interner, LOCAL_STRING, STABLE_STRING_BYTES, StringId, StringLog, Strings};
 pub use table::{RowWriter, Table};

@@ -66,7 +66,7 @@ impl Subscription {
     }
 
     pub fn has(&self, kind: KindId) -> bool {
-        kind.schema().always || self.kinds.contains_key(kind.name())
+        kind.always_passes() || self.kinds.contains_key(kind.name())
     }
 
     /// The kinds that this build knows, with their globs.

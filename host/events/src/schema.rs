@@ -13,11 +13,44 @@ pub struct KindId(pub(crate) u16);
 #[derive(Debug)]
 pub struct Kind {
     pub name: &'static str,
-    /// Always collected, and never removed by a filter.
-    pub always: bool,
+    pub role: Role,
+    pub collected: Collected,
+    /// Whether a subscription can be limited to some API functions. They are matched against the
+    /// `name` column: the kind's own, or its parent's for a child.
+    pub by_function: bool,
+    /// The columns that identify something lasting, such as a process, for which the latest row
+    /// holds. Empty for every other kind.
+    pub key: &'static [&'static str],
     /// The CUPTI activity kinds that feed it, without their `CUPTI_ACTIVITY_KIND_` prefix.
     pub cupti: &'static [&'static str],
     pub columns: &'static [Column],
+}
+
+/// How the host treats a kind's rows. Code asks for this, and never tests a kind's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Something that happened, such as a kernel. It needs a subscription, and filters choose
+    /// among its rows.
+    Event,
+    /// A fact about the run itself, such as a process or a loss. Every plugin gets it.
+    Run,
+    /// A part of an event, such as a call's parameter. It goes wherever its parent row goes.
+    Child,
+    /// A table that other rows of the same batch point into, such as the scopes.
+    Lookup,
+}
+
+/// When the rows of an event or child kind are collected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Collected {
+    /// Where a plugin or `--collect` asks for it.
+    OnRequest,
+    /// On request, and also in every recording that doesn't say otherwise.
+    ByDefault,
+    /// Only in a mode that the user turns on, so a run without it has missed nothing.
+    InAMode,
+    /// Where a plugin names hardware metrics.
+    AsMetrics,
 }
 
 #[derive(Debug)]
@@ -100,6 +133,15 @@ impl KindId {
         self.schema().name
     }
 
+    pub fn role(self) -> Role {
+        self.schema().role
+    }
+
+    /// Whether the kind needs no subscription, and passes every view and filter.
+    pub fn always_passes(self) -> bool {
+        matches!(self.role(), Role::Run | Role::Lookup)
+    }
+
     pub fn columns(self) -> impl Iterator<Item = ColumnId> {
         (0..self.schema().columns.len() as u16).map(move |index| ColumnId { kind: self, index })
     }
@@ -114,7 +156,7 @@ impl KindId {
             let parent_of = |kind: KindId| {
                 let column = kind.column("parent")?;
                 match column.schema().ty {
-                    ColumnType::Row(parent) if parent != kind => Some((column, parent)),
+                    ColumnType::Row(parent) if kind.role() == Role::Child => Some((column, parent)),
                     _ => None,
                 }
             };
@@ -202,7 +244,7 @@ impl Projection {
 
     /// What the host itself reads: the kinds that always pass, and the links from children to their parents.
     pub fn minimal() -> Self {
-        let mut projection = Self::of(|column| column.kind.schema().always);
+        let mut projection = Self::of(|column| column.kind.always_passes());
         KindId::all()
             .filter_map(KindId::parent)
             .for_each(|(link, _)| projection.add(link));

@@ -31,7 +31,7 @@ impl Selection {
         kind: KindId,
         mask: Vec<u8>,
     ) -> Result<(), MaskError> {
-        if kind.schema().always {
+        if kind.always_passes() {
             return Err(MaskError::AlwaysPasses(kind));
         }
         self.rows.insert(kind, checked(batch, kind, mask)?);
@@ -126,7 +126,7 @@ impl Selection {
         let scopes = self
             .scopes
             .as_ref()
-            .filter(|_| !table.kind().schema().always)?;
+            .filter(|_| !table.kind().always_passes())?;
         let mut links = table
             .kind()
             .columns()

@@ -15,4 +15,4 @@ pub use format::{ReadError, Reader, Writer};
 pub use paths::{create_unique, expand_path};
 pub use replay::Replay;
 pub use scenario::{Recorded, Scenario, ScenarioError};
-pub use view::{View, ViewOptions};
+pub use view::{RenameRule, View, ViewOptions};

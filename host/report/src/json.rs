@@ -4,8 +4,8 @@ use serde_json::{Map, Number, Value, json};
 
 use crate::text::is_active;
 use crate::{
-    Cell, Chart, ChartStyle, Column, Cost, Finding, PluginReport, Report, Role, Run, Table, Unit,
-    Worse,
+    Cell, Chart, ChartStyle, Column, Cost, Finding, PluginReport, Report, Role, RunSummary, Table,
+    Unit, Worse,
 };
 
 pub(crate) fn render(report: &Report) -> String {
@@ -29,7 +29,7 @@ pub(crate) fn list<T>(items: &[T], convert: impl Fn(&T) -> Value) -> Value {
     items.iter().map(convert).collect()
 }
 
-pub(crate) fn run(run: &Run) -> Value {
+pub(crate) fn run(run: &RunSummary) -> Value {
     json!({
         "exit_code": run.exit_code,
         "complete": run.complete,

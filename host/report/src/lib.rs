@@ -21,7 +21,7 @@ pub use model::*;
 pub use terminal::{Stream, Style};
 pub use text::plain;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {
     /// For the terminal: the first rows, in human units
     #[default]

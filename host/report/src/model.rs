@@ -6,12 +6,12 @@ use std::path::PathBuf;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
-    pub run: Run,
+    pub run: RunSummary,
     pub plugins: Vec<PluginReport>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Run {
+pub struct RunSummary {
     /// The app's exit status, once it has one.
     pub exit_code: Option<i32>,
     /// False where events were lost, or a process or file ended early.
@@ -22,7 +22,7 @@ pub struct Run {
     pub window: Option<u32>,
     /// How many ranges `--step` selected, in one process.
     pub steps: Option<u64>,
-    pub processes: Vec<Process>,
+    pub processes: Vec<ProcessSummary>,
     /// Rows by kind, before any filter.
     pub events: BTreeMap<String, u64>,
     pub losses: Vec<Loss>,
@@ -35,7 +35,7 @@ pub struct Run {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Process {
+pub struct ProcessSummary {
     pub pid: u32,
     pub host: String,
     pub rank: Option<u32>,

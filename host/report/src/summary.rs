@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::units::{self, bytes, counted, duration};
-use crate::{Finding, PluginReport, Process, Run, Severity, Status};
+use crate::{Finding, PluginReport, ProcessSummary, RunSummary, Severity, Status};
 
 /// Processes with one status and reason share a sentence, which names this many.
 const NAMED_PROCESSES: usize = 4;
@@ -14,7 +14,7 @@ pub(crate) struct Remark {
 }
 
 /// What a reader must know before trusting the tables.
-pub(crate) fn remarks(run: &Run) -> Vec<Remark> {
+pub(crate) fn remarks(run: &RunSummary) -> Vec<Remark> {
     let mut warnings = Vec::new();
     let running = run
         .processes
@@ -42,7 +42,7 @@ pub(crate) fn remarks(run: &Run) -> Vec<Remark> {
     .collect()
 }
 
-fn losses(run: &Run) -> String {
+fn losses(run: &RunSummary) -> String {
     let total = counted(run.lost_events, "event was lost", "events were lost");
     let parts: Vec<String> = (run.losses.iter())
         .map(|loss| {
@@ -57,12 +57,12 @@ fn losses(run: &Run) -> String {
     }
 }
 
-fn troubled_processes(run: &Run) -> Vec<String> {
+fn troubled_processes(run: &RunSummary) -> Vec<String> {
     let several_hosts = run
         .processes
         .iter()
         .any(|process| process.host != run.processes[0].host);
-    let describe = |process: &&Process| {
+    let describe = |process: &&ProcessSummary| {
         let rank = process
             .rank
             .map(|rank| format!(", rank {rank}"))
@@ -74,7 +74,7 @@ fn troubled_processes(run: &Run) -> Vec<String> {
         };
         format!("{} (pid {}{rank}{host})", process.name, process.pid)
     };
-    let mut groups: BTreeMap<_, Vec<&Process>> = BTreeMap::new();
+    let mut groups: BTreeMap<_, Vec<&ProcessSummary>> = BTreeMap::new();
     for process in run
         .processes
         .iter()
@@ -111,7 +111,7 @@ fn troubled_processes(run: &Run) -> Vec<String> {
 }
 
 /// What the report covers: `2.31 s, 4 processes, 20 steps, exit status 1`.
-pub(crate) fn extent(run: &Run) -> String {
+pub(crate) fn extent(run: &RunSummary) -> String {
     let parts = [
         run.window.map(|window| format!("window {window}")),
         Some(duration(run.duration_ns as f64)),
@@ -125,7 +125,7 @@ pub(crate) fn extent(run: &Run) -> String {
 }
 
 /// What cuhost handled and spent: `302,500 events, 0 lost; kernel_stats 4.1 ms`.
-pub(crate) fn cost(run: &Run) -> String {
+pub(crate) fn cost(run: &RunSummary) -> String {
     let events = format!(
         "{}, {}",
         counted(run.cost.events, "event", "events"),

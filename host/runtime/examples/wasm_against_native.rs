@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
-use clap::Parser;
+use anyhow::{Context, Result, ensure};
 use cuhost_events::kinds::kernel;
 use cuhost_events::{BATCH_ROWS, Batch, BatchBuilder};
 use cuhost_runtime::{Limits, OutputFolder, Pace, Pipeline, Plugin, Runtime, Settings};
@@ -16,14 +15,6 @@ use rand::{RngExt, SeedableRng};
 const DISTINCT_BATCHES: usize = 16;
 const BATCHES: usize = 5000;
 const ROUNDS: usize = 7;
-
-#[derive(Parser)]
-struct Arguments {
-    /// kernel_stats.wasm
-    wasm: PathBuf,
-    #[command(flatten)]
-    limits: Limits,
-}
 
 /// The same rows in both forms: 64 names, each with durations within 10% of its own.
 fn batches() -> Vec<(Batch, TestBatch)> {
@@ -57,8 +48,10 @@ fn batches() -> Vec<(Batch, TestBatch)> {
 }
 
 fn main() -> Result<()> {
-    let Arguments { wasm, limits } = Arguments::parse();
-    let compiled = Runtime::new(limits, None)?.compile(&std::fs::read(wasm)?, || ())?;
+    let wasm = std::env::args_os()
+        .nth(1)
+        .context("give the path of kernel_stats.wasm")?;
+    let compiled = Runtime::new(Limits::default(), None)?.compile(&std::fs::read(wasm)?, || ())?;
     let (batches, kernels) = (batches(), (BATCHES * BATCH_ROWS) as f64);
     let stream = || batches.iter().cycle().take(BATCHES);
     let mut rounds = Vec::new();

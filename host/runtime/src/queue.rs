@@ -238,7 +238,7 @@ impl Spooler {
         if batch.events() > 0 {
             self.queue.add(Item::Dropped(batch.events()));
         }
-        batch.retain(|kind| kind.schema().always && kind != scope::KIND);
+        batch.retain(|kind| kind.always_passes() && kind != scope::KIND);
         if batch.tables().next().is_some() {
             self.queue.add(Item::Batch(batch));
         }
@@ -276,18 +276,10 @@ impl Spooler {
 #[cfg(test)]
 mod tests {
     use bytesize::ByteSize;
-    use clap::{Args, FromArgMatches};
     use cuhost_events::BatchBuilder;
     use cuhost_events::kinds::{kernel, process};
 
     use super::*;
-
-    fn default_limits() -> Limits {
-        Limits::from_arg_matches(
-            &Limits::augment_args(clap::Command::new("")).get_matches_from([""]),
-        )
-        .unwrap()
-    }
 
     /// Sends 200 batches of 10 kernels before any is read; gives the kernels' numbers, and the other counts.
     fn overflow(max_spool: ByteSize) -> (Vec<u32>, u64, usize) {
@@ -297,7 +289,7 @@ mod tests {
             &Limits {
                 max_queue: ByteSize(500),
                 max_spool,
-                ..default_limits()
+                ..Limits::default()
             },
         );
         let mut builder = BatchBuilder::default();
@@ -332,7 +324,7 @@ mod tests {
         let queue = Arc::new(Queue::default());
         queue.expect();
         queue.waiting().report_asked = Some(Instant::now() + Duration::from_secs(3600));
-        let mut spooler = Spooler::new(queue.clone(), &default_limits());
+        let mut spooler = Spooler::new(queue.clone(), &Limits::default());
         let worker = std::thread::spawn(move || [queue.next(), queue.next()]);
         spooler.add(BatchBuilder::default().finish(0));
         assert!(matches!(

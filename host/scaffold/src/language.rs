@@ -3,13 +3,11 @@
 use std::fmt;
 use std::path::Path;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
     Rust,
-    #[value(alias = "py")]
     Python,
     /// JavaScript; rename plugin.js to plugin.ts for TypeScript
-    #[value(alias = "javascript")]
     Js,
     C,
 }

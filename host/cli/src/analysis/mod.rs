@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use cuhost_events::kinds::window;
 use cuhost_events::{Batch, Projection, Subscription};
-use cuhost_recording::{View, ViewOptions};
+use cuhost_recording::View;
 use cuhost_report::{Report, Status};
-use cuhost_runtime::{Compiled, Limits, OutputFolder, Pipeline, Plugin};
+use cuhost_runtime::{Compiled, OutputFolder, Pipeline, Plugin};
 
 pub use replay::{progress_bar, replay, replay_windows};
 
@@ -37,10 +37,10 @@ pub struct AnalysisArgs {
     pub output_dir: PathBuf,
 
     #[command(flatten)]
-    pub view: ViewOptions,
+    pub view: crate::flags::view::ViewFlags,
 
     #[command(flatten)]
-    pub limits: Limits,
+    pub limits: crate::flags::limits::LimitFlags,
 }
 
 impl AnalysisArgs {
@@ -66,7 +66,7 @@ pub struct Plugins(Vec<(PluginChoice, Compiled)>);
 impl Plugins {
     pub fn compile(args: &AnalysisArgs) -> Result<Plugins> {
         let choices = args.choices()?;
-        let catalog = Catalog::new(&args.limits)?;
+        let catalog = Catalog::new(&args.limits.clone().into())?;
         let compile = |choice: PluginChoice| {
             let compiled = catalog.compile(&choice.name, &choice.settings.folder);
             Ok((
@@ -139,7 +139,7 @@ impl Intake {
             .for_each(|plugin| subscription.extend(&plugin.wants().all));
         let mut projection = Pipeline::projection(started);
         let summary = Summary::new(subscription.clone(), projection.clone());
-        let view = View::new(&args.view)?;
+        let view = View::new(&args.view.clone().into())?;
         view.needs(&mut subscription, &mut projection);
         let admitting = !matches!(reported, Windows::Only(2..));
         Ok(Intake {
@@ -171,7 +171,7 @@ impl Intake {
         }
         self.summary.observe(&batch);
         if !self.admitting {
-            batch.retain(|kind| kind.schema().always);
+            batch.retain(|kind| kind.always_passes());
         }
         let batch = self.view.apply(batch);
         if self.admitting {

@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use cuhost_capture::control::{self, Action};
-use cuhost_report::{Format, Stream};
+use cuhost_report::Stream;
 
 use crate::output::{self, OutputArgs};
 
@@ -62,7 +62,7 @@ pub fn run(args: Args) -> Result<u8> {
     Ok(0)
 }
 
-fn name_of(format: Format) -> String {
+fn name_of(format: crate::flags::format::FormatFlag) -> String {
     format
         .to_possible_value()
         .expect("no format is hidden")

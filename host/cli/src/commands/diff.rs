@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use cuhost_report::diff::{self, Diff, DiffFormat, DiffOptions};
+use cuhost_report::diff::{self, Diff, DiffFormat};
 use cuhost_report::{Report, Stream, Style};
 
 use crate::analysis::{self, AnalysisArgs};
@@ -26,11 +26,11 @@ pub struct Args {
     after: PathBuf,
 
     #[command(flatten)]
-    options: DiffOptions,
+    options: crate::flags::diff::DiffFlags,
 
     /// The comparison's format
     #[arg(long, value_enum, default_value_t)]
-    format: DiffFormat,
+    format: crate::flags::diff::DiffFormatFlag,
 
     /// Write the comparison to this file [default: stdout]
     #[arg(long, short, value_name = "FILE")]
@@ -56,22 +56,28 @@ pub fn run(args: Args) -> Result<u8> {
     let diff = Diff::new(
         &replay(&before, "before", &args)?,
         &replay(&after, "after", &args)?,
-        &args.options,
+        &args.options.clone().into(),
     );
 
     if let Some(path) = &args.output {
         let (mut file, path) = output::create(path)?;
-        let text = diff::render(&diff, args.format, &Style::default());
+        let text = diff::render(&diff, DiffFormat::from(args.format), &Style::default());
         file.write_all(text.as_bytes())
             .with_context(|| format!("cannot write {}", path.display()))?;
     } else {
         output::print(
             Stream::Stdout,
-            &diff::render(&diff, args.format, &Style::for_stream(Stream::Stdout)),
+            &diff::render(
+                &diff,
+                DiffFormat::from(args.format),
+                &Style::for_stream(Stream::Stdout),
+            ),
         )?;
     }
     // A CI log should say why the step failed, wherever the comparison went.
-    if diff.failed() && (args.output.is_some() || args.format != DiffFormat::Table) {
+    if diff.failed()
+        && (args.output.is_some() || DiffFormat::from(args.format) != DiffFormat::Table)
+    {
         crate::complain(diff.conclusion());
     }
     Ok(if diff.failed() {

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use cuhost_recording::ViewOptions;
 use cuhost_report::{Stream, plain};
 
 use crate::analysis::progress_bar;
@@ -22,16 +21,20 @@ pub struct Args {
     output: PathBuf,
 
     #[command(flatten)]
-    view: ViewOptions,
+    view: crate::flags::view::ViewFlags,
 }
 
 pub fn run(args: Args) -> Result<u8> {
     let mut bar = None;
-    let exported =
-        cuhost_recording::export(&args.files, &args.view, &args.output, |(done, total)| {
+    let exported = cuhost_recording::export(
+        &args.files,
+        &args.view.into(),
+        &args.output,
+        |(done, total)| {
             bar.get_or_insert_with(|| progress_bar(total))
                 .set_position(done);
-        })?;
+        },
+    )?;
     drop(bar);
     exported.warnings.iter().for_each(crate::complain);
     let line = |(kind, rows): (&cuhost_events::KindId, &u64)| {

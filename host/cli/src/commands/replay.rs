@@ -47,7 +47,7 @@ pub fn run(args: Args) -> Result<u8> {
         .output
         .as_deref()
         .map_or(Ok(Destination::Stream(Stream::Stdout)), Destination::create)?;
-    destination.write(&report, args.output.format)?;
+    destination.write(&report, args.output.format.into())?;
     Ok(if analysis::has_failure(&report) {
         crate::CHECK_FAILED
     } else {

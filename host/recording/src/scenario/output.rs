@@ -57,7 +57,7 @@ impl Output {
         let end = ["end", "time", "start"]
             .iter()
             .find_map(|name| row.bits(name));
-        if let Some(end) = end.filter(|_| !row.kind.schema().always) {
+        if let Some(end) = end.filter(|_| !row.kind.always_passes()) {
             self.earliest_end = self.earliest_end.min(end + skew);
         }
         self.put(row, None, skew);

@@ -10,40 +10,33 @@ use cuhost_events::{
     Batch, ColumnData, ColumnId, ColumnType, KindId, Projection, Selection, Subscription, Table,
 };
 
-use names::{Renamer, Rule};
+pub use names::RenameRule;
+use names::Renamer;
 use steps::Steps;
 
-#[derive(Clone, Debug, Default, clap::Args)]
-#[command(next_help_heading = "Choosing events")]
+#[derive(Clone, Debug, Default)]
 pub struct ViewOptions {
     /// Leave out events that began before this time in the run, such as 2s or 1500ms
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     pub from: Option<Duration>,
 
     /// Leave out events that began at or after this time in the run
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     pub to: Option<Duration>,
 
     /// Keep only what was launched inside ranges with this name, each of which is one step.
     /// `*` and `?` are wildcards; brackets match themselves
-    #[arg(long, value_name = "GLOB")]
     pub step: Option<String>,
 
     /// Leave out each process's first N steps, as warm-up
-    #[arg(long, value_name = "N", requires = "step")]
     pub skip: Option<u64>,
 
     /// Keep only M steps of each process, after those skipped
-    #[arg(long, value_name = "M", requires = "step", value_parser = clap::value_parser!(u64).range(1..))]
     pub steps: Option<u64>,
 
     /// Call every range that REGEX matches NAME, in which ${1} stands for the first group.
     /// Repeatable; the first rule that matches is used
-    #[arg(long, value_name = "REGEX=>NAME", value_parser = Rule::parse)]
-    pub range_name: Vec<Rule>,
+    pub range_name: Vec<RenameRule>,
 
     /// Keep the counters that PyTorch puts in range names, such as `, seq = 5`
-    #[arg(long)]
     pub raw_range_names: bool,
 }
 
@@ -137,7 +130,7 @@ impl View {
         let mut selection = Selection::default();
         for table in batch
             .tables()
-            .filter(|table| !table.kind().schema().always && table.kind().parent().is_none())
+            .filter(|table| !table.kind().always_passes() && table.kind().parent().is_none())
         {
             let mut mask = in_steps
                 .as_ref()

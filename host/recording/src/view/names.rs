@@ -21,19 +21,19 @@ static PYTORCH_COUNTERS: LazyLock<Regex> = LazyLock::new(|| {
 
 /// One `--range-name REGEX=>NAME`.
 #[derive(Clone, Debug)]
-pub struct Rule {
+pub struct RenameRule {
     pattern: Regex,
     name: String,
 }
 
-impl Rule {
-    pub fn parse(rule: &str) -> Result<Rule, String> {
+impl RenameRule {
+    pub fn parse(rule: &str) -> Result<RenameRule, String> {
         let (pattern, name) = rule
             .rsplit_once("=>")
             .ok_or(r"expected REGEX=>NAME, such as '^step \d+=>step'")?;
         let pattern = Regex::new(pattern)
             .map_err(|error| format!("{error}\nwrite \\[ or \\( to match a bracket"))?;
-        Ok(Rule {
+        Ok(RenameRule {
             pattern,
             name: name.into(),
         })
@@ -41,7 +41,7 @@ impl Rule {
 }
 
 struct Rules {
-    rules: Vec<Rule>,
+    rules: Vec<RenameRule>,
     strip_counters: bool,
 }
 
@@ -85,7 +85,7 @@ enum State {
 }
 
 impl Renamer {
-    pub fn new(rules: Vec<Rule>, strip_counters: bool) -> Self {
+    pub fn new(rules: Vec<RenameRule>, strip_counters: bool) -> Self {
         let state = State::Watching {
             changes: StringCache::default(),
             strings_passed: 0,

@@ -1,15 +1,28 @@
-use clap::{Args, Command, FromArgMatches};
 use cuhost_events::kinds::kernel;
 use cuhost_events::{Batch, Projection, Subscription};
-use cuhost_recording::{View, ViewOptions};
+use cuhost_recording::{RenameRule, View, ViewOptions};
 
 use crate::support::{column, play, read, record};
 
 fn view(flags: &[&str]) -> anyhow::Result<View> {
-    let command = ViewOptions::augment_args(Command::new("cuhost").no_binary_name(true));
-    View::new(&ViewOptions::from_arg_matches(
-        &command.try_get_matches_from(flags)?,
-    )?)
+    let mut options = ViewOptions::default();
+    let mut words = flags.iter().copied();
+    while let Some(flag) = words.next() {
+        let mut value = || words.next().unwrap();
+        match flag {
+            "--from" => options.from = Some(humantime::parse_duration(value())?),
+            "--to" => options.to = Some(humantime::parse_duration(value())?),
+            "--step" => options.step = Some(value().into()),
+            "--skip" => options.skip = Some(value().parse()?),
+            "--steps" => options.steps = Some(value().parse()?),
+            "--range-name" => options
+                .range_name
+                .push(RenameRule::parse(value()).map_err(anyhow::Error::msg)?),
+            "--raw-range-names" => options.raw_range_names = true,
+            other => panic!("no such flag: {other}"),
+        }
+    }
+    View::new(&options)
 }
 
 /// Applies a view to no more columns than it asks for, the names, and the scope links that it has no use for.

@@ -7,12 +7,12 @@ mod table;
 pub use options::{DiffOptions, Percent};
 pub use render::{DiffFormat, render};
 
-use crate::{Cell, PluginReport, Report, Run, Severity, Unit, summary};
+use crate::{Cell, PluginReport, Report, RunSummary, Severity, Unit, summary};
 
 #[derive(Clone, Debug)]
 pub struct Diff {
-    pub before: Run,
-    pub after: Run,
+    pub before: RunSummary,
+    pub after: RunSummary,
     pub options: DiffOptions,
     /// Whether totals were divided by each run's steps.
     pub per_step: bool,

@@ -1,4 +1,4 @@
-//! The flags of `cuhost diff` that decide what counts as a regression.
+//! What counts as a regression.
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,18 +10,15 @@ use crate::{Column, Worse};
 /// The change that is worth showing when no check is asked for.
 const DEFAULT_THRESHOLD: Percent = Percent(5.0);
 
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, Debug)]
 pub struct DiffOptions {
     /// Exit with status 3 if anything got worse by more than this, such as 5%, or if the data is incomplete
-    #[arg(long, value_name = "PERCENT")]
     pub fail_above: Option<Percent>,
 
     /// Don't judge a row that is less than this part of its table in both runs; the table's sum still counts it
-    #[arg(long, value_name = "PERCENT", default_value = "1%")]
     pub ignore_below: Percent,
 
     /// Compare these columns, as NAME or PLUGIN.TABLE.NAME [default: those that say which way is worse]
-    #[arg(long = "column", value_name = "GLOB")]
     pub columns: Vec<String>,
 }
 

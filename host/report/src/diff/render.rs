@@ -14,7 +14,7 @@ const NAMED: usize = 3;
 const WIDEST_NAME: usize = 60;
 const ALL_ROWS: &str = "(all rows)";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DiffFormat {
     /// For the terminal: what changed
     #[default]

@@ -1,4 +1,3 @@
-use clap::ValueEnum;
 use serde_json::{Value, json};
 
 use super::*;
@@ -16,7 +15,13 @@ fn csv_records(report: &Report) -> Vec<Vec<String>> {
 
 #[test]
 fn no_format_lets_text_act_on_a_terminal() {
-    for format in Format::value_variants() {
+    for format in &[
+        Format::Table,
+        Format::Json,
+        Format::Csv,
+        Format::Markdown,
+        Format::Html,
+    ] {
         let shown = text(
             &saturated("a\u{1b}[2J\r\u{7}\u{7f}\u{9b}\u{202e}z"),
             *format,

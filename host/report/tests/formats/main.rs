@@ -62,18 +62,18 @@ fn kernels(rows: &[(&str, u64, u64)]) -> Report {
         rows: rows.collect(),
         charts: Vec::new(),
     };
-    let process = Process {
+    let process = ProcessSummary {
         pid: 41,
         name: "app".to_owned(),
         status: "complete".to_owned(),
-        ..Process::default()
+        ..ProcessSummary::default()
     };
     Report {
-        run: Run {
+        run: RunSummary {
             exit_code: Some(0),
             complete: true,
             processes: vec![process],
-            ..Run::default()
+            ..RunSummary::default()
         },
         plugins: vec![PluginReport {
             name: "kernel_stats".to_owned(),
@@ -98,11 +98,11 @@ fn saturated(text: &str) -> Report {
     let mut report = named(&[text]);
     let text = || text.to_owned();
     report.run.notes.push(text());
-    report.run.processes[0] = Process {
+    report.run.processes[0] = ProcessSummary {
         name: text(),
         status: "partial".to_owned(),
         reason: Some(text()),
-        ..Process::default()
+        ..ProcessSummary::default()
     };
     let plugin = &mut report.plugins[0];
     (plugin.status, plugin.error, plugin.version, plugin.files) =

@@ -90,12 +90,12 @@ fn trouble_is_spelled_out() {
         count: 1200,
     });
     report.run.anomalies.insert("unjoined_work".to_owned(), 2);
-    let killed = |pid| Process {
+    let killed = |pid| ProcessSummary {
         pid,
         name: "app".to_owned(),
         status: "partial".to_owned(),
         reason: Some("killed".to_owned()),
-        ..Process::default()
+        ..ProcessSummary::default()
     };
     report.run.processes = (1..=6).map(killed).collect();
     let plugin = &mut report.plugins[0];

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use cuhost_report::{Stream, plain};
-use cuhost_runtime::{Compiled, Limits, OutputFolder, Plugin, Settings};
+use cuhost_runtime::{Compiled, OutputFolder, Plugin, Settings};
 
 use crate::catalog::{self, BUILT_IN, Catalog};
 
@@ -14,13 +14,13 @@ pub struct InspectArgs {
     plugin: String,
 
     #[command(flatten)]
-    limits: Limits,
+    limits: crate::flags::limits::LimitFlags,
 }
 
 #[derive(clap::Args)]
 pub struct ListArgs {
     #[command(flatten)]
-    limits: Limits,
+    limits: crate::flags::limits::LimitFlags,
 }
 
 /// Whatever the plugin writes goes to `scratch`.
@@ -48,7 +48,11 @@ fn print(lines: Vec<String>) -> Result<u8> {
 
 pub fn inspect(args: InspectArgs) -> Result<u8> {
     let scratch = tempfile::tempdir()?;
-    let described = describe(&Catalog::new(&args.limits)?, &args.plugin, scratch.path());
+    let described = describe(
+        &Catalog::new(&args.limits.into())?,
+        &args.plugin,
+        scratch.path(),
+    );
     let (compiled, mut plugin) =
         described.with_context(|| format!("cannot load the plugin {}", args.plugin))?;
     let started = plugin.start();
@@ -130,7 +134,7 @@ pub fn inspect(args: InspectArgs) -> Result<u8> {
 }
 
 pub fn list(args: ListArgs) -> Result<u8> {
-    let (catalog, scratch) = (Catalog::new(&args.limits)?, tempfile::tempdir()?);
+    let (catalog, scratch) = (Catalog::new(&args.limits.into())?, tempfile::tempdir()?);
     let files = catalog::search_path()
         .into_iter()
         .flat_map(|folder| folder.read_dir().into_iter().flatten().flatten());

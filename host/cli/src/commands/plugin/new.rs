@@ -11,15 +11,16 @@ pub struct Args {
 
     /// The language to write it in
     #[arg(long, value_enum, default_value = "rust")]
-    lang: Language,
+    lang: crate::flags::language::LanguageFlag,
 }
 
 pub fn run(args: Args) -> anyhow::Result<u8> {
-    let project = cuhost_scaffold::create(&args.name, args.lang)?;
-    let (folder, source, name) = (args.name.display(), args.lang.source_file(), project.name);
+    let language = Language::from(args.lang);
+    let project = cuhost_scaffold::create(&args.name, language)?;
+    let (folder, source, name) = (args.name.display(), language.source_file(), project.name);
     eprintln!(
         "Made {folder}, a {} plugin. Its code is in {source}. Next:\n",
-        args.lang
+        language
     );
     eprintln!("  cd {folder}\n  cuhost plugin build\n  cuhost plugin test");
     eprintln!("  cuhost replay tests/saxpy.cuhost --plugin {name}.wasm");

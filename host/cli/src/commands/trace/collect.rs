@@ -52,7 +52,7 @@ pub fn parse(word: &str) -> Result<Subscription, String> {
             let names = || {
                 Vec::from_iter(
                     KindId::all()
-                        .filter(|kind| !kind.schema().always)
+                        .filter(|kind| !kind.always_passes())
                         .map(KindId::name),
                 )
                 .join(", ")

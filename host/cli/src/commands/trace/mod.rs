@@ -9,7 +9,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use cuhost_capture::{Capture, CaptureOptions, Request};
+use cuhost_capture::{Capture, Request};
 use cuhost_events::{Projection, Subscription};
 
 use crate::analysis::{AnalysisArgs, Intake, Plugins, Windows};
@@ -41,7 +41,7 @@ pub struct Args {
     analysis: AnalysisArgs,
 
     #[command(flatten)]
-    capture: CaptureOptions,
+    capture: crate::flags::capture::CaptureFlags,
 }
 
 pub fn run(mut args: Args, command: Vec<OsString>) -> Result<u8> {
@@ -77,13 +77,13 @@ pub fn run(mut args: Args, command: Vec<OsString>) -> Result<u8> {
     };
     let capture = Capture::prepare(Request {
         command,
-        options: args.capture,
+        options: args.capture.into(),
         collected,
         projection,
         collector: COLLECTOR,
     })?;
 
-    let watchers = Watchers::start(&args.watch, args.output.format, &intake.summary)?;
+    let watchers = Watchers::start(&args.watch, args.output.format.into(), &intake.summary)?;
     let recorder = args
         .record
         .map(|path| Recorder::start(&expand(&path), capture.header()))

@@ -5,10 +5,8 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::ValueEnum;
-use cuhost_capture::Sink;
 use cuhost_events::kinds::{context, coverage, device, process, resource_name, stream};
-use cuhost_events::{Batch, KindId};
+use cuhost_events::{Batch, KindId, PendingReport, Sink};
 use cuhost_report::{Format, Stream, Style};
 use cuhost_runtime::{Outcome, Pace, Pipeline, Plugin, Viewer};
 
@@ -112,7 +110,7 @@ impl Session {
         let (earlier, summary, format) = (
             self.closed.take(),
             self.intake.summary.clone(),
-            self.output.format,
+            Format::from(self.output.format),
         );
         self.closed = Some(thread::spawn(move || {
             let outcomes = pipeline.finish();
@@ -173,12 +171,12 @@ impl Session {
         let failed = failed_earlier || has_failure(&report);
         // A closed window's file is brought up to date. On a stream, only bad news is worth adding.
         if !is_new && matches!(destination, Destination::Stream(_)) {
-            if report.run.complete || output.format != Format::Table {
+            if report.run.complete || Format::from(output.format) != Format::Table {
                 return Ok(failed);
             }
             report.plugins.clear();
         }
-        destination.write(&report, output.format)?;
+        destination.write(&report, output.format.into())?;
         Ok(failed)
     }
 }
@@ -228,7 +226,7 @@ impl Sink for Session {
         }
     }
 
-    fn report(&mut self, format: &str) -> String {
+    fn request_report(&mut self, format: &str) -> PendingReport {
         let outcomes = match self.closed.take_if(|_| self.open.is_none()).map(join) {
             Some(closed) => {
                 let outcomes = closed.outcomes.clone();
@@ -237,11 +235,8 @@ impl Sink for Session {
             }
             None => self.viewer.snapshot(),
         };
-        let format = Format::from_str(format, true).unwrap_or_default();
-        cuhost_report::render(
-            &self.intake.summary.report(outcomes),
-            format,
-            &Style::default(),
-        )
+        let format = crate::flags::format::named(format);
+        let report = self.intake.summary.report(outcomes);
+        Box::new(move || cuhost_report::render(&report, format, &Style::default()))
     }
 }
