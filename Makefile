@@ -86,10 +86,7 @@ lint: setup
 	$(VENV)/mypy --config-file= --strict --cache-dir .tools/mypy-sdk sdk/python examples/plugins/python/plugin.py
 	.tools/node/node_modules/.bin/biome ci --colors=off --error-on-warnings
 	.tools/node/node_modules/.bin/tsc --project tests/support/tour
-	git ls-files '*.c' '*.cpp' '*.cu' '*.h' ':!sdk' ':!tests/support/tour' ':!examples/plugins' ':!examples/workloads' | \
-		xargs $(VENV)/clang-format --dry-run --Werror --style=file:tests/support/standin/.clang-format
-	$(VENV)/clang-format --dry-run --Werror --style=file:tests/support/tour/.clang-format \
-		sdk/c/* examples/plugins/c/plugin.c tests/support/tour/c/plugin.c
+	git ls-files '*.c' '*.cpp' '*.cu' '*.cuh' '*.h' '*.hpp' ':!tests/compat' | xargs $(VENV)/clang-format --dry-run --Werror
 	git ls-files '*.sh' .ci/run | xargs $(VENV)/shellcheck
 
 # Releasing. docs/guide/install.md describes these three. Each rebuilds every dependency.

@@ -14,10 +14,10 @@
 #include <string>
 #include <vector>
 
-#define CHECK(call)                                                    \
-  if (int error = (call)) {                                            \
+#define CHECK(call) \
+  if (int error = (call)) { \
     std::fprintf(stderr, "line %d: CUDA error %d\n", __LINE__, error); \
-    std::exit(1);                                                      \
+    std::exit(1); \
   }
 
 constexpr int kSteps = 60;
@@ -46,8 +46,7 @@ static void cpu_work(int microseconds) {
   }
 }
 
-template <class Step>
-static void loop(Step step) {
+template <class Step> static void loop(Step step) {
   for (int i = 0; i < kSteps; i++) {
     nvtxRangePushA("step");
     step();
@@ -76,7 +75,7 @@ static void launch_bound(bool cured) {
   if (cured) return one_graph_a_step();
   loop([] {
     for (int i = 0; i < 100; i++) {
-      cpu_work(5);  // What a framework spends on an operator.
+      cpu_work(5); // What a framework spends on an operator.
       gpu_work(3);
     }
   });

@@ -43,7 +43,7 @@ static FILE *connect_to(const char *path) {
 }
 
 int main(int, char **arguments) {
-  std::vector<int> cores;  // From the last, which is the launching thread's.
+  std::vector<int> cores; // From the last, which is the launching thread's.
   std::istringstream list(arguments[3]);
   for (std::string core; std::getline(list, core, ',');) cores.insert(cores.begin(), std::stoi(core));
 
@@ -83,7 +83,7 @@ int main(int, char **arguments) {
   };
   const std::map<std::string, Loop> loops = {
       {"launch_ns", {1, 5000, launches}},
-      {"graph_node_ns", {4, 20 * 500, replays}},  // Enough records to fill any of the buffers.
+      {"graph_node_ns", {4, 20 * 500, replays}}, // Enough records to fill any of the buffers.
       {"nvtx_range_ns", {5, 20000, ranges}},
       {"threaded_launch_ns", {1, THREADS * 1000, threaded_launches}}};
 
@@ -93,7 +93,7 @@ int main(int, char **arguments) {
   dprintf(fileno(turns), "%d\n", getpid());
   for (char measure[32]; fscanf(turns, "%31s", measure) == 1;) {
     const auto &loop = loops.at(measure);
-    ns_per_op(1, 1, [&] { loop.run(1); });  // Other processes have had the core and the GPU.
+    ns_per_op(1, 1, [&] { loop.run(1); }); // Other processes have had the core and the GPU.
     dprintf(fileno(turns), "%f\n", ns_per_op(loop.rounds_in_a_turn, loop.operations_in_a_round, [&] { loop.run(10); }));
   }
   return cudaGetLastError() != cudaSuccess;

@@ -32,7 +32,7 @@ void check(CUptiResult result) {
 const size_t buffer_bytes = tuned("small") ? 128 << 10 : 1 << 20;
 const bool zeroed = tuned("zeroed"), pooled = zeroed || tuned("pooled");
 std::mutex pool_lock;
-auto &pool = *new std::vector<uint8_t *>;  // Outlives CUPTI's thread.
+auto &pool = *new std::vector<uint8_t *>; // Outlives CUPTI's thread.
 
 void give_buffer(uint8_t **buffer, size_t *size, size_t *max_records) {
   std::lock_guard<std::mutex> held(pool_lock);
@@ -77,7 +77,7 @@ void enable_few_fields([[maybe_unused]] CUpti_SubscriberHandle subscriber) {
 #endif
 }
 
-}  // namespace
+} // namespace
 
 extern "C" int InitializeInjection() {
   CUpti_SubscriberHandle subscriber;

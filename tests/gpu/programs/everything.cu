@@ -14,12 +14,12 @@
 #include <cstdlib>
 #include <cstring>
 
-#define CHECK(call)                                                \
-  do {                                                             \
-    if (int code = (call)) {                                       \
+#define CHECK(call) \
+  do { \
+    if (int code = (call)) { \
       fprintf(stderr, "line %d: %s: %d\n", __LINE__, #call, code); \
-      exit(1);                                                     \
-    }                                                              \
+      exit(1); \
+    } \
   } while (0)
 
 __device__ int counter;
@@ -145,8 +145,7 @@ static void events(cudaStream_t stream) {
   CHECK(cudaEventDestroy(event));
 }
 
-template <typename Work>
-static cudaGraphExec_t capture(cudaStream_t stream, unsigned long long flags, Work work) {
+template <typename Work> static cudaGraphExec_t capture(cudaStream_t stream, unsigned long long flags, Work work) {
   cudaGraph_t graph;
   cudaGraphExec_t executable;
   CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
@@ -274,5 +273,5 @@ int main() {
   CHECK(cudaFree(memory));
   CHECK(cudaStreamDestroy(stream));
   CHECK(cudaDeviceSynchronize());
-  usleep(300'000);  // CUPTI reads clocks and power on a timer.
+  usleep(300'000); // CUPTI reads clocks and power on a timer.
 }

@@ -88,7 +88,7 @@ static cudaGraph_t capture(cudaStream_t stream, const char *range, void (*kernel
   cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
   nvtxRangePushA(range);
   kernel<<<1, 1, 0, stream>>>();
-  usleep(250000);  // The collector flushes meanwhile.
+  usleep(250000); // The collector flushes meanwhile.
   nvtxRangePop();
   cudaStreamEndCapture(stream, &graph);
   return graph;

@@ -20,8 +20,7 @@ __global__ void multiply(float *out) {
 
 __global__ void stream(float4 *values) { values[blockIdx.x * blockDim.x + threadIdx.x].x += 1; }
 
-template <typename Launch>
-static void keep_busy(const char *name, Launch launch) {
+template <typename Launch> static void keep_busy(const char *name, Launch launch) {
   nvtxRangePushA(name);
   auto end = std::chrono::steady_clock::now() + std::chrono::seconds(1);
   while (std::chrono::steady_clock::now() < end) {

@@ -113,7 +113,7 @@ bool is_flag(CUpti_ActivityAttribute attribute) {
          attribute >= CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER;
 }
 
-}  // namespace
+} // namespace
 
 void append(const void *record, size_t size, const Work *work, size_t times_at) {
   static thread_local pid_t thread = gettid();
@@ -158,7 +158,7 @@ void erase_pending_times() {
     for (const PendingTimes &record : buffer.pending) buffer.set_times(record, 0, 0);
 }
 
-}  // namespace standin
+} // namespace standin
 
 using namespace standin;
 

@@ -23,10 +23,7 @@ struct Call {
 };
 
 // The parameters live until the end of the full expression that makes the call.
-template <class Params>
-const void *address(const Params &params) {
-  return &params;
-}
+template <class Params> const void *address(const Params &params) { return &params; }
 #define DRIVER(name, ...) \
   Call { CUPTI_DRIVER_TRACE_CBID_##name, #name, address(name##_params{__VA_ARGS__}) }
 #define RUNTIME(name, version, ...) \
@@ -48,9 +45,8 @@ struct Api {
   }
 };
 
-template <class Value>
-class Named {
- public:
+template <class Value> class Named {
+public:
   void set(const std::string &name, Value value) {
     std::lock_guard guard(lock);
     values[name] = value;
@@ -61,7 +57,7 @@ class Named {
     return values[name];
   }
 
- private:
+private:
   std::mutex lock;
   std::map<std::string, Value> values;
 };
@@ -176,9 +172,9 @@ Action copy(Statement &s) {
       CUresult result = submit(resolve(stream), work);
       return result || work.async ? result : wait_for(resolve(stream));
     };
-#define COPY(name, destination, source)                                       \
-  work.async                                                                  \
-      ? api(RUNTIME(cudaMemcpyAsync, v3020, to, from, bytes, kind, stream),   \
+#define COPY(name, destination, source) \
+  work.async \
+      ? api(RUNTIME(cudaMemcpyAsync, v3020, to, from, bytes, kind, stream), \
             DRIVER(name##Async_v2, destination, source, bytes, stream), body) \
       : api(RUNTIME(cudaMemcpy, v3020, to, from, bytes, kind), DRIVER(name##_v2, destination, source, bytes), body)
     if (kind == cudaMemcpyHostToDevice) COPY(cuMemcpyHtoD, DEVICE_MEMORY, from);
@@ -331,7 +327,7 @@ Action raw_record(Statement &s) {
   });
 }
 
-}  // namespace
+} // namespace
 
 CUstream find_stream(const std::string &name) { return named_streams.get(name); }
 
@@ -359,4 +355,4 @@ Commands cuda_commands() {
   };
 }
 
-}  // namespace script
+} // namespace script

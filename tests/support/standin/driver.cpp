@@ -74,7 +74,7 @@ void inject() {
   if (auto entry = library ? dlsym(library, "InitializeInjection") : nullptr) reinterpret_cast<int (*)()>(entry)();
 }
 
-}  // namespace
+} // namespace
 
 Time now() { return std::chrono::steady_clock::now().time_since_epoch().count(); }
 
@@ -296,7 +296,7 @@ void destroy_exec(CUgraphExec exec) {
   delete exec;
 }
 
-}  // namespace standin
+} // namespace standin
 
 using namespace standin;
 

@@ -41,7 +41,7 @@ struct Work {
   Time start = 0, end = 0;
 };
 
-}  // namespace standin
+} // namespace standin
 
 struct CUctx_st {
   uint32_t id, device;
@@ -136,4 +136,4 @@ CUresult launch_graph(CUgraphExec exec, CUstream stream);
 void destroy_graph(CUgraph graph);
 void destroy_exec(CUgraphExec exec);
 
-}  // namespace standin
+} // namespace standin

@@ -38,45 +38,45 @@ using Context = CUpti_ActivityContext3;
 using Event = CUpti_ActivityCudaEvent2;
 #endif
 
-}  // namespace standin::record
+} // namespace standin::record
 
-#define RECORDS_OF_EVERY_RELEASE(X)                              \
-  X(MEMCPY, record::Copy)                                        \
-  X(MEMSET, record::Memset)                                      \
-  X(KERNEL, record::Kernel)                                      \
-  X(CONCURRENT_KERNEL, record::Kernel)                           \
-  X(DRIVER, CUpti_ActivityAPI)                                   \
-  X(RUNTIME, CUpti_ActivityAPI)                                  \
-  X(DEVICE, record::Device)                                      \
-  X(CONTEXT, record::Context)                                    \
-  X(NAME, CUpti_ActivityName)                                    \
-  X(MARKER, CUpti_ActivityMarker2)                               \
-  X(MARKER_DATA, record::MarkerData)                             \
-  X(OVERHEAD, CUpti_ActivityOverhead3)                           \
-  X(ENVIRONMENT, CUpti_ActivityEnvironment)                      \
-  X(MEMCPY2, record::PeerCopy)                                   \
+#define RECORDS_OF_EVERY_RELEASE(X) \
+  X(MEMCPY, record::Copy) \
+  X(MEMSET, record::Memset) \
+  X(KERNEL, record::Kernel) \
+  X(CONCURRENT_KERNEL, record::Kernel) \
+  X(DRIVER, CUpti_ActivityAPI) \
+  X(RUNTIME, CUpti_ActivityAPI) \
+  X(DEVICE, record::Device) \
+  X(CONTEXT, record::Context) \
+  X(NAME, CUpti_ActivityName) \
+  X(MARKER, CUpti_ActivityMarker2) \
+  X(MARKER_DATA, record::MarkerData) \
+  X(OVERHEAD, CUpti_ActivityOverhead3) \
+  X(ENVIRONMENT, CUpti_ActivityEnvironment) \
+  X(MEMCPY2, record::PeerCopy) \
   X(UNIFIED_MEMORY_COUNTER, CUpti_ActivityUnifiedMemoryCounter3) \
-  X(FUNCTION, CUpti_ActivityFunction)                            \
-  X(MODULE, CUpti_ActivityModule)                                \
-  X(DEVICE_ATTRIBUTE, CUpti_ActivityDeviceAttribute)             \
-  X(CUDA_EVENT, record::Event)                                   \
-  X(STREAM, CUpti_ActivityStream)                                \
-  X(SYNCHRONIZATION, CUpti_ActivitySynchronization2)             \
-  X(EXTERNAL_CORRELATION, CUpti_ActivityExternalCorrelation)     \
-  X(MEMORY2, CUpti_ActivityMemory4)                              \
-  X(MEMORY_POOL, record::MemoryPool)                             \
-  X(GRAPH_TRACE, CUpti_ActivityGraphTrace2)                      \
-  X(JIT, CUpti_ActivityJit2)                                     \
-  X(DEVICE_GRAPH_TRACE, CUpti_ActivityDeviceGraphTrace)          \
-  X(MEM_DECOMPRESS, CUpti_ActivityMemDecompress)                 \
+  X(FUNCTION, CUpti_ActivityFunction) \
+  X(MODULE, CUpti_ActivityModule) \
+  X(DEVICE_ATTRIBUTE, CUpti_ActivityDeviceAttribute) \
+  X(CUDA_EVENT, record::Event) \
+  X(STREAM, CUpti_ActivityStream) \
+  X(SYNCHRONIZATION, CUpti_ActivitySynchronization2) \
+  X(EXTERNAL_CORRELATION, CUpti_ActivityExternalCorrelation) \
+  X(MEMORY2, CUpti_ActivityMemory4) \
+  X(MEMORY_POOL, record::MemoryPool) \
+  X(GRAPH_TRACE, CUpti_ActivityGraphTrace2) \
+  X(JIT, CUpti_ActivityJit2) \
+  X(DEVICE_GRAPH_TRACE, CUpti_ActivityDeviceGraphTrace) \
+  X(MEM_DECOMPRESS, CUpti_ActivityMemDecompress) \
   X(CONFIDENTIAL_COMPUTE_ROTATION, CUpti_ActivityConfidentialComputeRotation)
 
 #if CUPTI_API_VERSION >= 130501
-#define RECORDS(X)                                                   \
-  RECORDS_OF_EVERY_RELEASE(X)                                        \
-  X(GRAPH_HOST_NODE, CUpti_ActivityGraphHostNode)                    \
+#define RECORDS(X) \
+  RECORDS_OF_EVERY_RELEASE(X) \
+  X(GRAPH_HOST_NODE, CUpti_ActivityGraphHostNode) \
   X(COMPUTE_ENGINE_CTX_SWITCH, CUpti_ActivityComputeEngineCtxSwitch) \
-  X(HOST_LAUNCH, CUpti_ActivityHostLaunch)                           \
+  X(HOST_LAUNCH, CUpti_ActivityHostLaunch) \
   X(GREEN_CONTEXT, CUpti_ActivityGreenContext3)
 #else
 #define RECORDS(X) RECORDS_OF_EVERY_RELEASE(X)

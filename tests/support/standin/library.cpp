@@ -62,7 +62,7 @@ CUptiResult subscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc functio
   return CUPTI_SUCCESS;
 }
 
-}  // namespace
+} // namespace
 
 thread_local int flush_forbidden;
 
@@ -89,7 +89,7 @@ void deliver_callback(CUpti_CallbackDomain domain, uint32_t id, const void *data
   flush_forbidden -= !api;
 }
 
-}  // namespace standin
+} // namespace standin
 
 using namespace standin;
 
@@ -100,8 +100,8 @@ CUptiResult cuptiGetVersion(uint32_t *version) {
 
 CUptiResult cuptiGetResultString(CUptiResult result, const char **text) {
 #define NAMED(code) \
-  {                 \
-    code, #code     \
+  { \
+    code, #code \
   }
   static const auto &names = *new std::map<CUptiResult, const char *>{
       NAMED(CUPTI_SUCCESS),

@@ -29,4 +29,4 @@ void finish_hung_records(CUstream stream);
 void erase_pending_times();
 size_t record_size(uint32_t kind);
 
-}  // namespace standin
+} // namespace standin

@@ -30,8 +30,7 @@ std::wstring widen(const std::string &text) {
 }
 
 // The ways in which one of push, start and mark can be called.
-template <class Result>
-struct Family {
+template <class Result> struct Family {
   Result (*ascii)(const char *);
   Result (*wide)(const wchar_t *);
   Result (*ex)(const nvtxEventAttributes_t *);
@@ -51,8 +50,7 @@ nvtxEventAttributes_t attribute_options(Statement &s) {
 }
 
 // Makes the call, then overwrites its text, as an app that reuses a buffer does.
-template <class Result>
-std::function<Result()> annotate(Statement &s, Family<Result> family) {
+template <class Result> std::function<Result()> annotate(Statement &s, Family<Result> family) {
   enum Form { ASCII, WIDE, REGISTERED };
   bool in_domain = s.has("domain");
   bool simple = !in_domain && !s.has("category") && !s.has("color") && !s.has("int") && !s.has("real");
@@ -143,7 +141,7 @@ Action name_stream(Statement &s) {
   return [stream = s.word(0), name = s.word(1)] { nvtxNameCuStreamA(find_stream(stream), name.c_str()); };
 }
 
-}  // namespace
+} // namespace
 
 Commands nvtx_commands() {
   return {
@@ -159,4 +157,4 @@ Commands nvtx_commands() {
   };
 }
 
-}  // namespace script
+} // namespace script

@@ -46,8 +46,7 @@ void *open_library(const std::string &path) {
   return library;
 }
 
-template <class Function>
-Function *symbol(void *library, const char *name) {
+template <class Function> Function *symbol(void *library, const char *name) {
   void *address = dlsym(library, name);
   if (!address) fail(dlerror());
   return reinterpret_cast<Function *>(address);
@@ -144,7 +143,7 @@ Action step_clock(Statement &s) {
   return [ms = std::stoll(s.word(0))] { symbol<void(int64_t)>(RTLD_DEFAULT, "standin_step_clock")(ms); };
 }
 
-}  // namespace
+} // namespace
 
 void join_threads() {
   for (std::thread &thread : *threads) thread.join();
@@ -184,4 +183,4 @@ Commands process_commands() {
   };
 }
 
-}  // namespace script
+} // namespace script

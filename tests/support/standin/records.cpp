@@ -20,21 +20,18 @@ constexpr uint32_t NO_ID = 0xFFFFFFFF;
 // How many graph kernels arrive before CUPTI's silent loss sets in.
 constexpr int GRAPH_KERNELS_BEFORE_LEAK = 100;
 
-template <class Record>
-Record blank(CUpti_ActivityKind kind) {
+template <class Record> Record blank(CUpti_ActivityKind kind) {
   Record record;
   memset(&record, 0, sizeof record);
   record.kind = kind;
   return record;
 }
 
-template <class Record>
-void emit(const Record &record) {
+template <class Record> void emit(const Record &record) {
   if (enabled[record.kind]) append(&record, sizeof record);
 }
 
-template <class Record>
-void emit_work(Record &record, const Work &work) {
+template <class Record> void emit_work(Record &record, const Work &work) {
   static_assert(offsetof(Record, end) == offsetof(Record, start) + 8);
   if (!enabled[record.kind] || work.fate == Fate::vanished) return;
   if (work.fate == Fate::dropped) return count_dropped();
@@ -76,8 +73,7 @@ void emit_kernel(const Work &work) {
   emit_work(kernel, work);
 }
 
-template <class Record>
-void emit_copy(Record &copy, const Work &work) {
+template <class Record> void emit_copy(Record &copy, const Work &work) {
   uint8_t host = work.pinned ? CUPTI_ACTIVITY_MEMORY_KIND_PINNED : CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE;
   uint8_t device = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
   copy.copyKind = work.direction;
@@ -223,7 +219,7 @@ CUptiResult set_kind(CUpti_ActivityKind kind, bool on) {
   return CUPTI_SUCCESS;
 }
 
-}  // namespace
+} // namespace
 
 Tool *this_library() { return &library; }
 
@@ -244,14 +240,14 @@ uint64_t timestamp(Time time) {
 }
 
 size_t record_size(uint32_t kind) {
-#define SIZE(name, type)           \
+#define SIZE(name, type) \
   case CUPTI_ACTIVITY_KIND_##name: \
     return sizeof(type);
   switch (kind) { RECORDS(SIZE) }
   return 0;
 }
 
-}  // namespace standin
+} // namespace standin
 
 using namespace standin;
 

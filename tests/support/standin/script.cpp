@@ -10,7 +10,7 @@ namespace script {
 namespace {
 
 class Parser {
- public:
+public:
   explicit Parser(const std::string &source) : next(source.c_str()) {
     for (Commands more : {cuda_commands(), nvtx_commands()}) commands.merge(more);
   }
@@ -27,7 +27,7 @@ class Parser {
     };
   }
 
- private:
+private:
   const char *next;
   Commands commands = process_commands();
 
@@ -75,7 +75,7 @@ class Parser {
   }
 };
 
-}  // namespace
+} // namespace
 
 thread_local uint64_t loop_index;
 
@@ -120,7 +120,7 @@ void say(const std::string &line) {
 
 Action compile(const std::string &source) { return Parser(source).block('\0'); }
 
-}  // namespace script
+} // namespace script
 
 void standin_run(const char *source) {
   script::compile(source)();

@@ -49,7 +49,7 @@ CUstream_st *find_stream(const std::string &name);
 
 extern thread_local uint64_t loop_index;
 
-}  // namespace script
+} // namespace script
 
 // Runs a script. Python tests call this through ctypes.
 extern "C" [[gnu::visibility("default")]] void standin_run(const char *source);
