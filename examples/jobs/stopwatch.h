@@ -40,7 +40,7 @@ inline void take_turn() {
 
 // Times a loop from the start of one step to the start of the next. A loop uses one of the two `start_step` methods.
 class Stopwatch {
- public:
+public:
   explicit Stopwatch(size_t warm_up) : warm_up_(warm_up) {}
 
   // Reads the host's clock, which suits a loop that waits for the GPU.
@@ -72,7 +72,7 @@ class Stopwatch {
                 median, mean, total_ms);
   }
 
- private:
+private:
   using Clock = std::chrono::steady_clock;
   using Milliseconds = std::chrono::duration<double, std::milli>;
 
@@ -90,8 +90,7 @@ class Stopwatch {
 };
 
 // Allocates zeroed memory on the GPU.
-template <class T>
-T *device_zeros(size_t count) {
+template <class T> T *device_zeros(size_t count) {
   T *values;
   CHECK(cudaMalloc(&values, count * sizeof(T)));
   CHECK(cudaMemset(values, 0, count * sizeof(T)));
