@@ -7,41 +7,51 @@ use crate::{Batch, Cell, Column, cells};
 /// Numbers GPUs by host, rank and NVIDIA's index, so that `cuhost diff` can pair runs from different machines.
 #[derive(Clone, Debug, Default)]
 pub struct Gpus {
-    /// Each process's host and rank.
-    processes: HashMap<u64, (String, Option<u32>)>,
+    /// By process id.
+    owners: HashMap<u64, Owner>,
+    /// By device id.
     gpus: HashMap<u64, Gpu>,
 }
 
+/// The process that saw a GPU.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Owner {
+    host: String,
+    rank: Option<u32>,
+}
+
+/// GPUs are numbered in the order of these fields.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Gpu {
-    place: (String, Option<u32>),
+    owner: Owner,
     index: u32,
     uuid: String,
     model: String,
 }
 
 impl Gpus {
-    /// Call this with every batch.
+    /// Reads the processes and devices of a batch. Call it with every batch.
     pub fn learn(&mut self, batch: &Batch) {
-        self.processes.extend(
-            batch
-                .processes()
-                .map(|process| (process.id(), (process.host().to_string(), process.rank()))),
-        );
-        for row in batch.devices() {
-            let place = self
-                .processes
-                .get(&row.process())
-                .cloned()
-                .unwrap_or_default();
-            let seen = Gpu {
-                place,
-                index: row.index(),
-                uuid: row.uuid().to_string(),
-                model: row.name().to_string(),
+        for process in batch.processes() {
+            let owner = Owner {
+                host: process.host().to_string(),
+                rank: process.rank(),
             };
-            let known = self.gpus.entry(row.id()).or_insert_with(|| seen.clone());
-            *known = seen.min(known.clone());
+            self.owners.insert(process.id(), owner);
+        }
+        for device in batch.devices() {
+            let owner = self.owners.get(&device.process());
+            let gpu = Gpu {
+                owner: owner.cloned().unwrap_or_default(),
+                index: device.index(),
+                uuid: device.uuid().to_string(),
+                model: device.name().to_string(),
+            };
+            // Several processes may see one GPU. The lowest counts, so that their order of arrival doesn't.
+            let known = self.gpus.get(&device.id());
+            if known.is_none_or(|known| gpu < *known) {
+                self.gpus.insert(device.id(), gpu);
+            }
         }
     }
 
@@ -54,10 +64,12 @@ impl Gpus {
         ]
     }
 
-    /// The cells of those columns for a device's id.
+    /// The cells of those columns for a device's id. They are null for an unknown device.
     pub fn cells(&self, device: Option<u64>) -> [Cell; 3] {
-        let gpu = device.and_then(|id| self.gpus.get(&id));
-        let number = gpu.map(|gpu| self.gpus.values().filter(|other| *other < gpu).count());
-        cells![number, gpu.map(|gpu| &gpu.model), gpu.map(|gpu| &gpu.uuid)]
+        let Some(gpu) = device.and_then(|id| self.gpus.get(&id)) else {
+            return [Cell::Null, Cell::Null, Cell::Null];
+        };
+        let number = self.gpus.values().filter(|other| *other < gpu).count();
+        cells![number, &gpu.model, &gpu.uuid]
     }
 }

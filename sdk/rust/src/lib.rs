@@ -42,6 +42,7 @@ pub mod testing;
 #[cfg(target_arch = "wasm32")]
 #[doc(hidden)]
 pub mod wasm;
+mod work;
 
 #[cfg(not(target_arch = "wasm32"))]
 use testing::host;
@@ -57,6 +58,7 @@ pub use names::{ByName, Names, OTHER_NAMES};
 pub use output::{OutputFile, log};
 pub use plugin::{Manifest, Plugin, Result, Setup};
 pub use report::{Cell, ChartStyle, Column, Finding, Report, Severity, Table, Unit};
+pub use work::{EnclosingRanges, GpuWork};
 
 /// A row type for each kind of event, and NVIDIA's enumerations.
 pub mod events {

@@ -10,18 +10,23 @@ pub const OTHER_NAMES: &str = "(other names)";
 
 const MAX_NAMES: usize = 8192;
 const MAX_BYTES: usize = 32 << 20;
+
+/// Marks a string id that has no number yet.
 const UNSEEN: u32 = u32::MAX;
 
 /// Numbers distinct names from 0. Past 8,192 names or 32 MiB of text, the rest share [`OTHER_NAMES`].
 #[derive(Clone, Debug, Default)]
 pub struct Names {
+    /// Numbers by the host's string id. Reading a text is a call to the host, which this saves for all but the first row.
     by_id: Vec<u32>,
     by_text: HashMap<Rc<str>, u32>,
+    /// Texts by number.
     texts: Vec<Rc<str>>,
     bytes: usize,
 }
 
 impl Names {
+    /// The number of a name from a batch. A new name gets the next number.
     #[inline]
     pub fn number(&mut self, name: Text) -> usize {
         match name.stable_id().and_then(|id| self.by_id.get(id as usize)) {
@@ -34,9 +39,11 @@ impl Names {
     fn learn(&mut self, name: Text) -> usize {
         let number = self.number_of(&name);
         if let Some(id) = name.stable_id() {
-            self.by_id
-                .resize(self.by_id.len().max(id as usize + 1), UNSEEN);
-            self.by_id[id as usize] = number as u32;
+            let id = id as usize;
+            if id >= self.by_id.len() {
+                self.by_id.resize(id + 1, UNSEEN);
+            }
+            self.by_id[id] = number as u32;
         }
         number
     }
@@ -46,18 +53,20 @@ impl Names {
         if let Some(&number) = self.by_text.get(name) {
             return number as usize;
         }
-        if name != OTHER_NAMES
-            && (self.texts.len() >= MAX_NAMES || self.bytes + name.len() > MAX_BYTES)
-        {
+        let is_full = self.texts.len() >= MAX_NAMES || self.bytes + name.len() > MAX_BYTES;
+        if is_full && name != OTHER_NAMES {
             return self.number_of(OTHER_NAMES);
         }
+
+        let number = self.texts.len();
         let text: Rc<str> = name.into();
         self.bytes += text.len();
-        self.by_text.insert(text.clone(), self.texts.len() as u32);
+        self.by_text.insert(text.clone(), number as u32);
         self.texts.push(text);
-        self.texts.len() - 1
+        number
     }
 
+    /// The name that has this number. Panics on a number that was never given out.
     pub fn text(&self, number: usize) -> &str {
         &self.texts[number]
     }
@@ -71,20 +80,21 @@ pub struct ByName<T> {
 }
 
 impl<T: Default> ByName<T> {
+    /// The value for a name from a batch. A new name starts with the default value.
     #[inline]
     pub fn entry(&mut self, name: Text) -> &mut T {
         let number = self.names.number(name);
-        self.numbered(number)
+        self.value_at(number)
     }
 
     /// The value for a name that does not come from a batch.
     pub fn entry_of(&mut self, name: &str) -> &mut T {
         let number = self.names.number_of(name);
-        self.numbered(number)
+        self.value_at(number)
     }
 
     #[inline]
-    fn numbered(&mut self, number: usize) -> &mut T {
+    fn value_at(&mut self, number: usize) -> &mut T {
         if number == self.values.len() {
             self.values.push(T::default());
         }
@@ -104,9 +114,9 @@ mod tests {
     #[test]
     fn names_past_the_limit_are_folded_and_counted() {
         let mut counts = ByName::<usize>::default();
-        (0..MAX_NAMES + 100)
-            .chain([0])
-            .for_each(|number| *counts.entry_of(&number.to_string()) += 1);
+        for number in (0..MAX_NAMES + 100).chain([0]) {
+            *counts.entry_of(&number.to_string()) += 1;
+        }
         assert_eq!(counts.iter().next(), Some(("0", &2)));
         assert_eq!(counts.iter().last(), Some((OTHER_NAMES, &100)));
     }
