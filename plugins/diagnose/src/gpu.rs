@@ -1,126 +1,133 @@
-//! Sweeps through one GPU's work in order of start, and accounts for every nanosecond once.
+//! Goes through one GPU's work in order of start, and accounts for every nanosecond once.
+//!
+//! A cursor marks how far the accounts have come. Busy time is counted only up to the start of the newest work, because
+//! work that has yet to come may overlap the rest, and may outrank it: a kernel takes the time from a copy.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::host::{Host, Idle};
-use crate::input::{Class, Work};
-use crate::ledger::{Call, Cause, Gap, Phases, Problem, Site, Tally};
-use crate::places::{Name, Nest, Place};
+use crate::blame::{GapExplainer, IdleInterval, TimedCall, Verdict};
+use crate::ledger::Gap;
+use crate::phases::Stretches;
+use crate::places::{NameId, PathId};
+use crate::problem::{Cause, Culprit, Problem};
+use crate::range_runs::{Contribution, RangeRuns};
+use crate::work::{ByClass, Work, WorkClass};
 
+/// Past this many streams, their latest launches are forgotten.
 const MAX_STREAMS: usize = 4096;
+
 /// A shorter kernel would gain nothing from more blocks.
 const SHORTEST_SMALL_GRID_NS: u64 = 20_000;
 
-/// The runs of one outermost range.
-#[derive(Clone, Copy, Default)]
-pub struct Runs {
-    pub runs: u64,
-    pub span_ns: u64,
-    pub idle_ns: u64,
-    closed_launch_bound: u64,
-    open_range: u64,
-    open_span_ns: u64,
-    open_launch_ns: u64,
-}
-
-impl Runs {
-    /// How many spent a quarter of their time in short waits for launches.
-    pub fn launch_bound(&self) -> u64 {
-        self.closed_launch_bound + u64::from(self.open_launch_ns > self.open_span_ns / 4)
-    }
-
-    fn enter(&mut self, range: u64) {
-        if self.runs == 0 || range != self.open_range {
-            self.closed_launch_bound = self.launch_bound();
-            (
-                self.runs,
-                self.open_range,
-                self.open_span_ns,
-                self.open_launch_ns,
-            ) = (self.runs + 1, range, 0, 0);
-        }
-    }
+/// Work that keeps the GPU busy, yet wastes some of that time.
+#[derive(Clone, Copy)]
+struct Waste {
+    culprit: Culprit,
+    recoverable_share: f64,
 }
 
 #[derive(Default)]
 pub struct Gpu {
     pub multiprocessors: u32,
-    pub phases: Phases,
-    pub runs: FxHashMap<Nest, Runs>,
-    /// Time of work that arrived after its turn, and that the accounts therefore lack.
+    pub stretches: Stretches,
+    pub range_runs: FxHashMap<PathId, RangeRuns>,
+    /// The time of work that arrived after its turn, and that the accounts therefore lack.
     pub late_ns: u64,
-    /// All time before this is accounted for. None before the first work, and between capture windows.
+    /// All time before this is accounted for. There is none before the first work, and between capture windows.
     cursor: Option<u64>,
-    /// By [`Class`].
-    busy_until: [u64; 3],
-    /// The kernel that has the GPU to itself, and the fraction of it that it leaves unused.
-    small_grid: Option<(Site, f64)>,
-    blocking_copy: Option<Site>,
-    seen: FxHashSet<Name>,
-    stream_launches: FxHashMap<u64, u64>,
-    last_launch: (u64, Call),
+    busy_until: ByClass,
+    /// The kernel that has the GPU to itself, if it can't fill it.
+    small_grid: Option<Waste>,
+    /// The latest copy, if it blocks the host.
+    blocking_copy: Option<Waste>,
+    kernels_seen: FxHashSet<NameId>,
+    /// By stream: when its latest work was launched.
+    stream_launch_times: FxHashMap<u64, u64>,
+    latest_launch: TimedCall,
 }
 
 impl Gpu {
-    pub fn add(&mut self, work: &Work, host: &mut Host) {
-        let cursor = *self
-            .cursor
-            .get_or_insert(host.first_call().unwrap_or(work.start).min(work.start));
-        let busy_before = self.all_done().max(cursor);
+    pub fn has_worked(&self) -> bool {
+        self.stretches.current.operations > 0
+    }
+
+    /// Accounts for the time up to the start of `work`, and for the gap that it ends, if any.
+    pub fn add(&mut self, work: &Work, explainer: &mut GapExplainer) {
+        // The accounts open at the process's first call, so that start-up includes the time before the first work.
+        let first_call = explainer.history.first_start().unwrap_or(work.start);
+        let cursor = *self.cursor.get_or_insert(first_call.min(work.start));
+        let idle_from = self.end_of_all_work().max(cursor);
         self.late_ns += cursor.min(work.end).saturating_sub(work.start);
         self.advance(work.start);
-        let first_run = work.call.kernel != 0 && self.seen.insert(work.call.kernel);
-        if first_run {
-            self.phases.cut();
-        }
-        if self.stream_launches.len() > MAX_STREAMS {
-            self.stream_launches.clear();
+
+        let is_first_run = self.note_kernel(work);
+        if is_first_run {
+            self.stretches.cut();
         }
         let launch_time = work.launch_time.unwrap_or(0);
-        let previous_launch = self
-            .stream_launches
-            .insert(work.stream, launch_time)
-            .unwrap_or(0);
-        host.note(work);
+        let previous_launch_time = self.note_launch(work.stream, launch_time);
+        explainer.observe(work);
 
-        let idle_ns = work.start.saturating_sub(busy_before);
-        let mid_graph = work.in_graph && launch_time == self.last_launch.0;
-        let idle = Idle {
-            start: busy_before,
-            next: work,
-            first_run,
-            mid_graph,
-            previous_launch,
-        };
-        let launch_ns = if idle_ns > 0 {
-            self.add_gap(&idle, host)
-        } else {
-            0
-        };
+        let idle_ns = work.start.saturating_sub(idle_from);
+        let mut launch_overhead_ns = 0;
+        if idle_ns > 0 {
+            let idle = IdleInterval {
+                start: idle_from,
+                next: work,
+                is_first_run,
+                is_mid_graph: work.in_graph && launch_time == self.latest_launch.time,
+                previous_launch_time,
+            };
+            let verdict = explainer.explain(&idle);
+            self.add_gap(&idle, &verdict);
+            let problem = verdict.blame.map(|blame| blame.culprit.problem);
+            if problem.is_some_and(Problem::is_launch_overhead) {
+                launch_overhead_ns = idle_ns;
+            }
+        }
+
         self.begin(work);
-        self.last_launch = self.last_launch.max((launch_time, work.call));
+        self.latest_launch = self.latest_launch.max(TimedCall {
+            time: launch_time,
+            call: work.call,
+        });
 
-        if work.run.nest != 0 {
-            let span_ns = work.end.saturating_sub(busy_before);
-            let runs = self.runs.entry(work.run.nest).or_default();
-            runs.enter(work.run.range);
-            // The wait for a kernel's first run is start-up, and can dwarf every run after it.
-            let start_up_ns = if first_run { idle_ns } else { 0 };
-            runs.span_ns += span_ns - start_up_ns;
-            runs.idle_ns += idle_ns - start_up_ns;
-            runs.open_span_ns += span_ns;
-            runs.open_launch_ns += launch_ns;
+        if let Some(range) = work.outermost_range {
+            let contribution = Contribution {
+                span_ns: work.end.saturating_sub(idle_from),
+                idle_ns,
+                launch_overhead_ns,
+                is_first_run,
+            };
+            let runs = self.range_runs.entry(range.path).or_default();
+            runs.add(range.id, contribution);
         }
     }
 
     /// Ends the accounts at the end of the last work.
     pub fn close(&mut self) {
-        self.advance(self.all_done());
+        self.advance(self.end_of_all_work());
         self.cursor = None;
     }
 
-    fn all_done(&self) -> u64 {
-        self.busy_until.into_iter().max().unwrap_or(0)
+    fn end_of_all_work(&self) -> u64 {
+        self.busy_until.0.into_iter().max().unwrap_or(0)
+    }
+
+    /// Returns whether the work is a kernel that has not run on this GPU before.
+    fn note_kernel(&mut self, work: &Work) -> bool {
+        match work.call.kernel {
+            Some(kernel) => self.kernels_seen.insert(kernel),
+            None => false,
+        }
+    }
+
+    /// Returns the time of the previous launch into the same stream.
+    fn note_launch(&mut self, stream: u64, time: u64) -> u64 {
+        if self.stream_launch_times.len() > MAX_STREAMS {
+            self.stream_launch_times.clear();
+        }
+        self.stream_launch_times.insert(stream, time).unwrap_or(0)
     }
 
     /// Accounts for the busy time up to `time`, and moves the cursor there.
@@ -128,130 +135,110 @@ impl Gpu {
         let Some(mut cursor) = self.cursor else {
             return;
         };
-        let ledger = &mut self.phases.current;
-        for class in [Class::Compute, Class::Communication, Class::Copy] {
-            let ns = self.busy_until[class as usize]
-                .min(time)
-                .saturating_sub(cursor);
+        let ledger = &mut self.stretches.current;
+        // All known work has started by the cursor, so each class is busy from there without a break.
+        for class in WorkClass::BY_PRIORITY {
+            let ns = self.busy_until[class].min(time).saturating_sub(cursor);
+            if ns == 0 {
+                continue;
+            }
             cursor += ns;
-            ledger.busy_ns[class as usize] += ns;
+            ledger.busy_ns[class] += ns;
+
             let waste = match class {
-                Class::Compute => self.small_grid,
-                Class::Communication => None,
-                Class::Copy => self.blocking_copy.map(|site| (site, 1.0)),
+                WorkClass::Compute => self.small_grid,
+                WorkClass::Communication => None,
+                WorkClass::Copy => self.blocking_copy,
             };
-            if let Some((site, fraction)) = waste.filter(|_| ns > 0) {
-                ledger.tally(site).recoverable_ns += (ns as f64 * fraction) as u64;
+            if let Some(waste) = waste {
+                let recoverable_ns = (ns as f64 * waste.recoverable_share) as u64;
+                ledger.cost(waste.culprit).recoverable_ns += recoverable_ns;
             }
         }
         self.cursor = Some(cursor.max(time));
     }
 
-    /// Returns the part of the gap that is the cost of launching.
-    fn add_gap(&mut self, idle: &Idle, host: &mut Host) -> u64 {
-        let verdict = host.explain(idle);
+    fn add_gap(&mut self, idle: &IdleInterval, verdict: &Verdict) {
+        let call_before = verdict.call_before.unwrap_or_default();
         let gap = Gap {
             start: idle.start,
-            ns: idle.next.start - idle.start,
+            ns: idle.ns(),
             cause: verdict.cause,
-            before: verdict
-                .last_call
-                .unwrap_or_default()
-                .max(self.last_launch)
-                .1,
+            before: call_before.max(self.latest_launch).call,
             after: idle.next.call,
         };
-        let first = self.phases.current.operations == 0;
-        let ledger = if first {
-            &mut self.phases.start_up
-        } else {
-            &mut self.phases.current
-        };
+        let ledger = self.stretches.ledger_for_gap();
         ledger.add_gap(gap);
-        // Large copies are counted as they run.
-        let copies = [Problem::PageableCopy, Problem::SynchronousCopy];
-        if let Some(site) = verdict
-            .occurred
-            .filter(|site| !copies.contains(&site.problem))
+
+        // A large copy is counted as it begins, whether or not there is a gap.
+        if let Some(culprit) = verdict.blocking_call
+            && !culprit.problem.is_large_copy()
         {
-            ledger.tally(site).occurrences += 1;
+            ledger.cost(culprit).occurrences += 1;
         }
-        let Some((site, recoverable_ns)) = verdict.blamed else {
-            return 0;
-        };
-        let occurrences = u64::from(matches!(gap.cause, Cause::Launch | Cause::StreamDependency));
-        ledger.tally(site).add(&Tally {
-            recoverable_ns,
-            occurrences,
-            longest: gap,
-            ..Tally::default()
-        });
-        if matches!(site.problem, Problem::LaunchBound | Problem::ShortGraphs) {
-            gap.ns
-        } else {
-            0
+        if let Some(blame) = verdict.blame {
+            let cost = ledger.cost(blame.culprit);
+            cost.recoverable_ns += blame.recoverable_ns;
+            cost.note_gap(gap);
+            // These have no blocking call to count, so each gap is an occurrence.
+            if matches!(gap.cause, Cause::Launch | Cause::StreamDependency) {
+                cost.occurrences += 1;
+            }
         }
     }
 
+    /// Makes `work` one of the things that are running.
     fn begin(&mut self, work: &Work) {
-        let ledger = &mut self.phases.current;
+        let ledger = &mut self.stretches.current;
         ledger.operations += 1;
-        ledger.kernels += u64::from(work.call.kernel != 0);
-        let busy_until = &mut self.busy_until[work.class as usize];
-        let alone = *busy_until <= work.start;
-        *busy_until = work.end.max(*busy_until);
-        match work.class {
-            Class::Compute => {
-                let small = (1..=self.multiprocessors / 2).contains(&work.blocks);
-                self.small_grid = (alone
-                    && small
-                    && work.end - work.start >= SHORTEST_SMALL_GRID_NS)
-                    .then(|| {
-                        let nest = if work.capture != 0 {
-                            work.capture
-                        } else {
-                            work.call.place.nest
-                        };
-                        let call = Call {
-                            place: Place {
-                                nest,
-                                ..work.call.place
-                            },
-                            ..work.call
-                        };
-                        let site = Site {
-                            problem: Problem::SmallGrid,
-                            call,
-                        };
-                        ledger.tally(site).add(&Tally {
-                            occurrences: 1,
-                            blocks: work.blocks,
-                            ..Tally::default()
-                        });
-                        (
-                            site,
-                            1.0 - f64::from(work.blocks) / f64::from(self.multiprocessors),
-                        )
-                    });
-            }
-            Class::Communication => {}
-            Class::Copy => {
-                self.blocking_copy = work
-                    .blocking
-                    .filter(|problem| *problem != Problem::SyncInLoop)
-                    .map(|problem| {
-                        let site = Site {
-                            problem,
-                            call: work.call,
-                        };
-                        ledger.tally(site).add(&Tally {
-                            occurrences: 1,
-                            bytes: work.bytes,
-                            ..Tally::default()
-                        });
-                        site
-                    });
-            }
+        if work.call.kernel.is_some() {
+            ledger.kernels += 1;
         }
+
+        match work.class {
+            WorkClass::Compute => self.small_grid = self.count_small_grid(work),
+            WorkClass::Communication => {}
+            WorkClass::Copy => self.blocking_copy = self.count_blocking_copy(work),
+        }
+        self.busy_until[work.class] = self.busy_until[work.class].max(work.end);
+    }
+
+    /// A kernel that runs alone, with blocks for at most half of the SMs, wastes the share of the SMs that it leaves out.
+    fn count_small_grid(&mut self, kernel: &Work) -> Option<Waste> {
+        let is_alone = self.busy_until[WorkClass::Compute] <= kernel.start;
+        let is_small = (1..=self.multiprocessors / 2).contains(&kernel.blocks);
+        let is_long = kernel.end - kernel.start >= SHORTEST_SMALL_GRID_NS;
+        if !(is_alone && is_small && is_long) {
+            return None;
+        }
+
+        // The grid was chosen where the kernel was captured, not where its graph was replayed.
+        let mut call = kernel.call;
+        call.place.path = kernel.innermost_path;
+        let problem = Problem::SmallGrid;
+        let culprit = Culprit { problem, call };
+
+        let cost = self.stretches.current.cost(culprit);
+        cost.occurrences += 1;
+        cost.most_blocks = cost.most_blocks.max(kernel.blocks);
+        Some(Waste {
+            culprit,
+            recoverable_share: 1.0 - f64::from(kernel.blocks) / f64::from(self.multiprocessors),
+        })
+    }
+
+    /// A large copy that blocks the host wastes all of its time in which no kernel runs, since one could have.
+    fn count_blocking_copy(&mut self, copy: &Work) -> Option<Waste> {
+        let culprit = Culprit {
+            problem: copy.blocking.filter(|problem| problem.is_large_copy())?,
+            call: copy.call,
+        };
+        let cost = self.stretches.current.cost(culprit);
+        cost.occurrences += 1;
+        cost.bytes = cost.bytes.saturating_add(copy.bytes);
+        Some(Waste {
+            culprit,
+            recoverable_share: 1.0,
+        })
     }
 }

@@ -1,99 +1,125 @@
-//! Splits each GPU's time into compute, copies, communication and idle, gives every idle interval one cause,
-//! and ranks what the user could change by the time that it would win.
+//! Says why each GPU was idle, and ranks what the user could change by the time that it would win.
+//!
+//! # Busy and idle time
+//!
+//! The plugin goes through each GPU's kernels, copies and memsets in order of start. Every nanosecond is counted once:
+//! as compute if any kernel ran, else as communication, else as a copy, and as *idle* if nothing ran. An unbroken
+//! stretch of idle time is a *gap*. See [`gpu`].
+//!
+//! # Causes
+//!
+//! Each gap ends when some work starts, so the question is why that work did not start sooner. If the host launched it
+//! late, the cause is whatever the host was doing instead: waiting in a sync, allocating, loading data, or just
+//! launching too slowly. If it was already queued, something on the GPU's side held it back. Each gap gets exactly one
+//! [`Cause`](problem::Cause), which is `unknown` where the events don't tell. The rules are in [`blame`].
+//!
+//! # Problems and recoverable time
+//!
+//! A cause says where time went. A [`Problem`](problem::Problem) is something that the user can change, and is tied to
+//! the call in their program that has it. Its *recoverable time* is how much shorter the run would be without it:
+//!
+//! - For a call that blocks the host, it is the idle time during the call.
+//! - A call that waits for the GPU also costs time *after* it returns. A host that is never made to wait runs ahead of
+//!   the GPU, and its queue of launches keeps the GPU busy through any slow patch. After a wait that queue is empty, so
+//!   the next slow patch shows as gaps. Those gaps are charged to the wait, up to the time that it lasted.
+//! - Busy time can be recoverable too: a blocking copy could overlap with kernels, and a kernel with a small grid leaves
+//!   most of the GPU unused.
+//!
+//! It is an upper bound, because another bottleneck may be next.
+//!
+//! # Start-up
+//!
+//! Every program allocates, loads and compiles as it starts, and that is no fault. So the accounts are split into
+//! start-up and steady state (see [`phases`]), and [`findings`] come from steady state alone.
 
+mod blame;
+mod caveats;
 mod findings;
 mod gpu;
-mod host;
+mod history;
 mod input;
 mod ledger;
+mod phases;
 mod places;
+mod problem;
+mod range_runs;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod wording;
+mod work;
 
 use std::collections::BTreeMap;
 
 use cuhost_sdk::BLOCKING_CALLS;
 use cuhost_sdk::prelude::*;
 
+use blame::GapExplainer;
+use caveats::Caveats;
 use findings::Findings;
 use gpu::Gpu;
-use host::Host;
-use input::{Input, Item};
-use ledger::{Cause, Ledger};
-use tables::Accounts;
+use input::{Event, Input};
+use ledger::Ledger;
+use tables::GpuSummary;
 
 #[derive(Default)]
 pub struct Diagnose {
+    /// The share of steady-state time from which a problem is a warning.
     min_share: f64,
     input: Input,
+    /// By device id.
     gpus: BTreeMap<u64, Gpu>,
-    hosts: BTreeMap<u64, Host>,
-    names: Gpus,
-    lost: u64,
+    /// By process id.
+    explainers: BTreeMap<u64, GapExplainer>,
+    gpu_names: Gpus,
+    lost_events: u64,
 }
 
 impl Diagnose {
-    fn sweep(&mut self, watermark: u64) {
-        for item in self.input.order.release(watermark) {
-            match item {
-                Item::Host(span) => self.hosts.entry(span.process).or_default().add(span),
-                Item::Work(work) => {
-                    self.gpus
-                        .entry(work.device)
-                        .or_default()
-                        .add(&work, self.hosts.entry(work.process).or_default());
+    /// Accounts for the events that the watermark has passed.
+    fn advance(&mut self, watermark: u64) {
+        for event in self.input.waiting.release(watermark) {
+            match event {
+                Event::Host(span) => {
+                    let explainer = self.explainers.entry(span.process).or_default();
+                    explainer.history.add(span);
+                }
+                Event::Work(work) => {
+                    let explainer = self.explainers.entry(work.process).or_default();
+                    let gpu = self.gpus.entry(work.device).or_default();
+                    gpu.add(&work, explainer);
                 }
             }
         }
     }
 
-    /// The time until the next capture window is not idle: nothing is known about it.
+    /// Ends the accounts. The time until the next capture window is not idle: nothing is known about it.
     fn close(&mut self) {
-        self.sweep(u64::MAX);
-        self.gpus.values_mut().for_each(Gpu::close);
-        self.hosts.clear();
+        self.advance(u64::MAX);
+        for gpu in self.gpus.values_mut() {
+            gpu.close();
+        }
+        self.explainers.clear();
     }
 
-    fn add_caveats(&self, report: &mut Report, steady: &Ledger) {
-        let mut note = |code, text: &str| _ = report.finding(Severity::Info, code, text);
-        if self
-            .gpus
-            .values()
-            .all(|gpu| gpu.phases.current.operations == 0)
-        {
-            note("no_work", "No timed kernel, copy or memset has been seen.");
-        } else if steady.span() == 0 {
-            note(
-                "no_steady_state",
-                "No kernel has repeated enough to form a loop, so all time counts as start-up.",
-            );
-        } else if self.input.calls == 0 {
-            note(
-                "no_calls",
-                "No sync, allocation or module load was seen. If none was collected, they read as launches.",
-            );
+    /// The GPUs that have done any work, in the order of their numbers.
+    fn summaries(&self) -> Vec<GpuSummary<'_>> {
+        let mut summaries = Vec::new();
+        for (&id, gpu) in &self.gpus {
+            if !gpu.has_worked() {
+                continue;
+            }
+            let [number, model, uuid] = self.gpu_names.cells(Some(id));
+            summaries.push(GpuSummary {
+                number,
+                model,
+                uuid,
+                gpu,
+                phases: gpu.stretches.split(),
+            });
         }
-        let unknown = steady.idle_ns[Cause::Unknown as usize];
-        if unknown > steady.span() / 10 {
-            let text = "Work was queued, or its launch was not seen, yet the GPU ran none of it. An untraced process, \
-                        a host function or a wait on memory may have held it.";
-            report
-                .finding(Severity::Info, "unexplained_idle", text)
-                .evidence("total_ns", unknown, Unit::Nanoseconds);
-        }
-        let late_ns: u64 = self.gpus.values().map(|gpu| gpu.late_ns).sum();
-        if self.lost + self.input.untimed > 0 || late_ns > steady.span() / 100 {
-            report
-                .finding(
-                    Severity::Info,
-                    "incomplete",
-                    "Some work was lost, untimed or late, so idle time may be overstated.",
-                )
-                .evidence("lost", self.lost, Unit::Count)
-                .evidence("untimed", self.input.untimed, Unit::Count)
-                .evidence("late_ns", late_ns, Unit::Nanoseconds);
-        }
+        summaries.sort_by_key(|summary| summary.number.number().map(|number| number as u64));
+        summaries
     }
 }
 
@@ -112,9 +138,9 @@ impl Plugin for Diagnose {
             return Err("--opt min_percent takes a number from 0 to 100".into());
         }
         self.input = Input::new();
-        setup
-            .subscribe(Kind::Kernel)
-            .subscribe_functions(Kind::ApiCall, BLOCKING_CALLS, false);
+
+        setup.subscribe(Kind::Kernel);
+        setup.subscribe_functions(Kind::ApiCall, BLOCKING_CALLS, false);
         for kind in [Kind::Copy, Kind::Memset, Kind::GraphTrace, Kind::Range] {
             setup.subscribe_optional(kind);
         }
@@ -122,19 +148,20 @@ impl Plugin for Diagnose {
     }
 
     fn on_batch(&mut self, batch: &Batch) -> Result {
-        self.names.learn(batch);
+        self.gpu_names.learn(batch);
         for device in batch.devices() {
-            self.gpus.entry(device.id()).or_default().multiprocessors =
-                device.multiprocessors().unwrap_or(0);
+            let gpu = self.gpus.entry(device.id()).or_default();
+            gpu.multiprocessors = device.multiprocessors().unwrap_or(0);
         }
-        self.lost = batch
-            .losses()
-            .fold(self.lost, |lost, loss| lost.saturating_add(loss.count()));
+        for loss in batch.losses() {
+            self.lost_events = self.lost_events.saturating_add(loss.count());
+        }
         self.input.read(batch);
+
         if batch.windows().any(|window| !window.open()) {
             self.close();
         } else {
-            self.sweep(batch.watermark());
+            self.advance(batch.watermark());
         }
         Ok(())
     }
@@ -145,41 +172,37 @@ impl Plugin for Diagnose {
     }
 
     fn report(&self, report: &mut Report) {
-        let used = self
-            .gpus
-            .iter()
-            .filter(|(_, gpu)| gpu.phases.current.operations > 0);
-        let mut gpus = Vec::from_iter(used.map(|(id, gpu)| {
-            let [number, model, uuid] = self.names.cells(Some(*id));
-            Accounts {
-                number,
-                labels: [model, uuid],
-                gpu,
-                phases: gpu.phases.split(),
-            }
-        }));
-        gpus.sort_by_key(|accounts| accounts.number.number().map(|number| number as u64));
+        let summaries = self.summaries();
         let places = &self.input.places;
-        tables::add_time(report, &gpus);
-        tables::add_idle(report, &gpus);
-        tables::add_ranges(report, &gpus, places);
-        tables::add_gaps(report, &gpus, places);
+        tables::add_time(report, &summaries);
+        tables::add_idle(report, &summaries);
+        tables::add_ranges(report, &summaries, places);
+        tables::add_longest_gaps(report, &summaries, places);
 
         let mut steady = Ledger::default();
-        gpus.iter().for_each(|gpu| steady.add(&gpu.phases[1]));
-        let multiprocessors = gpus
-            .iter()
-            .map(|accounts| accounts.gpu.multiprocessors)
-            .max()
-            .unwrap_or(0);
-        Findings {
+        let mut multiprocessors = 0;
+        for summary in &summaries {
+            steady.merge(&summary.phases.steady);
+            multiprocessors = multiprocessors.max(summary.gpu.multiprocessors);
+        }
+
+        let findings = Findings {
             places,
             steady: &steady,
             multiprocessors,
             min_share: self.min_share,
-        }
-        .add_to(report);
-        self.add_caveats(report, &steady);
+        };
+        findings.add_to(report);
+
+        let caveats = Caveats {
+            steady: &steady,
+            saw_work: !summaries.is_empty(),
+            saw_calls: self.input.saw_calls,
+            lost_events: self.lost_events,
+            untimed_work: self.input.untimed_work,
+            late_ns: self.gpus.values().map(|gpu| gpu.late_ns).sum(),
+        };
+        caveats.add_to(report);
     }
 }
 

@@ -1,125 +1,201 @@
-//! Numbers for names, source lines and nests of ranges, which outlast the batch that brought them.
+//! Says where in the user's program something happened, in small ids that outlast the batch that brought the names.
+
+use std::num::NonZeroU32;
 
 use cuhost_sdk::prelude::*;
 use rustc_hash::FxHashMap;
 
-/// Further nests count as the range around them.
-const MAX_NESTS: usize = 1 << 16;
+/// Further paths count as the range around them.
+const MAX_PATHS: usize = 1 << 16;
 
-/// A number in [`Places::names`], or in [`Places::kernels`]; 0 is no name.
-pub type Name = u32;
-/// A path of range names from the outermost inwards; 0 is outside every range.
-pub type Nest = u32;
+/// Stands for a name in a [`NameTable`].
+pub type NameId = NonZeroU32;
 
-/// Where in the program a call was made.
+/// Stands for a list of range names, from the outermost inwards. A path's id is larger than those of the paths around it.
+pub type PathId = NonZeroU32;
+
+/// The ranges and the source line at which a call was made, where they are known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Place {
-    pub nest: Nest,
-    pub line: Name,
+    pub path: Option<PathId>,
+    pub line: Option<NameId>,
+}
+
+/// A call in the user's program, with the kernel that it launched, if any.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CallSite {
+    pub function: Option<NameId>,
+    pub kernel: Option<NameId>,
+    pub place: Place,
 }
 
 /// One run of an outermost range.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Run {
-    pub nest: Nest,
-    pub range: u64,
+#[derive(Clone, Copy, Debug)]
+pub struct OutermostRange {
+    pub path: PathId,
+    /// The range's id, which tells this run from the next.
+    pub id: u64,
 }
 
-#[derive(Clone)]
-pub struct Numbered(Names);
+/// Gives names their ids. An empty name has none.
+pub struct NameTable(Names);
 
-impl Default for Numbered {
+impl Default for NameTable {
     fn default() -> Self {
+        // The empty name takes the number 0, which is no id.
         let mut names = Names::default();
         names.number_of("");
-        Numbered(names)
+        NameTable(names)
     }
 }
 
-impl Numbered {
-    pub fn number<'a>(&mut self, text: impl Into<Option<Text<'a>>>) -> Name {
-        text.into().map_or(0, |text| self.0.number(text) as Name)
+impl NameTable {
+    pub fn id(&mut self, text: Text) -> Option<NameId> {
+        NameId::new(self.0.number(text) as u32)
     }
 
-    pub fn number_of(&mut self, text: &str) -> Name {
-        self.0.number_of(text) as Name
+    /// The id of a name that does not come from a batch.
+    pub fn id_of(&mut self, text: &str) -> Option<NameId> {
+        NameId::new(self.0.number_of(text) as u32)
     }
 
-    pub fn text(&self, name: Name) -> Option<&str> {
-        (name != 0).then(|| self.0.text(name as usize))
+    pub fn text(&self, id: Option<NameId>) -> Option<&str> {
+        Some(self.0.text(id?.get() as usize))
     }
+}
+
+/// A path, as its innermost range's name and the path around that.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct PathLink {
+    outer: Option<PathId>,
+    name: Option<NameId>,
+}
+
+/// What one row of a batch's scope table stands for.
+#[derive(Clone, Copy)]
+struct ResolvedScope {
+    path: Option<PathId>,
+    outermost: Option<OutermostRange>,
 }
 
 #[derive(Default)]
 pub struct Places {
-    /// Functions and source lines.
-    pub names: Numbered,
-    pub kernels: Numbered,
-    pub ranges: Numbered,
-    /// The nest around each nest, and its own range name, from nest 1 on.
-    nests: Vec<(Nest, Name)>,
-    nest_numbers: FxHashMap<(Nest, Name), Nest>,
-    /// By row of the current batch's scopes.
-    scopes: Vec<(Nest, Run)>,
+    pub functions_and_lines: NameTable,
+    pub kernels: NameTable,
+    pub ranges: NameTable,
+    /// Paths in the order of their ids, which start at 1.
+    paths: Vec<PathLink>,
+    path_ids: FxHashMap<PathLink, PathId>,
+    /// By row of the current batch's scope table.
+    scopes: Vec<ResolvedScope>,
 }
 
 impl Places {
+    /// Must be called for each batch before any of its scopes is looked up.
     pub fn read_scopes(&mut self, batch: &Batch) {
         self.scopes.clear();
         for scope in batch.scopes() {
-            let outer = scope.parent().map(|parent| self.scopes[parent.row()]);
-            let name = self.ranges.number(scope.name());
-            let nest = self.nest_in(outer.map_or(0, |(nest, _)| nest), name);
-            self.scopes.push((
-                nest,
-                outer.map_or(
-                    Run {
-                        nest,
-                        range: scope.range(),
-                    },
-                    |(_, run)| run,
-                ),
-            ));
+            let name = self.ranges.id(scope.name());
+            let path = self.path_inside(self.path(scope.parent()), name);
+            let outermost = match scope.parent() {
+                Some(parent) => self.scopes[parent.row()].outermost,
+                None => path.map(|path| OutermostRange {
+                    path,
+                    id: scope.range(),
+                }),
+            };
+            self.scopes.push(ResolvedScope { path, outermost });
         }
     }
 
-    pub fn nest_in(&mut self, outer: Nest, name: Name) -> Nest {
-        if let Some(&nest) = self.nest_numbers.get(&(outer, name)) {
-            return nest;
+    /// The path of a range called `name` that lies directly inside `outer`.
+    pub fn path_inside(&mut self, outer: Option<PathId>, name: Option<NameId>) -> Option<PathId> {
+        let link = PathLink { outer, name };
+        if let Some(&id) = self.path_ids.get(&link) {
+            return Some(id);
         }
-        if self.nests.len() == MAX_NESTS {
+        if self.paths.len() == MAX_PATHS {
             return outer;
         }
-        self.nests.push((outer, name));
-        self.nest_numbers
-            .insert((outer, name), self.nests.len() as Nest);
-        self.nests.len() as Nest
+        self.paths.push(link);
+        let id = PathId::new(self.paths.len() as u32)?;
+        self.path_ids.insert(link, id);
+        Some(id)
     }
 
-    pub fn place(&mut self, scope: Option<Scope>, line: Option<Text>) -> Place {
-        Place {
-            nest: scope.map_or(0, |scope| self.scopes[scope.row()].0),
-            line: self.names.number(line),
+    pub fn path(&self, scope: Option<Scope>) -> Option<PathId> {
+        self.scopes[scope?.row()].path
+    }
+
+    pub fn outermost_range(&self, scope: Option<Scope>) -> Option<OutermostRange> {
+        self.scopes[scope?.row()].outermost
+    }
+
+    /// A call that launched no kernel, or whose kernel the caller fills in.
+    pub fn call_site(
+        &mut self,
+        function: Option<Text>,
+        scope: Option<Scope>,
+        line: Option<Text>,
+    ) -> CallSite {
+        let function = function.and_then(|name| self.functions_and_lines.id(name));
+        let line = line.and_then(|line| self.functions_and_lines.id(line));
+        let path = self.path(scope);
+        CallSite {
+            function,
+            kernel: None,
+            place: Place { path, line },
         }
     }
 
-    pub fn run(&self, scope: Option<Scope>) -> Run {
-        scope
-            .map(|scope| self.scopes[scope.row()].1)
-            .unwrap_or_default()
+    /// This path and those around it, innermost first.
+    pub fn outwards(&self, path: Option<PathId>) -> impl Iterator<Item = PathId> {
+        std::iter::successors(path, |&path| self.link(path).outer)
     }
 
-    /// This nest and those around it, innermost first.
-    pub fn outwards(&self, nest: Nest) -> impl Iterator<Item = Nest> {
-        std::iter::successors(Some(nest), |&nest| {
-            Some(self.nests[nest.checked_sub(1)? as usize].0)
-        })
-        .take_while(|&nest| nest != 0)
+    /// The name of a path's innermost range.
+    pub fn range_name(&self, path: Option<PathId>) -> Option<&str> {
+        self.ranges.text(self.link(path?).name)
     }
 
-    /// The name of a nest's innermost range.
-    pub fn range(&self, nest: Nest) -> Option<&str> {
-        self.ranges
-            .text(self.nests[nest.checked_sub(1)? as usize].1)
+    /// A call in words, such as ``cuLaunchKernel(tick) in `step` at train.py:12``.
+    pub fn describe(&self, call: &CallSite) -> Option<String> {
+        let function = self.functions_and_lines.text(call.function);
+        let kernel = self.kernels.text(call.kernel).map(bare_name);
+        let mut text = match (function, kernel) {
+            (Some(function), Some(kernel)) => format!("{function}({kernel})"),
+            (Some(name), None) | (None, Some(name)) => name.to_string(),
+            (None, None) => return None,
+        };
+        if let Some(range) = self.range_name(call.place.path) {
+            text += &format!(" in `{range}`");
+        }
+        if let Some(line) = self.functions_and_lines.text(call.place.line) {
+            text += &format!(" at {line}");
+        }
+        Some(text)
     }
+
+    fn link(&self, path: PathId) -> PathLink {
+        self.paths[path.get() as usize - 1]
+    }
+}
+
+/// A kernel's name without its return type, namespaces, template arguments and parameters.
+fn bare_name(kernel: &str) -> &str {
+    let mut name = kernel.trim_start_matches("void ");
+    if let Some((function, _template_arguments)) = name.split_once('<') {
+        name = function;
+    }
+    // This must go first, or its parenthesis would be taken for the start of the parameters.
+    if let Some((_, inner)) = name.split_once("(anonymous namespace)::") {
+        name = inner;
+    }
+    if let Some((function, _parameters)) = name.split_once('(') {
+        name = function;
+    }
+    if let Some((_namespaces, function)) = name.rsplit_once("::") {
+        name = function;
+    }
+    if name.is_empty() { kernel } else { name }
 }

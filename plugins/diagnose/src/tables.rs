@@ -1,25 +1,41 @@
 //! The tables of the report.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use cuhost_sdk::prelude::*;
 
-use crate::findings::describe;
+use crate::blame::LONG_GAP_NS;
 use crate::gpu::Gpu;
-use crate::ledger::{Cause, LONGEST_GAPS, Ledger};
+use crate::ledger::{LONGEST_GAPS, Ledger};
+use crate::phases::Phases;
 use crate::places::Places;
-
-const PHASES: [&str; 2] = ["start_up", "steady"];
+use crate::problem::Cause;
+use crate::work::WorkClass;
 
 /// One GPU as the report shows it.
-pub struct Accounts<'a> {
+pub struct GpuSummary<'a> {
     pub number: Cell,
-    pub labels: [Cell; 2],
+    pub model: Cell,
+    pub uuid: Cell,
     pub gpu: &'a Gpu,
-    pub phases: [Ledger; 2],
+    pub phases: Phases,
 }
 
-fn time(name: &str) -> Column {
+impl GpuSummary<'_> {
+    /// The name and accounts of each phase that has any time, steady state first.
+    fn named_phases(&self) -> impl Iterator<Item = (&'static str, &Ledger)> {
+        let phases = [
+            ("steady", &self.phases.steady),
+            ("start_up", &self.phases.start_up),
+        ];
+        phases
+            .into_iter()
+            .filter(|(_, ledger)| ledger.span_ns() > 0)
+    }
+}
+
+fn total_time(name: &str) -> Column {
     Column::total(name, Unit::Nanoseconds)
 }
 
@@ -27,141 +43,156 @@ fn ratio(part: u64, whole: u64) -> f64 {
     part as f64 / whole as f64
 }
 
-/// Each GPU with each phase that has any time, steady state first.
-fn phases<'a>(
-    gpus: &'a [Accounts],
-) -> impl Iterator<Item = (&'a Accounts<'a>, &'static str, &'a Ledger)> {
-    let all = gpus.iter().flat_map(|gpu| {
-        PHASES
-            .into_iter()
-            .zip(&gpu.phases)
-            .rev()
-            .map(move |(phase, ledger)| (gpu, phase, ledger))
-    });
-    all.filter(|(.., ledger)| ledger.span() > 0)
-}
-
-pub fn add_time(report: &mut Report, gpus: &[Accounts]) {
-    let parts = ["compute_ns", "copy_ns", "communication_ns", "idle_ns"];
+/// Adds a row for each GPU and phase, with the four parts that its time sums to.
+pub fn add_time(report: &mut Report, gpus: &[GpuSummary]) {
     let [device, model, uuid] = Gpus::columns();
-    let keys = [device, Column::key("phase"), time("span_ns")];
-    let rest = [
+    let columns = [
+        device,
+        Column::key("phase"),
+        total_time("span_ns"),
+        total_time("compute_ns"),
+        total_time("copy_ns"),
+        total_time("communication_ns"),
+        total_time("idle_ns"),
         Column::measure("idle_share", Unit::Ratio).higher_is_worse(),
         model,
         uuid,
     ];
-    let table = report.table("time", keys.into_iter().chain(parts.map(time)).chain(rest));
-    for (gpu, phase, ledger) in phases(gpus) {
-        let ([compute, communication, copy], idle, span) =
-            (ledger.busy_ns, ledger.idle(), ledger.span());
-        let cells = cells![
-            gpu.number.clone(),
-            phase,
-            span,
-            compute,
-            copy,
-            communication,
-            idle,
-            ratio(idle, span)
-        ];
-        table.row(cells.into_iter().chain(gpu.labels.clone()));
-    }
-    table.chart(ChartStyle::Bar, "phase", &parts);
-}
-
-pub fn add_idle(report: &mut Report, gpus: &[Accounts]) {
-    let keys = ["device", "phase", "cause"].map(Column::key);
-    let measures = [
-        Column::count("intervals"),
-        time("total_ns"),
-        Column::measure("share", Unit::Ratio),
-    ];
-    let table = report.table("idle", keys.into_iter().chain(measures));
-    for (gpu, phase, ledger) in phases(gpus) {
-        let mut causes =
-            Vec::from_iter((0..Cause::NAMES.len()).filter(|&cause| ledger.intervals[cause] > 0));
-        causes.sort_by_key(|&cause| std::cmp::Reverse(ledger.idle_ns[cause]));
-        for cause in causes {
-            let (intervals, ns) = (ledger.intervals[cause], ledger.idle_ns[cause]);
+    let table = report.table("time", columns);
+    for gpu in gpus {
+        for (phase, ledger) in gpu.named_phases() {
             table.row(cells![
                 gpu.number.clone(),
                 phase,
-                Cause::NAMES[cause],
-                intervals,
-                ns,
-                ratio(ns, ledger.span())
+                ledger.span_ns(),
+                ledger.busy_ns[WorkClass::Compute],
+                ledger.busy_ns[WorkClass::Copy],
+                ledger.busy_ns[WorkClass::Communication],
+                ledger.idle_ns(),
+                ratio(ledger.idle_ns(), ledger.span_ns()),
+                gpu.model.clone(),
+                gpu.uuid.clone(),
             ]);
+        }
+    }
+    let parts = ["compute_ns", "copy_ns", "communication_ns", "idle_ns"];
+    table.chart(ChartStyle::Bar, "phase", &parts);
+}
+
+/// Adds a row for each GPU, phase and cause of idle time.
+pub fn add_idle(report: &mut Report, gpus: &[GpuSummary]) {
+    let columns = [
+        Column::key("device"),
+        Column::key("phase"),
+        Column::key("cause"),
+        Column::count("intervals"),
+        total_time("total_ns"),
+        Column::measure("share", Unit::Ratio),
+    ];
+    let table = report.table("idle", columns);
+    for gpu in gpus {
+        for (phase, ledger) in gpu.named_phases() {
+            let mut causes = Vec::from(Cause::ALL);
+            causes.retain(|&cause| ledger.idle(cause).gaps > 0);
+            causes.sort_by_key(|&cause| Reverse(ledger.idle(cause).ns));
+            for cause in causes {
+                let idle = ledger.idle(cause);
+                table.row(cells![
+                    gpu.number.clone(),
+                    phase,
+                    cause.name(),
+                    idle.gaps,
+                    idle.ns,
+                    ratio(idle.ns, ledger.span_ns()),
+                ]);
+            }
         }
     }
     table.chart(ChartStyle::Bar, "cause", &["total_ns"]);
 }
 
-pub fn add_ranges(report: &mut Report, gpus: &[Accounts], places: &Places) {
-    let mut ranges = BTreeMap::<_, [u64; 4]>::new();
-    for (nest, runs) in gpus.iter().flat_map(|accounts| &accounts.gpu.runs) {
-        let sums = ranges.entry(places.range(*nest)).or_default();
-        let more = [runs.runs, runs.launch_bound(), runs.span_ns, runs.idle_ns];
-        *sums = std::array::from_fn(|column| sums[column] + more[column]);
+/// The runs of one outermost range, on all GPUs.
+#[derive(Default)]
+struct RangeTotals {
+    runs: u64,
+    launch_bound_runs: u64,
+    span_ns: u64,
+    idle_ns: u64,
+}
+
+/// Adds a row for each outermost range, if there are any.
+pub fn add_ranges(report: &mut Report, gpus: &[GpuSummary], places: &Places) {
+    let mut ranges = BTreeMap::<Option<&str>, RangeTotals>::new();
+    for summary in gpus {
+        for (&path, runs) in &summary.gpu.range_runs {
+            let totals = ranges.entry(places.range_name(Some(path))).or_default();
+            totals.runs += runs.runs;
+            totals.launch_bound_runs += runs.launch_bound_runs();
+            totals.span_ns += runs.span_ns;
+            totals.idle_ns += runs.idle_ns;
+        }
     }
     if ranges.is_empty() {
         return;
     }
-    let counts = [
+
+    let columns = [
         Column::key("range"),
         Column::count("runs"),
         Column::count("launch_bound_runs"),
-    ];
-    let times = [
-        time("span_ns"),
-        time("idle_ns"),
+        total_time("span_ns"),
+        total_time("idle_ns"),
         Column::measure("idle_share", Unit::Ratio),
     ];
-    let table = report.table("ranges", counts.into_iter().chain(times));
-    for (range, [runs, launch_bound, span, idle]) in ranges {
+    let table = report.table("ranges", columns);
+    for (name, totals) in ranges {
         table.row(cells![
-            range,
-            runs,
-            launch_bound,
-            span,
-            idle,
-            ratio(idle, span)
+            name,
+            totals.runs,
+            totals.launch_bound_runs,
+            totals.span_ns,
+            totals.idle_ns,
+            ratio(totals.idle_ns, totals.span_ns),
         ]);
     }
     table.sort_descending("idle_ns");
 }
 
-pub fn add_gaps(report: &mut Report, gpus: &[Accounts], places: &Places) {
-    let mut gaps = Vec::from_iter(
-        gpus.iter()
-            .flat_map(|gpu| gpu.phases[1].longest.iter().map(move |gap| (gpu, gap))),
-    );
-    gaps.retain(|(_, gap)| gap.ns >= crate::host::LONG_GAP_NS);
-    gaps.sort_by_key(|(_, gap)| std::cmp::Reverse(gap.ns));
+/// Adds the longest gaps of steady state, if any is long enough to look into.
+pub fn add_longest_gaps(report: &mut Report, gpus: &[GpuSummary], places: &Places) {
+    let mut gaps = Vec::new();
+    for gpu in gpus {
+        for gap in &gpu.phases.steady.longest_gaps {
+            if gap.ns >= LONG_GAP_NS {
+                gaps.push((gpu, gap));
+            }
+        }
+    }
     if gaps.is_empty() {
         return;
     }
+    gaps.sort_by_key(|(_, gap)| Reverse(gap.ns));
+    gaps.truncate(LONGEST_GAPS);
+
     let columns = [
         Column::key("place").detail(),
         Column::label("device").detail(),
         Column::label("start_ns").unit(Unit::Nanoseconds).detail(),
         Column::measure("length_ns", Unit::Nanoseconds),
+        Column::label("cause"),
+        Column::label("before"),
+        Column::label("after"),
     ];
-    let table = report.table(
-        "longest_gaps",
-        columns
-            .into_iter()
-            .chain(["cause", "before", "after"].map(Column::label)),
-    );
-    for (place, (gpu, gap)) in gaps.into_iter().take(LONGEST_GAPS).enumerate() {
-        let (before, after) = (describe(places, &gap.before), describe(places, &gap.after));
+    let table = report.table("longest_gaps", columns);
+    for (index, (gpu, gap)) in gaps.into_iter().enumerate() {
         table.row(cells![
-            place + 1,
+            index + 1,
             gpu.number.clone(),
             gap.start,
             gap.ns,
-            Cause::NAMES[gap.cause as usize],
-            before,
-            after
+            gap.cause.name(),
+            places.describe(&gap.before),
+            places.describe(&gap.after),
         ]);
     }
 }

@@ -10,8 +10,11 @@ use super::*;
 
 struct Program {
     batch: TestBatch,
+    /// The time that the host thread has reached.
     host: u64,
+    /// When the GPU will have finished all that has been launched.
     gpu: u64,
+    /// How many calls have been made, which is also the next one's correlation id.
     calls: u32,
     line: &'static str,
     scope: Option<u32>,
@@ -37,10 +40,8 @@ impl Program {
 
     fn steps(mut self, count: u64, step: impl Fn(&mut Program)) -> Program {
         for _ in 0..count {
-            self.scope = Some(self.batch.push(
-                Kind::Scope,
-                [("name", "step".into()), ("range", self.host.into())],
-            ));
+            let scope = [("name", "step".into()), ("range", self.host.into())];
+            self.scope = Some(self.batch.push(Kind::Scope, scope));
             step(&mut self);
         }
         self
@@ -51,11 +52,13 @@ impl Program {
         self
     }
 
+    /// Spends time on the host, outside CUDA.
     fn compute(&mut self, time: u64) -> &mut Self {
         self.host += time;
         self
     }
 
+    /// Queues work, which starts 8 us after its launch or 1 us after the work ahead of it.
     fn work(&mut self, kind: Kind, call: &str, time: u64, more: Vec<(&str, Cell)>) {
         let start = (self.host + 8).max(self.gpu + 1);
         self.gpu = start + time;
@@ -104,6 +107,7 @@ impl Program {
         self.compute(time)
     }
 
+    /// Makes a call that returns once the GPU has finished.
     fn drain(&mut self, name: &str) -> &mut Self {
         self.call(name, self.gpu.saturating_sub(self.host) + 3)
     }
@@ -153,16 +157,14 @@ fn warnings(report: &Report) -> Vec<&str> {
 }
 
 fn evidence<'a>(finding: &'a Finding, name: &str) -> &'a Cell {
-    &finding
-        .evidence
-        .iter()
-        .find(|(known, ..)| known == name)
-        .unwrap()
-        .1
+    let found = finding.evidence.iter().find(|(known, ..)| known == name);
+    let (_, value, _) = found.unwrap();
+    value
 }
 
-fn total(report: &Report, table: usize, column: &str) -> f64 {
-    let table = &report.tables[table];
+/// The sum of a column.
+fn total(report: &Report, table: &str, column: &str) -> f64 {
+    let table = report.tables.iter().find(|t| t.name == table).unwrap();
     (0..table.rows.len())
         .map(|row| table.cell(row, column).number().unwrap())
         .sum()
@@ -230,7 +232,9 @@ fn queued_work_that_waits_is_a_dependency_only_after_a_stream_wait() {
 #[test]
 fn an_item_is_blamed_by_line_for_the_launches_that_it_exposes() {
     let report = looping(|program| {
-        (0..30).for_each(|_| _ = program.at("train.py:5").compute(20).launch(2));
+        for _ in 0..30 {
+            program.at("train.py:5").compute(20).launch(2);
+        }
         program.launch(2000).at("train.py:9").copy_to_host(
             "cuMemcpyDtoHAsync",
             4,
@@ -251,7 +255,9 @@ fn an_item_is_blamed_by_line_for_the_launches_that_it_exposes() {
 #[test]
 fn an_item_in_launch_bound_code_is_still_named() {
     let report = looping(|program| {
-        (0..30).for_each(|_| _ = program.at("train.py:5").compute(20).launch(2));
+        for _ in 0..30 {
+            program.at("train.py:5").compute(20).launch(2);
+        }
         program
             .compute(20)
             .at("train.py:9")
@@ -305,7 +311,9 @@ fn start_up_raises_nothing() {
 fn runs_of_one_range_are_judged_one_by_one() {
     let step = |time| {
         move |program: &mut Program| {
-            (0..50).for_each(|_| _ = program.compute(15).launch(time));
+            for _ in 0..50 {
+                program.compute(15).launch(time);
+            }
             program.drain("cuCtxSynchronize");
         }
     };
@@ -313,13 +321,8 @@ fn runs_of_one_range_are_judged_one_by_one() {
         .steps(20, step(2))
         .steps(7, step(400))
         .report();
-    assert_eq!(
-        (
-            total(&report, 2, "runs"),
-            total(&report, 2, "launch_bound_runs")
-        ),
-        (27.0, 20.0)
-    );
+    assert_eq!(total(&report, "ranges", "runs"), 27.0);
+    assert_eq!(total(&report, "ranges", "launch_bound_runs"), 20.0);
 }
 
 #[test]
@@ -330,37 +333,82 @@ fn the_time_between_windows_is_left_out() {
             host: begin,
             ..Program::new()
         };
-        program
-            .launch(100)
-            .batch
-            .push(Kind::Window, [("open", 0.into())]);
+        program.launch(100);
+        program.batch.push(Kind::Window, [("open", 0.into())]);
         harness.feed(&program.batch).unwrap();
     }
-    assert_eq!(total(&harness.finish().unwrap(), 0, "span_ns"), 200_000.0);
+    let report = harness.finish().unwrap();
+    assert_eq!(total(&report, "time", "span_ns"), 200_000.0);
+}
+
+/// The columns of the `time` table, in the order in which they take an instant that several could claim.
+const PARTS: [&str; 4] = ["compute_ns", "communication_ns", "copy_ns", "idle_ns"];
+const IDLE: usize = 3;
+
+#[derive(Debug)]
+struct RandomWork {
+    /// An index into [`PARTS`].
+    part: usize,
+    start: u64,
+    end: u64,
+    launch_time: u64,
+}
+
+prop_compose! {
+    fn random_work()(part in 0..IDLE, start in 0..900u64, length in 1..60u64, launch_time in 0..900u64) -> RandomWork {
+        RandomWork { part, start, end: start + length, launch_time }
+    }
+}
+
+fn report_on(works: &[RandomWork]) -> Report {
+    let mut batch = TestBatch::default();
+    for work in works {
+        let mut cells = vec![
+            ("start", ns(work.start)),
+            ("end", ns(work.end)),
+            ("launch_time", ns(work.launch_time)),
+        ];
+        let kernel_name = ["gemm", "ncclDevKernel"].get(work.part);
+        if let Some(&name) = kernel_name {
+            cells.push(("name", name.into()));
+            batch.push(Kind::Kernel, cells);
+        } else {
+            batch.push(Kind::Copy, cells);
+        }
+    }
+    let program = Program {
+        batch,
+        ..Program::new()
+    };
+    program.report()
+}
+
+/// The part that each microsecond belongs to, from the first work's start to the last one's end.
+fn part_of_each_instant(works: &[RandomWork]) -> Vec<usize> {
+    let first = works.iter().map(|work| work.start).min().unwrap();
+    let last = works.iter().map(|work| work.end).max().unwrap();
+    let mut parts = vec![IDLE; (last - first) as usize];
+    for work in works {
+        for instant in work.start..work.end {
+            let part = &mut parts[(instant - first) as usize];
+            *part = work.part.min(*part);
+        }
+    }
+    parts
 }
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
-    fn the_parts_match_a_count_of_every_instant(works in prop::collection::vec((0..3usize, 0..900u64, 1..60u64, 0..900u64), 1..60)) {
-        let mut batch = TestBatch::default();
-        let mut instants = [3; 960];
-        for &(class, start, length, launch) in &works {
-            let cells = [("start", ns(start)), ("end", ns(start + length)), ("launch_time", ns(launch))];
-            match class {
-                2 => batch.push(Kind::Copy, cells),
-                _ => batch.push(Kind::Kernel, cells.into_iter().chain([("name", ["gemm", "ncclDevKernel"][class].into())])),
-            };
-            (start..start + length).for_each(|instant| instants[instant as usize] = class.min(instants[instant as usize]));
+    fn the_parts_match_a_count_of_every_instant(works in prop::collection::vec(random_work(), 1..60)) {
+        let report = report_on(&works);
+        let instants = part_of_each_instant(&works);
+        for (part, column) in PARTS.into_iter().enumerate() {
+            let count = instants.iter().filter(|&&owner| owner == part).count();
+            prop_assert_eq!(total(&report, "time", column), count as f64 * 1e3);
         }
-        let report = Program { batch, ..Program::new() }.report();
-        let busy = |class: &usize| *class < 3;
-        let span = &instants[instants.iter().position(busy).unwrap()..=instants.iter().rposition(busy).unwrap()];
-        for (class, column) in ["compute_ns", "communication_ns", "copy_ns", "idle_ns"].into_iter().enumerate() {
-            prop_assert_eq!(total(&report, 0, column), span.iter().filter(|known| **known == class).count() as f64 * 1e3);
-        }
-        prop_assert_eq!(total(&report, 0, "span_ns"), span.len() as f64 * 1e3);
-        prop_assert_eq!(total(&report, 1, "total_ns"), total(&report, 0, "idle_ns"));
+        prop_assert_eq!(total(&report, "time", "span_ns"), instants.len() as f64 * 1e3);
+        prop_assert_eq!(total(&report, "idle", "total_ns"), total(&report, "time", "idle_ns"));
     }
 }

@@ -1,0 +1,52 @@
+//! Findings that say what limits the result, rather than what to change.
+
+use cuhost_sdk::prelude::*;
+
+use crate::ledger::Ledger;
+use crate::problem::Cause;
+
+pub struct Caveats<'a> {
+    /// The steady state of all GPUs together.
+    pub steady: &'a Ledger,
+    pub saw_work: bool,
+    pub saw_calls: bool,
+    pub lost_events: u64,
+    pub untimed_work: u64,
+    /// The time of work that arrived too late to be counted.
+    pub late_ns: u64,
+}
+
+impl Caveats<'_> {
+    pub fn add_to(&self, report: &mut Report) {
+        let steady_ns = self.steady.span_ns();
+        if !self.saw_work {
+            let text = "No timed kernel, copy or memset has been seen.";
+            report.finding(Severity::Info, "no_work", text);
+        } else if steady_ns == 0 {
+            let text =
+                "No kernel has repeated enough to form a loop, so all time counts as start-up.";
+            report.finding(Severity::Info, "no_steady_state", text);
+        } else if !self.saw_calls {
+            let text = "No sync, allocation or module load was seen. If none was collected, they read as launches.";
+            report.finding(Severity::Info, "no_calls", text);
+        }
+
+        let unknown_ns = self.steady.idle(Cause::Unknown).ns;
+        if unknown_ns > steady_ns / 10 {
+            let text = "Work was queued, or its launch was not seen, yet the GPU ran none of it. An untraced process, \
+                        a host function or a wait on memory may have held it.";
+            report
+                .finding(Severity::Info, "unexplained_idle", text)
+                .evidence("total_ns", unknown_ns, Unit::Nanoseconds);
+        }
+
+        if self.lost_events > 0 || self.untimed_work > 0 || self.late_ns > steady_ns / 100 {
+            let text = "Some work was lost, untimed or late, so idle time may be overstated.";
+            report
+                .finding(Severity::Info, "incomplete", text)
+                .evidence("lost", self.lost_events, Unit::Count)
+                .evidence("untimed", self.untimed_work, Unit::Count)
+                .evidence("late_ns", self.late_ns, Unit::Nanoseconds);
+        }
+    }
+}

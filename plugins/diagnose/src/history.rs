@@ -1,0 +1,103 @@
+//! What one process's threads have done lately.
+
+use std::collections::VecDeque;
+
+use crate::places::CallSite;
+use crate::problem::Problem;
+
+/// Older spans are forgotten.
+pub const MAX_SPANS: usize = 8192;
+
+/// A search that is made for most work goes back only this many spans.
+pub const RECENT_SPANS: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Activity {
+    /// The thread can launch nothing meanwhile.
+    Blocked(Problem),
+    /// The thread launches a copy or a graph.
+    Launching,
+    /// The thread tells a stream to wait for an event, and itself goes on.
+    StreamWait,
+}
+
+/// The time that a thread spent in one CUDA call, or in a range that marks a wait.
+#[derive(Clone, Copy)]
+pub struct HostSpan {
+    pub process: u64,
+    pub thread: u32,
+    /// A range has none.
+    pub correlation_id: Option<u32>,
+    pub start: u64,
+    pub end: u64,
+    pub activity: Activity,
+    pub call: CallSite,
+}
+
+struct Entry {
+    span: HostSpan,
+    /// The latest end of this span and of all before it. Spans of different threads overlap, so their own ends are not
+    /// in order, and could not tell a search when to stop.
+    latest_end: u64,
+}
+
+#[derive(Default)]
+pub struct HostHistory {
+    /// In order of start, as are `stream_waits`.
+    entries: VecDeque<Entry>,
+    stream_waits: VecDeque<HostSpan>,
+    first_start: Option<u64>,
+}
+
+impl HostHistory {
+    /// Spans must come in order of start.
+    pub fn add(&mut self, span: HostSpan) {
+        self.first_start.get_or_insert(span.start);
+        if span.activity == Activity::StreamWait {
+            push_bounded(&mut self.stream_waits, span);
+            return;
+        }
+        let earlier_end = self.entries.back().map_or(0, |entry| entry.latest_end);
+        let latest_end = earlier_end.max(span.end);
+        push_bounded(&mut self.entries, Entry { span, latest_end });
+    }
+
+    /// When the process first did anything that was seen.
+    pub fn first_start(&self) -> Option<u64> {
+        self.first_start
+    }
+
+    /// Records that a recent call, which was taken for a plain launch, blocked its thread.
+    pub fn mark_blocked(&mut self, correlation_id: u32, problem: Problem) {
+        for entry in self.entries.iter_mut().rev().take(RECENT_SPANS) {
+            if entry.span.correlation_id == Some(correlation_id) {
+                entry.span.activity = Activity::Blocked(problem);
+                return;
+            }
+        }
+    }
+
+    /// Among the latest `reach` spans, those that touch the time from `start` to `end`. The latest comes first.
+    pub fn touching(&self, start: u64, end: u64, reach: usize) -> impl Iterator<Item = &HostSpan> {
+        self.entries
+            .iter()
+            .rev()
+            .take(reach)
+            .take_while(move |entry| entry.latest_end >= start)
+            .map(|entry| &entry.span)
+            .filter(move |span| span.end >= start && span.start < end)
+    }
+
+    /// The latest `cuStreamWaitEvent` that was called by `time`.
+    pub fn last_stream_wait(&self, time: u64) -> Option<&HostSpan> {
+        let count = self.stream_waits.partition_point(|wait| wait.start <= time);
+        self.stream_waits.get(count.checked_sub(1)?)
+    }
+}
+
+fn push_bounded<T>(queue: &mut VecDeque<T>, item: T) {
+    if queue.len() == MAX_SPANS {
+        queue.pop_front();
+    }
+    queue.push_back(item);
+}

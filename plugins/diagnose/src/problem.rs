@@ -1,0 +1,113 @@
+//! The causes of idle time, and the problems in a program that lead to them.
+
+use crate::places::CallSite;
+
+/// Why a GPU was idle. Every gap has exactly one cause.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Cause {
+    /// The host launched the next work late, and was not blocked in any call that was seen.
+    Launch,
+    SyncOrCopy,
+    Allocation,
+    ModuleLoad,
+    /// The next work was queued, and waited for earlier work or for an event.
+    StreamDependency,
+    Dataloader,
+    GarbageCollection,
+    #[default]
+    Unknown,
+}
+
+impl Cause {
+    pub const ALL: [Cause; 8] = [
+        Self::Launch,
+        Self::SyncOrCopy,
+        Self::Allocation,
+        Self::ModuleLoad,
+        Self::StreamDependency,
+        Self::Dataloader,
+        Self::GarbageCollection,
+        Self::Unknown,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Launch => "launch",
+            Self::SyncOrCopy => "sync_or_copy",
+            Self::Allocation => "allocation",
+            Self::ModuleLoad => "module_load",
+            Self::StreamDependency => "stream_dependency",
+            Self::Dataloader => "dataloader",
+            Self::GarbageCollection => "garbage_collection",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+/// Something that the user can change. [`crate::wording`] says what each one is, and how to cure it.
+///
+/// The order matters. Where several cover a gap equally the first is blamed, because it is the most specific: a garbage
+/// collection inside a DataLoader's wait is the reason for that wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Problem {
+    GcPause,
+    ModuleLoadInLoop,
+    AllocationInLoop,
+    PageableCopy,
+    SynchronousCopy,
+    SlowDataloader,
+    SyncInLoop,
+    StreamDependency,
+    HostGap,
+    LaunchBound,
+    ShortGraphs,
+    SmallGrid,
+}
+
+impl Problem {
+    /// The cause under which a gap with this problem is counted.
+    pub fn cause(self) -> Cause {
+        match self {
+            Self::GcPause => Cause::GarbageCollection,
+            Self::ModuleLoadInLoop => Cause::ModuleLoad,
+            Self::AllocationInLoop => Cause::Allocation,
+            Self::PageableCopy | Self::SynchronousCopy | Self::SyncInLoop => Cause::SyncOrCopy,
+            Self::SlowDataloader => Cause::Dataloader,
+            Self::StreamDependency => Cause::StreamDependency,
+            Self::HostGap | Self::LaunchBound | Self::ShortGraphs => Cause::Launch,
+            // It wastes busy time, and is never blamed for a gap.
+            Self::SmallGrid => Cause::Unknown,
+        }
+    }
+
+    /// Whether it holds up the other threads of its process too. Garbage collection holds Python's GIL, and loads and
+    /// allocations hold the driver's locks.
+    pub fn stops_all_threads(self) -> bool {
+        matches!(
+            self,
+            Self::GcPause | Self::ModuleLoadInLoop | Self::AllocationInLoop
+        )
+    }
+
+    /// Whether its call may wait until the GPU's queue is empty. Freeing memory does.
+    pub fn waits_for_gpu(self) -> bool {
+        self.cause() == Cause::SyncOrCopy || self == Self::AllocationInLoop
+    }
+
+    /// Whether it is a copy so large that its own time matters, besides the wait for it.
+    pub fn is_large_copy(self) -> bool {
+        matches!(self, Self::PageableCopy | Self::SynchronousCopy)
+    }
+
+    /// Whether it is the cost of launching itself, which shows as many short gaps.
+    pub fn is_launch_overhead(self) -> bool {
+        matches!(self, Self::LaunchBound | Self::ShortGraphs)
+    }
+}
+
+/// A problem, and the call in the user's program that has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Culprit {
+    pub problem: Problem,
+    pub call: CallSite,
+}

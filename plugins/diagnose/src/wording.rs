@@ -1,0 +1,83 @@
+//! What a finding says about each problem.
+
+use crate::problem::Problem;
+
+pub struct Wording {
+    /// The name that scripts match.
+    pub code: &'static str,
+    /// The start of a sentence, to which the place is added.
+    pub claim: &'static str,
+    pub remedy: &'static str,
+}
+
+pub fn of(problem: Problem) -> Wording {
+    match problem {
+        Problem::LaunchBound => Wording {
+            code: "launch_bound",
+            claim: "The code is launch-bound: the GPU finishes kernels faster than the host launches them",
+            remedy: "Replay the launches as a CUDA graph (torch.compile with mode=\"reduce-overhead\"), fuse small kernels, \
+                     or raise the batch size.",
+        },
+        Problem::ShortGraphs => Wording {
+            code: "short_graphs",
+            claim: "The GPU finishes graphs faster than the host launches them",
+            remedy: "Capture more of the step in each graph, or do less on the host between launches. Tracing each node \
+                     slows graph launches, so confirm this with --graphs graph.",
+        },
+        Problem::HostGap => Wording {
+            code: "host_gap",
+            claim: "The GPU waits while the host is busy outside CUDA",
+            remedy: "Look at the code between the two calls: move it to another thread, or out of the loop. In PyTorch, \
+                     --pytorch and --python-lines narrow it down.",
+        },
+        Problem::SyncInLoop => Wording {
+            code: "sync_in_loop",
+            claim: "A sync in a loop lets the GPU's queue run empty",
+            remedy: "Keep results on the GPU and read them less often (.item(), .cpu(), print and `if tensor` all wait), \
+                     or wait on an event from the step before.",
+        },
+        Problem::PageableCopy => Wording {
+            code: "pageable_copy",
+            claim: "Copies of pageable memory block the host and overlap no kernel",
+            remedy: "Pin the host memory (cudaMallocHost, pin_memory=True), and copy asynchronously (non_blocking=True) \
+                     on a stream of its own.",
+        },
+        Problem::SynchronousCopy => Wording {
+            code: "synchronous_copy",
+            claim: "Synchronous copies block the host and overlap no kernel",
+            remedy: "Use cudaMemcpyAsync on a stream of its own, and wait only where the data is needed.",
+        },
+        Problem::AllocationInLoop => Wording {
+            code: "allocation_in_loop",
+            claim: "Memory is allocated or freed in a loop",
+            remedy: "Allocate once and reuse the buffer, or use a pool (cudaMallocAsync). In PyTorch, remove empty_cache() \
+                     and keep shapes stable.",
+        },
+        Problem::ModuleLoadInLoop => Wording {
+            code: "module_load_in_loop",
+            claim: "Modules are loaded, or code or graphs are compiled, in a loop",
+            remedy: "Load, compile or instantiate once and keep the handle. Pad shapes that cause recompilation.",
+        },
+        Problem::SmallGrid => Wording {
+            code: "small_grid",
+            claim: "A kernel has too few blocks to fill the GPU, and runs alone",
+            remedy: "Split the work into at least as many blocks as the GPU has SMs, or run other kernels beside it.",
+        },
+        Problem::StreamDependency => Wording {
+            code: "stream_dependency",
+            claim: "Queued work waits for an event while nothing runs",
+            remedy: "Find what the event stands for (another GPU, a host function), then drop the wait or queue \
+                     independent work ahead of it.",
+        },
+        Problem::SlowDataloader => Wording {
+            code: "slow_dataloader",
+            claim: "The GPU waits for the DataLoader",
+            remedy: "Raise num_workers, set persistent_workers=True and pin_memory=True, or make each sample cheaper.",
+        },
+        Problem::GcPause => Wording {
+            code: "gc_pause",
+            claim: "The GPU waits for Python's garbage collector",
+            remedy: "Call gc.freeze() after set-up, raise gc.set_threshold(), or collect only where the GPU has a long queue.",
+        },
+    }
+}

@@ -1,0 +1,66 @@
+//! Work on a GPU, reduced to what the analysis needs.
+
+use std::ops::{Index, IndexMut};
+
+use crate::places::{CallSite, OutermostRange, PathId};
+use crate::problem::Problem;
+
+/// What a GPU's busy time is spent on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WorkClass {
+    Compute,
+    Communication,
+    Copy,
+}
+
+impl WorkClass {
+    /// Where classes overlap, the time goes to the first of these. A copy that is hidden behind a kernel costs nothing.
+    pub const BY_PRIORITY: [WorkClass; 3] = [Self::Compute, Self::Communication, Self::Copy];
+}
+
+/// A time or a duration for each class of work.
+#[derive(Clone, Copy, Default)]
+pub struct ByClass(pub [u64; 3]);
+
+impl Index<WorkClass> for ByClass {
+    type Output = u64;
+
+    fn index(&self, class: WorkClass) -> &u64 {
+        &self.0[class as usize]
+    }
+}
+
+impl IndexMut<WorkClass> for ByClass {
+    fn index_mut(&mut self, class: WorkClass) -> &mut u64 {
+        &mut self.0[class as usize]
+    }
+}
+
+/// A kernel, copy, memset or whole graph run that has its times.
+pub struct Work {
+    pub class: WorkClass,
+    pub device: u64,
+    pub process: u64,
+    pub stream: u64,
+    pub start: u64,
+    pub end: u64,
+
+    /// When the launching call was entered, if that was seen.
+    pub launch_time: Option<u64>,
+    pub launch_thread: u32,
+    /// The same as that of the launching call.
+    pub correlation_id: u32,
+    pub call: CallSite,
+    pub outermost_range: Option<OutermostRange>,
+    pub in_graph: bool,
+
+    /// The ranges closest to a kernel, which in a graph are those of its capture.
+    pub innermost_path: Option<PathId>,
+    /// The size of a kernel's grid.
+    pub blocks: u32,
+
+    /// The size of a copy.
+    pub bytes: u64,
+    /// How a copy holds up the thread that asked for it.
+    pub blocking: Option<Problem>,
+}
