@@ -77,6 +77,8 @@ typedef enum { CUHOST_SWITCH_OPERATION_INVALID = 0, CUHOST_SWITCH_OPERATION_STAR
 typedef enum { CUHOST_WORK_QUEUE_SHARING_DEVICE_CONTEXT = 0, CUHOST_WORK_QUEUE_SHARING_GREEN_CONTEXT_BALANCED = 1 } cuhost_work_queue_sharing_e;
 /// What a key rotation did to a channel.
 typedef enum { CUHOST_ROTATION_STEP_INVALID = 0, CUHOST_ROTATION_STEP_BLOCKED = 1, CUHOST_ROTATION_STEP_DRAINED = 2, CUHOST_ROTATION_STEP_UNBLOCKED = 3 } cuhost_rotation_step_e;
+/// A part of a run. `start_up` includes the first steps while they warm up. `compilation` includes autotuning, and steps that compile. An `outlier` is a step of unusual length, or an interlude between steps, such as evaluation.
+typedef enum { CUHOST_PHASE_START_UP = 0, CUHOST_PHASE_COMPILATION = 1, CUHOST_PHASE_STEADY = 2, CUHOST_PHASE_OUTLIER = 3, CUHOST_PHASE_TEARDOWN = 4 } cuhost_phase_e;
 
 CUHOST_KIND(process) ///< A traced process. It gets a row when it joins and another whenever its status changes; the latest row holds.
 CUHOST_KIND(app_exit) ///< The end of the command that cuhost launched.
@@ -127,6 +129,7 @@ CUHOST_KIND(key_rotation) ///< A step in changing a channel's encryption key, un
 CUHOST_KIND(code_module) ///< A module of GPU code being loaded or unloaded.
 CUHOST_KIND(kernel_function) ///< A kernel function, once for each context that runs it.
 CUHOST_KIND(device_attribute) ///< One answer of `cuDeviceGetAttribute`, for a GPU that a process uses.
+CUHOST_KIND(step) ///< One stretch of a process's run: a step of its main loop, or what comes before, between or after the steps. A process's rows come in order, each once, and tile its time from its first CUDA call to its end. Each comes no later than any row whose `step` and `phase` name it. A process with no loop has no rows. Where a live run's loop begins late, rows of other kinds may come with a null `phase` before the first of these.
 
 CUHOST_NUMBER(process, id, uint64_t, uint64_t) ///< Identifies the process: one host, pid and start time.
 CUHOST_NUMBER(process, pid, uint32_t, uint32_t) ///< The operating system's process id.
@@ -194,6 +197,8 @@ CUHOST_TEXT(launch, line) ///< The Python `file:line` that made the call, under 
 CUHOST_NUMBER(launch, process, uint64_t, uint64_t) ///< The calling process.
 CUHOST_NUMBER(launch, thread, uint32_t, uint32_t) ///< The calling thread's system id.
 CUHOST_LINK(launch, scope, scope) ///< The NVTX ranges open at the time. May be null.
+CUHOST_NUMBER(launch, step, uint64_t, uint64_t) ///< The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. May be null.
+CUHOST_NUMBER(launch, phase, uint32_t, cuhost_phase_e) ///< The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. May be null.
 
 CUHOST_NUMBER(range, id, uint64_t, uint64_t) ///< Identifies the range.
 CUHOST_NUMBER(range, start, uint64_t, uint64_t) ///< When it began.
@@ -209,6 +214,8 @@ CUHOST_TEXT(range, domain) ///< Its NVTX domain; empty for the default one.
 CUHOST_NUMBER(range, category, uint32_t, uint32_t) ///< Its category number. May be null.
 CUHOST_TEXT(range, category_name) ///< The name given to that category. May be null.
 CUHOST_NUMBER(range, color, uint32_t, uint32_t) ///< Its colour, as ARGB. May be null.
+CUHOST_NUMBER(range, step, uint64_t, uint64_t) ///< The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. May be null.
+CUHOST_NUMBER(range, phase, uint32_t, cuhost_phase_e) ///< The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. May be null.
 CUHOST_SPAN(range)
 
 CUHOST_LINK(range_field, parent, range) ///< The range.
@@ -227,6 +234,8 @@ CUHOST_TEXT(mark, domain) ///< Its NVTX domain; empty for the default one.
 CUHOST_NUMBER(mark, category, uint32_t, uint32_t) ///< Its category number. May be null.
 CUHOST_TEXT(mark, category_name) ///< The name given to that category. May be null.
 CUHOST_NUMBER(mark, color, uint32_t, uint32_t) ///< Its colour, as ARGB. May be null.
+CUHOST_NUMBER(mark, step, uint64_t, uint64_t) ///< The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. May be null.
+CUHOST_NUMBER(mark, phase, uint32_t, cuhost_phase_e) ///< The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. May be null.
 
 CUHOST_LINK(mark_field, parent, mark) ///< The mark.
 CUHOST_TEXT(mark_field, name) ///< The value's name; members are joined by dots, as in `config.gridDimX`.
@@ -257,6 +266,8 @@ CUHOST_TEXT(api_call, line) ///< The Python `file:line` that made the call, unde
 CUHOST_NUMBER(api_call, process, uint64_t, uint64_t) ///< The calling process.
 CUHOST_NUMBER(api_call, thread, uint32_t, uint32_t) ///< The calling thread's system id.
 CUHOST_LINK(api_call, scope, scope) ///< The NVTX ranges open at the time. May be null.
+CUHOST_NUMBER(api_call, step, uint64_t, uint64_t) ///< The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. May be null.
+CUHOST_NUMBER(api_call, phase, uint32_t, cuhost_phase_e) ///< The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. May be null.
 CUHOST_SPAN(api_call)
 
 CUHOST_LINK(api_parameter, parent, api_call) ///< The call.
@@ -278,6 +289,8 @@ CUHOST_NUMBER(resource_callback, graph_node_id, uint64_t, uint64_t) ///< NVIDIA'
 CUHOST_NUMBER(resource_callback, process, uint64_t, uint64_t) ///< The calling process.
 CUHOST_NUMBER(resource_callback, thread, uint32_t, uint32_t) ///< The calling thread's system id.
 CUHOST_LINK(resource_callback, scope, scope) ///< The NVTX ranges open at the time. May be null.
+CUHOST_NUMBER(resource_callback, step, uint64_t, uint64_t) ///< The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. May be null.
+CUHOST_NUMBER(resource_callback, phase, uint32_t, cuhost_phase_e) ///< The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. May be null.
 
 CUHOST_NUMBER(sync_callback, time, uint64_t, uint64_t) ///< When it finished.
 CUHOST_NUMBER(sync_callback, context, uint64_t, uint64_t) ///< The context. May be null.
@@ -285,6 +298,8 @@ CUHOST_NUMBER(sync_callback, stream, uint64_t, uint64_t) ///< The stream; null w
 CUHOST_NUMBER(sync_callback, process, uint64_t, uint64_t) ///< The calling process.
 CUHOST_NUMBER(sync_callback, thread, uint32_t, uint32_t) ///< The calling thread's system id.
 CUHOST_LINK(sync_callback, scope, scope) ///< The NVTX ranges open at the time. May be null.
+CUHOST_NUMBER(sync_callback, step, uint64_t, uint64_t) ///< The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. May be null.
+CUHOST_NUMBER(sync_callback, phase, uint32_t, cuhost_phase_e) ///< The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. May be null.
 
 CUHOST_NUMBER(state_callback, process, uint64_t, uint64_t) ///< The process concerned.
 CUHOST_NUMBER(state_callback, time, uint64_t, uint64_t) ///< When it was raised.
@@ -413,6 +428,8 @@ CUHOST_NUMBER(kernel, source_graph_node_id, uint64_t, uint64_t) ///< The node th
 CUHOST_NUMBER(kernel, device_launched, uint8_t, bool) ///< True where the GPU launched its graph (CUPTI 13.0). May be null.
 CUHOST_NUMBER(kernel, channel_id, uint32_t, uint32_t) ///< The hardware channel that carried it. May be null.
 CUHOST_NUMBER(kernel, channel_type, uint32_t, cuhost_channel_type_e) ///< What that channel is for. May be null.
+CUHOST_NUMBER(kernel, step, uint64_t, uint64_t) ///< The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. May be null.
+CUHOST_NUMBER(kernel, phase, uint32_t, cuhost_phase_e) ///< The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. May be null.
 CUHOST_SPAN(kernel)
 
 CUHOST_NUMBER(copy, bytes, uint64_t, uint64_t) ///< How much was copied.
@@ -450,6 +467,8 @@ CUHOST_NUMBER(copy, source_graph_node_id, uint64_t, uint64_t) ///< The node that
 CUHOST_NUMBER(copy, device_launched, uint8_t, bool) ///< True where the GPU launched its graph (CUPTI 13.0). May be null.
 CUHOST_NUMBER(copy, channel_id, uint32_t, uint32_t) ///< The hardware channel that carried it. May be null.
 CUHOST_NUMBER(copy, channel_type, uint32_t, cuhost_channel_type_e) ///< What that channel is for. May be null.
+CUHOST_NUMBER(copy, step, uint64_t, uint64_t) ///< The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. May be null.
+CUHOST_NUMBER(copy, phase, uint32_t, cuhost_phase_e) ///< The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. May be null.
 CUHOST_SPAN(copy)
 
 CUHOST_NUMBER(memset, bytes, uint64_t, uint64_t) ///< How much was filled.
@@ -480,6 +499,8 @@ CUHOST_NUMBER(memset, source_graph_node_id, uint64_t, uint64_t) ///< The node th
 CUHOST_NUMBER(memset, device_launched, uint8_t, bool) ///< True where the GPU launched its graph (CUPTI 13.0). May be null.
 CUHOST_NUMBER(memset, channel_id, uint32_t, uint32_t) ///< The hardware channel that carried it. May be null.
 CUHOST_NUMBER(memset, channel_type, uint32_t, cuhost_channel_type_e) ///< What that channel is for. May be null.
+CUHOST_NUMBER(memset, step, uint64_t, uint64_t) ///< The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. May be null.
+CUHOST_NUMBER(memset, phase, uint32_t, cuhost_phase_e) ///< The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. May be null.
 CUHOST_SPAN(memset)
 
 CUHOST_NUMBER(graph_trace, graph_id, uint32_t, uint32_t) ///< NVIDIA's number for the graph.
@@ -501,6 +522,8 @@ CUHOST_NUMBER(graph_trace, launch_thread, uint32_t, uint32_t) ///< The launching
 CUHOST_NUMBER(graph_trace, launch_time, uint64_t, uint64_t) ///< When the launching call was entered. May be null.
 CUHOST_TEXT(graph_trace, line) ///< The Python `file:line` that launched it, under `--python-lines`. May be null.
 CUHOST_LINK(graph_trace, scope, scope) ///< The NVTX ranges open at the launch. May be null.
+CUHOST_NUMBER(graph_trace, step, uint64_t, uint64_t) ///< The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. May be null.
+CUHOST_NUMBER(graph_trace, phase, uint32_t, cuhost_phase_e) ///< The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. May be null.
 CUHOST_SPAN(graph_trace)
 
 CUHOST_NUMBER(allocation, process, uint64_t, uint64_t) ///< The process that it belongs to.
@@ -529,6 +552,8 @@ CUHOST_NUMBER(allocation, launch_thread, uint32_t, uint32_t) ///< The launching 
 CUHOST_NUMBER(allocation, launch_time, uint64_t, uint64_t) ///< When the launching call was entered. May be null.
 CUHOST_TEXT(allocation, line) ///< The Python `file:line` that launched it, under `--python-lines`. May be null.
 CUHOST_LINK(allocation, scope, scope) ///< The NVTX ranges open at the launch. May be null.
+CUHOST_NUMBER(allocation, step, uint64_t, uint64_t) ///< The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. May be null.
+CUHOST_NUMBER(allocation, phase, uint32_t, cuhost_phase_e) ///< The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. May be null.
 
 CUHOST_NUMBER(synchronization, process, uint64_t, uint64_t) ///< The process that it belongs to.
 CUHOST_NUMBER(synchronization, sync_type, uint32_t, cuhost_sync_type_e) ///< What was waited for.
@@ -546,6 +571,8 @@ CUHOST_NUMBER(synchronization, launch_thread, uint32_t, uint32_t) ///< The launc
 CUHOST_NUMBER(synchronization, launch_time, uint64_t, uint64_t) ///< When the launching call was entered. May be null.
 CUHOST_TEXT(synchronization, line) ///< The Python `file:line` that launched it, under `--python-lines`. May be null.
 CUHOST_LINK(synchronization, scope, scope) ///< The NVTX ranges open at the launch. May be null.
+CUHOST_NUMBER(synchronization, step, uint64_t, uint64_t) ///< The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. May be null.
+CUHOST_NUMBER(synchronization, phase, uint32_t, cuhost_phase_e) ///< The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. May be null.
 CUHOST_SPAN(synchronization)
 
 CUHOST_NUMBER(metric_sample, device, uint64_t, uint64_t) ///< The GPU. Its counters cover every process that uses it.
@@ -566,6 +593,8 @@ CUHOST_NUMBER(api_activity, correlation_id, uint32_t, uint32_t) ///< CUPTI's cor
 CUHOST_NUMBER(api_activity, result, uint32_t, uint32_t) ///< Its error code; 0 is success.
 CUHOST_NUMBER(api_activity, start, uint64_t, uint64_t) ///< When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed. May be null.
 CUHOST_NUMBER(api_activity, end, uint64_t, uint64_t) ///< When it ended. May be null.
+CUHOST_NUMBER(api_activity, step, uint64_t, uint64_t) ///< The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. May be null.
+CUHOST_NUMBER(api_activity, phase, uint32_t, cuhost_phase_e) ///< The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. May be null.
 CUHOST_SPAN(api_activity)
 
 CUHOST_NUMBER(external_correlation, process, uint64_t, uint64_t) ///< The process that it belongs to.
@@ -585,6 +614,8 @@ CUHOST_NUMBER(memory_pool, release_threshold, uint64_t, uint64_t) ///< How many 
 CUHOST_NUMBER(memory_pool, kept_bytes, uint64_t, uint64_t) ///< The least that a trim was to keep. May be null.
 CUHOST_NUMBER(memory_pool, managed, uint8_t, bool) ///< True for a pool of managed memory (CUPTI 13.0). May be null.
 CUHOST_NUMBER(memory_pool, correlation_id, uint32_t, uint32_t) ///< CUPTI's correlation id, which wraps.
+CUHOST_NUMBER(memory_pool, step, uint64_t, uint64_t) ///< The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. May be null.
+CUHOST_NUMBER(memory_pool, phase, uint32_t, cuhost_phase_e) ///< The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. May be null.
 
 CUHOST_NUMBER(unified_memory, process, uint64_t, uint64_t) ///< The process that it belongs to.
 CUHOST_NUMBER(unified_memory, counter, uint32_t, cuhost_unified_memory_counter_e) ///< What happened.
@@ -596,6 +627,8 @@ CUHOST_NUMBER(unified_memory, source_index, uint32_t, uint32_t) ///< NVIDIA's nu
 CUHOST_NUMBER(unified_memory, destination_index, uint32_t, uint32_t) ///< NVIDIA's number for the GPU that it went to; null for the CPU. May be null.
 CUHOST_NUMBER(unified_memory, flags, uint32_t, uint32_t) ///< A `MigrationCause` for a transfer, an `AccessType` for a GPU fault or a `RemoteMapCause`. For thrashing and throttling, 1 means on the CPU.
 CUHOST_TEXT(unified_memory, processors) ///< The GPUs that were thrashing, as 64-bit masks joined by commas (CUPTI 12.8). May be null.
+CUHOST_NUMBER(unified_memory, step, uint64_t, uint64_t) ///< The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. May be null.
+CUHOST_NUMBER(unified_memory, phase, uint32_t, cuhost_phase_e) ///< The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. May be null.
 
 CUHOST_NUMBER(cuda_event, process, uint64_t, uint64_t) ///< The process that it belongs to.
 CUHOST_NUMBER(cuda_event, event_id, uint32_t, uint32_t) ///< NVIDIA's number for the event.
@@ -621,6 +654,8 @@ CUHOST_TEXT(jit, cache_path) ///< Where the code is cached. May be null.
 CUHOST_NUMBER(jit, correlation_id, uint32_t, uint32_t) ///< CUPTI's correlation id for the call that caused it. May be null.
 CUHOST_NUMBER(jit, start, uint64_t, uint64_t) ///< When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed. May be null.
 CUHOST_NUMBER(jit, end, uint64_t, uint64_t) ///< When it ended. May be null.
+CUHOST_NUMBER(jit, step, uint64_t, uint64_t) ///< The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. May be null.
+CUHOST_NUMBER(jit, phase, uint32_t, cuhost_phase_e) ///< The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. May be null.
 CUHOST_SPAN(jit)
 
 CUHOST_NUMBER(overhead, process, uint64_t, uint64_t) ///< The process that it belongs to.
@@ -636,6 +671,8 @@ CUHOST_NUMBER(overhead, channel_id, uint32_t, uint32_t) ///< That buffer's hardw
 CUHOST_NUMBER(overhead, channel_type, uint32_t, cuhost_channel_type_e) ///< What that channel is for (CUPTI 12.4). May be null.
 CUHOST_NUMBER(overhead, start, uint64_t, uint64_t) ///< When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed. May be null.
 CUHOST_NUMBER(overhead, end, uint64_t, uint64_t) ///< When it ended. May be null.
+CUHOST_NUMBER(overhead, step, uint64_t, uint64_t) ///< The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. May be null.
+CUHOST_NUMBER(overhead, phase, uint32_t, cuhost_phase_e) ///< The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. May be null.
 CUHOST_SPAN(overhead)
 
 CUHOST_NUMBER(environment, process, uint64_t, uint64_t) ///< The process that it belongs to.
@@ -661,6 +698,8 @@ CUHOST_NUMBER(device_graph_trace, context, uint64_t, uint64_t) ///< The context.
 CUHOST_NUMBER(device_graph_trace, stream_id, uint64_t, uint64_t) ///< NVIDIA's number for the stream that the GPU launched it into.
 CUHOST_NUMBER(device_graph_trace, start, uint64_t, uint64_t) ///< When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed. May be null.
 CUHOST_NUMBER(device_graph_trace, end, uint64_t, uint64_t) ///< When it ended. May be null.
+CUHOST_NUMBER(device_graph_trace, step, uint64_t, uint64_t) ///< The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. May be null.
+CUHOST_NUMBER(device_graph_trace, phase, uint32_t, cuhost_phase_e) ///< The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. May be null.
 CUHOST_SPAN(device_graph_trace)
 
 CUHOST_NUMBER(decompression, operations, uint32_t, uint32_t) ///< How many buffers the batch holds.
@@ -683,6 +722,8 @@ CUHOST_TEXT(decompression, line) ///< The Python `file:line` that launched it, u
 CUHOST_LINK(decompression, scope, scope) ///< The NVTX ranges open at the launch. May be null.
 CUHOST_NUMBER(decompression, channel_id, uint32_t, uint32_t) ///< The hardware channel that carried it. May be null.
 CUHOST_NUMBER(decompression, channel_type, uint32_t, cuhost_channel_type_e) ///< What that channel is for. May be null.
+CUHOST_NUMBER(decompression, step, uint64_t, uint64_t) ///< The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. May be null.
+CUHOST_NUMBER(decompression, phase, uint32_t, cuhost_phase_e) ///< The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. May be null.
 CUHOST_SPAN(decompression)
 
 CUHOST_NUMBER(graph_host_node, thread, uint32_t, uint32_t) ///< The system id of the thread that ran it.
@@ -698,6 +739,8 @@ CUHOST_NUMBER(graph_host_node, stream, uint64_t, uint64_t) ///< The stream.
 CUHOST_NUMBER(graph_host_node, stream_id, uint32_t, uint32_t) ///< NVIDIA's number for the stream.
 CUHOST_NUMBER(graph_host_node, start, uint64_t, uint64_t) ///< When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed. May be null.
 CUHOST_NUMBER(graph_host_node, end, uint64_t, uint64_t) ///< When it ended. May be null.
+CUHOST_NUMBER(graph_host_node, step, uint64_t, uint64_t) ///< The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. May be null.
+CUHOST_NUMBER(graph_host_node, phase, uint32_t, cuhost_phase_e) ///< The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. May be null.
 CUHOST_SPAN(graph_host_node)
 
 CUHOST_NUMBER(host_launch, thread, uint32_t, uint32_t) ///< The system id of the thread that ran it.
@@ -711,6 +754,8 @@ CUHOST_NUMBER(host_launch, stream, uint64_t, uint64_t) ///< The stream.
 CUHOST_NUMBER(host_launch, stream_id, uint32_t, uint32_t) ///< NVIDIA's number for the stream.
 CUHOST_NUMBER(host_launch, start, uint64_t, uint64_t) ///< When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed. May be null.
 CUHOST_NUMBER(host_launch, end, uint64_t, uint64_t) ///< When it ended. May be null.
+CUHOST_NUMBER(host_launch, step, uint64_t, uint64_t) ///< The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. May be null.
+CUHOST_NUMBER(host_launch, phase, uint32_t, cuhost_phase_e) ///< The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. May be null.
 CUHOST_SPAN(host_launch)
 
 CUHOST_NUMBER(context_switch, process, uint64_t, uint64_t) ///< The process that it belongs to.
@@ -746,6 +791,8 @@ CUHOST_NUMBER(code_module, context, uint64_t, uint64_t) ///< The context. May be
 CUHOST_NUMBER(code_module, module_id, uint32_t, uint32_t) ///< NVIDIA's number for the module.
 CUHOST_NUMBER(code_module, cubin_bytes, uint64_t, uint64_t) ///< The size of its code.
 CUHOST_NUMBER(code_module, loaded, uint8_t, bool) ///< True for a load, false for an unload.
+CUHOST_NUMBER(code_module, step, uint64_t, uint64_t) ///< The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. May be null.
+CUHOST_NUMBER(code_module, phase, uint32_t, cuhost_phase_e) ///< The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. May be null.
 
 CUHOST_NUMBER(kernel_function, process, uint64_t, uint64_t) ///< The process that it belongs to.
 CUHOST_NUMBER(kernel_function, context, uint64_t, uint64_t) ///< The context.
@@ -757,3 +804,16 @@ CUHOST_NUMBER(device_attribute, device, uint64_t, uint64_t) ///< The GPU.
 CUHOST_NUMBER(device_attribute, attribute, uint32_t, uint32_t) ///< The `CUdevice_attribute`.
 CUHOST_TEXT(device_attribute, name) ///< Its name in lower case, without `CU_DEVICE_ATTRIBUTE_`.
 CUHOST_NUMBER(device_attribute, value, int64_t, int64_t) ///< Its value.
+
+CUHOST_NUMBER(step, process, uint64_t, uint64_t) ///< The process that it belongs to.
+CUHOST_NUMBER(step, number, uint64_t, uint64_t) ///< Counts the steps of the process's main loop, from 0, whatever their phase. Null for what is no such step. May be null.
+CUHOST_NUMBER(step, phase, uint32_t, cuhost_phase_e) ///< What kind of stretch it is. Only a row with a `number` can be `steady`.
+CUHOST_NUMBER(step, start, uint64_t, uint64_t) ///< When the host began it.
+CUHOST_NUMBER(step, end, uint64_t, uint64_t) ///< When the host began the next one.
+CUHOST_NUMBER(step, finished, uint64_t, uint64_t) ///< When both the host and the GPU were done with it. It is later than `end` where the host runs ahead.
+CUHOST_NUMBER(step, duration, uint64_t, uint64_t) ///< Nanoseconds from the previous row's `finished` to its own: the step time that CUDA events would measure. It is not `end` less `start`, which is short where the host runs ahead.
+CUHOST_NUMBER(step, gpu_start, uint64_t, uint64_t) ///< When the first of its GPU work began; null if it has none. May be null.
+CUHOST_NUMBER(step, gpu_end, uint64_t, uint64_t) ///< When the last of its GPU work ended. May be null.
+CUHOST_NUMBER(step, loop_number, uint32_t, uint32_t) ///< Which of the process's loops it is a turn of, from 0; null outside any. A lesser loop's turns have no `number`. In a long run, a later loop that outlasts the main one takes its place. May be null.
+CUHOST_NUMBER(step, outer_number, uint64_t, uint64_t) ///< Where steps repeat inside an outer loop, as tokens do inside requests, which turn of that loop it is in, from 0. May be null.
+CUHOST_TEXT(step, found_by) ///< How its loop was found, such as `range optimizer.step`, `graph replay` or `repeated launches`. May be null.

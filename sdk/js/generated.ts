@@ -40,6 +40,7 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
 /** What a context switch did to a context. */ export type SwitchOperation = "invalid" | "start" | "end" | `${number}`;
 /** With whom a green context's work queue is shared. */ export type WorkQueueSharing = "device_context" | "green_context_balanced" | `${number}`;
 /** What a key rotation did to a channel. */ export type RotationStep = "invalid" | "blocked" | "drained" | "unblocked" | `${number}`;
+/** A part of a run. `start_up` includes the first steps while they warm up. `compilation` includes autotuning, and steps that compile. An `outlier` is a step of unusual length, or an interlude between steps, such as evaluation. */ export type Phase = "start_up" | "compilation" | "steady" | "outlier" | "teardown" | `${number}`;
 
 /** A traced process. It gets a row when it joins and another whenever its status changes; the latest row holds. */ export interface Process extends Row, Span<number | null> {
   /** Identifies the process: one host, pid and start time. */ readonly id: bigint;
@@ -125,6 +126,8 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** The calling process. */ readonly process: bigint;
   /** The calling thread's system id. */ readonly thread: number;
   /** The NVTX ranges open at the time. */ readonly scope: Scope | null;
+  /** The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. */ readonly step: number | null;
+  /** The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. */ readonly phase: Phase | null;
 }
 
 /** An NVTX range, delivered when it ends. Its `scope` holds the ranges around it, without itself. */ export interface Range extends Row, Span<number>, Scoped {
@@ -142,6 +145,8 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** Its category number. */ readonly category: number | null;
   /** The name given to that category. */ readonly categoryName: string | null;
   /** Its colour, as ARGB. */ readonly color: number | null;
+  /** The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. */ readonly step: number | null;
+  /** The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. */ readonly phase: Phase | null;
   readonly fields: readonly RangeField[];
 }
 
@@ -164,6 +169,8 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** Its category number. */ readonly category: number | null;
   /** The name given to that category. */ readonly categoryName: string | null;
   /** Its colour, as ARGB. */ readonly color: number | null;
+  /** The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. */ readonly step: number | null;
+  /** The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. */ readonly phase: Phase | null;
   readonly fields: readonly MarkField[];
 }
 
@@ -201,6 +208,8 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** The calling process. */ readonly process: bigint;
   /** The calling thread's system id. */ readonly thread: number;
   /** The NVTX ranges open at the time. */ readonly scope: Scope | null;
+  /** The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. */ readonly step: number | null;
+  /** The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. */ readonly phase: Phase | null;
   readonly parameters: readonly ApiParameter[];
 }
 
@@ -226,6 +235,8 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** The calling process. */ readonly process: bigint;
   /** The calling thread's system id. */ readonly thread: number;
   /** The NVTX ranges open at the time. */ readonly scope: Scope | null;
+  /** The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. */ readonly step: number | null;
+  /** The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. */ readonly phase: Phase | null;
 }
 
 /** A stream or context that has finished synchronising. */ export interface SyncCallback extends Row, Scoped {
@@ -235,6 +246,8 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** The calling process. */ readonly process: bigint;
   /** The calling thread's system id. */ readonly thread: number;
   /** The NVTX ranges open at the time. */ readonly scope: Scope | null;
+  /** The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. */ readonly step: number | null;
+  /** The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. */ readonly phase: Phase | null;
 }
 
 /** An error or warning from CUPTI itself. */ export interface StateCallback extends Row {
@@ -373,6 +386,8 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** True where the GPU launched its graph (CUPTI 13.0). */ readonly deviceLaunched: boolean | null;
   /** The hardware channel that carried it. */ readonly channelId: number | null;
   /** What that channel is for. */ readonly channelType: ChannelType | null;
+  /** The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. */ readonly step: number | null;
+  /** The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. */ readonly phase: Phase | null;
 }
 
 /** A memory copy, between peers too. */ export interface MemoryCopy extends Row, Span<number | null>, Scoped {
@@ -411,6 +426,8 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** True where the GPU launched its graph (CUPTI 13.0). */ readonly deviceLaunched: boolean | null;
   /** The hardware channel that carried it. */ readonly channelId: number | null;
   /** What that channel is for. */ readonly channelType: ChannelType | null;
+  /** The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. */ readonly step: number | null;
+  /** The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. */ readonly phase: Phase | null;
 }
 
 /** A fill of memory. */ export interface Memset extends Row, Span<number | null>, Scoped {
@@ -442,6 +459,8 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** True where the GPU launched its graph (CUPTI 13.0). */ readonly deviceLaunched: boolean | null;
   /** The hardware channel that carried it. */ readonly channelId: number | null;
   /** What that channel is for. */ readonly channelType: ChannelType | null;
+  /** The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. */ readonly step: number | null;
+  /** The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. */ readonly phase: Phase | null;
 }
 
 /** One run of a whole graph, under `--graphs graph`. */ export interface GraphTrace extends Row, Span<number | null>, Scoped {
@@ -464,6 +483,8 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** When the launching call was entered. */ readonly launchTime: number | null;
   /** The Python `file:line` that launched it, under `--python-lines`. */ readonly line: string | null;
   /** The NVTX ranges open at the launch. */ readonly scope: Scope | null;
+  /** The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. */ readonly step: number | null;
+  /** The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. */ readonly phase: Phase | null;
 }
 
 /** Memory being allocated or released. The launch columns describe the call that did it. */ export interface Allocation extends Row, Scoped {
@@ -493,6 +514,8 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** When the launching call was entered. */ readonly launchTime: number | null;
   /** The Python `file:line` that launched it, under `--python-lines`. */ readonly line: string | null;
   /** The NVTX ranges open at the launch. */ readonly scope: Scope | null;
+  /** The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. */ readonly step: number | null;
+  /** The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. */ readonly phase: Phase | null;
 }
 
 /** A wait for a stream, event or context. The launch columns describe the call that waited. */ export interface Synchronization extends Row, Span<number | null>, Scoped {
@@ -512,6 +535,8 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** When the launching call was entered. */ readonly launchTime: number | null;
   /** The Python `file:line` that launched it, under `--python-lines`. */ readonly line: string | null;
   /** The NVTX ranges open at the launch. */ readonly scope: Scope | null;
+  /** The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. */ readonly step: number | null;
+  /** The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. */ readonly phase: Phase | null;
 }
 
 /** One interval of a GPU's hardware counters. Subscribe by metric name. */ export interface MetricSample extends Row, Span<number> {
@@ -537,6 +562,8 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** Its error code; 0 is success. */ readonly result: number;
   /** When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed. */ readonly start: number | null;
   /** When it ended. */ readonly end: number | null;
+  /** The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. */ readonly step: number | null;
+  /** The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. */ readonly phase: Phase | null;
 }
 
 /** Ties a call to an id that the app or a library pushed through CUPTI. It comes only with `api_activity`. */ export interface ExternalCorrelation extends Row {
@@ -559,6 +586,8 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** The least that a trim was to keep. */ readonly keptBytes: number | null;
   /** True for a pool of managed memory (CUPTI 13.0). */ readonly managed: boolean | null;
   /** CUPTI's correlation id, which wraps. */ readonly correlationId: number;
+  /** The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. */ readonly step: number | null;
+  /** The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. */ readonly phase: Phase | null;
 }
 
 /** A migration, fault or other event of managed memory. */ export interface UnifiedMemory extends Row {
@@ -572,6 +601,8 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** NVIDIA's number for the GPU that it went to; null for the CPU. */ readonly destinationIndex: number | null;
   /** A `MigrationCause` for a transfer, an `AccessType` for a GPU fault or a `RemoteMapCause`. For thrashing and throttling, 1 means on the CPU. */ readonly flags: number;
   /** The GPUs that were thrashing, as 64-bit masks joined by commas (CUPTI 12.8). */ readonly processors: string | null;
+  /** The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. */ readonly step: number | null;
+  /** The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. */ readonly phase: Phase | null;
 }
 
 /** A CUDA event being recorded in a stream. */ export interface CudaEvent extends Row {
@@ -601,6 +632,8 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** CUPTI's correlation id for the call that caused it. */ readonly correlationId: number | null;
   /** When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed. */ readonly start: number | null;
   /** When it ended. */ readonly end: number | null;
+  /** The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. */ readonly step: number | null;
+  /** The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. */ readonly phase: Phase | null;
 }
 
 /** Time that the driver or CUPTI spent on itself, such as loading a module or waiting on a full command buffer. */ export interface Overhead extends Row, Span<number | null> {
@@ -617,6 +650,8 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** What that channel is for (CUPTI 12.4). */ readonly channelType: ChannelType | null;
   /** When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed. */ readonly start: number | null;
   /** When it ended. */ readonly end: number | null;
+  /** The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. */ readonly step: number | null;
+  /** The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. */ readonly phase: Phase | null;
 }
 
 /** A reading of a GPU's clocks, temperature, power or fan. Only the columns of that reading are set. */ export interface Environment extends Row {
@@ -645,6 +680,8 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** NVIDIA's number for the stream that the GPU launched it into. */ readonly streamId: number;
   /** When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed. */ readonly start: number | null;
   /** When it ended. */ readonly end: number | null;
+  /** The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. */ readonly step: number | null;
+  /** The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. */ readonly phase: Phase | null;
 }
 
 /** A batch run by the GPU's decompression engine (CUPTI 12.8). */ export interface Decompression extends Row, Span<number | null>, Scoped {
@@ -668,6 +705,8 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** The NVTX ranges open at the launch. */ readonly scope: Scope | null;
   /** The hardware channel that carried it. */ readonly channelId: number | null;
   /** What that channel is for. */ readonly channelType: ChannelType | null;
+  /** The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. */ readonly step: number | null;
+  /** The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. */ readonly phase: Phase | null;
 }
 
 /** One run of a graph's host function (CUPTI 13.1). Its stream is the one that waits for it. */ export interface GraphHostNode extends Row, Span<number | null> {
@@ -684,6 +723,8 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** NVIDIA's number for the stream. */ readonly streamId: number;
   /** When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed. */ readonly start: number | null;
   /** When it ended. */ readonly end: number | null;
+  /** The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. */ readonly step: number | null;
+  /** The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. */ readonly phase: Phase | null;
 }
 
 /** One run of a host function that was queued in a stream (CUPTI 13.1). */ export interface HostLaunch extends Row, Span<number | null> {
@@ -698,6 +739,8 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** NVIDIA's number for the stream. */ readonly streamId: number;
   /** When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed. */ readonly start: number | null;
   /** When it ended. */ readonly end: number | null;
+  /** The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. */ readonly step: number | null;
+  /** The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. */ readonly phase: Phase | null;
 }
 
 /** A context gaining or losing the GPU's compute engine (CUPTI 13.1). */ export interface ContextSwitch extends Row {
@@ -740,6 +783,8 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** NVIDIA's number for the module. */ readonly moduleId: number;
   /** The size of its code. */ readonly cubinBytes: number;
   /** True for a load, false for an unload. */ readonly loaded: boolean;
+  /** The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`. */ readonly step: number | null;
+  /** The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`. */ readonly phase: Phase | null;
 }
 
 /** A kernel function, once for each context that runs it. */ export interface KernelFunction extends Row {
@@ -755,6 +800,21 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** The `CUdevice_attribute`. */ readonly attribute: number;
   /** Its name in lower case, without `CU_DEVICE_ATTRIBUTE_`. */ readonly name: string;
   /** Its value. */ readonly value: number;
+}
+
+/** One stretch of a process's run: a step of its main loop, or what comes before, between or after the steps. A process's rows come in order, each once, and tile its time from its first CUDA call to its end. Each comes no later than any row whose `step` and `phase` name it. A process with no loop has no rows. Where a live run's loop begins late, rows of other kinds may come with a null `phase` before the first of these. */ export interface Step extends Row {
+  /** The process that it belongs to. */ readonly process: bigint;
+  /** Counts the steps of the process's main loop, from 0, whatever their phase. Null for what is no such step. */ readonly number: number | null;
+  /** What kind of stretch it is. Only a row with a `number` can be `steady`. */ readonly phase: Phase;
+  /** When the host began it. */ readonly start: number;
+  /** When the host began the next one. */ readonly end: number;
+  /** When both the host and the GPU were done with it. It is later than `end` where the host runs ahead. */ readonly finished: number;
+  /** Nanoseconds from the previous row's `finished` to its own: the step time that CUDA events would measure. It is not `end` less `start`, which is short where the host runs ahead. */ readonly duration: number;
+  /** When the first of its GPU work began; null if it has none. */ readonly gpuStart: number | null;
+  /** When the last of its GPU work ended. */ readonly gpuEnd: number | null;
+  /** Which of the process's loops it is a turn of, from 0; null outside any. A lesser loop's turns have no `number`. In a long run, a later loop that outlasts the main one takes its place. */ readonly loopNumber: number | null;
+  /** Where steps repeat inside an outer loop, as tokens do inside requests, which turn of that loop it is in, from 0. */ readonly outerNumber: number | null;
+  /** How its loop was found, such as `range optimizer.step`, `graph replay` or `repeated launches`. */ readonly foundBy: string | null;
 }
 
 /** A table for each kind. */
@@ -808,6 +868,7 @@ export interface Tables {
   readonly codeModules: Table<CodeModule>;
   readonly kernelFunctions: Table<KernelFunction>;
   readonly deviceAttributes: Table<DeviceAttribute>;
+  readonly steps: Table<Step>;
 }
 
 export const KINDS = {
@@ -820,46 +881,47 @@ export const KINDS = {
   window: { plural: "windows", children: {}, columns: { time: "timestamp", index: "u32", open: "bool" } },
   stall: { plural: "stalls", children: {}, columns: { process: "id:process", time: "timestamp" } },
   scope: { plural: "scopes", children: {}, columns: { parent: "row:scope?", range: "id:range", name: "string", domain: "string", start: "timestamp", process: "id:process", thread: "u32", inherited: "bool" } },
-  launch: { plural: "launches", children: {}, columns: { id: "id:launch", time: "timestamp", call: "string", work: "enum:WorkType", name: "string?", captured: "bool", correlation_id: "u32", line: "string?", process: "id:process", thread: "u32", scope: "row:scope?" } },
-  range: { plural: "ranges", children: {fields: "range_field"}, columns: { id: "id:range", start: "timestamp", end: "timestamp", unfinished: "bool", depth: "u32?", end_thread: "u32?", process: "id:process", thread: "u32", scope: "row:scope?", name: "string", domain: "string", category: "u32?", category_name: "string?", color: "u32?" } },
+  launch: { plural: "launches", children: {}, columns: { id: "id:launch", time: "timestamp", call: "string", work: "enum:WorkType", name: "string?", captured: "bool", correlation_id: "u32", line: "string?", process: "id:process", thread: "u32", scope: "row:scope?", step: "u64?", phase: "enum:Phase?" } },
+  range: { plural: "ranges", children: {fields: "range_field"}, columns: { id: "id:range", start: "timestamp", end: "timestamp", unfinished: "bool", depth: "u32?", end_thread: "u32?", process: "id:process", thread: "u32", scope: "row:scope?", name: "string", domain: "string", category: "u32?", category_name: "string?", color: "u32?", step: "u64?", phase: "enum:Phase?" } },
   range_field: { plural: "rangeFields", children: {}, columns: { parent: "row:range", name: "string", value_type: "enum:ValueType", integer: "u64?", real: "f64?", text: "string?" } },
-  mark: { plural: "marks", children: {fields: "mark_field"}, columns: { time: "timestamp", process: "id:process", thread: "u32", scope: "row:scope?", name: "string", domain: "string", category: "u32?", category_name: "string?", color: "u32?" } },
+  mark: { plural: "marks", children: {fields: "mark_field"}, columns: { time: "timestamp", process: "id:process", thread: "u32", scope: "row:scope?", name: "string", domain: "string", category: "u32?", category_name: "string?", color: "u32?", step: "u64?", phase: "enum:Phase?" } },
   mark_field: { plural: "markFields", children: {}, columns: { parent: "row:mark", name: "string", value_type: "enum:ValueType", integer: "u64?", real: "f64?", text: "string?" } },
   resource_name: { plural: "resourceNames", children: {}, columns: { process: "id:process", time: "timestamp", object: "string", handle: "u64", stream: "id:stream?", domain: "string", name: "string" } },
-  api_call: { plural: "apiCalls", children: {parameters: "api_parameter"}, columns: { domain: "enum:ApiDomain", name: "string", callback_id: "u32", start: "timestamp", end: "timestamp?", result: "u32?", symbol: "string?", correlation_id: "u32?", context: "id:context?", nested: "bool", line: "string?", process: "id:process", thread: "u32", scope: "row:scope?" } },
+  api_call: { plural: "apiCalls", children: {parameters: "api_parameter"}, columns: { domain: "enum:ApiDomain", name: "string", callback_id: "u32", start: "timestamp", end: "timestamp?", result: "u32?", symbol: "string?", correlation_id: "u32?", context: "id:context?", nested: "bool", line: "string?", process: "id:process", thread: "u32", scope: "row:scope?", step: "u64?", phase: "enum:Phase?" } },
   api_parameter: { plural: "apiParameters", children: {}, columns: { parent: "row:api_call", output: "bool", name: "string", value_type: "enum:ValueType", integer: "u64?", real: "f64?", text: "string?" } },
-  resource_callback: { plural: "resourceCallbacks", children: {}, columns: { time: "timestamp", name: "string", callback_id: "u32", context: "id:context?", stream: "id:stream?", module_id: "u32?", graph_id: "u32?", graph_node_id: "u64?", process: "id:process", thread: "u32", scope: "row:scope?" } },
-  sync_callback: { plural: "syncCallbacks", children: {}, columns: { time: "timestamp", context: "id:context?", stream: "id:stream?", process: "id:process", thread: "u32", scope: "row:scope?" } },
+  resource_callback: { plural: "resourceCallbacks", children: {}, columns: { time: "timestamp", name: "string", callback_id: "u32", context: "id:context?", stream: "id:stream?", module_id: "u32?", graph_id: "u32?", graph_node_id: "u64?", process: "id:process", thread: "u32", scope: "row:scope?", step: "u64?", phase: "enum:Phase?" } },
+  sync_callback: { plural: "syncCallbacks", children: {}, columns: { time: "timestamp", context: "id:context?", stream: "id:stream?", process: "id:process", thread: "u32", scope: "row:scope?", step: "u64?", phase: "enum:Phase?" } },
   state_callback: { plural: "stateCallbacks", children: {}, columns: { process: "id:process", time: "timestamp", severity: "enum:StateSeverity", result: "u32", message: "string?" } },
   device: { plural: "devices", children: {}, columns: { id: "id:device", process: "id:process", index: "u32", uuid: "string", name: "string", multiprocessors: "u32?", max_warps_per_multiprocessor: "u32?", memory_bytes: "u64?", compute_major: "u32?", compute_minor: "u32?", flags: "u32?", memory_bandwidth_kb: "u64?", constant_memory_bytes: "u32?", l2_cache_bytes: "u32?", threads_per_warp: "u32?", core_clock_khz: "u32?", copy_engines: "u32?", tpcs: "u32?", max_ipc: "u32?", max_blocks_per_multiprocessor: "u32?", max_shared_bytes_per_multiprocessor: "u32?", max_registers_per_multiprocessor: "u32?", max_registers_per_block: "u32?", max_shared_bytes_per_block: "u32?", max_threads_per_block: "u32?", max_block_x: "u32?", max_block_y: "u32?", max_block_z: "u32?", max_grid_x: "u32?", max_grid_y: "u32?", max_grid_z: "u32?", ecc: "bool?", cuda_visible: "bool?", mig: "bool?", gpu_instance: "u32?", compute_instance: "u32?", mig_uuid: "string?", numa_node: "u32?" } },
   context: { plural: "contexts", children: {}, columns: { id: "id:context", process: "id:process", context_id: "u32", device: "id:device", compute_api: "enum:ComputeApi?", null_stream_id: "u32?", green: "bool?", parent_context_id: "u32?", multiprocessors: "u32?", cig_mode: "enum:CigMode?" } },
   stream: { plural: "streams", children: {}, columns: { id: "id:stream", process: "id:process", stream_id: "u32", context: "id:context", priority: "i64?", stream_type: "enum:StreamType?", correlation_id: "u32?" } },
-  kernel: { plural: "kernels", children: {}, columns: { name: "string", symbol: "string", grid_x: "u32", grid_y: "u32", grid_z: "u32", block_x: "u32", block_y: "u32", block_z: "u32", registers_per_thread: "u32?", static_shared_bytes: "u32?", dynamic_shared_bytes: "u32?", shared_bytes_executed: "u32?", shared_carveout_percent: "u32?", shared_limit: "enum:SharedLimit?", shared_bank_size: "enum:SharedBankSize?", local_bytes_per_thread: "u32?", local_bytes: "u64?", cache_requested: "enum:CachePreference?", cache_executed: "enum:CachePreference?", partitioned_cache_requested: "enum:PartitionedCache?", partitioned_cache_executed: "enum:PartitionedCache?", launch_type: "enum:LaunchType?", execution_model: "enum:ExecutionModel?", priority: "i64?", grid_id: "i64?", queued: "timestamp?", submitted: "timestamp?", completed: "timestamp?", cluster_x: "u32?", cluster_y: "u32?", cluster_z: "u32?", cluster_scheduling: "enum:ClusterScheduling?", max_cluster_size: "u32?", max_active_clusters: "u32?", access_window_address: "u64?", access_window_bytes: "u64?", access_window_hit_ratio: "f64?", access_window_hit: "enum:AccessProperty?", access_window_miss: "enum:AccessProperty?", process: "id:process", device: "id:device", device_index: "u32", context: "id:context", context_id: "u32", stream: "id:stream", stream_id: "u32", start: "timestamp?", end: "timestamp?", correlation_id: "u32", launch: "id:launch?", launch_call: "string?", launch_thread: "u32?", launch_time: "timestamp?", line: "string?", scope: "row:scope?", graph_id: "u32?", graph_node_id: "u64?", capture_scope: "row:scope?", source_graph_id: "u32?", source_graph_node_id: "u64?", device_launched: "bool?", channel_id: "u32?", channel_type: "enum:ChannelType?" } },
-  copy: { plural: "copies", children: {}, columns: { bytes: "u64", direction: "enum:CopyDirection", source_memory: "enum:MemoryKind", destination_memory: "enum:MemoryKind", flags: "u32", copy_count: "u64?", runtime_correlation_id: "u32?", source_device: "id:device?", source_context: "id:context?", destination_device: "id:device?", destination_context: "id:context?", process: "id:process", device: "id:device", device_index: "u32", context: "id:context", context_id: "u32", stream: "id:stream", stream_id: "u32", start: "timestamp?", end: "timestamp?", correlation_id: "u32", launch: "id:launch?", launch_call: "string?", launch_thread: "u32?", launch_time: "timestamp?", line: "string?", scope: "row:scope?", graph_id: "u32?", graph_node_id: "u64?", capture_scope: "row:scope?", source_graph_id: "u32?", source_graph_node_id: "u64?", device_launched: "bool?", channel_id: "u32?", channel_type: "enum:ChannelType?" } },
-  memset: { plural: "memsets", children: {}, columns: { bytes: "u64", value: "u32", memory: "enum:MemoryKind", flags: "u32?", process: "id:process", device: "id:device", device_index: "u32", context: "id:context", context_id: "u32", stream: "id:stream", stream_id: "u32", start: "timestamp?", end: "timestamp?", correlation_id: "u32", launch: "id:launch?", launch_call: "string?", launch_thread: "u32?", launch_time: "timestamp?", line: "string?", scope: "row:scope?", graph_id: "u32?", graph_node_id: "u64?", capture_scope: "row:scope?", source_graph_id: "u32?", source_graph_node_id: "u64?", device_launched: "bool?", channel_id: "u32?", channel_type: "enum:ChannelType?" } },
-  graph_trace: { plural: "graphTraces", children: {}, columns: { graph_id: "u32", end_device: "id:device?", end_context: "id:context?", process: "id:process", device: "id:device", device_index: "u32", context: "id:context", context_id: "u32", stream: "id:stream", stream_id: "u32", start: "timestamp?", end: "timestamp?", correlation_id: "u32", launch: "id:launch?", launch_call: "string?", launch_thread: "u32?", launch_time: "timestamp?", line: "string?", scope: "row:scope?" } },
-  allocation: { plural: "allocations", children: {}, columns: { process: "id:process", device: "id:device?", time: "timestamp", operation: "enum:MemoryOperation", memory: "enum:MemoryKind", address: "u64", bytes: "u64", context: "id:context?", stream: "id:stream?", stream_ordered: "bool?", name: "string?", program_counter: "u64?", source: "string?", pool_type: "enum:PoolType?", pool_address: "u64?", pool_release_threshold: "u64?", pool_bytes: "u64?", pool_used_bytes: "u64?", pool_owner_pid: "u64?", correlation_id: "u32", launch: "id:launch?", launch_call: "string?", launch_thread: "u32?", launch_time: "timestamp?", line: "string?", scope: "row:scope?" } },
-  synchronization: { plural: "synchronizations", children: {}, columns: { process: "id:process", sync_type: "enum:SyncType", context: "id:context?", stream: "id:stream?", event_id: "u32?", event_sync_id: "u64?", result: "u32?", start: "timestamp?", end: "timestamp?", correlation_id: "u32", launch: "id:launch?", launch_call: "string?", launch_thread: "u32?", launch_time: "timestamp?", line: "string?", scope: "row:scope?" } },
+  kernel: { plural: "kernels", children: {}, columns: { name: "string", symbol: "string", grid_x: "u32", grid_y: "u32", grid_z: "u32", block_x: "u32", block_y: "u32", block_z: "u32", registers_per_thread: "u32?", static_shared_bytes: "u32?", dynamic_shared_bytes: "u32?", shared_bytes_executed: "u32?", shared_carveout_percent: "u32?", shared_limit: "enum:SharedLimit?", shared_bank_size: "enum:SharedBankSize?", local_bytes_per_thread: "u32?", local_bytes: "u64?", cache_requested: "enum:CachePreference?", cache_executed: "enum:CachePreference?", partitioned_cache_requested: "enum:PartitionedCache?", partitioned_cache_executed: "enum:PartitionedCache?", launch_type: "enum:LaunchType?", execution_model: "enum:ExecutionModel?", priority: "i64?", grid_id: "i64?", queued: "timestamp?", submitted: "timestamp?", completed: "timestamp?", cluster_x: "u32?", cluster_y: "u32?", cluster_z: "u32?", cluster_scheduling: "enum:ClusterScheduling?", max_cluster_size: "u32?", max_active_clusters: "u32?", access_window_address: "u64?", access_window_bytes: "u64?", access_window_hit_ratio: "f64?", access_window_hit: "enum:AccessProperty?", access_window_miss: "enum:AccessProperty?", process: "id:process", device: "id:device", device_index: "u32", context: "id:context", context_id: "u32", stream: "id:stream", stream_id: "u32", start: "timestamp?", end: "timestamp?", correlation_id: "u32", launch: "id:launch?", launch_call: "string?", launch_thread: "u32?", launch_time: "timestamp?", line: "string?", scope: "row:scope?", graph_id: "u32?", graph_node_id: "u64?", capture_scope: "row:scope?", source_graph_id: "u32?", source_graph_node_id: "u64?", device_launched: "bool?", channel_id: "u32?", channel_type: "enum:ChannelType?", step: "u64?", phase: "enum:Phase?" } },
+  copy: { plural: "copies", children: {}, columns: { bytes: "u64", direction: "enum:CopyDirection", source_memory: "enum:MemoryKind", destination_memory: "enum:MemoryKind", flags: "u32", copy_count: "u64?", runtime_correlation_id: "u32?", source_device: "id:device?", source_context: "id:context?", destination_device: "id:device?", destination_context: "id:context?", process: "id:process", device: "id:device", device_index: "u32", context: "id:context", context_id: "u32", stream: "id:stream", stream_id: "u32", start: "timestamp?", end: "timestamp?", correlation_id: "u32", launch: "id:launch?", launch_call: "string?", launch_thread: "u32?", launch_time: "timestamp?", line: "string?", scope: "row:scope?", graph_id: "u32?", graph_node_id: "u64?", capture_scope: "row:scope?", source_graph_id: "u32?", source_graph_node_id: "u64?", device_launched: "bool?", channel_id: "u32?", channel_type: "enum:ChannelType?", step: "u64?", phase: "enum:Phase?" } },
+  memset: { plural: "memsets", children: {}, columns: { bytes: "u64", value: "u32", memory: "enum:MemoryKind", flags: "u32?", process: "id:process", device: "id:device", device_index: "u32", context: "id:context", context_id: "u32", stream: "id:stream", stream_id: "u32", start: "timestamp?", end: "timestamp?", correlation_id: "u32", launch: "id:launch?", launch_call: "string?", launch_thread: "u32?", launch_time: "timestamp?", line: "string?", scope: "row:scope?", graph_id: "u32?", graph_node_id: "u64?", capture_scope: "row:scope?", source_graph_id: "u32?", source_graph_node_id: "u64?", device_launched: "bool?", channel_id: "u32?", channel_type: "enum:ChannelType?", step: "u64?", phase: "enum:Phase?" } },
+  graph_trace: { plural: "graphTraces", children: {}, columns: { graph_id: "u32", end_device: "id:device?", end_context: "id:context?", process: "id:process", device: "id:device", device_index: "u32", context: "id:context", context_id: "u32", stream: "id:stream", stream_id: "u32", start: "timestamp?", end: "timestamp?", correlation_id: "u32", launch: "id:launch?", launch_call: "string?", launch_thread: "u32?", launch_time: "timestamp?", line: "string?", scope: "row:scope?", step: "u64?", phase: "enum:Phase?" } },
+  allocation: { plural: "allocations", children: {}, columns: { process: "id:process", device: "id:device?", time: "timestamp", operation: "enum:MemoryOperation", memory: "enum:MemoryKind", address: "u64", bytes: "u64", context: "id:context?", stream: "id:stream?", stream_ordered: "bool?", name: "string?", program_counter: "u64?", source: "string?", pool_type: "enum:PoolType?", pool_address: "u64?", pool_release_threshold: "u64?", pool_bytes: "u64?", pool_used_bytes: "u64?", pool_owner_pid: "u64?", correlation_id: "u32", launch: "id:launch?", launch_call: "string?", launch_thread: "u32?", launch_time: "timestamp?", line: "string?", scope: "row:scope?", step: "u64?", phase: "enum:Phase?" } },
+  synchronization: { plural: "synchronizations", children: {}, columns: { process: "id:process", sync_type: "enum:SyncType", context: "id:context?", stream: "id:stream?", event_id: "u32?", event_sync_id: "u64?", result: "u32?", start: "timestamp?", end: "timestamp?", correlation_id: "u32", launch: "id:launch?", launch_call: "string?", launch_thread: "u32?", launch_time: "timestamp?", line: "string?", scope: "row:scope?", step: "u64?", phase: "enum:Phase?" } },
   metric_sample: { plural: "metricSamples", children: {values: "metric_value"}, columns: { device: "id:device", start: "timestamp", end: "timestamp" } },
   metric_value: { plural: "metricValues", children: {}, columns: { parent: "row:metric_sample", name: "string", value: "f64" } },
-  api_activity: { plural: "apiActivities", children: {}, columns: { process: "id:process", domain: "enum:ApiDomain", name: "string", callback_id: "u32", thread: "u32", correlation_id: "u32", result: "u32", start: "timestamp?", end: "timestamp?" } },
+  api_activity: { plural: "apiActivities", children: {}, columns: { process: "id:process", domain: "enum:ApiDomain", name: "string", callback_id: "u32", thread: "u32", correlation_id: "u32", result: "u32", start: "timestamp?", end: "timestamp?", step: "u64?", phase: "enum:Phase?" } },
   external_correlation: { plural: "externalCorrelations", children: {}, columns: { process: "id:process", correlation_id: "u32", external_type: "enum:ExternalType", external_id: "u64" } },
-  memory_pool: { plural: "memoryPools", children: {}, columns: { process: "id:process", device: "id:device?", time: "timestamp", operation: "enum:PoolOperation", pool_type: "enum:PoolType", address: "u64", bytes: "u64?", used_bytes: "u64?", release_threshold: "u64?", kept_bytes: "u64?", managed: "bool?", correlation_id: "u32" } },
-  unified_memory: { plural: "unifiedMemoryEvents", children: {}, columns: { process: "id:process", counter: "enum:UnifiedMemoryCounter", value: "u64", time: "timestamp?", end_time: "timestamp?", address: "u64", source_index: "u32?", destination_index: "u32?", flags: "u32", processors: "string?" } },
+  memory_pool: { plural: "memoryPools", children: {}, columns: { process: "id:process", device: "id:device?", time: "timestamp", operation: "enum:PoolOperation", pool_type: "enum:PoolType", address: "u64", bytes: "u64?", used_bytes: "u64?", release_threshold: "u64?", kept_bytes: "u64?", managed: "bool?", correlation_id: "u32", step: "u64?", phase: "enum:Phase?" } },
+  unified_memory: { plural: "unifiedMemoryEvents", children: {}, columns: { process: "id:process", counter: "enum:UnifiedMemoryCounter", value: "u64", time: "timestamp?", end_time: "timestamp?", address: "u64", source_index: "u32?", destination_index: "u32?", flags: "u32", processors: "string?", step: "u64?", phase: "enum:Phase?" } },
   cuda_event: { plural: "cudaEvents", children: {}, columns: { process: "id:process", event_id: "u32", event_sync_id: "u64?", device: "id:device?", context: "id:context", stream: "id:stream", device_time: "timestamp?", correlation_id: "u32", graph_id: "u32?", graph_node_id: "u64?", source_graph_id: "u32?", source_graph_node_id: "u64?" } },
-  jit: { plural: "jitOperations", children: {}, columns: { process: "id:process", device: "id:device?", thread: "u32?", entry: "enum:JitEntry", operation: "enum:JitOperation", unit_id: "u64", cache_bytes: "u64", cache_path: "string?", correlation_id: "u32?", start: "timestamp?", end: "timestamp?" } },
-  overhead: { plural: "overheads", children: {}, columns: { process: "id:process", cause: "enum:OverheadCause", object: "enum:OverheadObject", thread: "u32?", device: "id:device?", context: "id:context?", stream: "id:stream?", correlation_id: "u32?", command_buffer_bytes: "u32?", channel_id: "u32?", channel_type: "enum:ChannelType?", start: "timestamp?", end: "timestamp?" } },
+  jit: { plural: "jitOperations", children: {}, columns: { process: "id:process", device: "id:device?", thread: "u32?", entry: "enum:JitEntry", operation: "enum:JitOperation", unit_id: "u64", cache_bytes: "u64", cache_path: "string?", correlation_id: "u32?", start: "timestamp?", end: "timestamp?", step: "u64?", phase: "enum:Phase?" } },
+  overhead: { plural: "overheads", children: {}, columns: { process: "id:process", cause: "enum:OverheadCause", object: "enum:OverheadObject", thread: "u32?", device: "id:device?", context: "id:context?", stream: "id:stream?", correlation_id: "u32?", command_buffer_bytes: "u32?", channel_id: "u32?", channel_type: "enum:ChannelType?", start: "timestamp?", end: "timestamp?", step: "u64?", phase: "enum:Phase?" } },
   environment: { plural: "environmentReadings", children: {}, columns: { process: "id:process", device: "id:device", time: "timestamp", reading: "enum:EnvironmentReading", sm_clock_mhz: "u32?", memory_clock_mhz: "u32?", pcie_generation: "u32?", pcie_width: "u32?", throttle_reasons: "u32?", temperature_celsius: "u32?", power_milliwatts: "u32?", power_limit_milliwatts: "u32?", fan_percent: "u32?" } },
-  device_graph_trace: { plural: "deviceGraphTraces", children: {}, columns: { graph_id: "u32", launcher_graph_id: "u32?", launch_mode: "enum:DeviceLaunchMode", process: "id:process", device: "id:device", context: "id:context", stream_id: "u64", start: "timestamp?", end: "timestamp?" } },
-  decompression: { plural: "decompressions", children: {}, columns: { operations: "u32", source_bytes: "u64?", process: "id:process", device: "id:device", device_index: "u32", context: "id:context", context_id: "u32", stream: "id:stream", stream_id: "u32", start: "timestamp?", end: "timestamp?", correlation_id: "u32", launch: "id:launch?", launch_call: "string?", launch_thread: "u32?", launch_time: "timestamp?", line: "string?", scope: "row:scope?", channel_id: "u32?", channel_type: "enum:ChannelType?" } },
-  graph_host_node: { plural: "graphHostNodes", children: {}, columns: { thread: "u32", graph_id: "u32", graph_node_id: "u64?", correlation_id: "u32", process: "id:process", device: "id:device", device_index: "u32", context: "id:context", context_id: "u32", stream: "id:stream", stream_id: "u32", start: "timestamp?", end: "timestamp?" } },
-  host_launch: { plural: "hostLaunches", children: {}, columns: { thread: "u32", correlation_id: "u32", process: "id:process", device: "id:device", device_index: "u32", context: "id:context", context_id: "u32", stream: "id:stream", stream_id: "u32", start: "timestamp?", end: "timestamp?" } },
+  device_graph_trace: { plural: "deviceGraphTraces", children: {}, columns: { graph_id: "u32", launcher_graph_id: "u32?", launch_mode: "enum:DeviceLaunchMode", process: "id:process", device: "id:device", context: "id:context", stream_id: "u64", start: "timestamp?", end: "timestamp?", step: "u64?", phase: "enum:Phase?" } },
+  decompression: { plural: "decompressions", children: {}, columns: { operations: "u32", source_bytes: "u64?", process: "id:process", device: "id:device", device_index: "u32", context: "id:context", context_id: "u32", stream: "id:stream", stream_id: "u32", start: "timestamp?", end: "timestamp?", correlation_id: "u32", launch: "id:launch?", launch_call: "string?", launch_thread: "u32?", launch_time: "timestamp?", line: "string?", scope: "row:scope?", channel_id: "u32?", channel_type: "enum:ChannelType?", step: "u64?", phase: "enum:Phase?" } },
+  graph_host_node: { plural: "graphHostNodes", children: {}, columns: { thread: "u32", graph_id: "u32", graph_node_id: "u64?", correlation_id: "u32", process: "id:process", device: "id:device", device_index: "u32", context: "id:context", context_id: "u32", stream: "id:stream", stream_id: "u32", start: "timestamp?", end: "timestamp?", step: "u64?", phase: "enum:Phase?" } },
+  host_launch: { plural: "hostLaunches", children: {}, columns: { thread: "u32", correlation_id: "u32", process: "id:process", device: "id:device", device_index: "u32", context: "id:context", context_id: "u32", stream: "id:stream", stream_id: "u32", start: "timestamp?", end: "timestamp?", step: "u64?", phase: "enum:Phase?" } },
   context_switch: { plural: "contextSwitches", children: {}, columns: { process: "id:process", context: "id:context", time: "timestamp", operation: "enum:SwitchOperation" } },
   green_context: { plural: "greenContexts", children: {}, columns: { process: "id:process", context: "id:context", context_id: "u32", parent_context: "id:context?", device: "id:device", multiprocessors: "u32", tpcs: "u32", tpc_mask: "string", work_queue_id: "u64?", work_queue_concurrency: "u32?", work_queue_sharing: "enum:WorkQueueSharing?", channel_count: "u32?", channel_ids: "string?" } },
   key_rotation: { plural: "keyRotations", children: {}, columns: { process: "id:process", device: "id:device", context: "id:context", time: "timestamp", step: "enum:RotationStep", channel_id: "u32", channel_type: "enum:ChannelType" } },
-  code_module: { plural: "codeModules", children: {}, columns: { process: "id:process", time: "timestamp", context: "id:context?", module_id: "u32", cubin_bytes: "u64", loaded: "bool" } },
+  code_module: { plural: "codeModules", children: {}, columns: { process: "id:process", time: "timestamp", context: "id:context?", module_id: "u32", cubin_bytes: "u64", loaded: "bool", step: "u64?", phase: "enum:Phase?" } },
   kernel_function: { plural: "kernelFunctions", children: {}, columns: { process: "id:process", context: "id:context", name: "string", symbol: "string" } },
   device_attribute: { plural: "deviceAttributes", children: {}, columns: { process: "id:process", device: "id:device", attribute: "u32", name: "string", value: "i64" } },
+  step: { plural: "steps", children: {}, columns: { process: "id:process", number: "u64?", phase: "enum:Phase", start: "timestamp", end: "timestamp", finished: "timestamp", duration: "u64", gpu_start: "timestamp?", gpu_end: "timestamp?", loop_number: "u32?", outer_number: "u64?", found_by: "string?" } },
 };
 
 export const ENUMERATIONS: Record<string, Record<number, string>> = {
@@ -901,4 +963,5 @@ export const ENUMERATIONS: Record<string, Record<number, string>> = {
   SwitchOperation: { 0: "invalid", 1: "start", 2: "end" },
   WorkQueueSharing: { 0: "device_context", 1: "green_context_balanced" },
   RotationStep: { 0: "invalid", 1: "blocked", 2: "drained", 3: "unblocked" },
+  Phase: { 0: "start_up", 1: "compilation", 2: "steady", 3: "outlier", 4: "teardown" },
 };

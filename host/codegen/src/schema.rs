@@ -54,6 +54,7 @@ pub enum Collected {
     ByDefault,
     InAMode,
     AsMetrics,
+    Derived,
 }
 
 #[derive(Clone)]
@@ -332,9 +333,10 @@ impl Kind {
         format!("{}-{}", self.name, column.name).to_kebab_case()
     }
 
-    /// Whether rows have a start and an end, and so a duration.
+    /// Whether rows have a start and an end, and so a duration, unless a column gives another.
     pub fn has_span(&self) -> bool {
-        self.has("start", &Type::Timestamp) && self.has("end", &Type::Timestamp)
+        let has_ends = self.has("start", &Type::Timestamp) && self.has("end", &Type::Timestamp);
+        has_ends && !self.has("duration", &Type::U64)
     }
 
     /// Whether a row's duration may be null.

@@ -2,7 +2,7 @@
 
 use crate::{Collected, Column, ColumnType, Enumeration, Kind, Role};
 
-pub(crate) const KIND_COUNT: usize = 49;
+pub(crate) const KIND_COUNT: usize = 50;
 
 pub(crate) static KINDS: [Kind; KIND_COUNT] = [
     Kind { name: "process", role: Role::Run, collected: Collected::OnRequest, by_function: false, key: &["id"], cupti: &[], columns: &[
@@ -80,6 +80,8 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
         Column { name: "thread", ty: ColumnType::U32, optional: false, cupti: None },
         Column { name: "scope", ty: ColumnType::Row(kinds::scope::KIND), optional: true, cupti: None },
+        Column { name: "step", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "phase", ty: ColumnType::Enum("Phase"), optional: true, cupti: None },
     ] },
     Kind { name: "range", role: Role::Event, collected: Collected::ByDefault, by_function: false, key: &[], cupti: &[], columns: &[
         Column { name: "id", ty: ColumnType::Id("range"), optional: false, cupti: None },
@@ -96,6 +98,8 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "category", ty: ColumnType::U32, optional: true, cupti: None },
         Column { name: "category_name", ty: ColumnType::String, optional: true, cupti: None },
         Column { name: "color", ty: ColumnType::U32, optional: true, cupti: None },
+        Column { name: "step", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "phase", ty: ColumnType::Enum("Phase"), optional: true, cupti: None },
     ] },
     Kind { name: "range_field", role: Role::Child, collected: Collected::ByDefault, by_function: false, key: &[], cupti: &[], columns: &[
         Column { name: "parent", ty: ColumnType::Row(kinds::range::KIND), optional: false, cupti: None },
@@ -115,6 +119,8 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "category", ty: ColumnType::U32, optional: true, cupti: None },
         Column { name: "category_name", ty: ColumnType::String, optional: true, cupti: None },
         Column { name: "color", ty: ColumnType::U32, optional: true, cupti: None },
+        Column { name: "step", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "phase", ty: ColumnType::Enum("Phase"), optional: true, cupti: None },
     ] },
     Kind { name: "mark_field", role: Role::Child, collected: Collected::ByDefault, by_function: false, key: &[], cupti: &[], columns: &[
         Column { name: "parent", ty: ColumnType::Row(kinds::mark::KIND), optional: false, cupti: None },
@@ -148,6 +154,8 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
         Column { name: "thread", ty: ColumnType::U32, optional: false, cupti: None },
         Column { name: "scope", ty: ColumnType::Row(kinds::scope::KIND), optional: true, cupti: None },
+        Column { name: "step", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "phase", ty: ColumnType::Enum("Phase"), optional: true, cupti: None },
     ] },
     Kind { name: "api_parameter", role: Role::Child, collected: Collected::OnRequest, by_function: true, key: &[], cupti: &[], columns: &[
         Column { name: "parent", ty: ColumnType::Row(kinds::api_call::KIND), optional: false, cupti: None },
@@ -170,6 +178,8 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
         Column { name: "thread", ty: ColumnType::U32, optional: false, cupti: None },
         Column { name: "scope", ty: ColumnType::Row(kinds::scope::KIND), optional: true, cupti: None },
+        Column { name: "step", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "phase", ty: ColumnType::Enum("Phase"), optional: true, cupti: None },
     ] },
     Kind { name: "sync_callback", role: Role::Event, collected: Collected::OnRequest, by_function: false, key: &[], cupti: &[], columns: &[
         Column { name: "time", ty: ColumnType::Timestamp, optional: false, cupti: None },
@@ -178,6 +188,8 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
         Column { name: "thread", ty: ColumnType::U32, optional: false, cupti: None },
         Column { name: "scope", ty: ColumnType::Row(kinds::scope::KIND), optional: true, cupti: None },
+        Column { name: "step", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "phase", ty: ColumnType::Enum("Phase"), optional: true, cupti: None },
     ] },
     Kind { name: "state_callback", role: Role::Event, collected: Collected::OnRequest, by_function: false, key: &[], cupti: &[], columns: &[
         Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
@@ -311,6 +323,8 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "device_launched", ty: ColumnType::Bool, optional: true, cupti: Some("isDeviceLaunched") },
         Column { name: "channel_id", ty: ColumnType::U32, optional: true, cupti: Some("channelID") },
         Column { name: "channel_type", ty: ColumnType::Enum("ChannelType"), optional: true, cupti: Some("channelType") },
+        Column { name: "step", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "phase", ty: ColumnType::Enum("Phase"), optional: true, cupti: None },
     ] },
     Kind { name: "copy", role: Role::Event, collected: Collected::ByDefault, by_function: false, key: &[], cupti: &["MEMCPY", "MEMCPY2"], columns: &[
         Column { name: "bytes", ty: ColumnType::U64, optional: false, cupti: Some("bytes") },
@@ -348,6 +362,8 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "device_launched", ty: ColumnType::Bool, optional: true, cupti: Some("isDeviceLaunched") },
         Column { name: "channel_id", ty: ColumnType::U32, optional: true, cupti: Some("channelID") },
         Column { name: "channel_type", ty: ColumnType::Enum("ChannelType"), optional: true, cupti: Some("channelType") },
+        Column { name: "step", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "phase", ty: ColumnType::Enum("Phase"), optional: true, cupti: None },
     ] },
     Kind { name: "memset", role: Role::Event, collected: Collected::ByDefault, by_function: false, key: &[], cupti: &["MEMSET"], columns: &[
         Column { name: "bytes", ty: ColumnType::U64, optional: false, cupti: Some("bytes") },
@@ -378,6 +394,8 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "device_launched", ty: ColumnType::Bool, optional: true, cupti: Some("isDeviceLaunched") },
         Column { name: "channel_id", ty: ColumnType::U32, optional: true, cupti: Some("channelID") },
         Column { name: "channel_type", ty: ColumnType::Enum("ChannelType"), optional: true, cupti: Some("channelType") },
+        Column { name: "step", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "phase", ty: ColumnType::Enum("Phase"), optional: true, cupti: None },
     ] },
     Kind { name: "graph_trace", role: Role::Event, collected: Collected::InAMode, by_function: false, key: &[], cupti: &["GRAPH_TRACE"], columns: &[
         Column { name: "graph_id", ty: ColumnType::U32, optional: false, cupti: Some("graphId") },
@@ -399,6 +417,8 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "launch_time", ty: ColumnType::Timestamp, optional: true, cupti: None },
         Column { name: "line", ty: ColumnType::String, optional: true, cupti: None },
         Column { name: "scope", ty: ColumnType::Row(kinds::scope::KIND), optional: true, cupti: None },
+        Column { name: "step", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "phase", ty: ColumnType::Enum("Phase"), optional: true, cupti: None },
     ] },
     Kind { name: "allocation", role: Role::Event, collected: Collected::ByDefault, by_function: false, key: &[], cupti: &["MEMORY2"], columns: &[
         Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
@@ -427,6 +447,8 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "launch_time", ty: ColumnType::Timestamp, optional: true, cupti: None },
         Column { name: "line", ty: ColumnType::String, optional: true, cupti: None },
         Column { name: "scope", ty: ColumnType::Row(kinds::scope::KIND), optional: true, cupti: None },
+        Column { name: "step", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "phase", ty: ColumnType::Enum("Phase"), optional: true, cupti: None },
     ] },
     Kind { name: "synchronization", role: Role::Event, collected: Collected::ByDefault, by_function: false, key: &[], cupti: &["SYNCHRONIZATION"], columns: &[
         Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
@@ -445,6 +467,8 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "launch_time", ty: ColumnType::Timestamp, optional: true, cupti: None },
         Column { name: "line", ty: ColumnType::String, optional: true, cupti: None },
         Column { name: "scope", ty: ColumnType::Row(kinds::scope::KIND), optional: true, cupti: None },
+        Column { name: "step", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "phase", ty: ColumnType::Enum("Phase"), optional: true, cupti: None },
     ] },
     Kind { name: "metric_sample", role: Role::Event, collected: Collected::AsMetrics, by_function: false, key: &[], cupti: &[], columns: &[
         Column { name: "device", ty: ColumnType::Id("device"), optional: false, cupti: None },
@@ -466,6 +490,8 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "result", ty: ColumnType::U32, optional: false, cupti: Some("returnValue") },
         Column { name: "start", ty: ColumnType::Timestamp, optional: true, cupti: Some("start") },
         Column { name: "end", ty: ColumnType::Timestamp, optional: true, cupti: Some("end") },
+        Column { name: "step", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "phase", ty: ColumnType::Enum("Phase"), optional: true, cupti: None },
     ] },
     Kind { name: "external_correlation", role: Role::Event, collected: Collected::OnRequest, by_function: false, key: &[], cupti: &["EXTERNAL_CORRELATION"], columns: &[
         Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
@@ -486,6 +512,8 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "kept_bytes", ty: ColumnType::U64, optional: true, cupti: Some("minBytesToKeep") },
         Column { name: "managed", ty: ColumnType::Bool, optional: true, cupti: Some("isManagedPool") },
         Column { name: "correlation_id", ty: ColumnType::U32, optional: false, cupti: Some("correlationId") },
+        Column { name: "step", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "phase", ty: ColumnType::Enum("Phase"), optional: true, cupti: None },
     ] },
     Kind { name: "unified_memory", role: Role::Event, collected: Collected::OnRequest, by_function: false, key: &[], cupti: &["UNIFIED_MEMORY_COUNTER"], columns: &[
         Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
@@ -498,6 +526,8 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "destination_index", ty: ColumnType::U32, optional: true, cupti: Some("dstId") },
         Column { name: "flags", ty: ColumnType::U32, optional: false, cupti: Some("flags") },
         Column { name: "processors", ty: ColumnType::String, optional: true, cupti: Some("processors") },
+        Column { name: "step", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "phase", ty: ColumnType::Enum("Phase"), optional: true, cupti: None },
     ] },
     Kind { name: "cuda_event", role: Role::Event, collected: Collected::OnRequest, by_function: false, key: &[], cupti: &["CUDA_EVENT"], columns: &[
         Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
@@ -525,6 +555,8 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "correlation_id", ty: ColumnType::U32, optional: true, cupti: Some("correlationId") },
         Column { name: "start", ty: ColumnType::Timestamp, optional: true, cupti: Some("start") },
         Column { name: "end", ty: ColumnType::Timestamp, optional: true, cupti: Some("end") },
+        Column { name: "step", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "phase", ty: ColumnType::Enum("Phase"), optional: true, cupti: None },
     ] },
     Kind { name: "overhead", role: Role::Event, collected: Collected::OnRequest, by_function: false, key: &[], cupti: &["OVERHEAD"], columns: &[
         Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
@@ -540,6 +572,8 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "channel_type", ty: ColumnType::Enum("ChannelType"), optional: true, cupti: Some("overheadData->channelType") },
         Column { name: "start", ty: ColumnType::Timestamp, optional: true, cupti: Some("start") },
         Column { name: "end", ty: ColumnType::Timestamp, optional: true, cupti: Some("end") },
+        Column { name: "step", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "phase", ty: ColumnType::Enum("Phase"), optional: true, cupti: None },
     ] },
     Kind { name: "environment", role: Role::Event, collected: Collected::OnRequest, by_function: false, key: &[], cupti: &["ENVIRONMENT"], columns: &[
         Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
@@ -566,6 +600,8 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "stream_id", ty: ColumnType::U64, optional: false, cupti: Some("streamId") },
         Column { name: "start", ty: ColumnType::Timestamp, optional: true, cupti: Some("start") },
         Column { name: "end", ty: ColumnType::Timestamp, optional: true, cupti: Some("end") },
+        Column { name: "step", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "phase", ty: ColumnType::Enum("Phase"), optional: true, cupti: None },
     ] },
     Kind { name: "decompression", role: Role::Event, collected: Collected::OnRequest, by_function: false, key: &[], cupti: &["MEM_DECOMPRESS"], columns: &[
         Column { name: "operations", ty: ColumnType::U32, optional: false, cupti: Some("numberOfOperations") },
@@ -588,6 +624,8 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "scope", ty: ColumnType::Row(kinds::scope::KIND), optional: true, cupti: None },
         Column { name: "channel_id", ty: ColumnType::U32, optional: true, cupti: Some("channelID") },
         Column { name: "channel_type", ty: ColumnType::Enum("ChannelType"), optional: true, cupti: Some("channelType") },
+        Column { name: "step", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "phase", ty: ColumnType::Enum("Phase"), optional: true, cupti: None },
     ] },
     Kind { name: "graph_host_node", role: Role::Event, collected: Collected::OnRequest, by_function: false, key: &[], cupti: &["GRAPH_HOST_NODE"], columns: &[
         Column { name: "thread", ty: ColumnType::U32, optional: false, cupti: Some("threadId") },
@@ -603,6 +641,8 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "stream_id", ty: ColumnType::U32, optional: false, cupti: Some("streamId") },
         Column { name: "start", ty: ColumnType::Timestamp, optional: true, cupti: Some("start") },
         Column { name: "end", ty: ColumnType::Timestamp, optional: true, cupti: Some("end") },
+        Column { name: "step", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "phase", ty: ColumnType::Enum("Phase"), optional: true, cupti: None },
     ] },
     Kind { name: "host_launch", role: Role::Event, collected: Collected::OnRequest, by_function: false, key: &[], cupti: &["HOST_LAUNCH"], columns: &[
         Column { name: "thread", ty: ColumnType::U32, optional: false, cupti: Some("threadId") },
@@ -616,6 +656,8 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "stream_id", ty: ColumnType::U32, optional: false, cupti: Some("streamId") },
         Column { name: "start", ty: ColumnType::Timestamp, optional: true, cupti: Some("start") },
         Column { name: "end", ty: ColumnType::Timestamp, optional: true, cupti: Some("end") },
+        Column { name: "step", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "phase", ty: ColumnType::Enum("Phase"), optional: true, cupti: None },
     ] },
     Kind { name: "context_switch", role: Role::Event, collected: Collected::OnRequest, by_function: false, key: &[], cupti: &["COMPUTE_ENGINE_CTX_SWITCH"], columns: &[
         Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
@@ -654,6 +696,8 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "module_id", ty: ColumnType::U32, optional: false, cupti: None },
         Column { name: "cubin_bytes", ty: ColumnType::U64, optional: false, cupti: None },
         Column { name: "loaded", ty: ColumnType::Bool, optional: false, cupti: None },
+        Column { name: "step", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "phase", ty: ColumnType::Enum("Phase"), optional: true, cupti: None },
     ] },
     Kind { name: "kernel_function", role: Role::Event, collected: Collected::OnRequest, by_function: false, key: &[], cupti: &[], columns: &[
         Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
@@ -667,6 +711,20 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "attribute", ty: ColumnType::U32, optional: false, cupti: None },
         Column { name: "name", ty: ColumnType::String, optional: false, cupti: None },
         Column { name: "value", ty: ColumnType::I64, optional: false, cupti: None },
+    ] },
+    Kind { name: "step", role: Role::Event, collected: Collected::Derived, by_function: false, key: &[], cupti: &[], columns: &[
+        Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
+        Column { name: "number", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "phase", ty: ColumnType::Enum("Phase"), optional: false, cupti: None },
+        Column { name: "start", ty: ColumnType::Timestamp, optional: false, cupti: None },
+        Column { name: "end", ty: ColumnType::Timestamp, optional: false, cupti: None },
+        Column { name: "finished", ty: ColumnType::Timestamp, optional: false, cupti: None },
+        Column { name: "duration", ty: ColumnType::U64, optional: false, cupti: None },
+        Column { name: "gpu_start", ty: ColumnType::Timestamp, optional: true, cupti: None },
+        Column { name: "gpu_end", ty: ColumnType::Timestamp, optional: true, cupti: None },
+        Column { name: "loop_number", ty: ColumnType::U32, optional: true, cupti: None },
+        Column { name: "outer_number", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "found_by", ty: ColumnType::String, optional: true, cupti: None },
     ] },
 ];
 
@@ -709,6 +767,7 @@ pub(crate) static ENUMERATIONS: &[Enumeration] = &[
     Enumeration { name: "SwitchOperation", values: &[(0, "invalid"), (1, "start"), (2, "end")] },
     Enumeration { name: "WorkQueueSharing", values: &[(0, "device_context"), (1, "green_context_balanced")] },
     Enumeration { name: "RotationStep", values: &[(0, "invalid"), (1, "blocked"), (2, "drained"), (3, "unblocked")] },
+    Enumeration { name: "Phase", values: &[(0, "start_up"), (1, "compilation"), (2, "steady"), (3, "outlier"), (4, "teardown")] },
 ];
 
 /// A module for each kind, with a constant for each column.
@@ -798,6 +857,8 @@ pub mod kinds {
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 8);
         pub const THREAD: crate::Col<u32> = crate::Col::new(KIND, 9);
         pub const SCOPE: crate::Col<u32> = crate::Col::new(KIND, 10);
+        pub const STEP: crate::Col<u64> = crate::Col::new(KIND, 11);
+        pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 12);
     }
     pub mod range {
         pub const KIND: crate::KindId = crate::KindId(10);
@@ -815,6 +876,8 @@ pub mod kinds {
         pub const CATEGORY: crate::Col<u32> = crate::Col::new(KIND, 11);
         pub const CATEGORY_NAME: crate::Col<u32> = crate::Col::new(KIND, 12);
         pub const COLOR: crate::Col<u32> = crate::Col::new(KIND, 13);
+        pub const STEP: crate::Col<u64> = crate::Col::new(KIND, 14);
+        pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 15);
     }
     pub mod range_field {
         pub const KIND: crate::KindId = crate::KindId(11);
@@ -836,6 +899,8 @@ pub mod kinds {
         pub const CATEGORY: crate::Col<u32> = crate::Col::new(KIND, 6);
         pub const CATEGORY_NAME: crate::Col<u32> = crate::Col::new(KIND, 7);
         pub const COLOR: crate::Col<u32> = crate::Col::new(KIND, 8);
+        pub const STEP: crate::Col<u64> = crate::Col::new(KIND, 9);
+        pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 10);
     }
     pub mod mark_field {
         pub const KIND: crate::KindId = crate::KindId(13);
@@ -872,6 +937,8 @@ pub mod kinds {
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 11);
         pub const THREAD: crate::Col<u32> = crate::Col::new(KIND, 12);
         pub const SCOPE: crate::Col<u32> = crate::Col::new(KIND, 13);
+        pub const STEP: crate::Col<u64> = crate::Col::new(KIND, 14);
+        pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 15);
     }
     pub mod api_parameter {
         pub const KIND: crate::KindId = crate::KindId(16);
@@ -896,6 +963,8 @@ pub mod kinds {
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 8);
         pub const THREAD: crate::Col<u32> = crate::Col::new(KIND, 9);
         pub const SCOPE: crate::Col<u32> = crate::Col::new(KIND, 10);
+        pub const STEP: crate::Col<u64> = crate::Col::new(KIND, 11);
+        pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 12);
     }
     pub mod sync_callback {
         pub const KIND: crate::KindId = crate::KindId(18);
@@ -905,6 +974,8 @@ pub mod kinds {
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 3);
         pub const THREAD: crate::Col<u32> = crate::Col::new(KIND, 4);
         pub const SCOPE: crate::Col<u32> = crate::Col::new(KIND, 5);
+        pub const STEP: crate::Col<u64> = crate::Col::new(KIND, 6);
+        pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 7);
     }
     pub mod state_callback {
         pub const KIND: crate::KindId = crate::KindId(19);
@@ -1043,6 +1114,8 @@ pub mod kinds {
         pub const DEVICE_LAUNCHED: crate::Col<u8> = crate::Col::new(KIND, 60);
         pub const CHANNEL_ID: crate::Col<u32> = crate::Col::new(KIND, 61);
         pub const CHANNEL_TYPE: crate::Col<u32> = crate::Col::new(KIND, 62);
+        pub const STEP: crate::Col<u64> = crate::Col::new(KIND, 63);
+        pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 64);
     }
     pub mod copy {
         pub const KIND: crate::KindId = crate::KindId(24);
@@ -1081,6 +1154,8 @@ pub mod kinds {
         pub const DEVICE_LAUNCHED: crate::Col<u8> = crate::Col::new(KIND, 32);
         pub const CHANNEL_ID: crate::Col<u32> = crate::Col::new(KIND, 33);
         pub const CHANNEL_TYPE: crate::Col<u32> = crate::Col::new(KIND, 34);
+        pub const STEP: crate::Col<u64> = crate::Col::new(KIND, 35);
+        pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 36);
     }
     pub mod memset {
         pub const KIND: crate::KindId = crate::KindId(25);
@@ -1112,6 +1187,8 @@ pub mod kinds {
         pub const DEVICE_LAUNCHED: crate::Col<u8> = crate::Col::new(KIND, 25);
         pub const CHANNEL_ID: crate::Col<u32> = crate::Col::new(KIND, 26);
         pub const CHANNEL_TYPE: crate::Col<u32> = crate::Col::new(KIND, 27);
+        pub const STEP: crate::Col<u64> = crate::Col::new(KIND, 28);
+        pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 29);
     }
     pub mod graph_trace {
         pub const KIND: crate::KindId = crate::KindId(26);
@@ -1134,6 +1211,8 @@ pub mod kinds {
         pub const LAUNCH_TIME: crate::Col<u64> = crate::Col::new(KIND, 16);
         pub const LINE: crate::Col<u32> = crate::Col::new(KIND, 17);
         pub const SCOPE: crate::Col<u32> = crate::Col::new(KIND, 18);
+        pub const STEP: crate::Col<u64> = crate::Col::new(KIND, 19);
+        pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 20);
     }
     pub mod allocation {
         pub const KIND: crate::KindId = crate::KindId(27);
@@ -1163,6 +1242,8 @@ pub mod kinds {
         pub const LAUNCH_TIME: crate::Col<u64> = crate::Col::new(KIND, 23);
         pub const LINE: crate::Col<u32> = crate::Col::new(KIND, 24);
         pub const SCOPE: crate::Col<u32> = crate::Col::new(KIND, 25);
+        pub const STEP: crate::Col<u64> = crate::Col::new(KIND, 26);
+        pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 27);
     }
     pub mod synchronization {
         pub const KIND: crate::KindId = crate::KindId(28);
@@ -1182,6 +1263,8 @@ pub mod kinds {
         pub const LAUNCH_TIME: crate::Col<u64> = crate::Col::new(KIND, 13);
         pub const LINE: crate::Col<u32> = crate::Col::new(KIND, 14);
         pub const SCOPE: crate::Col<u32> = crate::Col::new(KIND, 15);
+        pub const STEP: crate::Col<u64> = crate::Col::new(KIND, 16);
+        pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 17);
     }
     pub mod metric_sample {
         pub const KIND: crate::KindId = crate::KindId(29);
@@ -1206,6 +1289,8 @@ pub mod kinds {
         pub const RESULT: crate::Col<u32> = crate::Col::new(KIND, 6);
         pub const START: crate::Col<u64> = crate::Col::new(KIND, 7);
         pub const END: crate::Col<u64> = crate::Col::new(KIND, 8);
+        pub const STEP: crate::Col<u64> = crate::Col::new(KIND, 9);
+        pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 10);
     }
     pub mod external_correlation {
         pub const KIND: crate::KindId = crate::KindId(32);
@@ -1228,6 +1313,8 @@ pub mod kinds {
         pub const KEPT_BYTES: crate::Col<u64> = crate::Col::new(KIND, 9);
         pub const MANAGED: crate::Col<u8> = crate::Col::new(KIND, 10);
         pub const CORRELATION_ID: crate::Col<u32> = crate::Col::new(KIND, 11);
+        pub const STEP: crate::Col<u64> = crate::Col::new(KIND, 12);
+        pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 13);
     }
     pub mod unified_memory {
         pub const KIND: crate::KindId = crate::KindId(34);
@@ -1241,6 +1328,8 @@ pub mod kinds {
         pub const DESTINATION_INDEX: crate::Col<u32> = crate::Col::new(KIND, 7);
         pub const FLAGS: crate::Col<u32> = crate::Col::new(KIND, 8);
         pub const PROCESSORS: crate::Col<u32> = crate::Col::new(KIND, 9);
+        pub const STEP: crate::Col<u64> = crate::Col::new(KIND, 10);
+        pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 11);
     }
     pub mod cuda_event {
         pub const KIND: crate::KindId = crate::KindId(35);
@@ -1270,6 +1359,8 @@ pub mod kinds {
         pub const CORRELATION_ID: crate::Col<u32> = crate::Col::new(KIND, 8);
         pub const START: crate::Col<u64> = crate::Col::new(KIND, 9);
         pub const END: crate::Col<u64> = crate::Col::new(KIND, 10);
+        pub const STEP: crate::Col<u64> = crate::Col::new(KIND, 11);
+        pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 12);
     }
     pub mod overhead {
         pub const KIND: crate::KindId = crate::KindId(37);
@@ -1286,6 +1377,8 @@ pub mod kinds {
         pub const CHANNEL_TYPE: crate::Col<u32> = crate::Col::new(KIND, 10);
         pub const START: crate::Col<u64> = crate::Col::new(KIND, 11);
         pub const END: crate::Col<u64> = crate::Col::new(KIND, 12);
+        pub const STEP: crate::Col<u64> = crate::Col::new(KIND, 13);
+        pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 14);
     }
     pub mod environment {
         pub const KIND: crate::KindId = crate::KindId(38);
@@ -1314,6 +1407,8 @@ pub mod kinds {
         pub const STREAM_ID: crate::Col<u64> = crate::Col::new(KIND, 6);
         pub const START: crate::Col<u64> = crate::Col::new(KIND, 7);
         pub const END: crate::Col<u64> = crate::Col::new(KIND, 8);
+        pub const STEP: crate::Col<u64> = crate::Col::new(KIND, 9);
+        pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 10);
     }
     pub mod decompression {
         pub const KIND: crate::KindId = crate::KindId(40);
@@ -1337,6 +1432,8 @@ pub mod kinds {
         pub const SCOPE: crate::Col<u32> = crate::Col::new(KIND, 17);
         pub const CHANNEL_ID: crate::Col<u32> = crate::Col::new(KIND, 18);
         pub const CHANNEL_TYPE: crate::Col<u32> = crate::Col::new(KIND, 19);
+        pub const STEP: crate::Col<u64> = crate::Col::new(KIND, 20);
+        pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 21);
     }
     pub mod graph_host_node {
         pub const KIND: crate::KindId = crate::KindId(41);
@@ -1353,6 +1450,8 @@ pub mod kinds {
         pub const STREAM_ID: crate::Col<u32> = crate::Col::new(KIND, 10);
         pub const START: crate::Col<u64> = crate::Col::new(KIND, 11);
         pub const END: crate::Col<u64> = crate::Col::new(KIND, 12);
+        pub const STEP: crate::Col<u64> = crate::Col::new(KIND, 13);
+        pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 14);
     }
     pub mod host_launch {
         pub const KIND: crate::KindId = crate::KindId(42);
@@ -1367,6 +1466,8 @@ pub mod kinds {
         pub const STREAM_ID: crate::Col<u32> = crate::Col::new(KIND, 8);
         pub const START: crate::Col<u64> = crate::Col::new(KIND, 9);
         pub const END: crate::Col<u64> = crate::Col::new(KIND, 10);
+        pub const STEP: crate::Col<u64> = crate::Col::new(KIND, 11);
+        pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 12);
     }
     pub mod context_switch {
         pub const KIND: crate::KindId = crate::KindId(43);
@@ -1409,6 +1510,8 @@ pub mod kinds {
         pub const MODULE_ID: crate::Col<u32> = crate::Col::new(KIND, 3);
         pub const CUBIN_BYTES: crate::Col<u64> = crate::Col::new(KIND, 4);
         pub const LOADED: crate::Col<u8> = crate::Col::new(KIND, 5);
+        pub const STEP: crate::Col<u64> = crate::Col::new(KIND, 6);
+        pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 7);
     }
     pub mod kernel_function {
         pub const KIND: crate::KindId = crate::KindId(47);
@@ -1424,6 +1527,21 @@ pub mod kinds {
         pub const ATTRIBUTE: crate::Col<u32> = crate::Col::new(KIND, 2);
         pub const NAME: crate::Col<u32> = crate::Col::new(KIND, 3);
         pub const VALUE: crate::Col<i64> = crate::Col::new(KIND, 4);
+    }
+    pub mod step {
+        pub const KIND: crate::KindId = crate::KindId(49);
+        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
+        pub const NUMBER: crate::Col<u64> = crate::Col::new(KIND, 1);
+        pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 2);
+        pub const START: crate::Col<u64> = crate::Col::new(KIND, 3);
+        pub const END: crate::Col<u64> = crate::Col::new(KIND, 4);
+        pub const FINISHED: crate::Col<u64> = crate::Col::new(KIND, 5);
+        pub const DURATION: crate::Col<u64> = crate::Col::new(KIND, 6);
+        pub const GPU_START: crate::Col<u64> = crate::Col::new(KIND, 7);
+        pub const GPU_END: crate::Col<u64> = crate::Col::new(KIND, 8);
+        pub const LOOP_NUMBER: crate::Col<u32> = crate::Col::new(KIND, 9);
+        pub const OUTER_NUMBER: crate::Col<u64> = crate::Col::new(KIND, 10);
+        pub const FOUND_BY: crate::Col<u32> = crate::Col::new(KIND, 11);
     }
 }
 
@@ -1678,5 +1796,12 @@ pub mod enums {
         pub const BLOCKED: u32 = 1;
         pub const DRAINED: u32 = 2;
         pub const UNBLOCKED: u32 = 3;
+    }
+    pub mod phase {
+        pub const START_UP: u32 = 0;
+        pub const COMPILATION: u32 = 1;
+        pub const STEADY: u32 = 2;
+        pub const OUTLIER: u32 = 3;
+        pub const TEARDOWN: u32 = 4;
     }
 }

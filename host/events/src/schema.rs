@@ -51,6 +51,8 @@ pub enum Collected {
     InAMode,
     /// Where a plugin names hardware metrics.
     AsMetrics,
+    /// Never. The engine works the rows out from those of other kinds, in any run or recording.
+    Derived,
 }
 
 #[derive(Debug)]

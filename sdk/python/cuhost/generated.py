@@ -293,6 +293,14 @@ class RotationStep(Enumeration):
     DRAINED = 2
     UNBLOCKED = 3
 
+class Phase(Enumeration):
+    "A part of a run. `start_up` includes the first steps while they warm up. `compilation` includes autotuning, and steps that compile. An `outlier` is a step of unusual length, or an interlude between steps, such as evaluation."
+    START_UP = 0
+    COMPILATION = 1
+    STEADY = 2
+    OUTLIER = 3
+    TEARDOWN = 4
+
 class Process(Span[int | None], kind="process"):
     "A traced process. It gets a row when it joins and another whenever its status changes; the latest row holds."
     __slots__ = ()
@@ -388,6 +396,8 @@ class Launch(Scoped, kind="launch"):
     process: Column[int] = Column("id:process", "The calling process.")
     thread: Column[int] = Column("u32", "The calling thread's system id.")
     scope: Column[Scope | None] = Column("row:scope?", "The NVTX ranges open at the time.")
+    step: Column[int | None] = Column("u64?", "The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.")
+    phase: Column[Phase | None] = Column("enum:Phase?", "The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.")
 
 class Range(Span[int], Scoped, kind="range"):
     "An NVTX range, delivered when it ends. Its `scope` holds the ranges around it, without itself."
@@ -406,6 +416,8 @@ class Range(Span[int], Scoped, kind="range"):
     category: Column[int | None] = Column("u32?", "Its category number.")
     category_name: Column[str | None] = Column("string?", "The name given to that category.")
     color: Column[int | None] = Column("u32?", "Its colour, as ARGB.")
+    step: Column[int | None] = Column("u64?", "The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.")
+    phase: Column[Phase | None] = Column("enum:Phase?", "The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.")
     fields: Children[RangeField] = Children("range_field")
 
 class RangeField(Valued, kind="range_field"):
@@ -430,6 +442,8 @@ class Mark(Scoped, kind="mark"):
     category: Column[int | None] = Column("u32?", "Its category number.")
     category_name: Column[str | None] = Column("string?", "The name given to that category.")
     color: Column[int | None] = Column("u32?", "Its colour, as ARGB.")
+    step: Column[int | None] = Column("u64?", "The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.")
+    phase: Column[Phase | None] = Column("enum:Phase?", "The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.")
     fields: Children[MarkField] = Children("mark_field")
 
 class MarkField(Valued, kind="mark_field"):
@@ -470,6 +484,8 @@ class ApiCall(Span[int | None], Scoped, kind="api_call"):
     process: Column[int] = Column("id:process", "The calling process.")
     thread: Column[int] = Column("u32", "The calling thread's system id.")
     scope: Column[Scope | None] = Column("row:scope?", "The NVTX ranges open at the time.")
+    step: Column[int | None] = Column("u64?", "The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.")
+    phase: Column[Phase | None] = Column("enum:Phase?", "The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.")
     parameters: Children[ApiParameter] = Children("api_parameter")
 
 class ApiParameter(Valued, kind="api_parameter"):
@@ -497,6 +513,8 @@ class ResourceCallback(Scoped, kind="resource_callback"):
     process: Column[int] = Column("id:process", "The calling process.")
     thread: Column[int] = Column("u32", "The calling thread's system id.")
     scope: Column[Scope | None] = Column("row:scope?", "The NVTX ranges open at the time.")
+    step: Column[int | None] = Column("u64?", "The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.")
+    phase: Column[Phase | None] = Column("enum:Phase?", "The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.")
 
 class SyncCallback(Scoped, kind="sync_callback"):
     "A stream or context that has finished synchronising."
@@ -507,6 +525,8 @@ class SyncCallback(Scoped, kind="sync_callback"):
     process: Column[int] = Column("id:process", "The calling process.")
     thread: Column[int] = Column("u32", "The calling thread's system id.")
     scope: Column[Scope | None] = Column("row:scope?", "The NVTX ranges open at the time.")
+    step: Column[int | None] = Column("u64?", "The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.")
+    phase: Column[Phase | None] = Column("enum:Phase?", "The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.")
 
 class StateCallback(Row, kind="state_callback"):
     "An error or warning from CUPTI itself."
@@ -650,6 +670,8 @@ class Kernel(Span[int | None], Scoped, kind="kernel"):
     device_launched: Column[bool | None] = Column("bool?", "True where the GPU launched its graph (CUPTI 13.0).")
     channel_id: Column[int | None] = Column("u32?", "The hardware channel that carried it.")
     channel_type: Column[ChannelType | None] = Column("enum:ChannelType?", "What that channel is for.")
+    step: Column[int | None] = Column("u64?", "The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.")
+    phase: Column[Phase | None] = Column("enum:Phase?", "The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.")
 
 class MemoryCopy(Span[int | None], Scoped, kind="copy"):
     "A memory copy, between peers too."
@@ -689,6 +711,8 @@ class MemoryCopy(Span[int | None], Scoped, kind="copy"):
     device_launched: Column[bool | None] = Column("bool?", "True where the GPU launched its graph (CUPTI 13.0).")
     channel_id: Column[int | None] = Column("u32?", "The hardware channel that carried it.")
     channel_type: Column[ChannelType | None] = Column("enum:ChannelType?", "What that channel is for.")
+    step: Column[int | None] = Column("u64?", "The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.")
+    phase: Column[Phase | None] = Column("enum:Phase?", "The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.")
 
 class Memset(Span[int | None], Scoped, kind="memset"):
     "A fill of memory."
@@ -721,6 +745,8 @@ class Memset(Span[int | None], Scoped, kind="memset"):
     device_launched: Column[bool | None] = Column("bool?", "True where the GPU launched its graph (CUPTI 13.0).")
     channel_id: Column[int | None] = Column("u32?", "The hardware channel that carried it.")
     channel_type: Column[ChannelType | None] = Column("enum:ChannelType?", "What that channel is for.")
+    step: Column[int | None] = Column("u64?", "The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.")
+    phase: Column[Phase | None] = Column("enum:Phase?", "The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.")
 
 class GraphTrace(Span[int | None], Scoped, kind="graph_trace"):
     "One run of a whole graph, under `--graphs graph`."
@@ -744,6 +770,8 @@ class GraphTrace(Span[int | None], Scoped, kind="graph_trace"):
     launch_time: Column[int | None] = Column("timestamp?", "When the launching call was entered.")
     line: Column[str | None] = Column("string?", "The Python `file:line` that launched it, under `--python-lines`.")
     scope: Column[Scope | None] = Column("row:scope?", "The NVTX ranges open at the launch.")
+    step: Column[int | None] = Column("u64?", "The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.")
+    phase: Column[Phase | None] = Column("enum:Phase?", "The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.")
 
 class Allocation(Scoped, kind="allocation"):
     "Memory being allocated or released. The launch columns describe the call that did it."
@@ -774,6 +802,8 @@ class Allocation(Scoped, kind="allocation"):
     launch_time: Column[int | None] = Column("timestamp?", "When the launching call was entered.")
     line: Column[str | None] = Column("string?", "The Python `file:line` that launched it, under `--python-lines`.")
     scope: Column[Scope | None] = Column("row:scope?", "The NVTX ranges open at the launch.")
+    step: Column[int | None] = Column("u64?", "The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.")
+    phase: Column[Phase | None] = Column("enum:Phase?", "The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.")
 
 class Synchronization(Span[int | None], Scoped, kind="synchronization"):
     "A wait for a stream, event or context. The launch columns describe the call that waited."
@@ -794,6 +824,8 @@ class Synchronization(Span[int | None], Scoped, kind="synchronization"):
     launch_time: Column[int | None] = Column("timestamp?", "When the launching call was entered.")
     line: Column[str | None] = Column("string?", "The Python `file:line` that launched it, under `--python-lines`.")
     scope: Column[Scope | None] = Column("row:scope?", "The NVTX ranges open at the launch.")
+    step: Column[int | None] = Column("u64?", "The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.")
+    phase: Column[Phase | None] = Column("enum:Phase?", "The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.")
 
 class MetricSample(Span[int], kind="metric_sample"):
     "One interval of a GPU's hardware counters. Subscribe by metric name."
@@ -822,6 +854,8 @@ class ApiActivity(Span[int | None], kind="api_activity"):
     result: Column[int] = Column("u32", "Its error code; 0 is success.")
     start: Column[int | None] = Column("timestamp?", "When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed.")
     end: Column[int | None] = Column("timestamp?", "When it ended.")
+    step: Column[int | None] = Column("u64?", "The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.")
+    phase: Column[Phase | None] = Column("enum:Phase?", "The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.")
 
 class ExternalCorrelation(Row, kind="external_correlation"):
     "Ties a call to an id that the app or a library pushed through CUPTI. It comes only with `api_activity`."
@@ -846,6 +880,8 @@ class MemoryPool(Row, kind="memory_pool"):
     kept_bytes: Column[int | None] = Column("u64?", "The least that a trim was to keep.")
     managed: Column[bool | None] = Column("bool?", "True for a pool of managed memory (CUPTI 13.0).")
     correlation_id: Column[int] = Column("u32", "CUPTI's correlation id, which wraps.")
+    step: Column[int | None] = Column("u64?", "The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.")
+    phase: Column[Phase | None] = Column("enum:Phase?", "The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.")
 
 class UnifiedMemory(Row, kind="unified_memory"):
     "A migration, fault or other event of managed memory."
@@ -860,6 +896,8 @@ class UnifiedMemory(Row, kind="unified_memory"):
     destination_index: Column[int | None] = Column("u32?", "NVIDIA's number for the GPU that it went to; null for the CPU.")
     flags: Column[int] = Column("u32", "A `MigrationCause` for a transfer, an `AccessType` for a GPU fault or a `RemoteMapCause`. For thrashing and throttling, 1 means on the CPU.")
     processors: Column[str | None] = Column("string?", "The GPUs that were thrashing, as 64-bit masks joined by commas (CUPTI 12.8).")
+    step: Column[int | None] = Column("u64?", "The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.")
+    phase: Column[Phase | None] = Column("enum:Phase?", "The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.")
 
 class CudaEvent(Row, kind="cuda_event"):
     "A CUDA event being recorded in a stream."
@@ -891,6 +929,8 @@ class Jit(Span[int | None], kind="jit"):
     correlation_id: Column[int | None] = Column("u32?", "CUPTI's correlation id for the call that caused it.")
     start: Column[int | None] = Column("timestamp?", "When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed.")
     end: Column[int | None] = Column("timestamp?", "When it ended.")
+    step: Column[int | None] = Column("u64?", "The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.")
+    phase: Column[Phase | None] = Column("enum:Phase?", "The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.")
 
 class Overhead(Span[int | None], kind="overhead"):
     "Time that the driver or CUPTI spent on itself, such as loading a module or waiting on a full command buffer."
@@ -908,6 +948,8 @@ class Overhead(Span[int | None], kind="overhead"):
     channel_type: Column[ChannelType | None] = Column("enum:ChannelType?", "What that channel is for (CUPTI 12.4).")
     start: Column[int | None] = Column("timestamp?", "When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed.")
     end: Column[int | None] = Column("timestamp?", "When it ended.")
+    step: Column[int | None] = Column("u64?", "The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.")
+    phase: Column[Phase | None] = Column("enum:Phase?", "The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.")
 
 class Environment(Row, kind="environment"):
     "A reading of a GPU's clocks, temperature, power or fan. Only the columns of that reading are set."
@@ -938,6 +980,8 @@ class DeviceGraphTrace(Span[int | None], kind="device_graph_trace"):
     stream_id: Column[int] = Column("u64", "NVIDIA's number for the stream that the GPU launched it into.")
     start: Column[int | None] = Column("timestamp?", "When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed.")
     end: Column[int | None] = Column("timestamp?", "When it ended.")
+    step: Column[int | None] = Column("u64?", "The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.")
+    phase: Column[Phase | None] = Column("enum:Phase?", "The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.")
 
 class Decompression(Span[int | None], Scoped, kind="decompression"):
     "A batch run by the GPU's decompression engine (CUPTI 12.8)."
@@ -962,6 +1006,8 @@ class Decompression(Span[int | None], Scoped, kind="decompression"):
     scope: Column[Scope | None] = Column("row:scope?", "The NVTX ranges open at the launch.")
     channel_id: Column[int | None] = Column("u32?", "The hardware channel that carried it.")
     channel_type: Column[ChannelType | None] = Column("enum:ChannelType?", "What that channel is for.")
+    step: Column[int | None] = Column("u64?", "The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.")
+    phase: Column[Phase | None] = Column("enum:Phase?", "The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.")
 
 class GraphHostNode(Span[int | None], kind="graph_host_node"):
     "One run of a graph's host function (CUPTI 13.1). Its stream is the one that waits for it."
@@ -979,6 +1025,8 @@ class GraphHostNode(Span[int | None], kind="graph_host_node"):
     stream_id: Column[int] = Column("u32", "NVIDIA's number for the stream.")
     start: Column[int | None] = Column("timestamp?", "When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed.")
     end: Column[int | None] = Column("timestamp?", "When it ended.")
+    step: Column[int | None] = Column("u64?", "The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.")
+    phase: Column[Phase | None] = Column("enum:Phase?", "The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.")
 
 class HostLaunch(Span[int | None], kind="host_launch"):
     "One run of a host function that was queued in a stream (CUPTI 13.1)."
@@ -994,6 +1042,8 @@ class HostLaunch(Span[int | None], kind="host_launch"):
     stream_id: Column[int] = Column("u32", "NVIDIA's number for the stream.")
     start: Column[int | None] = Column("timestamp?", "When it began. Null, with `end`, where CUPTI's times were zero, half missing or reversed.")
     end: Column[int | None] = Column("timestamp?", "When it ended.")
+    step: Column[int | None] = Column("u64?", "The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.")
+    phase: Column[Phase | None] = Column("enum:Phase?", "The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.")
 
 class ContextSwitch(Row, kind="context_switch"):
     "A context gaining or losing the GPU's compute engine (CUPTI 13.1)."
@@ -1040,6 +1090,8 @@ class CodeModule(Row, kind="code_module"):
     module_id: Column[int] = Column("u32", "NVIDIA's number for the module.")
     cubin_bytes: Column[int] = Column("u64", "The size of its code.")
     loaded: Column[bool] = Column("bool", "True for a load, false for an unload.")
+    step: Column[int | None] = Column("u64?", "The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.")
+    phase: Column[Phase | None] = Column("enum:Phase?", "The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.")
 
 class KernelFunction(Row, kind="kernel_function"):
     "A kernel function, once for each context that runs it."
@@ -1057,6 +1109,22 @@ class DeviceAttribute(Row, kind="device_attribute"):
     attribute: Column[int] = Column("u32", "The `CUdevice_attribute`.")
     name: Column[str] = Column("string", "Its name in lower case, without `CU_DEVICE_ATTRIBUTE_`.")
     value: Column[int] = Column("i64", "Its value.")
+
+class Step(Row, kind="step"):
+    "One stretch of a process's run: a step of its main loop, or what comes before, between or after the steps. A process's rows come in order, each once, and tile its time from its first CUDA call to its end. Each comes no later than any row whose `step` and `phase` name it. A process with no loop has no rows. Where a live run's loop begins late, rows of other kinds may come with a null `phase` before the first of these."
+    __slots__ = ()
+    process: Column[int] = Column("id:process", "The process that it belongs to.")
+    number: Column[int | None] = Column("u64?", "Counts the steps of the process's main loop, from 0, whatever their phase. Null for what is no such step.")
+    phase: Column[Phase] = Column("enum:Phase", "What kind of stretch it is. Only a row with a `number` can be `steady`.")
+    start: Column[int] = Column("timestamp", "When the host began it.")
+    end: Column[int] = Column("timestamp", "When the host began the next one.")
+    finished: Column[int] = Column("timestamp", "When both the host and the GPU were done with it. It is later than `end` where the host runs ahead.")
+    duration: Column[int] = Column("u64", "Nanoseconds from the previous row's `finished` to its own: the step time that CUDA events would measure. It is not `end` less `start`, which is short where the host runs ahead.")
+    gpu_start: Column[int | None] = Column("timestamp?", "When the first of its GPU work began; null if it has none.")
+    gpu_end: Column[int | None] = Column("timestamp?", "When the last of its GPU work ended.")
+    loop_number: Column[int | None] = Column("u32?", "Which of the process's loops it is a turn of, from 0; null outside any. A lesser loop's turns have no `number`. In a long run, a later loop that outlasts the main one takes its place.")
+    outer_number: Column[int | None] = Column("u64?", "Where steps repeat inside an outer loop, as tokens do inside requests, which turn of that loop it is in, from 0.")
+    found_by: Column[str | None] = Column("string?", "How its loop was found, such as `range optimizer.step`, `graph replay` or `repeated launches`.")
 
 class Tables:
     "A table for each kind."
@@ -1109,3 +1177,4 @@ class Tables:
     code_modules = TableOf(CodeModule)
     kernel_functions = TableOf(KernelFunction)
     device_attributes = TableOf(DeviceAttribute)
+    steps = TableOf(Step)

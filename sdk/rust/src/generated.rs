@@ -144,6 +144,10 @@ kinds! {
         thread: u32 = launch_thread u32,
         /// The NVTX ranges open at the time.
         scope: Option<Scope<'a>> = launch_scope u32,
+        /// The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.
+        step: Option<u64> = launch_step u64,
+        /// The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.
+        phase: Option<Phase> = launch_phase u32,
     }
     /// An NVTX range, delivered when it ends. Its `scope` holds the ranges around it, without itself.
     Range Range RangeColumns ranges "range" {
@@ -175,6 +179,10 @@ kinds! {
         category_name: Option<Text<'a>> = range_category_name u32,
         /// Its colour, as ARGB.
         color: Option<u32> = range_color u32,
+        /// The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.
+        step: Option<u64> = range_step u64,
+        /// The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.
+        phase: Option<Phase> = range_phase u32,
     }
     /// One field of a range's payload. A scalar payload is named `payload`.
     RangeField RangeField RangeFieldColumns range_fields "range_field" {
@@ -211,6 +219,10 @@ kinds! {
         category_name: Option<Text<'a>> = mark_category_name u32,
         /// Its colour, as ARGB.
         color: Option<u32> = mark_color u32,
+        /// The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.
+        step: Option<u64> = mark_step u64,
+        /// The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.
+        phase: Option<Phase> = mark_phase u32,
     }
     /// One field of a mark's payload. A scalar payload is named `payload`.
     MarkField MarkField MarkFieldColumns mark_fields "mark_field" {
@@ -274,6 +286,10 @@ kinds! {
         thread: u32 = api_call_thread u32,
         /// The NVTX ranges open at the time.
         scope: Option<Scope<'a>> = api_call_scope u32,
+        /// The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.
+        step: Option<u64> = api_call_step u64,
+        /// The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.
+        phase: Option<Phase> = api_call_phase u32,
     }
     /// One typed parameter of an API call. Subscribe by function name or glob.
     ApiParameter ApiParameter ApiParameterColumns api_parameters "api_parameter" {
@@ -316,6 +332,10 @@ kinds! {
         thread: u32 = resource_callback_thread u32,
         /// The NVTX ranges open at the time.
         scope: Option<Scope<'a>> = resource_callback_scope u32,
+        /// The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.
+        step: Option<u64> = resource_callback_step u64,
+        /// The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.
+        phase: Option<Phase> = resource_callback_phase u32,
     }
     /// A stream or context that has finished synchronising.
     SyncCallback SyncCallback SyncCallbackColumns sync_callbacks "sync_callback" {
@@ -331,6 +351,10 @@ kinds! {
         thread: u32 = sync_callback_thread u32,
         /// The NVTX ranges open at the time.
         scope: Option<Scope<'a>> = sync_callback_scope u32,
+        /// The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.
+        step: Option<u64> = sync_callback_step u64,
+        /// The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.
+        phase: Option<Phase> = sync_callback_phase u32,
     }
     /// An error or warning from CUPTI itself.
     StateCallback StateCallback StateCallbackColumns state_callbacks "state_callback" {
@@ -592,6 +616,10 @@ kinds! {
         channel_id: Option<u32> = kernel_channel_id u32,
         /// What that channel is for.
         channel_type: Option<ChannelType> = kernel_channel_type u32,
+        /// The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.
+        step: Option<u64> = kernel_step u64,
+        /// The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.
+        phase: Option<Phase> = kernel_phase u32,
     }
     /// A memory copy, between peers too.
     Copy MemoryCopy CopyColumns copies "copy" {
@@ -665,6 +693,10 @@ kinds! {
         channel_id: Option<u32> = copy_channel_id u32,
         /// What that channel is for.
         channel_type: Option<ChannelType> = copy_channel_type u32,
+        /// The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.
+        step: Option<u64> = copy_step u64,
+        /// The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.
+        phase: Option<Phase> = copy_phase u32,
     }
     /// A fill of memory.
     Memset Memset MemsetColumns memsets "memset" {
@@ -724,6 +756,10 @@ kinds! {
         channel_id: Option<u32> = memset_channel_id u32,
         /// What that channel is for.
         channel_type: Option<ChannelType> = memset_channel_type u32,
+        /// The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.
+        step: Option<u64> = memset_step u64,
+        /// The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.
+        phase: Option<Phase> = memset_phase u32,
     }
     /// One run of a whole graph, under `--graphs graph`.
     GraphTrace GraphTrace GraphTraceColumns graph_traces "graph_trace" {
@@ -765,6 +801,10 @@ kinds! {
         line: Option<Text<'a>> = graph_trace_line u32,
         /// The NVTX ranges open at the launch.
         scope: Option<Scope<'a>> = graph_trace_scope u32,
+        /// The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.
+        step: Option<u64> = graph_trace_step u64,
+        /// The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.
+        phase: Option<Phase> = graph_trace_phase u32,
     }
     /// Memory being allocated or released. The launch columns describe the call that did it.
     Allocation Allocation AllocationColumns allocations "allocation" {
@@ -820,6 +860,10 @@ kinds! {
         line: Option<Text<'a>> = allocation_line u32,
         /// The NVTX ranges open at the launch.
         scope: Option<Scope<'a>> = allocation_scope u32,
+        /// The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.
+        step: Option<u64> = allocation_step u64,
+        /// The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.
+        phase: Option<Phase> = allocation_phase u32,
     }
     /// A wait for a stream, event or context. The launch columns describe the call that waited.
     Synchronization Synchronization SynchronizationColumns synchronizations "synchronization" {
@@ -855,6 +899,10 @@ kinds! {
         line: Option<Text<'a>> = synchronization_line u32,
         /// The NVTX ranges open at the launch.
         scope: Option<Scope<'a>> = synchronization_scope u32,
+        /// The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.
+        step: Option<u64> = synchronization_step u64,
+        /// The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.
+        phase: Option<Phase> = synchronization_phase u32,
     }
     /// One interval of a GPU's hardware counters. Subscribe by metric name.
     MetricSample MetricSample MetricSampleColumns metric_samples "metric_sample" {
@@ -894,6 +942,10 @@ kinds! {
         start: Option<u64> = api_activity_start u64,
         /// When it ended.
         end: Option<u64> = api_activity_end u64,
+        /// The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.
+        step: Option<u64> = api_activity_step u64,
+        /// The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.
+        phase: Option<Phase> = api_activity_phase u32,
     }
     /// Ties a call to an id that the app or a library pushed through CUPTI. It comes only with `api_activity`.
     ExternalCorrelation ExternalCorrelation ExternalCorrelationColumns external_correlations "external_correlation" {
@@ -932,6 +984,10 @@ kinds! {
         managed: Option<bool> = memory_pool_managed u8,
         /// CUPTI's correlation id, which wraps.
         correlation_id: u32 = memory_pool_correlation_id u32,
+        /// The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.
+        step: Option<u64> = memory_pool_step u64,
+        /// The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.
+        phase: Option<Phase> = memory_pool_phase u32,
     }
     /// A migration, fault or other event of managed memory.
     UnifiedMemory UnifiedMemory UnifiedMemoryColumns unified_memory_events "unified_memory" {
@@ -955,6 +1011,10 @@ kinds! {
         flags: u32 = unified_memory_flags u32,
         /// The GPUs that were thrashing, as 64-bit masks joined by commas (CUPTI 12.8).
         processors: Option<Text<'a>> = unified_memory_processors u32,
+        /// The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.
+        step: Option<u64> = unified_memory_step u64,
+        /// The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.
+        phase: Option<Phase> = unified_memory_phase u32,
     }
     /// A CUDA event being recorded in a stream.
     CudaEvent CudaEvent CudaEventColumns cuda_events "cuda_event" {
@@ -1007,6 +1067,10 @@ kinds! {
         start: Option<u64> = jit_start u64,
         /// When it ended.
         end: Option<u64> = jit_end u64,
+        /// The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.
+        step: Option<u64> = jit_step u64,
+        /// The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.
+        phase: Option<Phase> = jit_phase u32,
     }
     /// Time that the driver or CUPTI spent on itself, such as loading a module or waiting on a full command buffer.
     Overhead Overhead OverheadColumns overheads "overhead" {
@@ -1036,6 +1100,10 @@ kinds! {
         start: Option<u64> = overhead_start u64,
         /// When it ended.
         end: Option<u64> = overhead_end u64,
+        /// The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.
+        step: Option<u64> = overhead_step u64,
+        /// The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.
+        phase: Option<Phase> = overhead_phase u32,
     }
     /// A reading of a GPU's clocks, temperature, power or fan. Only the columns of that reading are set.
     Environment Environment EnvironmentColumns environment_readings "environment" {
@@ -1086,6 +1154,10 @@ kinds! {
         start: Option<u64> = device_graph_trace_start u64,
         /// When it ended.
         end: Option<u64> = device_graph_trace_end u64,
+        /// The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.
+        step: Option<u64> = device_graph_trace_step u64,
+        /// The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.
+        phase: Option<Phase> = device_graph_trace_phase u32,
     }
     /// A batch run by the GPU's decompression engine (CUPTI 12.8).
     Decompression Decompression DecompressionColumns decompressions "decompression" {
@@ -1129,6 +1201,10 @@ kinds! {
         channel_id: Option<u32> = decompression_channel_id u32,
         /// What that channel is for.
         channel_type: Option<ChannelType> = decompression_channel_type u32,
+        /// The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.
+        step: Option<u64> = decompression_step u64,
+        /// The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.
+        phase: Option<Phase> = decompression_phase u32,
     }
     /// One run of a graph's host function (CUPTI 13.1). Its stream is the one that waits for it.
     GraphHostNode GraphHostNode GraphHostNodeColumns graph_host_nodes "graph_host_node" {
@@ -1158,6 +1234,10 @@ kinds! {
         start: Option<u64> = graph_host_node_start u64,
         /// When it ended.
         end: Option<u64> = graph_host_node_end u64,
+        /// The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.
+        step: Option<u64> = graph_host_node_step u64,
+        /// The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.
+        phase: Option<Phase> = graph_host_node_phase u32,
     }
     /// One run of a host function that was queued in a stream (CUPTI 13.1).
     HostLaunch HostLaunch HostLaunchColumns host_launches "host_launch" {
@@ -1183,6 +1263,10 @@ kinds! {
         start: Option<u64> = host_launch_start u64,
         /// When it ended.
         end: Option<u64> = host_launch_end u64,
+        /// The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.
+        step: Option<u64> = host_launch_step u64,
+        /// The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.
+        phase: Option<Phase> = host_launch_phase u32,
     }
     /// A context gaining or losing the GPU's compute engine (CUPTI 13.1).
     ContextSwitch ContextSwitch ContextSwitchColumns context_switches "context_switch" {
@@ -1255,6 +1339,10 @@ kinds! {
         cubin_bytes: u64 = code_module_cubin_bytes u64,
         /// True for a load, false for an unload.
         loaded: bool = code_module_loaded u8,
+        /// The `number` of the step in which it was launched or began, on whichever thread. Null outside the main loop's steps, and unless a plugin subscribes to `step`.
+        step: Option<u64> = code_module_step u64,
+        /// The phase of the run in which it was launched or began. Null where no loop has been found, and unless a plugin subscribes to `step`.
+        phase: Option<Phase> = code_module_phase u32,
     }
     /// A kernel function, once for each context that runs it.
     KernelFunction KernelFunction KernelFunctionColumns kernel_functions "kernel_function" {
@@ -1279,6 +1367,33 @@ kinds! {
         name: Text<'a> = device_attribute_name u32,
         /// Its value.
         value: i64 = device_attribute_value i64,
+    }
+    /// One stretch of a process's run: a step of its main loop, or what comes before, between or after the steps. A process's rows come in order, each once, and tile its time from its first CUDA call to its end. Each comes no later than any row whose `step` and `phase` name it. A process with no loop has no rows. Where a live run's loop begins late, rows of other kinds may come with a null `phase` before the first of these.
+    Step Step StepColumns steps "step" {
+        /// The process that it belongs to.
+        process: u64 = step_process u64,
+        /// Counts the steps of the process's main loop, from 0, whatever their phase. Null for what is no such step.
+        number: Option<u64> = step_number u64,
+        /// What kind of stretch it is. Only a row with a `number` can be `steady`.
+        phase: Phase = step_phase u32,
+        /// When the host began it.
+        start: u64 = step_start u64,
+        /// When the host began the next one.
+        end: u64 = step_end u64,
+        /// When both the host and the GPU were done with it. It is later than `end` where the host runs ahead.
+        finished: u64 = step_finished u64,
+        /// Nanoseconds from the previous row's `finished` to its own: the step time that CUDA events would measure. It is not `end` less `start`, which is short where the host runs ahead.
+        duration: u64 = step_duration u64,
+        /// When the first of its GPU work began; null if it has none.
+        gpu_start: Option<u64> = step_gpu_start u64,
+        /// When the last of its GPU work ended.
+        gpu_end: Option<u64> = step_gpu_end u64,
+        /// Which of the process's loops it is a turn of, from 0; null outside any. A lesser loop's turns have no `number`. In a long run, a later loop that outlasts the main one takes its place.
+        loop_number: Option<u32> = step_loop_number u32,
+        /// Where steps repeat inside an outer loop, as tokens do inside requests, which turn of that loop it is in, from 0.
+        outer_number: Option<u64> = step_outer_number u64,
+        /// How its loop was found, such as `range optimizer.step`, `graph replay` or `repeated launches`.
+        found_by: Option<Text<'a>> = step_found_by u32,
     }
 }
 
@@ -1589,5 +1704,13 @@ enumerations! {
         BLOCKED = 1 "blocked",
         DRAINED = 2 "drained",
         UNBLOCKED = 3 "unblocked",
+    }
+    /// A part of a run. `start_up` includes the first steps while they warm up. `compilation` includes autotuning, and steps that compile. An `outlier` is a step of unusual length, or an interlude between steps, such as evaluation.
+    Phase {
+        START_UP = 0 "start_up",
+        COMPILATION = 1 "compilation",
+        STEADY = 2 "steady",
+        OUTLIER = 3 "outlier",
+        TEARDOWN = 4 "teardown",
     }
 }

@@ -82,6 +82,7 @@ fn lacking<'a>(wanted: &'a Subscription, collected: &Subscription) -> Vec<(&'a s
     let mut words = Vec::new();
     for (kind, functions) in wanted
         .known_kinds()
+        .filter(|(kind, _)| kind.schema().collected != cuhost_events::Collected::Derived)
         .filter(|(kind, _)| !kind.always_passes())
     {
         let name = kind.name();
