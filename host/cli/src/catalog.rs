@@ -28,12 +28,19 @@ pub fn search_path() -> Vec<PathBuf> {
         .collect()
 }
 
+/// The line goes out in one write, so that the app's output can't split it. A closed stderr is no
+/// reason to stop a plugin.
+fn print_log_line(line: cuhost_runtime::LogLine) {
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("{line}\n").as_bytes());
+}
+
 impl Catalog {
     pub fn new(limits: &Limits) -> Result<Catalog> {
         let cache = std::env::var_os("CUHOST_CACHE")
             .map(PathBuf::from)
             .or_else(|| Some(dirs::cache_dir()?.join("cuhost")));
-        let runtime = Runtime::new(limits.clone(), cache.map(|folder| folder.join("compiled")))?;
+        let cache = cache.map(|folder| folder.join("compiled"));
+        let runtime = Runtime::new(limits.clone(), cache, std::sync::Arc::new(print_log_line))?;
         Ok(Catalog {
             runtime,
             max_bytes: limits.max_plugin_size.as_u64(),

@@ -2,10 +2,10 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::{Cell, Role, Table, names, units};
+use crate::{Cell, Column, Role, Table, names, units};
 
-/// Cells between two columns.
-pub(crate) const GAP: usize = 2;
+/// The terminal cells between two columns.
+pub const GAP: usize = 2;
 /// Detail columns go before a text column shrinks below this.
 const COMFORTABLE_TEXT: usize = 48;
 /// Other columns go before a text column shrinks below this.
@@ -14,14 +14,14 @@ const NARROWEST_TEXT: usize = 8;
 /// Text is shortened to this even where there is no limit on width.
 const WIDEST_TEXT: usize = 100;
 
-pub(crate) struct Grid {
+pub struct Grid {
     pub columns: Vec<GridColumn>,
     pub more_rows: usize,
     /// The headings of columns that did not fit.
     pub hidden: Vec<String>,
 }
 
-pub(crate) struct GridColumn {
+pub struct GridColumn {
     pub heading: String,
     /// Safe for a terminal.
     pub cells: Vec<String>,
@@ -30,21 +30,30 @@ pub(crate) struct GridColumn {
     pub priority: Priority,
 }
 
+/// Columns of a lower priority are left out first.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Priority {
+pub enum Priority {
     Detail,
     Normal,
     Key,
 }
 
+impl Priority {
+    fn of(column: &Column) -> Priority {
+        if column.role == Role::Key {
+            Priority::Key
+        } else if column.detail {
+            Priority::Detail
+        } else {
+            Priority::Normal
+        }
+    }
+}
+
 impl GridColumn {
     pub fn width(&self) -> usize {
-        self.cells
-            .iter()
-            .chain([&self.heading])
-            .map(|text| text.width())
-            .max()
-            .unwrap_or(0)
+        let widest_cell = self.cells.iter().map(|text| text.width()).max();
+        widest_cell.unwrap_or(0).max(self.heading.width())
     }
 
     fn width_within(&self, text_limit: usize) -> usize {
@@ -59,33 +68,25 @@ impl GridColumn {
 impl Grid {
     /// The table's first rows, without the detail columns that are zero or null throughout.
     pub fn new(table: &Table, max_rows: usize) -> Grid {
-        let rows = &table.rows[..table.rows.len().min(max_rows)];
-        let columns = table
-            .columns
-            .iter()
-            .enumerate()
-            .filter_map(|(index, column)| {
-                let is_blank =
-                    |row: &Vec<Cell>| row[index] == Cell::Null || row[index].number() == Some(0.0);
-                if column.detail && column.role != Role::Key && table.rows.iter().all(is_blank) {
-                    return None;
-                }
-                Some(GridColumn {
-                    heading: units::heading(table, column),
-                    cells: rows
-                        .iter()
-                        .map(|row| units::cell(&row[index], column.unit))
-                        .collect(),
-                    numeric: !rows.iter().any(|row| matches!(row[index], Cell::Text(_))),
-                    priority: match column.role {
-                        Role::Key => Priority::Key,
-                        _ if column.detail => Priority::Detail,
-                        _ => Priority::Normal,
-                    },
-                })
+        let rows = table.first_rows(max_rows);
+        let mut columns = Vec::new();
+        for (index, column) in table.columns.iter().enumerate() {
+            let priority = Priority::of(column);
+            let is_blank = table.rows.iter().all(|row| is_blank(&row[index]));
+            if priority == Priority::Detail && is_blank {
+                continue;
+            }
+            let cells = rows.iter().map(|row| units::cell(&row[index], column.unit));
+            let has_text = rows.iter().any(|row| matches!(row[index], Cell::Text(_)));
+            columns.push(GridColumn {
+                heading: units::heading(table, column),
+                cells: cells.collect(),
+                numeric: !has_text,
+                priority,
             });
+        }
         Grid {
-            columns: columns.collect(),
+            columns,
             more_rows: table.rows.len() - rows.len(),
             hidden: Vec::new(),
         }
@@ -104,50 +105,63 @@ impl Grid {
     /// Leaves out columns, from the right, and shortens text until a row takes at most `width` cells.
     pub fn fit(mut self, width: Option<usize>) -> Grid {
         let width = width.unwrap_or(usize::MAX);
-        let stages = [
-            (Priority::Detail, COMFORTABLE_TEXT),
-            (Priority::Normal, READABLE_TEXT),
-            (Priority::Key, NARROWEST_TEXT),
-        ];
-        for (priority, text_limit) in stages {
-            while self.width_within(text_limit) > width && self.columns.len() > 1 {
-                let Some(last) = self
-                    .columns
-                    .iter()
-                    .rposition(|column| column.priority == priority)
-                else {
-                    break;
-                };
-                self.hidden.insert(0, self.columns.remove(last).heading);
-            }
-        }
-        let limit = (NARROWEST_TEXT..=WIDEST_TEXT)
+        self.hide_to_fit(width, Priority::Detail, COMFORTABLE_TEXT);
+        self.hide_to_fit(width, Priority::Normal, READABLE_TEXT);
+        self.hide_to_fit(width, Priority::Key, NARROWEST_TEXT);
+
+        let text_limit = (NARROWEST_TEXT..=WIDEST_TEXT)
             .rfind(|&limit| self.width_within(limit) <= width)
             .unwrap_or(NARROWEST_TEXT);
-        for column in self.columns.iter_mut().filter(|column| !column.numeric) {
-            column.cells = names::shorten(
-                &column.cells.iter().map(String::as_str).collect::<Vec<_>>(),
-                limit,
-            );
-            column.heading = names::cut(&column.heading, limit);
+        for column in &mut self.columns {
+            if !column.numeric {
+                column.cells = names::shorten(&column.cells, text_limit);
+                column.heading = names::cut(&column.heading, text_limit);
+            }
         }
         self
     }
 
+    /// Hides columns of one priority until the rest would fit with their text cut to `text_limit`.
+    fn hide_to_fit(&mut self, width: usize, priority: Priority, text_limit: usize) {
+        while self.width_within(text_limit) > width && self.columns.len() > 1 {
+            let has_priority = |column: &GridColumn| column.priority == priority;
+            let Some(last) = self.columns.iter().rposition(has_priority) else {
+                return;
+            };
+            let column = self.columns.remove(last);
+            self.hidden.insert(0, column.heading);
+        }
+    }
+
     /// Says what was left out, if anything was.
     pub fn omissions(&self) -> Option<String> {
-        let rows = (self.more_rows > 0)
-            .then(|| units::counted(self.more_rows as u64, "more row", "more rows"));
-        let columns = (!self.hidden.is_empty()).then(|| self.hidden.join(", "));
-        let parts: Vec<String> = rows.into_iter().chain(columns).collect();
-        (!parts.is_empty()).then(|| format!("not shown: {} (see --format json)", parts.join("; ")))
+        let mut parts = Vec::new();
+        if self.more_rows > 0 {
+            parts.push(units::counted(
+                self.more_rows as u64,
+                "more row",
+                "more rows",
+            ));
+        }
+        if !self.hidden.is_empty() {
+            parts.push(self.hidden.join(", "));
+        }
+        if parts.is_empty() {
+            return None;
+        }
+        Some(format!(
+            "not shown: {} (see --format json)",
+            parts.join("; ")
+        ))
     }
 
     fn width_within(&self, text_limit: usize) -> usize {
-        self.columns
-            .iter()
-            .map(|column| column.width_within(text_limit) + GAP)
-            .sum::<usize>()
-            .saturating_sub(GAP)
+        let columns = self.columns.iter();
+        let widths: usize = columns.map(|column| column.width_within(text_limit)).sum();
+        widths + GAP * self.columns.len().saturating_sub(1)
     }
+}
+
+fn is_blank(cell: &Cell) -> bool {
+    *cell == Cell::Null || cell.number() == Some(0.0)
 }

@@ -1,155 +1,63 @@
-//! `--format json`: every row, with exact numbers and whole names. Keys are only ever added.
+//! `--format json`: every row, with exact numbers and whole names. The keys follow from the model's
+//! fields, and are only ever added to.
 
-use serde_json::{Map, Number, Value, json};
+use std::path::PathBuf;
+
+use serde::{Serialize, Serializer};
 
 use crate::text::is_active;
-use crate::{
-    Cell, Chart, ChartStyle, Column, Cost, Finding, PluginReport, Report, Role, RunSummary, Table,
-    Unit, Worse,
-};
+use crate::{Cell, Chart, Column, Table};
 
-pub(crate) fn render(report: &Report) -> String {
-    text(&json!({"run": run(&report.run), "plugins": list(&report.plugins, plugin)}))
-}
-
-/// JSON leaves some characters that terminals act on unescaped; this escapes them too.
-pub(crate) fn text(value: &Value) -> String {
-    let mut out = String::new();
-    for character in format!("{value:#}\n").chars() {
+/// JSON leaves some characters that terminals act on unescaped, so this escapes them too.
+pub(crate) fn render(value: &impl Serialize) -> String {
+    let json = serde_json::to_string_pretty(value).expect("every key is a string");
+    let mut escaped = String::with_capacity(json.len() + 1);
+    for character in json.chars() {
         if character != '\n' && is_active(character) {
-            out.push_str(&format!("\\u{:04x}", u32::from(character)));
+            escaped += &format!("\\u{:04x}", u32::from(character));
         } else {
-            out.push(character);
+            escaped.push(character);
         }
     }
-    out
+    escaped + "\n"
 }
 
-pub(crate) fn list<T>(items: &[T], convert: impl Fn(&T) -> Value) -> Value {
-    items.iter().map(convert).collect()
+/// A path that is not UTF-8 must not cost the whole report.
+pub(crate) fn lossy_paths<S: Serializer>(paths: &[PathBuf], out: S) -> Result<S::Ok, S::Error> {
+    out.collect_seq(paths.iter().map(|path| path.to_string_lossy()))
 }
 
-pub(crate) fn run(run: &RunSummary) -> Value {
-    json!({
-        "exit_code": run.exit_code,
-        "complete": run.complete,
-        "lost_events": run.lost_events,
-        "duration_ns": run.duration_ns,
-        "window": run.window,
-        "steps": run.steps,
-        "processes": list(&run.processes, |process| json!({
-            "pid": process.pid,
-            "host": process.host,
-            "rank": process.rank,
-            "name": process.name,
-            "status": process.status,
-            "reason": process.reason,
-        })),
-        "events": run.events,
-        "losses": list(&run.losses, |loss| json!({"kind": loss.kind, "cause": loss.cause, "count": loss.count})),
-        "anomalies": run.anomalies,
-        "notes": run.notes,
-        "cost": cost(&run.cost),
-    })
-}
-
-fn cost(cost: &Cost) -> Value {
-    json!({
-        "events": cost.events,
-        "wall_ns": cost.wall_ns,
-        "peak_memory_bytes": cost.peak_memory_bytes,
-        "recording_bytes": cost.recording_bytes,
-        "plugins": list(&cost.plugins, |plugin| json!({
-            "name": plugin.name,
-            "events": plugin.events,
-            "time_ns": plugin.time_ns,
-            "memory_bytes": plugin.memory_bytes,
-            "spooled_bytes": plugin.spooled_bytes,
-        })),
-    })
-}
-
-fn plugin(plugin: &PluginReport) -> Value {
-    json!({
-        "name": plugin.name,
-        "version": plugin.version,
-        "status": plugin.status.name(),
-        "error": plugin.error,
-        "findings": list(&plugin.findings, finding),
-        "tables": list(&plugin.tables, table),
-        "files": list(&plugin.files, |path| path.to_string_lossy().into()),
-    })
-}
-
-fn finding(finding: &Finding) -> Value {
-    json!({
-        "severity": finding.severity.name(),
-        "code": finding.code,
-        "text": finding.text,
-        "evidence": list(&finding.evidence, |evidence| json!({
-            "name": evidence.name,
-            "value": cell(&evidence.value),
-            "unit": unit(evidence.unit),
-        })),
-    })
-}
-
-fn table(table: &Table) -> Value {
-    let row = |cells: &Vec<Cell>| {
-        let fields = table
-            .columns
-            .iter()
-            .zip(cells)
-            .map(|(column, value)| (column.name.clone(), cell(value)));
-        Value::Object(fields.collect::<Map<_, _>>())
-    };
-    json!({
-        "name": table.name,
-        "columns": list(&table.columns, column),
-        "charts": list(&table.charts, chart),
-        "rows": list(&table.rows, row),
-    })
-}
-
-fn column(column: &Column) -> Value {
-    let role = match column.role {
-        Role::Key => "key",
-        Role::Total => "total",
-        Role::Measure => "measure",
-        Role::Label => "label",
-    };
-    let worse = column.worse.map(|worse| {
-        if worse == Worse::Higher {
-            "higher"
-        } else {
-            "lower"
-        }
-    });
-    json!({"name": column.name, "role": role, "unit": unit(column.unit), "worse": worse})
-}
-
-fn chart(chart: &Chart) -> Value {
-    json!({"style": if chart.style == ChartStyle::Bar { "bar" } else { "line" }, "x": chart.x, "y": chart.y})
-}
-
-pub(crate) fn unit(unit: Unit) -> Option<&'static str> {
-    match unit {
-        Unit::None => None,
-        Unit::Count => Some("count"),
-        Unit::Nanoseconds => Some("ns"),
-        Unit::Bytes => Some("bytes"),
-        Unit::BytesPerSecond => Some("bytes/s"),
-        Unit::Ratio => Some("ratio"),
+/// In JSON, each of a table's rows is an object with the columns' names as its keys.
+impl Serialize for Table {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let columns = &self.columns;
+        let rows = self.rows.iter().map(|cells| RowObject { columns, cells });
+        let table = TableObject {
+            name: &self.name,
+            columns,
+            charts: &self.charts,
+            rows: rows.collect(),
+        };
+        table.serialize(out)
     }
 }
 
-pub(crate) fn cell(cell: &Cell) -> Value {
-    match cell {
-        Cell::Null => Value::Null,
-        Cell::Integer(value) => {
-            Number::from_i128(*value).map_or_else(|| json!(*value as f64), Value::Number)
-        }
-        Cell::Real(value) => json!(value),
-        Cell::Text(text) => json!(text),
+#[derive(Serialize)]
+struct TableObject<'a> {
+    name: &'a str,
+    columns: &'a [Column],
+    charts: &'a [Chart],
+    rows: Vec<RowObject<'a>>,
+}
+
+struct RowObject<'a> {
+    columns: &'a [Column],
+    cells: &'a [Cell],
+}
+
+impl Serialize for RowObject<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let names = self.columns.iter().map(|column| &column.name);
+        out.collect_map(names.zip(self.cells))
     }
 }

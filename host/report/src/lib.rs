@@ -1,4 +1,7 @@
-//! Reports for the terminal, JSON, CSV, Markdown, HTML and Prometheus.
+//! The model of a [`Report`], and its forms for the terminal, JSON, CSV, Markdown, HTML and Prometheus.
+//!
+//! Names in a report come from the app and its plugins, so every form escapes them in its own way.
+//! [`diff`] compares two reports.
 
 mod csv;
 pub mod diff;
@@ -10,7 +13,7 @@ mod markdown;
 mod metrics;
 mod model;
 mod names;
-mod summary;
+mod sentences;
 mod terminal;
 mod text;
 mod units;

@@ -1,69 +1,60 @@
 //! `--format markdown`: GitHub's dialect, short enough for a comment on a pull request.
 
 use crate::grid::Grid;
-use crate::{PluginReport, Report, Severity, names, plain, summary};
+use crate::{Finding, PluginReport, Report, Severity, names, plain, sentences};
 
 pub(crate) const MAX_ROWS: usize = 50;
 const WIDEST_SIGNATURE: usize = 100;
+/// The characters that have a meaning in Markdown, or in what GitHub adds to it.
+const SPECIAL: &str = "\\`*_[]<>|&~$!#@";
 
 pub(crate) fn render(report: &Report) -> String {
-    let mut blocks = vec![
-        "## cuhost report".to_owned(),
-        prose(&summary::extent(&report.run)),
-    ];
-    blocks.extend(
-        summary::remarks(&report.run)
-            .iter()
-            .map(|remark| message(remark.severity, &remark.text)),
-    );
+    let mut blocks = vec!["## cuhost report".to_owned()];
+    blocks.push(prose(&sentences::extent(&report.run)));
+    for remark in sentences::remarks(&report.run) {
+        blocks.push(message(remark.severity, &remark.text));
+    }
     blocks.extend(report.plugins.iter().flat_map(plugin));
-    blocks.push(prose(&format!("cuhost: {}", summary::cost(&report.run))));
+    blocks.push(prose(&format!("cuhost: {}", sentences::cost(&report.run))));
     blocks.join("\n\n") + "\n"
 }
 
 fn plugin(plugin: &PluginReport) -> Vec<String> {
     let mut blocks = Vec::new();
-    blocks.extend(summary::failure(plugin).map(|failure| message(Severity::Error, &failure)));
+    if let Some(failure) = sentences::failure(plugin) {
+        blocks.push(message(Severity::Error, &failure));
+    }
     if !plugin.findings.is_empty() {
-        blocks.push(format!("### {}: findings", prose(&plugin.name)));
+        blocks.push(heading(&plugin.name, "findings"));
     }
-    for finding in &plugin.findings {
-        let evidence = summary::evidence(finding).map(|(name, value)| {
-            format!(
-                "\n  - {}: {}",
-                prose(&name),
-                prose(&names::shorten_signature(&value, WIDEST_SIGNATURE))
-            )
-        });
-        blocks.push(format!(
-            "- {}{}",
-            message(finding.severity, &finding.text),
-            evidence.collect::<String>()
-        ));
-    }
+    blocks.extend(plugin.findings.iter().map(finding));
     for table in &plugin.tables {
-        blocks.push(format!(
-            "### {}: {}",
-            prose(&plugin.name),
-            prose(&table.name)
-        ));
+        blocks.push(heading(&plugin.name, &table.name));
         blocks.push(grid(Grid::new(table, MAX_ROWS)));
     }
-    blocks.extend(
-        plugin
-            .files
-            .iter()
-            .map(|path| format!("Wrote {}", code(&plain(&path.to_string_lossy())))),
-    );
+    for path in &plugin.files {
+        blocks.push(format!("Wrote {}", code(&plain(&path.to_string_lossy()))));
+    }
     blocks
 }
 
+pub(crate) fn heading(plugin: &str, subject: &str) -> String {
+    format!("### {}: {}", prose(plugin), prose(subject))
+}
+
+/// A list item, with the evidence as a list within it.
+fn finding(finding: &Finding) -> String {
+    let mut item = format!("- {}", message(finding.severity, &finding.text));
+    for (name, value) in sentences::evidence(finding) {
+        let value = names::shorten_signature(&value, WIDEST_SIGNATURE);
+        item += &format!("\n  - {}: {}", prose(&name), prose(&value));
+    }
+    item
+}
+
 pub(crate) fn message(severity: Severity, text: &str) -> String {
-    format!(
-        "**{}:** {}",
-        severity.name(),
-        text.lines().map(prose).collect::<Vec<_>>().join("<br>")
-    )
+    let lines: Vec<String> = text.lines().map(prose).collect();
+    format!("**{}:** {}", severity.name(), lines.join("<br>"))
 }
 
 pub(crate) fn grid(grid: Grid) -> String {
@@ -71,37 +62,34 @@ pub(crate) fn grid(grid: Grid) -> String {
         return "No rows.".to_owned();
     }
     let grid = grid.fit(None);
-    let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
-    let mut lines = vec![
-        line(
-            grid.columns
-                .iter()
-                .map(|column| prose(&column.heading))
-                .collect(),
-        ),
-        line(
-            grid.columns
-                .iter()
-                .map(|column| if column.numeric { "--:" } else { ":--" }.to_owned())
-                .collect(),
-        ),
-    ];
-    for index in 0..grid.row_count() {
-        let cells = grid.columns.iter().zip(grid.row(index));
-        let cells = cells.map(|(column, text)| {
-            if column.numeric {
-                prose(text)
-            } else {
-                code(text).replace('|', "\\|")
-            }
-        });
-        lines.push(line(cells.collect()));
+    let mut headings = Vec::new();
+    let mut alignments = Vec::new();
+    for column in &grid.columns {
+        headings.push(prose(&column.heading));
+        alignments.push(if column.numeric { "--:" } else { ":--" }.to_owned());
     }
-    lines.extend(
-        grid.omissions()
-            .map(|omissions| format!("\n{}", prose(&omissions))),
-    );
+
+    let mut lines = vec![table_line(&headings), table_line(&alignments)];
+    for index in 0..grid.row_count() {
+        let mut cells = Vec::new();
+        for (column, text) in grid.columns.iter().zip(grid.row(index)) {
+            if column.numeric {
+                cells.push(prose(text));
+            } else {
+                // A bar ends a table's cell even inside a code span.
+                cells.push(code(text).replace('|', "\\|"));
+            }
+        }
+        lines.push(table_line(&cells));
+    }
+    if let Some(omissions) = grid.omissions() {
+        lines.push(format!("\n{}", prose(&omissions)));
+    }
     lines.join("\n")
+}
+
+fn table_line(cells: &[String]) -> String {
+    format!("| {} |", cells.join(" | "))
 }
 
 /// A code span, in which nothing becomes markup, a link or a mention.
@@ -109,6 +97,7 @@ fn code(text: &str) -> String {
     if text.is_empty() {
         return String::new();
     }
+    // The fence must be longer than any run of backticks inside it.
     let longest_run = text
         .split(|character| character != '`')
         .map(str::len)
@@ -121,32 +110,26 @@ fn code(text: &str) -> String {
 
 /// Running text. Words that a site would turn into a link or a mention go in code spans.
 pub(crate) fn prose(text: &str) -> String {
-    let word = |word: &str| {
-        if (word.contains(['@', '#']) || word.contains("://") || word.contains("www."))
-            && !word.contains('|')
-        {
-            return code(word);
+    let words: Vec<String> = plain(text).split(' ').map(inert_word).collect();
+    words.join(" ")
+}
+
+fn inert_word(word: &str) -> String {
+    let could_link = word.contains(['@', '#']) || word.contains("://") || word.contains("www.");
+    // The word may stand in a table, where a code span doesn't protect a bar.
+    if could_link && !word.contains('|') {
+        return code(word);
+    }
+    let mut escaped = String::new();
+    for (position, character) in word.char_indices() {
+        // Between two letters an underscore means nothing, and names read better without escapes.
+        let is_inner_underscore = character == '_'
+            && word[..position].ends_with(char::is_alphanumeric)
+            && word[position + 1..].starts_with(char::is_alphanumeric);
+        if SPECIAL.contains(character) && !is_inner_underscore {
+            escaped.push('\\');
         }
-        let mut escaped = String::new();
-        let characters: Vec<char> = word.chars().collect();
-        for (index, &character) in characters.iter().enumerate() {
-            let is_letter = |at: usize| {
-                characters
-                    .get(at)
-                    .is_some_and(|neighbour| neighbour.is_alphanumeric())
-            };
-            let inside_word =
-                character == '_' && index > 0 && is_letter(index - 1) && is_letter(index + 1);
-            if "\\`*_[]<>|&~$!#@".contains(character) && !inside_word {
-                escaped.push('\\');
-            }
-            escaped.push(character);
-        }
-        escaped
-    };
-    plain(text)
-        .split(' ')
-        .map(word)
-        .collect::<Vec<_>>()
-        .join(" ")
+        escaped.push(character);
+    }
+    escaped
 }

@@ -1,16 +1,21 @@
 //! What a report holds. Every string in it may come from the app or a plugin.
+//!
+//! These fields, in this order, are the keys of a JSON report. Scripts depend on them, so a field may
+//! be added, but never renamed or removed.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+use serde::Serialize;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Report {
     pub run: RunSummary,
     pub plugins: Vec<PluginReport>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct RunSummary {
     /// The app's exit status, once it has one.
     pub exit_code: Option<i32>,
@@ -34,7 +39,7 @@ pub struct RunSummary {
     pub cost: Cost,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct ProcessSummary {
     pub pid: u32,
     pub host: String,
@@ -45,7 +50,7 @@ pub struct ProcessSummary {
     pub reason: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Loss {
     pub kind: Option<String>,
     pub cause: String,
@@ -53,7 +58,7 @@ pub struct Loss {
 }
 
 /// What cuhost itself spent.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Cost {
     pub events: u64,
     pub wall_ns: u64,
@@ -62,7 +67,7 @@ pub struct Cost {
     pub plugins: Vec<PluginCost>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct PluginCost {
     pub name: String,
     pub events: u64,
@@ -72,21 +77,23 @@ pub struct PluginCost {
     pub spooled_bytes: u64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct PluginReport {
     pub name: String,
     pub version: String,
     pub status: Status,
     /// Why the status is not `ok`, with any backtrace on the following lines.
     pub error: Option<String>,
-    pub tables: Vec<Table>,
     /// In the plugin's order, the most important first.
     pub findings: Vec<Finding>,
+    pub tables: Vec<Table>,
     /// The output files that it wrote.
+    #[serde(serialize_with = "crate::json::lossy_paths")]
     pub files: Vec<PathBuf>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Status {
     #[default]
     Ok,
@@ -107,7 +114,7 @@ pub struct Table {
     pub charts: Vec<Chart>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Column {
     pub name: String,
     pub role: Role,
@@ -115,10 +122,12 @@ pub struct Column {
     /// Which way the measure gets worse; `diff` fails only on such columns.
     pub worse: Option<Worse>,
     /// Left out first where the terminal is narrow.
+    #[serde(skip)]
     pub detail: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Role {
     /// With the other keys, identifies a row.
     Key,
@@ -131,25 +140,32 @@ pub enum Role {
     Label,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Unit {
-    #[default]
-    None,
     Count,
+    #[serde(rename = "ns")]
     Nanoseconds,
     Bytes,
+    #[serde(rename = "bytes/s")]
     BytesPerSecond,
     /// A fraction of 1, shown as a percentage.
     Ratio,
+    /// This is `null` in JSON.
+    #[default]
+    #[serde(untagged)]
+    None,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Worse {
     Higher,
     Lower,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
 pub enum Cell {
     Null,
     Integer(i128),
@@ -159,21 +175,22 @@ pub enum Cell {
 }
 
 /// A drawing of some columns of a table, for formats that can show one.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Chart {
     pub style: ChartStyle,
     pub x: String,
     pub y: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum ChartStyle {
     /// A bar for each row, with the `y` columns stacked.
     Bar,
     Line,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
     pub severity: Severity,
     /// A short name for the sort of finding, for scripts: `launch_bound`.
@@ -182,7 +199,8 @@ pub struct Finding {
     pub evidence: Vec<Evidence>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Severity {
     Info,
     Warning,
@@ -190,7 +208,7 @@ pub enum Severity {
     Error,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Evidence {
     pub name: String,
     pub value: Cell,
@@ -253,6 +271,11 @@ impl Table {
         (0..self.columns.len())
             .filter(|&index| self.columns[index].role == Role::Key)
             .collect()
+    }
+
+    /// The `count` most important rows, or all if there are fewer.
+    pub fn first_rows(&self, count: usize) -> &[Vec<Cell>] {
+        &self.rows[..self.rows.len().min(count)]
     }
 
     pub fn column_index(&self, name: &str) -> Option<usize> {

@@ -1,6 +1,6 @@
 //! Shortens names, C++ kernel names above all, so that different names stay different.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use unicode_truncate::UnicodeTruncateStr;
 use unicode_width::UnicodeWidthStr;
@@ -10,31 +10,33 @@ use crate::text::fingerprint;
 /// How often a group of look-alikes is split at its first difference before it gets fingerprints.
 const SPLITS: usize = 3;
 
+/// The cells that `#` and a fingerprint take.
+const TAG_WIDTH: usize = 7;
+
 /// Each name in at most `width` terminal cells. From 8 cells up, different names give different results.
-pub(crate) fn shorten(names: &[&str], width: usize) -> Vec<String> {
-    let mut short: BTreeMap<&str, String> = names
-        .iter()
-        .map(|&name| (name, cut(&simplify(name, width), width)))
-        .collect();
+///
+/// Names are first simplified and cut one by one. Those that then look alike are shown from the
+/// place where they differ, and any that still look alike get a fingerprint. A name that fits is
+/// never changed.
+pub(crate) fn shorten(names: &[impl AsRef<str>], width: usize) -> Vec<String> {
+    let names: Vec<&str> = names.iter().map(AsRef::as_ref).collect();
+    let mut shown: BTreeMap<&str, String> = BTreeMap::new();
+    for name in &names {
+        shown.insert(name, cut(&simplify(name, width), width));
+    }
     for _ in 0..SPLITS {
-        for group in look_alikes(&short) {
-            let told_apart = tell_apart(&group, width);
-            short.extend(
-                group
-                    .into_iter()
-                    .zip(told_apart)
-                    .filter(|(name, _)| name.width() > width),
-            );
+        for group in look_alikes(&shown) {
+            for (name, told_apart) in group.iter().zip(tell_apart(&group, width)) {
+                if name.width() > width {
+                    shown.insert(name, told_apart);
+                }
+            }
         }
     }
-    for name in look_alikes(&short)
-        .into_iter()
-        .flatten()
-        .filter(|name| name.width() > width)
-    {
-        short.insert(name, tagged(name, width));
+    for name in look_alikes(&shown).concat() {
+        shown.insert(name, tagged(name, width));
     }
-    names.iter().map(|name| short[name].clone()).collect()
+    names.iter().map(|name| shown[name].clone()).collect()
 }
 
 /// The name in at most `width` cells, ending in a fingerprint of the whole where it had to be shortened.
@@ -42,13 +44,12 @@ pub(crate) fn tagged(name: &str, width: usize) -> String {
     if name.width() <= width {
         return name.to_owned();
     }
-    let room = width.saturating_sub(7);
-    cut(
-        &format!("{}#{}", cut(&simplify(name, room), room), fingerprint(name)),
-        width,
-    )
+    let room = width.saturating_sub(TAG_WIDTH);
+    let start = cut(&simplify(name, room), room);
+    cut(&format!("{start}#{}", fingerprint(name)), width)
 }
 
+/// The groups of different names that would be shown as the same text.
 fn look_alikes<'a>(short: &BTreeMap<&'a str, String>) -> Vec<Vec<&'a str>> {
     let mut groups: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for (name, shown) in short {
@@ -62,35 +63,45 @@ fn look_alikes<'a>(short: &BTreeMap<&'a str, String>) -> Vec<Vec<&'a str>> {
 
 /// Shows the start of each name, then the place where the names first differ.
 fn tell_apart(group: &[&str], width: usize) -> Vec<String> {
-    let forms: [fn(&str) -> String; 3] =
-        [|name| simplify(name, 0), without_namespaces, str::to_owned];
-    let names = forms
-        .iter()
-        .map(|form| group.iter().map(|name| form(name)).collect::<Vec<_>>())
-        .find(|names| names.iter().collect::<BTreeSet<_>>().len() > 1)
-        .expect("the names of a group differ");
+    let names = simplest_distinct_form(group);
     let shared = names
         .iter()
         .map(|name| shared_prefix(&names[0], name))
-        .min()
-        .unwrap_or(0);
-    let prefix = &names[0][..shared];
+        .min();
+    let prefix = &names[0][..shared.unwrap_or(0)];
+
     // Back up to the start of the word that differs, unless that would push the difference out of sight.
     let word = &prefix[prefix.trim_end_matches(is_word).len()..];
-    let from = shared - word.unicode_truncate_start(width / 4).0.len();
-    let head_room = function_name(prefix)
+    let (visible_word, _) = word.unicode_truncate_start(width / 4);
+    let tail_start = prefix.len() - visible_word.len();
+    let least_head_room = function_name(prefix)
         .width()
         .clamp(width / 4, width * 2 / 5);
-    let show = |name: &String| {
-        let head_room = head_room.max(width.saturating_sub(name[from..].width() + 1));
-        match prefix[..from].unicode_truncate(head_room).0 {
-            head if head.len() == from => cut(name, width),
-            head => cut(&format!("{head}…{}", &name[from..]), width),
-        }
-    };
-    names.iter().map(show).collect()
+
+    let mut shown = Vec::new();
+    for name in &names {
+        let (whole_head, tail) = name.split_at(tail_start);
+        let spare_room = width.saturating_sub(tail.width() + 1);
+        let (head, _) = whole_head.unicode_truncate(least_head_room.max(spare_room));
+        let ellipsis = if head == whole_head { "" } else { "…" };
+        shown.push(cut(&format!("{head}{ellipsis}{tail}"), width));
+    }
+    shown
 }
 
+/// The names with as much dropped as can go before they all become the same.
+fn simplest_distinct_form(group: &[&str]) -> Vec<String> {
+    let forms: [fn(&str) -> String; 2] = [|name| simplify(name, 0), without_namespaces];
+    for form in forms {
+        let names: Vec<String> = group.iter().map(|name| form(name)).collect();
+        if names.iter().any(|name| *name != names[0]) {
+            return names;
+        }
+    }
+    group.iter().map(|&name| name.to_owned()).collect()
+}
+
+/// The length in bytes of the start that two names share.
 fn shared_prefix(one: &str, other: &str) -> usize {
     one.chars()
         .zip(other.chars())
@@ -127,12 +138,17 @@ fn simplify(name: &str, width: usize) -> String {
         "(int)",
         "(long)",
     ];
-    let Some(bare) = without_parameters(name).filter(|_| name.width() > width) else {
+    if name.width() <= width {
+        return name.to_owned();
+    }
+    let Some(bare) = without_parameters(name) else {
         return name.to_owned();
     };
-    NOISE.iter().fold(without_namespaces(bare), |name, noise| {
-        without_word(&name, noise)
-    })
+    let mut simple = without_namespaces(bare);
+    for noise in NOISE {
+        simple = without_word(&simple, noise);
+    }
+    simple
 }
 
 /// Removes `word` wherever it doesn't continue a name.
@@ -150,14 +166,24 @@ fn without_word(name: &str, word: &str) -> String {
 
 /// `None` where the name is not a function's signature.
 fn without_parameters(name: &str) -> Option<&str> {
+    let bare = &name[..last_opening_bracket(name)?];
+    // In `load the next batch (train)`, the brackets follow a space.
+    let is_function = bare.ends_with(|last| is_word(last) || last == '>');
+    is_function.then_some(bare)
+}
+
+/// Where the round bracket opens that closes at the very end of `text`.
+fn last_opening_bracket(text: &str) -> Option<usize> {
     let mut depth = 0;
-    let opening = name.strip_suffix(')')?.rfind(|character| {
-        depth += i32::from(character == ')') - i32::from(character == '(');
-        depth < 0
-    })?;
-    let bare = &name[..opening];
-    bare.ends_with(|last| is_word(last) || last == '>')
-        .then_some(bare)
+    for (position, character) in text.strip_suffix(')')?.char_indices().rev() {
+        match character {
+            '(' if depth == 0 => return Some(position),
+            '(' => depth -= 1,
+            ')' => depth += 1,
+            _ => {}
+        }
+    }
+    None
 }
 
 fn without_namespaces(name: &str) -> String {
@@ -178,15 +204,20 @@ fn without_namespaces(name: &str) -> String {
 }
 
 pub(crate) fn cut(text: &str, width: usize) -> String {
-    match width {
-        _ if text.width() <= width => text.to_owned(),
-        0 => String::new(),
-        _ => format!("{}…", text.unicode_truncate(width - 1).0),
+    if text.width() <= width {
+        return text.to_owned();
     }
+    if width == 0 {
+        return String::new();
+    }
+    let (start, _) = text.unicode_truncate(width - 1);
+    format!("{start}…")
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -248,7 +279,7 @@ mod tests {
             width in 8..60usize,
         ) {
             let names: Vec<String> = endings.iter().map(|ending| format!("{prefix}{ending}")).collect();
-            let shown = shorten(&names.iter().map(String::as_str).collect::<Vec<_>>(), width);
+            let shown = shorten(&names, width);
             prop_assert!(shown.iter().all(|name| name.width() <= width), "{shown:?}");
             prop_assert_eq!(shown.iter().collect::<BTreeSet<_>>().len(), names.len());
         }

@@ -17,17 +17,16 @@ pub(crate) fn cell(cell: &Cell, unit: Unit) -> String {
     }
 }
 
+pub(crate) fn optional(value: Option<f64>, unit: Unit) -> String {
+    cell(&value.map_or(Cell::Null, Cell::Real), unit)
+}
+
 pub(crate) fn number(value: f64, unit: Unit) -> String {
     if value < 0.0 {
         return format!("-{}", number(-value, unit));
     }
     match unit {
-        Unit::None | Unit::Count if value >= 1e18 => format!("{value:.2e}"),
-        Unit::None | Unit::Count if value.fract() == 0.0 || value >= 999.5 => {
-            grouped(value.round() as i128)
-        }
-        Unit::None | Unit::Count if value < 0.01 => format!("{value:.2e}"),
-        Unit::None | Unit::Count => significant(value),
+        Unit::None | Unit::Count => bare_number(value),
         Unit::Nanoseconds => duration(value),
         Unit::Bytes => bytes(value as u64),
         Unit::BytesPerSecond => format!("{}/s", ByteSize(value as u64).display().si()),
@@ -36,6 +35,19 @@ pub(crate) fn number(value: f64, unit: Unit) -> String {
     }
 }
 
+fn bare_number(value: f64) -> String {
+    let is_extreme = value >= 1e18 || (value > 0.0 && value < 0.01);
+    if is_extreme {
+        format!("{value:.2e}")
+    } else if value.fract() == 0.0 || value >= 999.5 {
+        grouped(value.round() as i128)
+    } else {
+        significant(value)
+    }
+}
+
+/// Each unit ends where its value would be rounded up to one digit more, so that 999.6 ns reads
+/// `1.00 µs`.
 pub(crate) fn duration(nanoseconds: f64) -> String {
     let (scale, unit) = match nanoseconds {
         ..999.5 => return format!("{nanoseconds:.0} ns"),
@@ -54,22 +66,16 @@ pub(crate) fn bytes(count: u64) -> String {
 
 /// `1 row`, `1,024 rows`.
 pub(crate) fn counted(count: u64, one: &str, many: &str) -> String {
-    format!(
-        "{} {}",
-        grouped(count.into()),
-        if count == 1 { one } else { many }
-    )
+    let noun = if count == 1 { one } else { many };
+    format!("{} {noun}", grouped(count.into()))
 }
 
 /// A column's heading, without the unit that its cells already show, unless that is another column's name.
 pub(crate) fn heading(table: &Table, column: &Column) -> String {
     let short = without_unit(&column.name, column.unit);
-    plain(if table.column_index(short).is_some() {
-        &column.name
-    } else {
-        short
-    })
-    .into_owned()
+    let is_taken = table.column_index(short).is_some();
+    let heading = if is_taken { &column.name } else { short };
+    plain(heading).into_owned()
 }
 
 pub(crate) fn without_unit(name: &str, unit: Unit) -> &str {
@@ -95,6 +101,7 @@ fn significant(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
+/// `1,234,567`.
 fn grouped(value: i128) -> String {
     let mut digits = value.unsigned_abs().to_string();
     for position in (1..digits.len()).rev().skip(2).step_by(3) {

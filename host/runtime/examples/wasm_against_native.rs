@@ -51,7 +51,9 @@ fn main() -> Result<()> {
     let wasm = std::env::args_os()
         .nth(1)
         .context("give the path of kernel_stats.wasm")?;
-    let compiled = Runtime::new(Limits::default(), None)?.compile(&std::fs::read(wasm)?, || ())?;
+    let on_log = std::sync::Arc::new(|line: cuhost_runtime::LogLine| eprintln!("{line}"));
+    let runtime = Runtime::new(Limits::default(), None, on_log)?;
+    let compiled = runtime.compile(&std::fs::read(wasm)?, || ())?;
     let (batches, kernels) = (batches(), (BATCHES * BATCH_ROWS) as f64);
     let stream = || batches.iter().cycle().take(BATCHES);
     let mut rounds = Vec::new();

@@ -1,8 +1,9 @@
 //! Compiled plugins on disk. An entry is machine code, so only the user's own, checksummed ones are loaded.
 
+use std::cmp::Reverse;
 use std::fs::{self, DirBuilder, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -22,7 +23,14 @@ pub(crate) struct Entry<'a> {
     key: blake3::Hash,
 }
 
+struct StoredFile {
+    path: PathBuf,
+    last_used: SystemTime,
+    bytes: u64,
+}
+
 impl Cache {
+    /// Fails with [`io::ErrorKind::Other`] where the folder is not the user's alone.
     pub fn open(folder: PathBuf) -> io::Result<Cache> {
         let mut builder = DirBuilder::new();
         #[cfg(unix)]
@@ -33,40 +41,43 @@ impl Cache {
     }
 
     pub fn entry(&self, engine: &Engine, wasm: &[u8]) -> Entry<'_> {
+        // Wasmtime's settings can only be fed to one of the standard library's hashers.
         let mut settings = DefaultHasher::new();
-        (
-            engine.precompile_compatibility_hash(),
-            env!("CARGO_PKG_VERSION"),
-        )
-            .hash(&mut settings);
+        engine.precompile_compatibility_hash().hash(&mut settings);
+        env!("CARGO_PKG_VERSION").hash(&mut settings);
+
+        let mut key = blake3::Hasher::new();
+        key.update(&settings.finish().to_le_bytes());
+        key.update(wasm);
         Entry {
             cache: self,
-            key: blake3::Hasher::new()
-                .update(&settings.finish().to_le_bytes())
-                .update(wasm)
-                .finalize(),
+            key: key.finalize(),
         }
     }
 
     fn trim(&self) -> io::Result<()> {
-        let describe = |entry: fs::DirEntry| {
-            let metadata = entry.metadata().ok()?;
-            Some((metadata.modified().ok()?, metadata.len(), entry.path()))
-        };
-        let mut entries: Vec<_> = fs::read_dir(&self.folder)?
-            .flatten()
-            .filter_map(describe)
-            .collect();
-        entries.sort();
+        let entries = fs::read_dir(&self.folder)?.flatten();
+        let mut files: Vec<StoredFile> = entries.filter_map(stored_file).collect();
+        files.sort_by_key(|file| Reverse(file.last_used));
         let mut total = 0;
-        for (_, bytes, path) in entries.into_iter().rev() {
-            total += bytes;
+        for file in files {
+            total += file.bytes;
             if total > MAX_BYTES {
-                fs::remove_file(path)?;
+                fs::remove_file(file.path)?;
             }
         }
         Ok(())
     }
+}
+
+/// Gives `None` for a file that another process has just removed.
+fn stored_file(entry: fs::DirEntry) -> Option<StoredFile> {
+    let metadata = entry.metadata().ok()?;
+    Some(StoredFile {
+        path: entry.path(),
+        last_used: metadata.modified().ok()?,
+        bytes: metadata.len(),
+    })
 }
 
 impl Entry<'_> {
@@ -83,6 +94,7 @@ impl Entry<'_> {
         let bytes = read_private(&self.path()).ok()?;
         let (code, checksum) = bytes.split_last_chunk::<{ blake3::OUT_LEN }>()?;
         if self.checksum(code) != *checksum {
+            tracing::debug!(path = ?self.path(), "an entry of the compile cache is damaged");
             return None;
         }
         // SAFETY: only this user can write the file, and its checksum shows that it is what `store` wrote.
@@ -104,14 +116,16 @@ fn read_private(path: &Path) -> io::Result<Vec<u8>> {
     check_private(&file.metadata()?)?;
     let _ = file.set_modified(SystemTime::now());
     let mut bytes = Vec::new();
-    io::Read::read_to_end(&mut file, &mut bytes)?;
+    file.read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
 #[cfg(unix)]
 fn check_private(metadata: &fs::Metadata) -> io::Result<()> {
     use std::os::unix::fs::MetadataExt;
-    if metadata.uid() == rustix::process::geteuid().as_raw() && metadata.mode() & 0o022 == 0 {
+    let is_own = metadata.uid() == rustix::process::geteuid().as_raw();
+    let others_can_write = metadata.mode() & 0o022 != 0;
+    if is_own && !others_can_write {
         return Ok(());
     }
     Err(io::Error::other("another user owns it or can write to it"))

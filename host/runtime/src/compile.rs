@@ -1,21 +1,23 @@
 //! From the bytes of a `.wasm` file to a component that is ready to instantiate.
 
 use std::io::ErrorKind;
-use std::path::PathBuf;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use cuhost_events::ColumnId;
+use cuhost_report::plain;
 use wasi_preview1_component_adapter_provider::{
     WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER,
 };
 use wasmtime::component::{Component, InstancePre};
-use wasmtime::{Config, Engine};
+use wasmtime::{Config, Engine, EngineWeak};
 
 use crate::cache::Cache;
 use crate::link::{self, Import};
 use crate::state::State;
-use crate::{INTERFACE_VERSION, Limits};
+use crate::{INTERFACE_VERSION, Limits, LogLine, LogListener};
 
 /// How often running plugins check their deadline.
 pub(crate) const TICK: Duration = Duration::from_millis(50);
@@ -23,16 +25,20 @@ pub(crate) const TICK: Duration = Duration::from_millis(50);
 /// How deep a plugin's calls may go.
 pub(crate) const WASM_STACK_BYTES: usize = 1 << 20;
 
+/// Compiles plugins, all under the same limits.
 pub struct Runtime {
     engine: Engine,
     cache: Option<Cache>,
     limits: Limits,
+    on_log: LogListener,
 }
 
+/// A plugin's code, of which any number of copies can be started.
 #[derive(Clone)]
 pub struct Compiled {
     pub(crate) ready: InstancePre<State>,
     pub(crate) limits: Limits,
+    pub(crate) on_log: LogListener,
     /// The version of the interface that it was built against.
     pub interface_version: String,
     pub imports: Vec<Import>,
@@ -40,34 +46,26 @@ pub struct Compiled {
 
 impl Runtime {
     /// Compiled plugins are kept in `cache_folder`, where that can be written.
-    pub fn new(limits: Limits, cache_folder: Option<PathBuf>) -> Result<Runtime> {
+    /// `on_log` gets what the plugins log and print.
+    pub fn new(
+        limits: Limits,
+        cache_folder: Option<PathBuf>,
+        on_log: LogListener,
+    ) -> Result<Runtime> {
         let mut config = Config::new();
-        config
-            .epoch_interruption(true)
-            .max_wasm_stack(WASM_STACK_BYTES);
+        config.epoch_interruption(true);
+        config.max_wasm_stack(WASM_STACK_BYTES);
         let engine = Engine::new(&config).map_err(|error| anyhow!("{error:#}"))?;
-        let ticking = engine.weak();
-        std::thread::Builder::new()
+
+        let weak_engine = engine.weak();
+        thread::Builder::new()
             .name("epoch".into())
-            .spawn(move || {
-                while let Some(()) = ticking.upgrade().map(|engine| engine.increment_epoch()) {
-                    std::thread::sleep(TICK);
-                }
-            })?;
-        let cache = cache_folder.and_then(|folder| match Cache::open(folder.clone()) {
-            Err(error) if error.kind() == ErrorKind::Other => {
-                eprintln!(
-                    "cuhost: not using the compile cache {}: {error}",
-                    folder.display()
-                );
-                None
-            }
-            opened => opened.ok(),
-        });
+            .spawn(move || keep_time(&weak_engine))?;
         Ok(Runtime {
             engine,
-            cache,
+            cache: cache_folder.and_then(|folder| open_cache(&folder, &on_log)),
             limits,
+            on_log,
         })
     }
 
@@ -86,45 +84,59 @@ impl Runtime {
             wasm.starts_with(b"\0asm"),
             "it is not a WebAssembly file; `cuhost plugin build` makes one"
         );
-        let entry = self
-            .cache
-            .as_ref()
-            .map(|cache| cache.entry(&self.engine, wasm));
-        let component = match entry.as_ref().and_then(|entry| entry.load(&self.engine)) {
-            Some(component) => component,
-            None => {
-                let _progress = on_compile();
-                let component = self.compile_anew(wasm)?;
-                if let (Some(entry), Ok(code)) = (entry, component.serialize()) {
-                    // A cache that can't be written costs only time.
-                    let _ = entry.store(&code);
-                }
-                component
-            }
-        };
+        let component = self.load_or_compile(wasm, on_compile)?;
         let interface_version = self.interface_version(&component)?;
         let (ready, imports) =
             link::link(&self.engine, &component).map_err(|error| anyhow!("{error:#}"))?;
         Ok(Compiled {
             ready,
             limits: self.limits.clone(),
+            on_log: self.on_log.clone(),
             interface_version,
             imports,
         })
     }
 
+    fn load_or_compile<Progress>(
+        &self,
+        wasm: &[u8],
+        on_compile: impl FnOnce() -> Progress,
+    ) -> Result<Component> {
+        let entry = self
+            .cache
+            .as_ref()
+            .map(|cache| cache.entry(&self.engine, wasm));
+        if let Some(component) = entry.as_ref().and_then(|entry| entry.load(&self.engine)) {
+            tracing::debug!(bytes = wasm.len(), "found a plugin in the compile cache");
+            return Ok(component);
+        }
+
+        let _progress = on_compile();
+        let began = Instant::now();
+        let component = self.compile_anew(wasm)?;
+        tracing::debug!(bytes = wasm.len(), time = ?began.elapsed(), "compiled a plugin");
+
+        if let Some(entry) = entry
+            && let Ok(code) = component.serialize()
+        {
+            // A cache that can't be written costs only time.
+            let stored = entry.store(&code);
+            tracing::debug!(result = ?stored, "stored a plugin in the compile cache");
+        }
+        Ok(component)
+    }
+
     fn compile_anew(&self, wasm: &[u8]) -> Result<Component> {
-        let component = if wasmparser::Parser::is_core_wasm(wasm) {
+        let compiled = if wasmparser::Parser::is_core_wasm(wasm) {
             // The encoder panics on a module that is cut short.
             wasmparser::validate(wasm).context("it is not valid WebAssembly")?;
-            Component::new(
-                &self.engine,
-                into_component(wasm).context("it is WebAssembly, but not a cuhost plugin")?,
-            )
+            let wrapped =
+                into_component(wasm).context("it is WebAssembly, but not a cuhost plugin")?;
+            Component::new(&self.engine, wrapped)
         } else {
             Component::new(&self.engine, wasm)
         };
-        component.map_err(|error| anyhow!("it is not valid WebAssembly: {error:#}"))
+        compiled.map_err(|error| anyhow!("it is not valid WebAssembly: {error:#}"))
     }
 
     fn interface_version(&self, component: &Component) -> Result<String> {
@@ -143,6 +155,34 @@ impl Runtime {
     }
 }
 
+/// Moves on the clock that running plugins check their deadlines against, until the engine is gone.
+fn keep_time(weak_engine: &EngineWeak) {
+    while let Some(engine) = weak_engine.upgrade() {
+        engine.increment_epoch();
+        drop(engine);
+        thread::sleep(TICK);
+    }
+}
+
+/// A folder that can't be made, as under a read-only home, is common and needs no warning. One that
+/// others can write to does.
+fn open_cache(folder: &Path, on_log: &LogListener) -> Option<Cache> {
+    let error = match Cache::open(folder.to_owned()) {
+        Ok(cache) => return Some(cache),
+        Err(error) => error,
+    };
+    tracing::debug!(?folder, %error, "cannot use the compile cache");
+    if error.kind() == ErrorKind::Other {
+        let warning = format!("not using the compile cache {}: {error}", folder.display());
+        on_log(LogLine {
+            plugin: None,
+            text: &plain(&warning),
+        });
+    }
+    None
+}
+
+/// Wraps a core module, as C compilers make them, with an adapter for the older WASI.
 fn into_component(module: &[u8]) -> Result<Vec<u8>> {
     wit_component::ComponentEncoder::default()
         .validate(true)

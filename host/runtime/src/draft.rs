@@ -40,11 +40,10 @@ impl Draft {
     }
 
     pub fn begin_table(&mut self, name: String) -> Result<()> {
+        // The name is kept twice.
         self.allowance.spend(size_of::<Table>() + 2 * name.len())?;
-        ensure!(
-            self.table_names.insert(name.clone()),
-            "it gave two tables named `{name}`"
-        );
+        let is_new = self.table_names.insert(name.clone());
+        ensure!(is_new, "it gave two tables named `{name}`");
         self.tables.push(Table {
             name,
             ..Table::default()
@@ -66,7 +65,7 @@ impl Draft {
             table.name
         );
         ensure!(
-            table.columns.iter().all(|other| other.name != name),
+            table.column_index(&name).is_none(),
             "it gave `{}` two columns named `{name}`",
             table.name
         );
@@ -90,6 +89,7 @@ impl Draft {
         Ok(())
     }
 
+    /// Adds a cell to the last row, or begins a row where that is whole.
     pub fn push(&mut self, cell: Cell) -> Result<()> {
         self.allowance.spend(size(&cell))?;
         let table = self.table()?;
@@ -107,17 +107,13 @@ impl Draft {
     }
 
     pub fn add_chart(&mut self, style: &str, x: String, y: Vec<String>) -> Result<()> {
-        self.allowance.spend(
-            y.iter()
-                .chain([&x])
-                .map(|name| size_of::<Chart>() + name.len())
-                .sum(),
-        )?;
+        for name in y.iter().chain([&x]) {
+            self.allowance.spend(size_of::<Chart>() + name.len())?;
+        }
         let table = self.table()?;
         for name in y.iter().chain([&x]) {
-            let known = table.columns.iter().any(|column| column.name == *name);
             ensure!(
-                known,
+                table.column_index(name).is_some(),
                 "it asked for a chart of `{name}`, which `{}` lacks",
                 table.name
             );
@@ -165,10 +161,10 @@ impl Draft {
 
     pub fn finish(self) -> Result<(Vec<Table>, Vec<Finding>)> {
         for table in &self.tables {
-            let (cells, columns) = (table.rows.last().map(Vec::len), table.columns.len());
+            let columns = table.columns.len();
             ensure!(columns > 0, "it gave `{}` no columns", table.name);
             ensure!(
-                cells.is_none_or(|cells| cells == columns),
+                table.rows.last().is_none_or(|row| row.len() == columns),
                 "the last row of `{}` is not whole",
                 table.name
             );
@@ -178,12 +174,10 @@ impl Draft {
 }
 
 fn size(cell: &Cell) -> usize {
-    size_of::<Cell>()
-        + if let Cell::Text(text) = cell {
-            text.len()
-        } else {
-            0
-        }
+    match cell {
+        Cell::Text(text) => size_of::<Cell>() + text.len(),
+        _ => size_of::<Cell>(),
+    }
 }
 
 fn unit(name: &str) -> Unit {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use wasmtime::error::Context;
@@ -30,26 +30,42 @@ impl OutputFolder {
     }
 
     /// Creates `name`, or `2-name` where another plugin has that. It replaces a link rather than follow it.
-    fn create(&self, name: &str) -> io::Result<(PathBuf, File)> {
-        let mut taken = self.taken.lock().expect("no holder panics");
-        let mut choices =
-            std::iter::once(name.into()).chain((2..).map(|number| format!("{number}-{name}")));
-        let path = self.path.join(
-            choices
-                .find(|choice| taken.insert(choice.clone()))
-                .expect("the choices never end"),
-        );
+    fn create(&self, name: &str) -> io::Result<OpenFile> {
+        let path = self.path.join(self.claim(name));
         fs::create_dir_all(&self.path)?;
-        match fs::remove_file(&path) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            _ => Ok((path.clone(), File::create_new(path)?)),
+        let removed = fs::remove_file(&path);
+        if let Err(error) = removed
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            return Err(error);
         }
+        let file = File::create_new(&path)?;
+        tracing::debug!(?path, "created a plugin's output file");
+        Ok(OpenFile { path, file })
+    }
+
+    fn claim(&self, name: &str) -> String {
+        let mut taken = self.taken.lock().expect("no holder panics");
+        let mut choice = name.to_owned();
+        let mut number = 1;
+        while taken.contains(&choice) {
+            number += 1;
+            choice = format!("{number}-{name}");
+        }
+        taken.insert(choice.clone());
+        choice
     }
 }
 
+struct OpenFile {
+    path: PathBuf,
+    file: File,
+}
+
+/// One plugin's files, by the names that it gave them.
 pub(crate) struct Files {
     folder: OutputFolder,
-    open: BTreeMap<String, (PathBuf, File)>,
+    open: BTreeMap<String, OpenFile>,
     max_files: usize,
     allowance: Allowance,
 }
@@ -68,34 +84,40 @@ impl Files {
     pub fn append(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
         self.allowance.spend(bytes.len())?;
         if !self.open.contains_key(name) {
-            let plain = !name.starts_with('.')
-                && !name.contains(|c: char| c.is_control() || "/\\:".contains(c));
-            ensure!(
-                plain && (1..=MAX_NAME_BYTES).contains(&name.len()),
-                "{name:.128} is not a name for an output file: it must have no folder part or leading dot"
-            );
-            ensure!(
-                self.open.len() < self.max_files,
-                "it made more than {} files (--max-handles)",
-                self.max_files
-            );
-            let created = self.folder.create(name);
-            self.open.insert(
-                name.into(),
-                created.with_context(|| cannot_write(&self.folder.path.join(name)))?,
-            );
+            self.create(name)?;
         }
-        let (path, file) = &self.open[name];
-        (&*file)
-            .write_all(bytes)
-            .with_context(|| cannot_write(path))
+        let OpenFile { path, file } = self.open.get_mut(name).expect("the file is open");
+        file.write_all(bytes).with_context(|| cannot_write(path))
+    }
+
+    fn create(&mut self, name: &str) -> Result<()> {
+        ensure!(
+            is_plain_name(name),
+            "{name:.128} is not a name for an output file: it must have no folder part or leading dot"
+        );
+        ensure!(
+            self.open.len() < self.max_files,
+            "it made more than {} files (--max-handles)",
+            self.max_files
+        );
+        let created = self.folder.create(name);
+        let file = created.with_context(|| cannot_write(&self.folder.path.join(name)))?;
+        self.open.insert(name.into(), file);
+        Ok(())
     }
 
     pub fn paths(&self) -> Vec<PathBuf> {
-        self.open.values().map(|(path, _)| path.clone()).collect()
+        self.open.values().map(|open| open.path.clone()).collect()
     }
 }
 
-fn cannot_write(path: &std::path::Path) -> String {
+/// Whether the name stays inside a folder on every system, and is not hidden there.
+fn is_plain_name(name: &str) -> bool {
+    let is_forbidden = |character: char| character.is_control() || "/\\:".contains(character);
+    let has_good_length = (1..=MAX_NAME_BYTES).contains(&name.len());
+    has_good_length && !name.starts_with('.') && !name.contains(is_forbidden)
+}
+
+fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }

@@ -6,6 +6,7 @@
 mod cache;
 mod compile;
 mod draft;
+mod failure;
 mod files;
 mod limits;
 mod link;
@@ -15,12 +16,14 @@ mod narrow;
 mod pipeline;
 mod plugin;
 mod queue;
+mod sandbox;
 mod state;
 mod worker;
 
 pub use compile::{Compiled, Runtime};
 pub use files::OutputFolder;
 pub use limits::Limits;
+pub use log::{LogLine, LogListener};
 pub use manifest::{Manifest, OptionDeclaration, Wants};
 pub use pipeline::{Pace, Pipeline, Viewer};
 pub use plugin::{DirGrant, Plugin, Settings};
@@ -31,8 +34,6 @@ pub const INTERFACE_VERSION: &str = "0.1.0";
 
 #[test]
 fn the_interface_version_is_the_wits() {
-    assert!(
-        include_str!("../../../wit/plugin.wit")
-            .contains(&format!("package cuhost:plugin@{INTERFACE_VERSION};"))
-    );
+    let package = format!("package cuhost:plugin@{INTERFACE_VERSION};");
+    assert!(include_str!("../../../wit/plugin.wit").contains(&package));
 }

@@ -5,36 +5,30 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
+use crate::failure::refusal;
+
+/// Each limit holds for every plugin by itself.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Limits {
-    /// Memory
+    /// Its memories and tables together.
     pub max_memory: ByteSize,
-
-    /// Time in one call
+    /// The time that one call into it may take.
     pub max_call_time: Duration,
-
-    /// Size of the .wasm file
+    /// The size of its `.wasm` file.
     pub max_plugin_size: ByteSize,
-
-    /// Text logged or printed
+    /// The text that it logs or prints.
     pub max_log: ByteSize,
-
-    /// Size of a report
+    /// The size of one report.
     pub max_report: ByteSize,
-
-    /// Output files, together
+    /// Its output files together.
     pub max_output: ByteSize,
-
-    /// Host resources held at once, such as open files
+    /// The host resources that it holds at once, such as open files.
     pub max_handles: usize,
-
-    /// Events that wait in memory for a slow plugin
+    /// The events that wait in memory while it is slow.
     pub max_queue: ByteSize,
-
-    /// Events that wait on disk, compressed, once that queue is full; later ones are dropped and counted
+    /// The events that wait on disk, compressed, once the queue is full. Later ones are dropped and counted.
     pub max_spool: ByteSize,
-
-    /// Where those events wait [default: the temporary folder]
+    /// Where those events wait. `None` stands for the temporary folder.
     pub spool_dir: Option<PathBuf>,
 }
 
@@ -73,10 +67,11 @@ impl Allowance {
     }
 
     pub fn spend(&mut self, bytes: usize) -> wasmtime::Result<()> {
-        let left = self.left.checked_sub(bytes as u64);
-        self.left = left.ok_or_else(|| {
-            wasmtime::format_err!("it passed the limit of {} on {}", self.limit, self.what)
-        })?;
+        let Some(left) = self.left.checked_sub(bytes as u64) else {
+            let Allowance { limit, what, .. } = self;
+            return Err(refusal(format!("it passed the limit of {limit} on {what}")));
+        };
+        self.left = left;
         Ok(())
     }
 

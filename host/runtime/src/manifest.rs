@@ -53,21 +53,7 @@ impl Manifest {
     pub(crate) fn resolve(&self, settings: &Settings) -> Result<BTreeMap<String, Vec<String>>> {
         let mut values: BTreeMap<String, Vec<String>> = BTreeMap::new();
         for (name, value) in &settings.options {
-            let Some(option) = self.options.iter().find(|option| option.name == *name) else {
-                let names: Vec<_> = self
-                    .options
-                    .iter()
-                    .map(|option| option.name.as_str())
-                    .collect();
-                bail!(
-                    "it has no option `{name}`; it has {}",
-                    if names.is_empty() {
-                        "none".into()
-                    } else {
-                        names.join(", ")
-                    }
-                );
-            };
+            let option = self.option(name)?;
             let value = if option.file {
                 read_option_file(name, value, settings)?
             } else {
@@ -82,6 +68,17 @@ impl Manifest {
         }
         Ok(values)
     }
+
+    fn option(&self, name: &str) -> Result<&OptionDeclaration> {
+        if let Some(option) = self.options.iter().find(|option| option.name == name) {
+            return Ok(option);
+        }
+        let mut names = Vec::from_iter(self.options.iter().map(|option| option.name.as_str()));
+        if names.is_empty() {
+            names.push("none");
+        }
+        bail!("it has no option `{name}`; it has {}", names.join(", "))
+    }
 }
 
 fn read_option_file(name: &str, path: &str, settings: &Settings) -> Result<String> {
@@ -89,15 +86,15 @@ fn read_option_file(name: &str, path: &str, settings: &Settings) -> Result<Strin
         !settings.untrusted,
         "its option `{name}` would read {path}: name the configuration with --config to allow that"
     );
+    let flag = || format!("--opt {name}={path}");
+    let file = File::open(settings.folder.join(path)).with_context(flag)?;
     let mut text = String::new();
-    let read = File::open(settings.folder.join(path)).and_then(|file| {
-        file.take(MAX_OPTION_FILE_BYTES + 1)
-            .read_to_string(&mut text)
-    });
-    let bytes = read.with_context(|| format!("--opt {name}={path}"))?;
+    let mut limited = file.take(MAX_OPTION_FILE_BYTES + 1);
+    let bytes = limited.read_to_string(&mut text).with_context(flag)?;
     ensure!(
         bytes as u64 <= MAX_OPTION_FILE_BYTES,
         "--opt {name}={path}: the file is larger than 16 MiB"
     );
+    // Some editors begin a file with a byte order mark.
     Ok(text.trim_start_matches('\u{feff}').into())
 }

@@ -1,52 +1,58 @@
 //! Cuts a batch down to one plugin's subscription, so that what it sees doesn't depend on its neighbours.
 
-use cuhost_events::{Batch, ColumnId, KindId, Projection, Selection, Subscription, Table};
+use cuhost_events::{
+    Batch, Collected, ColumnId, KindId, Projection, Selection, Subscription, Table,
+};
 use rustc_hash::FxHashMap;
 use wildmatch::WildMatch;
 
 pub(crate) struct Narrower {
     subscription: Subscription,
-    /// The kinds that are limited to some names.
-    limited: Vec<(KindId, Vec<WildMatch>)>,
+    limits: Vec<NameLimit>,
 }
 
-/// The column that holds the function or metric that a row of `kind` is about; for a parameter, its call's.
-fn name_column(kind: KindId) -> Option<ColumnId> {
-    match kind.name() {
-        "api_parameter" => name_column(kind.parent()?.1),
-        "api_call" | "api_activity" | "metric_value" => kind.column("name"),
-        _ => None,
-    }
+/// The plugin wants only those rows of a kind that are about some functions or metrics.
+struct NameLimit {
+    kind: KindId,
+    /// The column with the names. For a child, it may be one of the parent's.
+    names: ColumnId,
+    globs: Vec<WildMatch>,
 }
 
 impl Narrower {
     pub fn new(subscription: &Subscription) -> Self {
-        let limited = subscription.known_kinds().filter_map(|(kind, functions)| {
-            let names = if kind.name() == "metric_value" {
+        let mut limits = Vec::new();
+        for (kind, functions) in subscription.known_kinds() {
+            let wanted = if is_metric(kind) {
                 &subscription.metrics
             } else {
                 functions
             };
-            let globs: Vec<_> = names.iter().map(|glob| WildMatch::new(glob)).collect();
-            (name_column(kind).is_some() && !globs.is_empty()).then_some((kind, globs))
-        });
+            if let Some(names) = name_column(kind)
+                && !wanted.is_empty()
+            {
+                let globs = wanted.iter().map(|glob| WildMatch::new(glob)).collect();
+                limits.push(NameLimit { kind, names, globs });
+            }
+        }
         Narrower {
             subscription: subscription.clone(),
-            limited: limited.collect(),
+            limits,
         }
     }
 
+    /// Adds the columns that narrowing reads.
     pub fn add_columns(projection: &mut Projection) {
-        KindId::all()
-            .filter_map(name_column)
-            .for_each(|column| projection.add(column));
+        for column in KindId::all().filter_map(name_column) {
+            projection.add(column);
+        }
     }
 
     /// The plugin's view of `batch`.
     pub fn view(&self, batch: &Batch) -> Batch {
         let mut view = batch.clone();
         view.retain(|kind| self.subscription.has(kind));
-        if self.limited.is_empty() {
+        if self.limits.is_empty() {
             view
         } else {
             self.selection(&view).apply(&view)
@@ -56,13 +62,12 @@ impl Narrower {
     /// The rows that the plugin sees, of the kinds that are limited to some names.
     pub fn selection(&self, batch: &Batch) -> Selection {
         let mut selection = Selection::default();
-        for (kind, globs) in &self.limited {
-            if let Some(mask) = batch
-                .table(*kind)
-                .and_then(|table| matching(batch, table, globs))
+        for limit in &self.limits {
+            if let Some(table) = batch.table(limit.kind)
+                && let Some(mask) = limit.mask(batch, table)
             {
                 selection
-                    .keep_rows(batch, *kind, mask)
+                    .keep_rows(batch, limit.kind, mask)
                     .expect("the mask has an entry a row");
             }
         }
@@ -70,25 +75,48 @@ impl Narrower {
     }
 }
 
-fn matching(batch: &Batch, table: &Table, globs: &[WildMatch]) -> Option<Vec<u8>> {
-    let column = name_column(table.kind())?;
-    let names = &batch.table(column.kind)?.column(column)?.values;
-    let parents = table
-        .kind()
-        .parent()
-        .filter(|_| column.kind != table.kind())
-        .and_then(|(link, _)| table.column(link));
-    let mut known = FxHashMap::default();
-    let matches = |row: usize| {
-        let id =
-            names.bits(parents.map_or(row, |parents| parents.values.bits(row) as usize)) as u32;
-        let test = || {
-            batch
-                .strings
-                .get(id)
-                .is_some_and(|name| globs.iter().any(|glob| glob.matches(&name)))
+impl NameLimit {
+    /// A 1 for each row of `table` with a wanted name. Gives `None` where the batch lacks the names.
+    fn mask(&self, batch: &Batch, table: &Table) -> Option<Vec<u8>> {
+        let names = &batch.table(self.names.kind)?.column(self.names)?.values;
+        let parent_rows = match self.kind.parent() {
+            Some((link, parent)) if parent == self.names.kind => table.column(link),
+            _ => None,
         };
-        u8::from(*known.entry(id).or_insert_with(test))
-    };
-    Some((0..table.rows()).map(matches).collect())
+
+        // A batch has few distinct names, so each is matched once.
+        let mut verdicts: FxHashMap<u32, bool> = FxHashMap::default();
+        let mut mask = Vec::with_capacity(table.rows());
+        for row in 0..table.rows() {
+            let named_row = parent_rows.map_or(row, |parents| parents.values.bits(row) as usize);
+            let name = names.bits(named_row) as u32;
+            let is_wanted = verdicts
+                .entry(name)
+                .or_insert_with(|| self.wants(batch, name));
+            mask.push(u8::from(*is_wanted));
+        }
+        Some(mask)
+    }
+
+    fn wants(&self, batch: &Batch, string_id: u32) -> bool {
+        let name = batch.strings.get(string_id);
+        name.is_some_and(|name| self.globs.iter().any(|glob| glob.matches(&name)))
+    }
+}
+
+fn is_metric(kind: KindId) -> bool {
+    kind.schema().collected == Collected::AsMetrics
+}
+
+/// The column that names the function or metric that a row of `kind` is about, if it is about one.
+fn name_column(kind: KindId) -> Option<ColumnId> {
+    if is_metric(kind) {
+        return kind.column("name");
+    }
+    if !kind.schema().by_function {
+        return None;
+    }
+    // A parameter has a name of its own, but it is chosen by its call's.
+    let call = kind.parent().map_or(kind, |(_, parent)| parent);
+    call.column("name")
 }

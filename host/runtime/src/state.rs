@@ -6,15 +6,16 @@ use bytesize::ByteSize;
 use cuhost_events::{Batch, MaskError, Selection};
 use wasmtime::component::ResourceTable;
 use wasmtime::error::Context;
-use wasmtime::{ResourceLimiter, Result, format_err};
+use wasmtime::{ResourceLimiter, Result, bail, format_err};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
 use crate::draft::Draft;
 use crate::files::Files;
 use crate::limits::Allowance;
 use crate::log::Log;
-use crate::{Limits, Manifest, OutputFolder, Settings, Wants, link};
+use crate::{Compiled, Manifest, OutputFolder, Settings, Wants, link};
 
+/// How far a plugin has come. It may declare things only up to some phase.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(crate) enum Phase {
     Describe,
@@ -37,6 +38,7 @@ pub(crate) struct State {
     pub log: Log,
     pub files: Files,
     pub memory: Allowance,
+    /// The plugin's own clock, which moves only when it is read.
     pub clock_ns: u64,
     wasi: WasiCtx,
     resources: ResourceTable,
@@ -45,12 +47,13 @@ pub(crate) struct State {
 impl State {
     /// `label` names the plugin until it names itself.
     pub fn new(
+        compiled: &Compiled,
         label: &str,
         settings: &Settings,
-        limits: &Limits,
         output: OutputFolder,
     ) -> anyhow::Result<State> {
-        let log = Log::new(label, limits.max_log);
+        let limits = &compiled.limits;
+        let log = Log::new(label, limits.max_log, compiled.on_log.clone());
         let mut resources = ResourceTable::new();
         resources.set_max_capacity(limits.max_handles);
         Ok(State {
@@ -90,11 +93,9 @@ impl State {
         &mut self,
         keep: impl FnOnce(&mut Selection, &Batch) -> Result<(), MaskError>,
     ) -> Result<()> {
-        let (selection, batch) = self
-            .selection
-            .as_mut()
-            .zip(self.batch.as_ref())
-            .context("it filtered outside `select`")?;
+        let (Some(selection), Some(batch)) = (&mut self.selection, &self.batch) else {
+            bail!("it filtered outside `select`");
+        };
         keep(selection, batch).map_err(|error| format_err!("it gave {error}"))
     }
 }
@@ -111,13 +112,14 @@ impl WasiView for State {
 /// All of a plugin's memories and tables share one limit. Refusing by an error, not `false`, lets the user see why.
 impl ResourceLimiter for State {
     fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> Result<bool> {
-        self.memory.spend(desired - current).map(|()| true)
+        self.memory.spend(desired - current)?;
+        Ok(true)
     }
 
     fn table_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> Result<bool> {
-        self.memory
-            .spend((desired - current).saturating_mul(size_of::<usize>()))
-            .map(|()| true)
+        let bytes = (desired - current).saturating_mul(size_of::<usize>());
+        self.memory.spend(bytes)?;
+        Ok(true)
     }
 
     /// Each memory reserves gigabytes of address space.

@@ -7,7 +7,7 @@ mod table;
 pub use options::{DiffOptions, Percent};
 pub use render::{DiffFormat, render};
 
-use crate::{Cell, PluginReport, Report, RunSummary, Severity, Unit, summary};
+use crate::{Cell, PluginReport, Report, RunSummary, Severity, Unit, sentences};
 
 #[derive(Clone, Debug)]
 pub struct Diff {
@@ -123,7 +123,7 @@ impl Diff {
                 .plugins
                 .iter()
                 .chain(&after.plugins)
-                .any(|plugin| summary::failure(plugin).is_some()),
+                .any(|plugin| sentences::failure(plugin).is_some()),
             tables,
         }
     }
@@ -162,9 +162,13 @@ fn compare_plugin(
 
 fn problems_of(side: &str, report: &Report) -> Vec<String> {
     let run = &report.run;
-    let mut problems: Vec<String> = report.plugins.iter().filter_map(summary::failure).collect();
+    let mut problems: Vec<String> = report
+        .plugins
+        .iter()
+        .filter_map(sentences::failure)
+        .collect();
     // Notes hold the reason, such as damage to the file, when the run is incomplete.
-    let remarks = summary::remarks(run)
+    let remarks = sentences::remarks(run)
         .into_iter()
         .filter(|remark| remark.severity != Severity::Info || !run.complete);
     problems.extend(remarks.map(|remark| remark.text));

@@ -7,7 +7,7 @@ use super::{Change, Diff, TableDiff, Verdict};
 use crate::grid::{Grid, GridColumn, Priority};
 use crate::terminal::Page;
 use crate::units::{self, counted};
-use crate::{Cell, Severity, Style, Unit, json, markdown, names, plain, summary, terminal};
+use crate::{Cell, Severity, Style, Unit, json, markdown, names, plain, sentences, terminal};
 
 /// The conclusion names this many regressions.
 const NAMED: usize = 3;
@@ -83,8 +83,8 @@ impl Diff {
         };
         format!(
             "Before: {}. After: {}.{per_step}",
-            summary::extent(&self.before),
-            summary::extent(&self.after)
+            sentences::extent(&self.before),
+            sentences::extent(&self.after)
         )
     }
 }
@@ -239,31 +239,31 @@ fn as_json(diff: &Diff) -> String {
                     .key_names
                     .iter()
                     .cloned()
-                    .zip(key.iter().map(json::cell)),
+                    .zip(key.iter().map(|cell| json!(cell))),
             )
         };
-        let changes = json::list(&table.changes, |change| {
+        let changes = table.changes.iter().map(|change| {
             json!({
                 "key": change.key.as_ref().map(key),
                 "column": change.column,
-                "unit": json::unit(change.unit),
+                "unit": change.unit,
                 "before": change.before,
                 "after": change.after,
                 "change": change.size().map(Value::from),
                 "verdict": change.verdict.name(),
             })
         });
-        json!({"plugin": table.plugin, "name": table.name, "changes": changes})
+        json!({"plugin": table.plugin, "name": table.name, "changes": Vec::from_iter(changes)})
     };
-    json::text(&json!({
+    json::render(&json!({
         "failed": diff.failed(),
         "fail_above": diff.options.fail_above.map(|percent| percent.fraction()),
         "ignore_below": diff.options.ignore_below.fraction(),
         "per_step": diff.per_step,
         "regressions": diff.regressions().count(),
         "problems": diff.problems,
-        "before": json::run(&diff.before),
-        "after": json::run(&diff.after),
-        "tables": json::list(&diff.tables, table),
+        "before": diff.before,
+        "after": diff.after,
+        "tables": Vec::from_iter(diff.tables.iter().map(table)),
     }))
 }

@@ -1,9 +1,11 @@
 //! `--format html`: one page that loads nothing else.
 
+mod bars;
 mod chart;
+mod lines;
 
 use crate::units::{self, counted};
-use crate::{Cell, PluginReport, Report, Severity, Table, names, plain, summary};
+use crate::{Cell, Finding, PluginReport, Report, Severity, Table, names, plain, sentences};
 
 const MAX_ROWS: usize = 5000;
 /// Longer text is shortened, and opens on a click.
@@ -12,16 +14,14 @@ const WIDEST_TEXT: usize = 60;
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 
 pub(crate) fn render(report: &Report) -> String {
-    let remarks: String = summary::remarks(&report.run)
-        .iter()
-        .map(|remark| message(remark.severity, &remark.text, ""))
-        .collect();
-    let program = report
-        .run
-        .processes
-        .first()
-        .map(|process| format!(": {}", escape(&process.name)))
-        .unwrap_or_default();
+    let mut remarks = String::new();
+    for remark in sentences::remarks(&report.run) {
+        remarks += &message(remark.severity, &remark.text, "");
+    }
+    let program = match report.run.processes.first() {
+        Some(process) => format!(": {}", escape(&process.name)),
+        None => String::new(),
+    };
     format!(
         "<!doctype html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n\
          <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
@@ -32,9 +32,9 @@ pub(crate) fn render(report: &Report) -> String {
          <script>\n{script}</script>\n</body>\n</html>\n",
         style = include_str!("page.css"),
         script = include_str!("page.js"),
-        extent = escape(&summary::extent(&report.run)),
+        extent = escape(&sentences::extent(&report.run)),
         plugins = report.plugins.iter().map(plugin).collect::<String>(),
-        cost = escape(&summary::cost(&report.run)),
+        cost = escape(&sentences::cost(&report.run)),
     )
 }
 
@@ -43,106 +43,95 @@ fn escape(text: &str) -> String {
     html_escape::encode_quoted_attribute(&plain(text)).into_owned()
 }
 
+/// `evidence` is HTML already.
 fn message(severity: Severity, text: &str, evidence: &str) -> String {
-    let text = text.lines().map(escape).collect::<Vec<_>>().join("\n");
-    format!(
-        "<div class=\"message {0}\"><p><b>{0}</b> {text}</p>{evidence}</div>\n",
-        severity.name()
-    )
+    let severity = severity.name();
+    let text = Vec::from_iter(text.lines().map(escape)).join("\n");
+    format!("<div class=\"message {severity}\"><p><b>{severity}</b> {text}</p>{evidence}</div>\n")
 }
 
 fn plugin(plugin: &PluginReport) -> String {
     let mut body = String::new();
-    body.extend(summary::failure(plugin).map(|failure| message(Severity::Error, &failure, "")));
-    for finding in &plugin.findings {
-        let evidence: String = summary::evidence(finding)
-            .map(|(name, value)| {
-                format!(
-                    "<div><dt>{}</dt><dd>{}</dd></div>",
-                    escape(&name),
-                    escape(&value)
-                )
-            })
-            .collect();
-        body += &message(
-            finding.severity,
-            &finding.text,
-            &format!("<dl>{evidence}</dl>"),
-        );
+    if let Some(failure) = sentences::failure(plugin) {
+        body += &message(Severity::Error, &failure, "");
     }
+    body.extend(plugin.findings.iter().map(finding));
     body.extend(plugin.tables.iter().map(table));
-    body.extend(plugin.files.iter().map(|path| {
-        format!(
-            "<p>Wrote <code>{}</code></p>\n",
-            escape(&path.to_string_lossy())
-        )
-    }));
+    for path in &plugin.files {
+        let path = escape(&path.to_string_lossy());
+        body += &format!("<p>Wrote <code>{path}</code></p>\n");
+    }
     if body.is_empty() {
         return body;
     }
-    format!(
-        "<section>\n<h2>{} <small>{}</small></h2>\n{body}</section>\n",
-        escape(&plugin.name),
-        escape(&plugin.version)
-    )
+    let name = escape(&plugin.name);
+    let version = escape(&plugin.version);
+    format!("<section>\n<h2>{name} <small>{version}</small></h2>\n{body}</section>\n")
+}
+
+fn finding(finding: &Finding) -> String {
+    let mut evidence = "<dl>".to_owned();
+    for (name, value) in sentences::evidence(finding) {
+        let name = escape(&name);
+        let value = escape(&value);
+        evidence += &format!("<div><dt>{name}</dt><dd>{value}</dd></div>");
+    }
+    evidence += "</dl>";
+    message(finding.severity, &finding.text, &evidence)
 }
 
 fn table(table: &Table) -> String {
-    let rows = &table.rows[..table.rows.len().min(MAX_ROWS)];
-    let count = match counted(table.rows.len() as u64, "row", "rows") {
-        all if rows.len() == table.rows.len() => all,
-        all => format!("the first {MAX_ROWS} of {all} (see --format json)"),
-    };
+    let mut count = counted(table.rows.len() as u64, "row", "rows");
+    if table.rows.len() > MAX_ROWS {
+        count = format!("the first {MAX_ROWS} of {count} (see --format json)");
+    }
     let mut html = format!("<h3>{} <small>{count}</small></h3>\n", escape(&table.name));
-    if rows.is_empty() {
+    if table.rows.is_empty() {
         return html;
     }
-    html.extend(
-        table
-            .charts
-            .iter()
-            .filter_map(|request| chart::draw(table, request)),
-    );
+    for request in &table.charts {
+        html.extend(chart::draw(table, request));
+    }
+    html + &sortable_table(table)
+}
 
+/// It is built a column at a time, because how a name is shortened depends on the others in its column.
+fn sortable_table(table: &Table) -> String {
+    let rows = table.first_rows(MAX_ROWS);
+    let mut headings = String::new();
     let mut lines = vec![String::new(); rows.len()];
-    html += "<div class=\"scroll\"><table>\n<thead><tr>";
     for (index, column) in table.columns.iter().enumerate() {
-        let is_text = rows.iter().any(|row| matches!(row[index], Cell::Text(_)));
+        let cells: Vec<&Cell> = rows.iter().map(|row| &row[index]).collect();
+        let is_text = cells.iter().any(|cell| matches!(cell, Cell::Text(_)));
         let class = if is_text { "text" } else { "number" };
-        html += &format!(
-            "<th class=\"{class}\"><button>{}</button></th>",
-            escape(&units::heading(table, column))
-        );
-        let whole: Vec<String> = rows
-            .iter()
-            .map(|row| units::cell(&row[index], column.unit))
-            .collect();
-        let short = names::shorten(
-            &whole.iter().map(String::as_str).collect::<Vec<_>>(),
-            WIDEST_TEXT,
-        );
-        for (((line, row), whole), short) in lines.iter_mut().zip(rows).zip(&whole).zip(&short) {
-            *line += &cell(&row[index], class, whole, short);
+        let heading = escape(&units::heading(table, column));
+        headings += &format!("<th class=\"{class}\"><button>{heading}</button></th>");
+
+        let whole = Vec::from_iter(cells.iter().map(|cell| units::cell(cell, column.unit)));
+        let short = names::shorten(&whole, WIDEST_TEXT);
+        for (row, line) in lines.iter_mut().enumerate() {
+            *line += &cell(cells[row], class, &whole[row], &short[row]);
         }
     }
-    html += "</tr></thead>\n<tbody>\n";
-    html.extend(lines.iter().map(|line| format!("<tr>{line}</tr>\n")));
+
+    let mut html =
+        format!("<div class=\"scroll\"><table>\n<thead><tr>{headings}</tr></thead>\n<tbody>\n");
+    for line in lines {
+        html += &format!("<tr>{line}</tr>\n");
+    }
     html + "</tbody>\n</table></div>\n"
 }
 
+/// A number's exact value is its title, which is also what the page sorts by.
 fn cell(cell: &Cell, class: &str, whole: &str, short: &str) -> String {
-    let exact = cell
-        .number()
-        .map(|_| format!(" title=\"{cell}\""))
-        .unwrap_or_default();
-    let content = if whole == short {
-        escape(whole)
-    } else {
-        format!(
-            "<details><summary>{}</summary><p>{}</p></details>",
-            escape(short),
-            escape(whole)
-        )
+    let title = match cell.number() {
+        Some(_) => format!(" title=\"{cell}\""),
+        None => String::new(),
     };
-    format!("<td class=\"{class}\"{exact}>{content}</td>")
+    let mut content = escape(whole);
+    if whole != short {
+        let summary = escape(short);
+        content = format!("<details><summary>{summary}</summary><p>{content}</p></details>");
+    }
+    format!("<td class=\"{class}\"{title}>{content}</td>")
 }

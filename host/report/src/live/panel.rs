@@ -7,7 +7,7 @@ use ratatui::text::Line;
 use ratatui::widgets::{self, Row, Widget};
 
 use crate::grid::{GAP, Grid};
-use crate::{Report, Severity, Table, plain, summary};
+use crate::{Report, Severity, Table, plain, sentences};
 
 /// A table's title, its headings and one row.
 const SMALLEST_TABLE: usize = 3;
@@ -33,8 +33,8 @@ pub(super) fn draw(report: &Report, area: Rect, color: bool) -> Buffer {
     let mut lines = area.rows();
     let status = format!(
         " cuhost: {}; {}",
-        summary::extent(&report.run),
-        summary::cost(&report.run)
+        sentences::extent(&report.run),
+        sentences::cost(&report.run)
     );
     let messages = messages(report).into_iter().map(|(severity, text)| {
         let style = tint(if severity == Severity::Error {
@@ -107,9 +107,9 @@ fn messages(report: &Report) -> Vec<(Severity, String)> {
     let failures = report
         .plugins
         .iter()
-        .filter_map(summary::failure)
+        .filter_map(sentences::failure)
         .map(|text| (Severity::Error, text));
-    let remarks = summary::remarks(&report.run)
+    let remarks = sentences::remarks(&report.run)
         .into_iter()
         .map(|remark| (remark.severity, remark.text));
     let findings = report

@@ -8,7 +8,7 @@ pub(crate) use style::is_dumb;
 pub use style::{Stream, Style};
 
 use crate::grid::Grid;
-use crate::{PluginReport, Report, Severity, summary};
+use crate::{PluginReport, Report, Severity, sentences};
 
 pub(crate) const MAX_ROWS: usize = 25;
 
@@ -19,17 +19,15 @@ pub(crate) fn render(report: &Report, style: &Style) -> String {
     }
     // These come last, where the eye lands and where a long report can't scroll them away.
     page.gap();
-    for failure in report.plugins.iter().filter_map(summary::failure) {
+    for failure in report.plugins.iter().filter_map(sentences::failure) {
         page.message(Severity::Error, &failure);
     }
-    for remark in summary::remarks(&report.run) {
+    for remark in sentences::remarks(&report.run) {
         page.message(remark.severity, &remark.text);
     }
-    page.aside(&format!(
-        "cuhost: {}; {}",
-        summary::extent(&report.run),
-        summary::cost(&report.run)
-    ));
+    let extent = sentences::extent(&report.run);
+    let cost = sentences::cost(&report.run);
+    page.aside(&format!("cuhost: {extent}; {cost}"));
     page.finish()
 }
 
@@ -43,13 +41,11 @@ fn write_plugin(page: &mut Page, plugin: &PluginReport) {
     }
     for finding in plugin.findings.iter().take(MAX_ROWS) {
         page.message(finding.severity, &finding.text);
-        page.details(summary::evidence(finding));
+        page.details(sentences::evidence(finding));
     }
     if plugin.findings.len() > MAX_ROWS {
-        page.aside(&format!(
-            "not shown: {} more (see --format json)",
-            plugin.findings.len() - MAX_ROWS
-        ));
+        let more = plugin.findings.len() - MAX_ROWS;
+        page.aside(&format!("not shown: {more} more (see --format json)"));
     }
     if !plugin.files.is_empty() {
         page.gap();

@@ -10,6 +10,7 @@ use crate::grid::{GAP, Grid};
 use crate::{Severity, names, plain};
 
 const INDENT: &str = "  ";
+const DETAIL_SEPARATOR: &str = " · ";
 /// Evidence fills lines to this width where there is no limit on width.
 const WIDEST_DETAIL: usize = 160;
 
@@ -69,32 +70,34 @@ impl Page {
     pub fn labelled(&mut self, label: &str, color: AnsiColor, text: &str) {
         let label = format!("{label}:");
         let paint = self.paint(color.on_default().bold());
+        let painted_label = format!("{paint}{label}{paint:#}");
         for (index, paragraph) in format!("{label} {text}").lines().enumerate() {
-            for line in self.wrap(paragraph, if index == 0 { "" } else { INDENT }) {
-                match line.strip_prefix(&label) {
-                    Some(rest) => {
-                        self.push(&format!("{paint}{label}{paint:#}{rest}"), Paint::new())
-                    }
-                    None => self.push(&line, Paint::new()),
+            let first_indent = if index == 0 { "" } else { INDENT };
+            // Escape sequences would count as width, so the label is painted after wrapping.
+            for mut line in self.wrap(paragraph, first_indent) {
+                if line.starts_with(&label) {
+                    line.replace_range(..label.len(), &painted_label);
                 }
+                self.push(&line, Paint::new());
             }
         }
     }
 
     /// Names and values, as many to an indented line as fit. A long value, such as a remedy, is wrapped.
     pub fn details(&mut self, details: impl Iterator<Item = (String, String)>) {
-        let room = self
-            .width
-            .map_or(WIDEST_DETAIL, |width| width.saturating_sub(INDENT.len()));
+        let room = match self.width {
+            Some(width) => width.saturating_sub(INDENT.len()),
+            None => WIDEST_DETAIL,
+        };
         let mut lines: Vec<String> = Vec::new();
         for (name, value) in details {
-            let detail = format!(
-                "{name}: {}",
-                names::shorten_signature(&value, room.saturating_sub(name.width() + 2))
-            );
+            let label = format!("{name}: ");
+            let value_room = room.saturating_sub(label.width());
+            let detail = label + &names::shorten_signature(&value, value_room);
+            let added_width = DETAIL_SEPARATOR.width() + detail.width();
             match lines.last_mut() {
-                Some(line) if line.width() + 3 + detail.width() <= room => {
-                    line.extend([" · ", &detail])
+                Some(line) if line.width() + added_width <= room => {
+                    line.extend([DETAIL_SEPARATOR, &detail]);
                 }
                 _ => lines.push(detail),
             }
@@ -108,31 +111,15 @@ impl Page {
 
     pub fn grid(&mut self, grid: Grid) {
         if grid.row_count() == 0 {
-            return self.aside("no rows");
+            self.aside("no rows");
+            return;
         }
         let grid = grid.fit(self.width);
-        let mut table = comfy_table::Table::new();
-        table
-            .load_style(presets::NOTHING)
-            .set_header(grid.columns.iter().map(|column| &column.heading));
-        table.add_rows((0..grid.row_count()).map(|index| grid.row(index)));
-        for (layout, column) in table.column_iter_mut().zip(&grid.columns) {
-            layout.set_padding((0, GAP as u16));
-            layout.set_cell_alignment(if column.numeric {
-                CellAlignment::Right
-            } else {
-                CellAlignment::Left
-            });
-        }
-        for (index, line) in table.lines().enumerate() {
-            self.push(
-                line.trim_end(),
-                if index == 0 {
-                    Paint::new().bold()
-                } else {
-                    Paint::new()
-                },
-            );
+        let mut paint = Paint::new().bold();
+        for line in lay_out(&grid).lines() {
+            self.push(line.trim_end(), paint);
+            // Only the headings are bold.
+            paint = Paint::new();
         }
         if let Some(omissions) = grid.omissions() {
             self.aside(&omissions);
@@ -160,4 +147,18 @@ impl Page {
         let paint = self.paint(paint);
         self.text.push_str(&format!("{paint}{line}{paint:#}\n"));
     }
+}
+
+fn lay_out(grid: &Grid) -> comfy_table::Table {
+    let mut table = comfy_table::Table::new();
+    table.load_style(presets::NOTHING);
+    table.set_header(grid.columns.iter().map(|column| &column.heading));
+    table.add_rows((0..grid.row_count()).map(|index| grid.row(index)));
+    for (layout, column) in table.column_iter_mut().zip(&grid.columns) {
+        layout.set_padding((0, GAP as u16));
+        if column.numeric {
+            layout.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table
 }

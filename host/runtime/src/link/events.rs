@@ -5,9 +5,10 @@ use std::sync::LazyLock;
 
 use cuhost_events::{Batch, ColumnData, ColumnId, ColumnType, Enumeration, KindId, Scalar, Width};
 use wasmtime::component::{Lower, Resource};
-use wasmtime::{Result, ensure, format_err};
+use wasmtime::{Result, bail, ensure};
 
 use super::{Interface, functions};
+use crate::failure::refusal;
 use crate::state::State;
 
 /// The `batch` resource. Only one batch is ever lent, so a handle carries nothing.
@@ -17,55 +18,54 @@ type Handle = Resource<BatchHandle>;
 
 const RAW_VALUES: &str = "[method]batch.raw-values";
 
+/// Each column by the name of its function: `kernel.grid_x` has `[method]batch.kernel-grid-x`.
 static COLUMNS: LazyLock<HashMap<String, ColumnId>> = LazyLock::new(|| {
-    let function = |column: ColumnId| {
-        format!(
-            "[method]batch.{}",
-            column.to_string().replace(['.', '_'], "-")
-        )
-    };
-    ColumnId::all()
-        .map(|column| (function(column), column))
-        .collect()
+    let mut columns = HashMap::new();
+    for column in ColumnId::all() {
+        let method = column.to_string().replace(['.', '_'], "-");
+        columns.insert(format!("[method]batch.{method}"), column);
+    }
+    columns
 });
 
-pub(super) fn column_of(function: &str) -> Option<ColumnId> {
-    COLUMNS.get(function).copied()
+/// The columns that a plugin can read by importing `function`.
+pub(crate) fn columns_read_by(function: &str) -> Vec<ColumnId> {
+    if function == RAW_VALUES {
+        return ColumnId::all().collect();
+    }
+    Vec::from_iter(COLUMNS.get(function).copied())
 }
 
-pub(crate) fn columns_read_by(function: &str) -> impl Iterator<Item = ColumnId> {
-    (function == RAW_VALUES)
-        .then(ColumnId::all)
-        .into_iter()
-        .flatten()
-        .chain(column_of(function))
+/// Defines those of the imported functions that read a column.
+pub(super) fn define_columns(interface: &mut Interface, imported: &[String]) -> Result<()> {
+    for function in imported {
+        let Some(&column) = COLUMNS.get(function) else {
+            continue;
+        };
+        let define = match column.schema().ty {
+            ColumnType::I64 => define_column::<i64>,
+            ColumnType::F64 => define_column::<f64>,
+            other => match other.width() {
+                Width::W8 => define_column::<u8>,
+                Width::W32 => define_column::<u32>,
+                Width::W64 => define_column::<u64>,
+            },
+        };
+        define(interface, function, column)?;
+    }
+    Ok(())
 }
 
-pub(super) fn define_column(
+fn define_column<T: Scalar + Lower + Send + Sync>(
     interface: &mut Interface,
     function: &str,
     column: ColumnId,
 ) -> Result<()> {
-    fn typed<T: Scalar + Lower + Send + Sync>(
-        interface: &mut Interface,
-        function: &str,
-        column: ColumnId,
-    ) -> Result<()> {
-        interface.func_wrap(function, move |store, _: (Handle,)| {
-            Ok((values(store.data(), column, |data| {
-                T::view(&data.values).to_vec()
-            })?,))
-        })
-    }
-    match column.schema().ty {
-        ColumnType::I64 => typed::<i64>(interface, function, column),
-        ColumnType::F64 => typed::<f64>(interface, function, column),
-        other => match other.width() {
-            Width::W8 => typed::<u8>(interface, function, column),
-            Width::W32 => typed::<u32>(interface, function, column),
-            Width::W64 => typed::<u64>(interface, function, column),
-        },
-    }
+    interface.func_wrap(function, move |store, _: (Handle,)| {
+        let copy = |data: &ColumnData| T::view(&data.values).to_vec();
+        let values = values(store.data(), column, copy).map_err(refusal)?;
+        Ok((values,))
+    })
 }
 
 /// What `read` makes of a column, or a zero for each row where the batch lacks it.
@@ -91,16 +91,11 @@ fn named_values<T: Scalar>(
     path: &str,
     read: impl Fn(&ColumnData) -> Vec<T>,
 ) -> Result<Vec<T>> {
-    match ColumnId::named(path) {
-        Some(column) => values(state, column, read),
-        None => Ok(vec![
-            T::zeroed();
-            rows(
-                state.batch()?,
-                path.split('.').next().unwrap_or(path)
-            )
-        ]),
+    if let Some(column) = ColumnId::named(path) {
+        return values(state, column, read);
     }
+    let kind = path.split('.').next().unwrap_or(path);
+    Ok(vec![T::zeroed(); rows(state.batch()?, kind)])
 }
 
 fn rows(batch: &Batch, kind: &str) -> usize {
@@ -113,7 +108,10 @@ fn rows(batch: &Batch, kind: &str) -> usize {
 pub(super) fn define_batch(interface: &mut Interface) -> Result<()> {
     functions! { interface;
         "[method]batch.rows" |state, _: Handle, kind: String| Ok((rows(state.batch()?, &kind) as u32,));
-        "[method]batch.kinds" |state, _: Handle| Ok((Vec::from_iter(state.batch()?.tables().map(|t| t.kind().name())),));
+        "[method]batch.kinds" |state, _: Handle| {
+            let kinds = state.batch()?.tables().map(|table| table.kind().name());
+            Ok((Vec::from_iter(kinds),))
+        };
         "[method]batch.watermark" |state, _: Handle| Ok((state.batch()?.watermark,));
         "[method]batch.validity" |state, _: Handle, path: String| {
             Ok((named_values(state, &path, |data| data.validity.clone())?,))
@@ -123,19 +121,24 @@ pub(super) fn define_batch(interface: &mut Interface) -> Result<()> {
             Ok((named_values::<u64>(state, &path, widen)?,))
         };
         "[method]batch.text" |state, _: Handle, id: u32| {
-            Ok((state.batch()?.strings.get(id).ok_or_else(|| format_err!("it asked for string {id}, which this batch lacks"))?,))
+            let Some(text) = state.batch()?.strings.get(id) else {
+                bail!("it asked for string {id}, which this batch lacks");
+            };
+            Ok((text,))
         };
         "[method]batch.local-text" |state, _: Handle, index: u32| {
-            let text = state.batch()?.strings.local().get(index as usize).cloned();
-            Ok((text.ok_or_else(|| format_err!("it asked for local string {index}, which this batch lacks"))?,))
+            let Some(text) = state.batch()?.strings.local().get(index as usize) else {
+                bail!("it asked for local string {index}, which this batch lacks");
+            };
+            Ok((text.clone(),))
         };
         "[method]batch.keep-rows" |state, _: Handle, kind: String, mask: Vec<u8>| {
-            // A kind that this host doesn't know has no rows.
-            match KindId::named(&kind) {
-                None if mask.is_empty() => Ok(()),
-                None => Err(format_err!("it gave a mask for `{kind}`, which is not a kind")),
-                Some(kind) => state.select(|selection, batch| selection.keep_rows(batch, kind, mask)),
-            }
+            let Some(known) = KindId::named(&kind) else {
+                // A kind that this host doesn't know has no rows.
+                ensure!(mask.is_empty(), "it gave a mask for `{kind}`, which is not a kind");
+                return Ok(());
+            };
+            state.select(|selection, batch| selection.keep_rows(batch, known, mask))
         };
         "[method]batch.keep-scopes" |state, _: Handle, mask: Vec<u8>| {
             state.select(|selection, batch| selection.keep_scopes(batch, mask))
@@ -148,8 +151,12 @@ pub(super) fn define_schema(interface: &mut Interface) -> Result<()> {
         "kinds" |_| Ok((Vec::from_iter(KindId::all().map(KindId::name)),));
         "columns" |_, kind: String| {
             let columns = KindId::named(&kind).into_iter().flat_map(KindId::columns);
-            Ok((Vec::from_iter(columns.map(|column| (column.name(), column.schema().ty.to_string()))),))
+            let described = columns.map(|column| (column.name(), column.schema().ty.to_string()));
+            Ok((Vec::from_iter(described),))
         };
-        "enum-name" |_, name: String, value: u32| Ok((Enumeration::named(&name).and_then(|found| found.name_of(value)),));
+        "enum-name" |_, name: String, value: u32| {
+            let enumeration = Enumeration::named(&name);
+            Ok((enumeration.and_then(|known| known.name_of(value)),))
+        };
     }
 }

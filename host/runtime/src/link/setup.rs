@@ -18,12 +18,35 @@ impl State {
             self.phase <= last,
             "it described itself or subscribed too late: see wit/plugin.wit"
         );
-        self.declarations.spend(
-            texts
-                .into_iter()
-                .map(|text| text.len() + size_of::<String>())
-                .sum(),
-        )
+        for text in texts {
+            self.declarations.spend(size_of::<String>() + text.len())?;
+        }
+        Ok(())
+    }
+
+    fn identify(&mut self, name: String, version: String, about: String) -> Result<()> {
+        self.declare(Phase::Describe, [&name, &version, &about])?;
+        let is_allowed =
+            |character: char| character.is_ascii_alphanumeric() || "_-".contains(character);
+        ensure!(
+            name.chars().all(is_allowed) && (1..=64).contains(&name.len()),
+            "its name must be 1 to 64 letters, digits, `_` or `-`"
+        );
+        self.log.rename(&name);
+        self.manifest.name = name;
+        self.manifest.version = version;
+        self.manifest.about = about;
+        Ok(())
+    }
+
+    fn need_interface(&mut self, version: String) -> Result<()> {
+        self.declare(Phase::Describe, [&version])?;
+        ensure!(
+            version_numbers(&version)? <= version_numbers(INTERFACE_VERSION)?,
+            "it needs interface {version}, and this cuhost has {INTERFACE_VERSION}: upgrade cuhost"
+        );
+        self.manifest.needs_interface = Some(version);
+        Ok(())
     }
 
     fn declare_option(
@@ -42,31 +65,51 @@ impl State {
         });
         Ok(())
     }
+
+    fn subscribe(&mut self, name: String, functions: Vec<String>, required: bool) -> Result<()> {
+        self.declare(Phase::Start, functions.iter().chain([&name]))?;
+        let Some(kind) = KindId::named(&name) else {
+            ensure!(
+                !required,
+                "it needs `{name}` events, which this cuhost doesn't have: check the name, or upgrade"
+            );
+            return Ok(());
+        };
+        self.wants.all.add(kind, &functions);
+        if required {
+            self.wants.required.add(kind, &functions);
+        }
+        Ok(())
+    }
+
+    /// Kinds and columns that this host doesn't know are passed over, since a newer plugin may name them.
+    fn limit_columns(&mut self, kind: String, names: Vec<String>) -> Result<()> {
+        self.declare(Phase::Start, names.iter().chain([&kind]))?;
+        if let Some(kind) = KindId::named(&kind) {
+            let columns = names.iter().filter_map(|name| kind.column(name));
+            self.wants.columns.entry(kind).or_default().extend(columns);
+        }
+        Ok(())
+    }
+}
+
+fn version_numbers(version: &str) -> Result<Vec<u32>> {
+    let numbers: Result<Vec<u32>, _> = version.split('.').map(str::parse).collect();
+    numbers.map_err(|_| format_err!("`{version}` is not an interface version"))
 }
 
 pub(super) fn define_manifest(interface: &mut Interface) -> Result<()> {
     functions! { interface;
         "identify" |state, name: String, version: String, about: String| {
-            state.declare(Phase::Describe, [&name, &version, &about])?;
-            let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-            ensure!(plain && (1..=64).contains(&name.len()), "its name must be 1 to 64 letters, digits, `_` or `-`");
-            state.log.rename(&name);
-            (state.manifest.name, state.manifest.version, state.manifest.about) = (name, version, about);
-            Ok(())
+            state.identify(name, version, about)
         };
-        "need-interface" |state, version: String| {
-            state.declare(Phase::Describe, [&version])?;
-            let numbers = |version: &str| version.split('.').map(str::parse).collect::<Result<Vec<u32>, _>>();
-            let needed = numbers(&version).map_err(|_| format_err!("`{version}` is not an interface version"))?;
-            ensure!(
-                needed <= numbers(INTERFACE_VERSION)?,
-                "it needs interface {version}, and this cuhost has {INTERFACE_VERSION}: upgrade cuhost"
-            );
-            state.manifest.needs_interface = Some(version);
-            Ok(())
+        "need-interface" |state, version: String| state.need_interface(version);
+        "declare-option" |state, name: String, help: String, default: Option<String>| {
+            state.declare_option(name, help, default, false)
         };
-        "declare-option" |state, name: String, help: String, default: Option<String>| state.declare_option(name, help, default, false);
-        "declare-file-option" |state, name: String, help: String| state.declare_option(name, help, None, true);
+        "declare-file-option" |state, name: String, help: String| {
+            state.declare_option(name, help, None, true)
+        };
         "declare-filter" |state| {
             state.declare(Phase::Describe, [])?;
             state.manifest.filter = true;
@@ -77,26 +120,14 @@ pub(super) fn define_manifest(interface: &mut Interface) -> Result<()> {
 
 pub(super) fn define_setup(interface: &mut Interface) -> Result<()> {
     functions! { interface;
-        "option-values" |state, name: String| Ok((state.options.get(&name).cloned().unwrap_or_default(),));
+        "option-values" |state, name: String| {
+            let values = state.options.get(&name).cloned();
+            Ok((values.unwrap_or_default(),))
+        };
         "subscribe" |state, name: String, functions: Vec<String>, required: bool| {
-            state.declare(Phase::Start, functions.iter().chain([&name]))?;
-            let Some(kind) = KindId::named(&name) else {
-                ensure!(!required, "it needs `{name}` events, which this cuhost doesn't have: check the name, or upgrade");
-                return Ok(());
-            };
-            state.wants.all.add(kind, &functions);
-            if required {
-                state.wants.required.add(kind, &functions);
-            }
-            Ok(())
+            state.subscribe(name, functions, required)
         };
-        "limit-columns" |state, kind: String, columns: Vec<String>| {
-            state.declare(Phase::Start, columns.iter().chain([&kind]))?;
-            if let Some(kind) = KindId::named(&kind) {
-                state.wants.columns.entry(kind).or_default().extend(columns.iter().filter_map(|name| kind.column(name)));
-            }
-            Ok(())
-        };
+        "limit-columns" |state, kind: String, names: Vec<String>| state.limit_columns(kind, names);
         "subscribe-metrics" |state, metrics: Vec<String>, interval_ns: u64| {
             state.declare(Phase::Start, &metrics)?;
             state.wants.all.add_metrics(metrics.clone(), interval_ns);

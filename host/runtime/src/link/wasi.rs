@@ -5,11 +5,11 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use wasmtime::bail;
 use wasmtime_wasi::{FsPerms, HostWallClock, WasiCtx};
 
 use super::{Interface, functions};
 use crate::Settings;
+use crate::failure::refusal;
 use crate::log::Log;
 
 /// How far the plugin's clock moves each time it is read.
@@ -36,6 +36,7 @@ pub(crate) fn context(settings: &Settings, log: &Log) -> anyhow::Result<WasiCtx>
     wasi.allow_tcp(false)
         .allow_udp(false)
         .allow_ip_name_lookup(false);
+    // Fixed seeds make a plugin's report the same on every replay.
     wasi.secure_random(StdRng::seed_from_u64(1))
         .insecure_random(StdRng::seed_from_u64(2))
         .insecure_random_seed(3);
@@ -50,13 +51,10 @@ pub(crate) fn context(settings: &Settings, log: &Log) -> anyhow::Result<WasiCtx>
         } else {
             FsPerms::ReadOnly
         };
-        wasi.preopened_dir(
-            settings.folder.join(&grant.path),
-            grant.path.to_string_lossy(),
-            access,
-        )
-        .map_err(|error| anyhow!("{error:#}"))
-        .with_context(|| format!("--allow-dir {}", grant.path.display()))?;
+        let host_path = settings.folder.join(&grant.path);
+        wasi.preopened_dir(host_path, grant.path.to_string_lossy(), access)
+            .map_err(|error| anyhow!("{error:#}"))
+            .with_context(|| format!("--allow-dir {}", grant.path.display()))?;
     }
     Ok(wasi.build())
 }
@@ -65,7 +63,7 @@ pub(crate) fn context(settings: &Settings, log: &Log) -> anyhow::Result<WasiCtx>
 pub(super) fn define_clock(interface: &mut Interface) -> wasmtime::Result<()> {
     for wait in ["subscribe-instant", "subscribe-duration"] {
         interface.func_new(wait, |_, _, _, _| {
-            bail!("it tried to sleep, which a plugin may not do")
+            Err(refusal("it tried to sleep, which a plugin may not do"))
         })?;
     }
     functions! { interface;
