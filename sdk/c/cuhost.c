@@ -279,6 +279,28 @@ const char *cuhost_enum_name(const char *enumeration, uint32_t value) {
   return digits;
 }
 
+// ---- API calls
+
+/// A pattern is a whole name, or the start of one followed by `*`.
+static bool matches(const char *pattern, const char *function) {
+  while (*pattern && *pattern == *function) {
+    pattern++;
+    function++;
+  }
+  return *pattern == '*' || *pattern == *function;
+}
+
+cuhost_call_category_e cuhost_call_category_of(const char *function) {
+  // The category `other` is the last, and has no patterns.
+  for (cuhost_call_category_e number = 0; number < CUHOST_CALL_CATEGORY_OTHER; number++) {
+    const cuhost_call_category *category = &CUHOST_CALL_CATEGORIES[number];
+    for (size_t i = 0; i < category->function_count; i++) {
+      if (matches(category->functions[i], function)) return number;
+    }
+  }
+  return CUHOST_CALL_CATEGORY_OTHER;
+}
+
 // ---- Messages and files
 
 void cuhost_log(const char *format, ...) {

@@ -98,6 +98,12 @@ uint64_t cuhost_watermark(void);
 /// It lasts until the call returns.
 const char *cuhost_enum_name(const char *enumeration, uint32_t value);
 
+// ---- API calls, from any call
+
+/// The category of a function, named without its version or per-thread suffix: "cudaMalloc".
+/// `CUHOST_CALL_CATEGORIES[category]` has the category's `name`, and its `functions` for `cuhost_subscribe_to`.
+cuhost_call_category_e cuhost_call_category_of(const char *function);
+
 // ---- Messages and files, from any call
 
 /// Writes a line to cuhost's stderr under the plugin's name, as `printf` does.

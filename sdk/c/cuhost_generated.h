@@ -817,3 +817,41 @@ CUHOST_NUMBER(step, gpu_end, uint64_t, uint64_t) ///< When the last of its GPU w
 CUHOST_NUMBER(step, loop_number, uint32_t, uint32_t) ///< Which of the process's loops it is a turn of, from 0; null outside any. A lesser loop's turns have no `number`. In a long run, a later loop that outlasts the main one takes its place. May be null.
 CUHOST_NUMBER(step, outer_number, uint64_t, uint64_t) ///< Where steps repeat inside an outer loop, as tokens do inside requests, which turn of that loop it is in, from 0. May be null.
 CUHOST_TEXT(step, found_by) ///< How its loop was found, such as `range optimizer.step`, `graph replay` or `repeated launches`. May be null.
+
+/// What an API function does.
+typedef enum {
+  CUHOST_CALL_CATEGORY_LAUNCH, ///< Launches a kernel, a graph or a host function.
+  CUHOST_CALL_CATEGORY_COPY, ///< Copies memory. Without `Async` in its name, the call may also wait for the GPU.
+  CUHOST_CALL_CATEGORY_MEMSET, ///< Fills memory with a value.
+  CUHOST_CALL_CATEGORY_PREFETCH, ///< Moves managed memory ahead of its use.
+  CUHOST_CALL_CATEGORY_SYNC, ///< Makes the calling thread wait for the GPU.
+  CUHOST_CALL_CATEGORY_STREAM_WAIT, ///< Makes later GPU work wait for an event, a value or a semaphore. The calling thread does not wait.
+  CUHOST_CALL_CATEGORY_QUERY, ///< Asks whether a stream or an event has finished, without waiting.
+  CUHOST_CALL_CATEGORY_EVENT_RECORD, ///< Records an event.
+  CUHOST_CALL_CATEGORY_ALLOCATION, ///< Allocates, frees, pins or maps memory, or resizes a pool of it.
+  CUHOST_CALL_CATEGORY_MODULE_LOAD, ///< Links, loads or unloads GPU code. Under lazy loading, looking a kernel up can load it, so that counts too.
+  CUHOST_CALL_CATEGORY_GRAPH_BUILD, ///< Captures, builds, instantiates, updates or destroys a graph.
+  CUHOST_CALL_CATEGORY_CONTEXT, ///< Starts the driver, or creates, resets or destroys a context.
+  CUHOST_CALL_CATEGORY_OTHER, ///< Any other function.
+} cuhost_call_category_e;
+
+/// The name and functions of each category, by its number.
+static const cuhost_call_category CUHOST_CALL_CATEGORIES[] = {
+  {"launch", (const char *const[]){"cuLaunch*", "cuGraphLaunch*", "cudaLaunch*", "cudaGraphLaunch", "__cudaLaunchKernel"}, 5},
+  {"copy", (const char *const[]){"cuMemcpy*", "cudaMemcpy*"}, 2},
+  {"memset", (const char *const[]){"cuMemset*", "cudaMemset*"}, 2},
+  {"prefetch", (const char *const[]){"cuMemPrefetch*", "cuMemDiscardAndPrefetch*", "cudaMemPrefetch*", "cudaMemDiscardAndPrefetch*"}, 4},
+  {"sync", (const char *const[]){"cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize", "cudaDeviceSynchronize", "cudaThreadSynchronize", "cudaExecutionCtxSynchronize", "cudaStreamSynchronize", "cudaEventSynchronize"}, 8},
+  {"stream_wait", (const char *const[]){"cuStreamWait*", "cuCtxWaitEvent", "cuGreenCtxWaitEvent", "cuWaitExternalSemaphoresAsync", "cudaStreamWaitEvent", "cudaExecutionCtxWaitEvent", "cudaWaitExternalSemaphoresAsync"}, 7},
+  {"query", (const char *const[]){"cuStreamQuery", "cuEventQuery", "cudaStreamQuery", "cudaEventQuery"}, 4},
+  {"event_record", (const char *const[]){"cuEventRecord*", "cuCtxRecordEvent", "cuGreenCtxRecordEvent", "cudaEventRecord*", "cudaExecutionCtxRecordEvent"}, 5},
+  {"allocation", (const char *const[]){"cuMemAlloc*", "cuMemFree*", "cuMemHostAlloc", "cuMemHostRegister", "cuMemHostUnregister", "cuMemAddressReserve", "cuMemAddressFree", "cuMemCreate", "cuMemRelease", "cuMemMap*", "cuMemUnmap", "cuMemSetAccess", "cuMemPoolCreate", "cuMemPoolDestroy", "cuMemPoolTrimTo", "cuMemPoolImportPointer", "cuArrayCreate", "cuArray3DCreate", "cuArrayDestroy", "cuMipmappedArrayCreate", "cuMipmappedArrayDestroy", "cudaMalloc*", "cudaFree*", "cudaHostAlloc", "cudaHostRegister", "cudaHostUnregister", "cudaMemPoolCreate", "cudaMemPoolDestroy", "cudaMemPoolTrimTo", "cudaMemPoolImportPointer"}, 30},
+  {"module_load", (const char *const[]){"cuModuleLoad*", "cuModuleUnload", "cuModuleGetFunction", "cuFuncLoad", "cuKernelGetFunction", "cuLink*", "cuLibraryLoad*", "cuLibraryUnload", "cuLibraryGetModule", "cuLibraryGetKernel", "cudaLibraryLoad*", "cudaLibraryUnload", "cudaLibraryGetKernel"}, 13},
+  {"graph_build", (const char *const[]){"cuStreamBeginCapture*", "cuStreamBeginRecapture*", "cuStreamEndCapture*", "cuGraphCreate*", "cuGraphClone", "cuGraphAdd*", "cuGraphRemove*", "cuGraphDestroy*", "cuGraphInstantiate*", "cuGraphUpload", "cuGraphExecUpdate", "cuGraphExecDestroy", "cudaStreamBeginCapture*", "cudaStreamBeginRecapture*", "cudaStreamEndCapture", "cudaGraphCreate", "cudaGraphClone", "cudaGraphAdd*", "cudaGraphRemove*", "cudaGraphDestroy*", "cudaGraphInstantiate*", "cudaGraphUpload", "cudaGraphExecUpdate", "cudaGraphExecDestroy"}, 24},
+  {"context", (const char *const[]){"cuInit", "cuCtxCreate", "cuCtxDestroy", "cuGreenCtxCreate", "cuGreenCtxDestroy", "cuDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRelease", "cuDevicePrimaryCtxReset", "cudaInitDevice", "cudaDeviceReset", "cudaThreadExit", "cudaGreenCtxCreate", "cudaExecutionCtxDestroy"}, 13},
+  {"other", NULL, 0},
+};
+
+/// The driver calls that can hold up a GPU. `--record` collects these by default.
+static const char *const CUHOST_BLOCKING_CALLS[] = {"cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize", "cuStreamWaitEvent", "cuMemcpy*", "cuMemAlloc*", "cuMemFree*", "cuMemHostAlloc", "cuMemHostRegister", "cuMemHostUnregister", "cuMemCreate", "cuMemRelease", "cuMemMap", "cuMemUnmap", "cuMemSetAccess", "cuModuleLoad*", "cuModuleGetFunction", "cuLibraryLoad*", "cuLibraryGetModule", "cuLink*", "cuGraphInstantiate*", "cuGraphLaunch", "cuCtxCreate", "cuDevicePrimaryCtxRetain"};
+enum { CUHOST_BLOCKING_CALL_COUNT = 24 };

@@ -22,6 +22,13 @@ typedef struct {
   enum { CUHOST_UNCHECKED, CUHOST_PRESENT, CUHOST_ABSENT } in_host;
 } cuhost_loaded_column;
 
+/// A category of API calls, as `CUHOST_CALL_CATEGORIES` lists it.
+typedef struct {
+  const char *name;
+  const char *const *functions; ///< The names and globs that subscribe to its functions.
+  size_t function_count;
+} cuhost_call_category;
+
 /// Counts the host's calls to the plugin.
 extern uint64_t cuhost_call;
 

@@ -965,3 +965,23 @@ export const ENUMERATIONS: Record<string, Record<number, string>> = {
   RotationStep: { 0: "invalid", 1: "blocked", 2: "drained", 3: "unblocked" },
   Phase: { 0: "start_up", 1: "compilation", 2: "steady", 3: "outlier", 4: "teardown" },
 };
+
+/** The names and globs of the API functions in each category. */
+export const CALL_CATEGORIES = {
+  /** Launches a kernel, a graph or a host function. */ launch: ["cuLaunch*", "cuGraphLaunch*", "cudaLaunch*", "cudaGraphLaunch", "__cudaLaunchKernel"],
+  /** Copies memory. Without `Async` in its name, the call may also wait for the GPU. */ copy: ["cuMemcpy*", "cudaMemcpy*"],
+  /** Fills memory with a value. */ memset: ["cuMemset*", "cudaMemset*"],
+  /** Moves managed memory ahead of its use. */ prefetch: ["cuMemPrefetch*", "cuMemDiscardAndPrefetch*", "cudaMemPrefetch*", "cudaMemDiscardAndPrefetch*"],
+  /** Makes the calling thread wait for the GPU. */ sync: ["cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize", "cudaDeviceSynchronize", "cudaThreadSynchronize", "cudaExecutionCtxSynchronize", "cudaStreamSynchronize", "cudaEventSynchronize"],
+  /** Makes later GPU work wait for an event, a value or a semaphore. The calling thread does not wait. */ stream_wait: ["cuStreamWait*", "cuCtxWaitEvent", "cuGreenCtxWaitEvent", "cuWaitExternalSemaphoresAsync", "cudaStreamWaitEvent", "cudaExecutionCtxWaitEvent", "cudaWaitExternalSemaphoresAsync"],
+  /** Asks whether a stream or an event has finished, without waiting. */ query: ["cuStreamQuery", "cuEventQuery", "cudaStreamQuery", "cudaEventQuery"],
+  /** Records an event. */ event_record: ["cuEventRecord*", "cuCtxRecordEvent", "cuGreenCtxRecordEvent", "cudaEventRecord*", "cudaExecutionCtxRecordEvent"],
+  /** Allocates, frees, pins or maps memory, or resizes a pool of it. */ allocation: ["cuMemAlloc*", "cuMemFree*", "cuMemHostAlloc", "cuMemHostRegister", "cuMemHostUnregister", "cuMemAddressReserve", "cuMemAddressFree", "cuMemCreate", "cuMemRelease", "cuMemMap*", "cuMemUnmap", "cuMemSetAccess", "cuMemPoolCreate", "cuMemPoolDestroy", "cuMemPoolTrimTo", "cuMemPoolImportPointer", "cuArrayCreate", "cuArray3DCreate", "cuArrayDestroy", "cuMipmappedArrayCreate", "cuMipmappedArrayDestroy", "cudaMalloc*", "cudaFree*", "cudaHostAlloc", "cudaHostRegister", "cudaHostUnregister", "cudaMemPoolCreate", "cudaMemPoolDestroy", "cudaMemPoolTrimTo", "cudaMemPoolImportPointer"],
+  /** Links, loads or unloads GPU code. Under lazy loading, looking a kernel up can load it, so that counts too. */ module_load: ["cuModuleLoad*", "cuModuleUnload", "cuModuleGetFunction", "cuFuncLoad", "cuKernelGetFunction", "cuLink*", "cuLibraryLoad*", "cuLibraryUnload", "cuLibraryGetModule", "cuLibraryGetKernel", "cudaLibraryLoad*", "cudaLibraryUnload", "cudaLibraryGetKernel"],
+  /** Captures, builds, instantiates, updates or destroys a graph. */ graph_build: ["cuStreamBeginCapture*", "cuStreamBeginRecapture*", "cuStreamEndCapture*", "cuGraphCreate*", "cuGraphClone", "cuGraphAdd*", "cuGraphRemove*", "cuGraphDestroy*", "cuGraphInstantiate*", "cuGraphUpload", "cuGraphExecUpdate", "cuGraphExecDestroy", "cudaStreamBeginCapture*", "cudaStreamBeginRecapture*", "cudaStreamEndCapture", "cudaGraphCreate", "cudaGraphClone", "cudaGraphAdd*", "cudaGraphRemove*", "cudaGraphDestroy*", "cudaGraphInstantiate*", "cudaGraphUpload", "cudaGraphExecUpdate", "cudaGraphExecDestroy"],
+  /** Starts the driver, or creates, resets or destroys a context. */ context: ["cuInit", "cuCtxCreate", "cuCtxDestroy", "cuGreenCtxCreate", "cuGreenCtxDestroy", "cuDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRelease", "cuDevicePrimaryCtxReset", "cudaInitDevice", "cudaDeviceReset", "cudaThreadExit", "cudaGreenCtxCreate", "cudaExecutionCtxDestroy"],
+  /** Any other function. */ other: [],
+} as const;
+
+/** The driver calls that can hold up a GPU. `--record` collects these by default. */
+export const BLOCKING_CALLS = ["cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize", "cuStreamWaitEvent", "cuMemcpy*", "cuMemAlloc*", "cuMemFree*", "cuMemHostAlloc", "cuMemHostRegister", "cuMemHostUnregister", "cuMemCreate", "cuMemRelease", "cuMemMap", "cuMemUnmap", "cuMemSetAccess", "cuModuleLoad*", "cuModuleGetFunction", "cuLibraryLoad*", "cuLibraryGetModule", "cuLink*", "cuGraphInstantiate*", "cuGraphLaunch", "cuCtxCreate", "cuDevicePrimaryCtxRetain"] as const;

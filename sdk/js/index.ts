@@ -1,6 +1,9 @@
 // Write cuhost plugins in JavaScript or TypeScript: export `definePlugin({...})` as the default of plugin.js.
 
+export type { CallCategory } from "./calls.ts";
+export { callCategory } from "./calls.ts";
 export type * from "./generated.ts";
+export { BLOCKING_CALLS, CALL_CATEGORIES } from "./generated.ts";
 export { fileOption, option, optionalOption, repeatedOption } from "./options.ts";
 export { log, writeFile } from "./output.ts";
 export type { Plugin } from "./plugin.ts";

@@ -1,56 +1,104 @@
-//! The C SDK's rows and enumerations, as uses of the macros in `cuhost_rows.h`: `sdk/c/cuhost_generated.h`.
+//! Writes `sdk/c/cuhost_generated.h`: the enumerations, the call categories, and for each kind and
+//! column one use of a macro from `cuhost_rows.h`, which expands to its accessors.
+
+use std::fmt::{self, Write};
 
 use heck::{ToShoutySnakeCase, ToSnakeCase};
 
-use crate::MARK;
-use crate::schema::{Schema, Type};
+use crate::schema::{CallCategory, Column, Enumeration, Kind, Pattern, Schema, Type};
+use crate::{BLOCKING_CALLS_DOC, MARK};
 
-pub fn kinds(schema: &Schema) -> String {
-    let mut out = format!("// {MARK}\n// clang-format off\n\n");
-    for enumeration in &schema.enums {
-        let prefix = enumeration.name.to_shouty_snake_case();
-        let constant = |(name, value): &(String, u32)| {
-            format!("CUHOST_{prefix}_{} = {value}", name.to_shouty_snake_case())
-        };
-        let constants: Vec<_> = enumeration.values.iter().map(constant).collect();
-        let name = enumeration.name.to_snake_case();
-        out += &format!(
-            "/// {}\ntypedef enum {{ {} }} cuhost_{name}_e;\n",
-            enumeration.doc,
-            constants.join(", ")
-        );
+pub fn write(out: &mut String, schema: &Schema) -> fmt::Result {
+    writeln!(out, "// {MARK}\n// clang-format off\n")?;
+    for enumeration in &schema.enumerations {
+        write_enumeration(out, enumeration)?;
     }
-    out += "\n";
+
+    // A column can link to any kind, so all row types come before the first accessor.
+    writeln!(out)?;
     for kind in &schema.kinds {
-        out += &format!("CUHOST_KIND({}) ///< {}\n", kind.name, kind.doc);
+        writeln!(out, "CUHOST_KIND({}) ///< {}", kind.name, kind.doc)?;
     }
     for kind in &schema.kinds {
-        out += "\n";
+        writeln!(out)?;
         for column in &kind.columns {
-            let (accessor, argument) = match &column.ty {
-                Type::String => ("TEXT", String::new()),
-                Type::Row(target) => ("LINK", format!(", {target}")),
-                Type::Enum(name) => (
-                    "NUMBER",
-                    format!(", uint32_t, cuhost_{}_e", name.to_snake_case()),
-                ),
-                Type::Bool => ("NUMBER", ", uint8_t, bool".into()),
-                Type::U32 => ("NUMBER", ", uint32_t, uint32_t".into()),
-                Type::I64 => ("NUMBER", ", int64_t, int64_t".into()),
-                Type::F64 => ("NUMBER", ", double, double".into()),
-                Type::U64 | Type::Timestamp | Type::Id(_) => {
-                    ("NUMBER", ", uint64_t, uint64_t".into())
-                }
-            };
-            let nulls = if column.optional { " May be null." } else { "" };
-            out += &format!(
-                "CUHOST_{accessor}({}, {}{argument}) ///< {}{nulls}\n",
-                kind.name, column.name, column.doc
-            );
+            write_column(out, kind, column)?;
         }
-        if kind.has_span() {
-            out += &format!("CUHOST_SPAN({})\n", kind.name);
+        if kind.span().is_some() {
+            writeln!(out, "CUHOST_SPAN({})", kind.name)?;
         }
     }
-    out
+    write_calls(out, schema)
+}
+
+fn enumeration_type(name: &str) -> String {
+    format!("cuhost_{}_e", name.to_snake_case())
+}
+
+fn write_enumeration(out: &mut String, enumeration: &Enumeration) -> fmt::Result {
+    let prefix = enumeration.name.to_shouty_snake_case();
+    let mut constants = Vec::new();
+    for (name, number) in &enumeration.values {
+        let name = name.to_shouty_snake_case();
+        constants.push(format!("CUHOST_{prefix}_{name} = {number}"));
+    }
+    let ty = enumeration_type(&enumeration.name);
+    writeln!(out, "/// {}", enumeration.doc)?;
+    writeln!(out, "typedef enum {{ {} }} {ty};", constants.join(", "))
+}
+
+fn write_column(out: &mut String, kind: &Kind, column: &Column) -> fmt::Result {
+    let names = format!("{}, {}", kind.name, column.name);
+    let number = |stored: &str, read: &str| format!("CUHOST_NUMBER({names}, {stored}, {read})");
+    let accessors = match &column.ty {
+        Type::String => format!("CUHOST_TEXT({names})"),
+        Type::Row(target) => format!("CUHOST_LINK({names}, {target})"),
+        Type::Enum(name) => number("uint32_t", &enumeration_type(name)),
+        Type::Bool => number("uint8_t", "bool"),
+        Type::U32 => number("uint32_t", "uint32_t"),
+        Type::I64 => number("int64_t", "int64_t"),
+        Type::F64 => number("double", "double"),
+        Type::U64 | Type::Timestamp | Type::Id(_) => number("uint64_t", "uint64_t"),
+    };
+    write!(out, "{accessors} ///< {}", column.doc)?;
+    if column.optional {
+        write!(out, " May be null.")?;
+    }
+    writeln!(out)
+}
+
+fn category_constant(category: &CallCategory) -> String {
+    let name = category.name.to_shouty_snake_case();
+    format!("CUHOST_CALL_CATEGORY_{name}")
+}
+
+fn write_calls(out: &mut String, schema: &Schema) -> fmt::Result {
+    writeln!(out, "\n/// What an API function does.\ntypedef enum {{")?;
+    for category in &schema.call_categories {
+        let constant = category_constant(category);
+        writeln!(out, "  {constant}, ///< {}", category.doc)?;
+    }
+    writeln!(out, "}} cuhost_call_category_e;")?;
+
+    out.push_str("\n/// The name and functions of each category, by its number.\n");
+    out.push_str("static const cuhost_call_category CUHOST_CALL_CATEGORIES[] = {\n");
+    for category in &schema.call_categories {
+        // C has no empty array.
+        let functions = if category.functions.is_empty() {
+            "NULL".into()
+        } else {
+            let literals = Pattern::literals(&category.functions);
+            format!("(const char *const[]){{{literals}}}")
+        };
+        let count = category.functions.len();
+        writeln!(out, "  {{{:?}, {functions}, {count}}},", category.name)?;
+    }
+    writeln!(out, "}};")?;
+
+    let blocking = Pattern::literals(&schema.blocking_calls);
+    let count = schema.blocking_calls.len();
+    writeln!(out, "\n/// {BLOCKING_CALLS_DOC}")?;
+    write!(out, "static const char *const CUHOST_BLOCKING_CALLS[] = ")?;
+    writeln!(out, "{{{blocking}}};")?;
+    writeln!(out, "enum {{ CUHOST_BLOCKING_CALL_COUNT = {count} }};")
 }

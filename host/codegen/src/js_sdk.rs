@@ -1,124 +1,83 @@
-//! The JavaScript SDK's types, and the schema that it builds rows from: `sdk/js/generated.ts`.
+//! Writes `sdk/js/generated.ts`. Its types are for the author's editor. Its constants are the
+//! schema as data, from which `rows.ts` builds the row classes when the plugin is built.
+//!
+//! Text is written with `{:?}`, since Rust's string literals are also JavaScript's.
+
+use std::fmt::{self, Write};
 
 use heck::ToLowerCamelCase;
 
-use crate::MARK;
-use crate::schema::{Column, Kind, Schema, Type, row_type};
+use crate::schema::{Column, Enumeration, Kind, Pattern, Schema, Span, Type, row_type};
+use crate::{BLOCKING_CALLS_DOC, MARK};
 
-pub fn kinds(schema: &Schema) -> String {
-    let mut out = format!(
-        "// {MARK}\n\nimport type {{ Row, Scoped, Span, Table, Valued }} from \"./rows.ts\";\n\n"
-    );
-    for enumeration in &schema.enums {
-        let names = list(
-            enumeration
-                .values
-                .iter()
-                .map(|(name, _)| format!("{name:?}")),
-            " | ",
-        );
-        out += &format!(
-            "{}export type {} = {names} | `${{number}}`;\n",
-            comment(&enumeration.doc),
-            enumeration.name
-        );
+const IMPORTS: &str = r#"import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";"#;
+
+pub fn write(out: &mut String, schema: &Schema) -> fmt::Result {
+    writeln!(out, "// {MARK}\n\n{IMPORTS}\n")?;
+    for enumeration in &schema.enumerations {
+        write_enumeration_type(out, enumeration)?;
     }
     for kind in &schema.kinds {
-        out += &format!(
-            "\n{}export interface {} extends {} {{\n",
-            comment(&kind.doc),
-            row_type(&kind.name),
-            bases(kind)
-        );
-        for column in &kind.columns {
-            let name = column.name.to_lower_camel_case();
-            out += &format!(
-                "  {}readonly {name}: {};\n",
-                comment(&column.doc),
-                annotation(column)
-            );
-        }
-        for (name, child) in schema.children(kind) {
-            out += &format!("  readonly {name}: readonly {}[];\n", row_type(&child.name));
-        }
-        out += "}\n";
+        write_row_type(out, schema, kind)?;
     }
-    out += "\n/** A table for each kind. */\nexport interface Tables {\n";
-    for kind in &schema.kinds {
-        out += &format!(
-            "  readonly {}: Table<{}>;\n",
-            kind.plural.to_lower_camel_case(),
-            row_type(&kind.name)
-        );
-    }
-    out += "}\n\nexport const KINDS = {\n";
-    for kind in &schema.kinds {
-        let spell = |c: &Column| {
-            format!(
-                "{}: \"{}{}\"",
-                c.name,
-                c.spelling,
-                if c.optional { "?" } else { "" }
-            )
-        };
-        let columns = list(kind.columns.iter().map(spell), ", ");
-        let children = list(
-            schema
-                .children(kind)
-                .map(|(name, child)| format!("{name}: {:?}", child.name)),
-            ", ",
-        );
-        let (name, plural) = (&kind.name, kind.plural.to_lower_camel_case());
-        out += &format!(
-            "  {name}: {{ plural: {plural:?}, children: {{{children}}}, columns: {{ {columns} }} }},\n"
-        );
-    }
-    out += "};\n\nexport const ENUMERATIONS: Record<string, Record<number, string>> = {\n";
-    for enumeration in &schema.enums {
-        let values = list(
-            enumeration
-                .values
-                .iter()
-                .map(|(name, value)| format!("{value}: {name:?}")),
-            ", ",
-        );
-        out += &format!("  {}: {{ {values} }},\n", enumeration.name);
-    }
-    out + "};\n"
+    write_tables_type(out, schema)?;
+    write_kinds(out, schema)?;
+    write_enumerations(out, schema)?;
+    write_calls(out, schema)
 }
 
-fn list(items: impl Iterator<Item = String>, separator: &str) -> String {
-    items.collect::<Vec<_>>().join(separator)
-}
-
+/// A doc comment, to go on the same line as its item.
 fn comment(doc: &str) -> String {
-    format!("/** {} */ ", doc.replace("*/", "* /"))
+    format!("/** {} */", doc.replace("*/", "* /"))
 }
 
-fn bases(kind: &Kind) -> String {
-    let span = if kind.has_optional_span() {
-        "Span<number | null>"
-    } else {
-        "Span<number>"
-    };
-    let bases = [
-        ("Row", true),
-        (span, kind.has_span()),
-        ("Scoped", kind.has_scope()),
-        ("Valued", kind.has_value()),
-    ];
-    list(
-        bases
-            .into_iter()
-            .filter_map(|(name, present)| present.then_some(name))
-            .map(String::from),
-        ", ",
-    )
+fn write_enumeration_type(out: &mut String, enumeration: &Enumeration) -> fmt::Result {
+    let doc = comment(&enumeration.doc);
+    write!(out, "{doc} export type {} = ", enumeration.name)?;
+    for (name, _) in &enumeration.values {
+        write!(out, "{name:?} | ")?;
+    }
+    // A value that the SDK does not know has its digits as its name.
+    writeln!(out, "`${{number}}`;")
+}
+
+fn write_row_type(out: &mut String, schema: &Schema, kind: &Kind) -> fmt::Result {
+    let doc = comment(&kind.doc);
+    let row = row_type(&kind.name);
+    let bases = base_types(kind).join(", ");
+    writeln!(out, "\n{doc} export interface {row} extends {bases} {{")?;
+    for column in &kind.columns {
+        let doc = comment(&column.doc);
+        let name = column.name.to_lower_camel_case();
+        writeln!(out, "  {doc} readonly {name}: {};", annotation(column))?;
+    }
+    for child in schema.children(kind) {
+        let child_row = row_type(&child.kind.name);
+        writeln!(out, "  readonly {}: readonly {child_row}[];", child.member)?;
+    }
+    writeln!(out, "}}")
+}
+
+fn base_types(kind: &Kind) -> Vec<&'static str> {
+    let mut bases = vec!["Row"];
+    match kind.span() {
+        Some(Span::Required) => bases.push("Span<number>"),
+        Some(Span::Optional) => bases.push("Span<number | null>"),
+        None => {}
+    }
+    if kind.has_scope() {
+        bases.push("Scoped");
+    }
+    if kind.has_value() {
+        bases.push("Valued");
+    }
+    bases
 }
 
 fn annotation(column: &Column) -> String {
     let value = match &column.ty {
         Type::Bool => "boolean".into(),
+        // An id uses all of its 64 bits, and a `number` holds only 53.
         Type::Id(_) => "bigint".into(),
         Type::String => "string".into(),
         Type::Row(kind) => row_type(kind),
@@ -126,8 +85,65 @@ fn annotation(column: &Column) -> String {
         Type::U32 | Type::U64 | Type::I64 | Type::F64 | Type::Timestamp => "number".into(),
     };
     if column.optional {
-        value + " | null"
+        format!("{value} | null")
     } else {
         value
     }
+}
+
+fn write_tables_type(out: &mut String, schema: &Schema) -> fmt::Result {
+    writeln!(out, "\n/** A table for each kind. */")?;
+    writeln!(out, "export interface Tables {{")?;
+    for kind in &schema.kinds {
+        let plural = kind.plural.to_lower_camel_case();
+        writeln!(out, "  readonly {plural}: Table<{}>;", row_type(&kind.name))?;
+    }
+    writeln!(out, "}}")
+}
+
+fn write_kinds(out: &mut String, schema: &Schema) -> fmt::Result {
+    writeln!(out, "\nexport const KINDS = {{")?;
+    for kind in &schema.kinds {
+        let mut children = Vec::new();
+        for child in schema.children(kind) {
+            children.push(format!("{}: {:?}", child.member, child.kind.name));
+        }
+        let mut columns = Vec::new();
+        for column in &kind.columns {
+            columns.push(format!("{}: {:?}", column.name, column.spelling));
+        }
+        let plural = kind.plural.to_lower_camel_case();
+        write!(out, "  {}: {{ plural: {plural:?}, ", kind.name)?;
+        write!(out, "children: {{{}}}, ", children.join(", "))?;
+        writeln!(out, "columns: {{ {} }} }},", columns.join(", "))?;
+    }
+    writeln!(out, "}};")
+}
+
+fn write_enumerations(out: &mut String, schema: &Schema) -> fmt::Result {
+    let ty = "Record<string, Record<number, string>>";
+    writeln!(out, "\nexport const ENUMERATIONS: {ty} = {{")?;
+    for enumeration in &schema.enumerations {
+        let mut values = Vec::new();
+        for (name, number) in &enumeration.values {
+            values.push(format!("{number}: {name:?}"));
+        }
+        writeln!(out, "  {}: {{ {} }},", enumeration.name, values.join(", "))?;
+    }
+    writeln!(out, "}};")
+}
+
+fn write_calls(out: &mut String, schema: &Schema) -> fmt::Result {
+    let doc = comment("The names and globs of the API functions in each category.");
+    writeln!(out, "\n{doc}\nexport const CALL_CATEGORIES = {{")?;
+    for category in &schema.call_categories {
+        let doc = comment(&category.doc);
+        let functions = Pattern::literals(&category.functions);
+        writeln!(out, "  {doc} {}: [{functions}],", category.name)?;
+    }
+    writeln!(out, "}} as const;")?;
+
+    let blocking = Pattern::literals(&schema.blocking_calls);
+    writeln!(out, "\n{}", comment(BLOCKING_CALLS_DOC))?;
+    writeln!(out, "export const BLOCKING_CALLS = [{blocking}] as const;")
 }

@@ -1,86 +1,92 @@
-//! The Python SDK's rows and enumerations: `sdk/python/cuhost/generated.py`.
+//! Writes `sdk/python/cuhost/generated.py`: a class for each enumeration and kind, and the call
+//! categories. Their behaviour is in the base classes of `rows.py` and `calls.py`.
+//!
+//! Text is written with `{:?}`, since Rust's string literals are also Python's.
+
+use std::fmt::{self, Write};
 
 use heck::ToShoutySnakeCase;
 
-use crate::MARK;
-use crate::schema::{Column, Kind, Schema, Type, row_type};
+use crate::schema::{Column, Enumeration, Kind, Pattern, Schema, Span, Type, row_type};
+use crate::{BLOCKING_CALLS_DOC, MARK};
 
 const HEAD: &str = "# fmt: off
 from __future__ import annotations
 
+from .calls import Category
 from .rows import Children, Column, Enumeration, Row, Scoped, Span, TableOf, Valued
 ";
 
-const KEYWORDS: &str = "and as assert async await break class continue def del elif else except finally for from \
-    global if import in is lambda nonlocal not or pass raise return try while with yield";
+const KEYWORDS: &str = "and as assert async await break class continue def del elif else except \
+    finally for from global if import in is lambda nonlocal not or pass raise return try while \
+    with yield";
 
-pub fn kinds(schema: &Schema) -> String {
-    let mut out = format!("# {MARK}\n{HEAD}\n");
-    for enumeration in &schema.enums {
-        out += &format!(
-            "\nclass {}(Enumeration):\n    {:?}\n",
-            enumeration.name, enumeration.doc
-        );
-        for (name, value) in &enumeration.values {
-            out += &format!("    {} = {value}\n", name.to_shouty_snake_case());
-        }
+pub fn write(out: &mut String, schema: &Schema) -> fmt::Result {
+    writeln!(out, "# {MARK}\n{HEAD}")?;
+    for enumeration in &schema.enumerations {
+        write_enumeration(out, enumeration)?;
     }
     for kind in &schema.kinds {
-        out += &format!(
-            "\nclass {}({}, kind={:?}):\n",
-            row_type(&kind.name),
-            bases(kind),
-            kind.name
-        );
-        out += &format!("    {:?}\n    __slots__ = ()\n", kind.doc);
-        for column in &kind.columns {
-            let is_keyword = KEYWORDS.split(' ').any(|keyword| keyword == column.name);
-            let name = format!("{}{}", column.name, if is_keyword { "_" } else { "" });
-            let ty = format!(
-                "{}{}",
-                column.spelling,
-                if column.optional { "?" } else { "" }
-            );
-            out += &format!(
-                "    {name}: Column[{}] = Column({ty:?}, {:?})\n",
-                annotation(column),
-                column.doc
-            );
-        }
-        for (name, child) in schema.children(kind) {
-            out += &format!(
-                "    {name}: Children[{}] = Children({:?})\n",
-                row_type(&child.name),
-                child.name
-            );
-        }
+        write_row_class(out, schema, kind)?;
     }
-    out += "\nclass Tables:\n    \"A table for each kind.\"\n";
-    for kind in &schema.kinds {
-        out += &format!("    {} = TableOf({})\n", kind.plural, row_type(&kind.name));
-    }
-    out
+    write_tables(out, schema)?;
+    write_calls(out, schema)
 }
 
-fn bases(kind: &Kind) -> String {
-    let span = if kind.has_optional_span() {
-        "Span[int | None]"
-    } else {
-        "Span[int]"
-    };
-    let mixins = [
-        (span, kind.has_span()),
-        ("Scoped", kind.has_scope()),
-        ("Valued", kind.has_value()),
-    ];
-    let bases: Vec<_> = mixins
-        .into_iter()
-        .filter_map(|(name, present)| present.then_some(name))
-        .collect();
+fn write_enumeration(out: &mut String, enumeration: &Enumeration) -> fmt::Result {
+    writeln!(out, "\nclass {}(Enumeration):", enumeration.name)?;
+    writeln!(out, "    {:?}", enumeration.doc)?;
+    for (name, number) in &enumeration.values {
+        writeln!(out, "    {} = {number}", name.to_shouty_snake_case())?;
+    }
+    Ok(())
+}
+
+fn write_row_class(out: &mut String, schema: &Schema, kind: &Kind) -> fmt::Result {
+    let class = row_type(&kind.name);
+    let bases = base_classes(kind).join(", ");
+    writeln!(out, "\nclass {class}({bases}, kind={:?}):", kind.name)?;
+    writeln!(out, "    {:?}", kind.doc)?;
+    writeln!(out, "    __slots__ = ()")?;
+    for column in &kind.columns {
+        let name = attribute_name(column);
+        write!(out, "    {name}: Column[{}] = ", annotation(column))?;
+        writeln!(out, "Column({:?}, {:?})", column.spelling, column.doc)?;
+    }
+    for child in schema.children(kind) {
+        let child_class = row_type(&child.kind.name);
+        write!(out, "    {}: Children[{child_class}] = ", child.member)?;
+        writeln!(out, "Children({:?})", child.kind.name)?;
+    }
+    Ok(())
+}
+
+fn base_classes(kind: &Kind) -> Vec<&'static str> {
+    let mut bases = Vec::new();
+    match kind.span() {
+        Some(Span::Required) => bases.push("Span[int]"),
+        Some(Span::Optional) => bases.push("Span[int | None]"),
+        None => {}
+    }
+    if kind.has_scope() {
+        bases.push("Scoped");
+    }
+    if kind.has_value() {
+        bases.push("Valued");
+    }
+    // Each of the others extends `Row` already.
     if bases.is_empty() {
-        "Row".into()
+        bases.push("Row");
+    }
+    bases
+}
+
+/// A column that is named like a keyword gets an underscore, as in `async_`.
+fn attribute_name(column: &Column) -> String {
+    if KEYWORDS.split(' ').any(|keyword| keyword == column.name) {
+        format!("{}_", column.name)
     } else {
-        bases.join(", ")
+        column.name.clone()
     }
 }
 
@@ -94,8 +100,33 @@ fn annotation(column: &Column) -> String {
         Type::U32 | Type::U64 | Type::I64 | Type::Timestamp | Type::Id(_) => "int".into(),
     };
     if column.optional {
-        value + " | None"
+        format!("{value} | None")
     } else {
         value
     }
+}
+
+fn write_tables(out: &mut String, schema: &Schema) -> fmt::Result {
+    writeln!(out, "\nclass Tables:")?;
+    writeln!(out, "    \"A table for each kind.\"")?;
+    for kind in &schema.kinds {
+        let class = row_type(&kind.name);
+        writeln!(out, "    {} = TableOf({class})", kind.plural)?;
+    }
+    Ok(())
+}
+
+fn write_calls(out: &mut String, schema: &Schema) -> fmt::Result {
+    writeln!(out, "\nclass CallCategory(Category):")?;
+    writeln!(out, "    \"What an API function does.\"")?;
+    for category in &schema.call_categories {
+        let member = category.name.to_shouty_snake_case();
+        let functions = Pattern::literals(&category.functions);
+        writeln!(out, "    {member} = {:?}, [{functions}]", category.name)?;
+        writeln!(out, "    {:?}", category.doc)?;
+    }
+
+    let blocking = Pattern::literals(&schema.blocking_calls);
+    writeln!(out, "\nBLOCKING_CALLS = ({blocking},)")?;
+    writeln!(out, "{BLOCKING_CALLS_DOC:?}")
 }

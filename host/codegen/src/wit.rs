@@ -1,31 +1,42 @@
-//! The batch resource: `wit/events.wit`.
+//! Writes `wit/events.wit`: the batch resource, with a function for each column.
+
+use std::fmt::{self, Write};
 
 use crate::MARK;
-use crate::schema::{Schema, Type};
+use crate::schema::{Column, Kind, Schema, Type};
 
-pub fn events(schema: &Schema) -> String {
-    let mut out = format!("// {MARK}\n{}", include_str!("events_head.wit.in"));
+pub fn write(out: &mut String, schema: &Schema) -> fmt::Result {
+    writeln!(out, "// {MARK}")?;
+    // The head ends inside the resource, which is inside the interface.
+    out.push_str(include_str!("events_head.wit.in"));
     for kind in &schema.kinds {
-        out += &format!("\n        // {}: {}\n\n", kind.name, kind.doc);
+        writeln!(out, "\n        // {}: {}\n", kind.name, kind.doc)?;
         for column in &kind.columns {
-            let values = match &column.ty {
-                Type::Enum(name) => format!(" A value of `{name}`."),
-                Type::Row(kind) => format!(" A row of `{kind}`."),
-                _ => String::new(),
-            };
-            let nulls = if column.optional { " May be null." } else { "" };
-            out += &format!("        /// {}{values}{nulls}\n", column.doc);
-            out += &format!(
-                "        {}: func() -> list<{}>;\n",
-                kind.function(column),
-                element(&column.ty)
-            );
+            write_function(out, kind, column)?;
         }
     }
-    out + "    }\n}\n"
+    writeln!(out, "    }}")?;
+    writeln!(out, "}}")
 }
 
-fn element(ty: &Type) -> &'static str {
+fn write_function(out: &mut String, kind: &Kind, column: &Column) -> fmt::Result {
+    write!(out, "        /// {}", column.doc)?;
+    match &column.ty {
+        Type::Enum(name) => write!(out, " A value of `{name}`.")?,
+        Type::Row(target) => write!(out, " A row of `{target}`.")?,
+        _ => {}
+    }
+    if column.optional {
+        write!(out, " May be null.")?;
+    }
+    writeln!(out)?;
+
+    let function = kind.function(column);
+    let element = wit_type(&column.ty);
+    writeln!(out, "        {function}: func() -> list<{element}>;")
+}
+
+fn wit_type(ty: &Type) -> &'static str {
     match ty {
         Type::Bool => "flag",
         Type::I64 => "s64",

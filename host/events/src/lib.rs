@@ -3,6 +3,8 @@
 //! The kinds are stated in `wit/schema`; [`kinds`] has a typed constant for each column.
 
 mod batch;
+#[rustfmt::skip]
+pub mod calls;
 mod column;
 #[rustfmt::skip]
 mod generated;

@@ -3,11 +3,12 @@
 use std::fmt;
 use std::path::Path;
 
+/// A language that plugins can be written in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
     Rust,
     Python,
-    /// JavaScript; rename plugin.js to plugin.ts for TypeScript
+    /// JavaScript or TypeScript.
     Js,
     C,
 }
@@ -15,8 +16,8 @@ pub enum Language {
 impl Language {
     pub const ALL: [Language; 4] = [Self::Rust, Self::Python, Self::Js, Self::C];
 
-    /// The files that mark a project in this language.
-    pub(crate) fn main_files(self) -> &'static [&'static str] {
+    /// Any one of these files marks a project as being in this language.
+    pub(crate) fn marker_files(self) -> &'static [&'static str] {
         match self {
             Self::Rust => &["Cargo.toml"],
             Self::Python => &["plugin.py"],
@@ -26,24 +27,27 @@ impl Language {
     }
 
     pub(crate) fn of_project(folder: &Path) -> Option<Language> {
-        Self::ALL.into_iter().find(|language| {
-            language
-                .main_files()
-                .iter()
-                .any(|file| folder.join(file).is_file())
-        })
+        for language in Self::ALL {
+            for file in language.marker_files() {
+                if folder.join(file).is_file() {
+                    return Some(language);
+                }
+            }
+        }
+        None
     }
 
     /// The file that an author edits first.
     pub fn source_file(self) -> &'static str {
-        if self == Self::Rust {
-            "src/lib.rs"
-        } else {
-            self.main_files()[0]
+        match self {
+            Self::Rust => "src/lib.rs",
+            Self::Python => "plugin.py",
+            Self::Js => "plugin.js",
+            Self::C => "plugin.c",
         }
     }
 
-    /// Its name after `--lang`, and its folder under `sdk/`.
+    /// The language's name after `--lang`, which is also its folder under `sdk/`.
     pub fn id(self) -> &'static str {
         match self {
             Self::Rust => "rust",

@@ -2,36 +2,43 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 use std::{fs, io};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-use crate::Language;
+use crate::{Language, files};
+
+pub(crate) const TESTS_FOLDER: &str = "tests";
 
 const SETTINGS_FILE: &str = "plugin.toml";
-const TESTS_FOLDER: &str = "tests";
-const INPUT_EXTENSIONS: [&str; 2] = ["cuhost", "scenario"];
-const SOURCE_EXTENSIONS: [&str; 6] = ["rs", "py", "js", "ts", "c", "h"];
+const INPUT_EXTENSIONS: &[&str] = &["cuhost", "scenario"];
+const SOURCE_EXTENSIONS: &[&str] = &["rs", "py", "js", "ts", "c", "h"];
 
+/// A folder that holds a plugin's source and tests.
 #[derive(Debug)]
 pub struct Project {
-    /// An absolute path.
+    /// The folder's absolute path.
     pub folder: PathBuf,
+    /// The name of the built plugin's file, without `.wasm`.
     pub name: String,
-    tests: BTreeMap<String, TestSettings>,
+    test_settings: BTreeMap<String, TestSettings>,
 }
 
-/// One replay, and the file that holds its saved report. Paths start from the project's folder.
+/// One replay, and the report that it should give. Paths start from the project's folder.
 #[derive(Debug, PartialEq)]
 pub struct TestCase {
     pub name: String,
+    /// The recordings or scenarios to replay.
     pub inputs: Vec<PathBuf>,
     /// What follows `--plugin NAME.wasm` on the command line.
     pub args: Vec<String>,
+    /// The file that holds the saved report.
     pub expected: PathBuf,
 }
 
+/// The contents of `plugin.toml`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Settings {
@@ -39,6 +46,7 @@ struct Settings {
     tests: BTreeMap<String, TestSettings>,
 }
 
+/// A `[tests.NAME]` section of `plugin.toml`.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct TestSettings {
@@ -46,132 +54,132 @@ struct TestSettings {
     args: Vec<String>,
 }
 
-/// A name has to suit the WIT's `identify`, a crate and a file.
+impl Settings {
+    /// Reads the file. A project need not have one.
+    fn read(path: &Path) -> Result<Settings> {
+        let text = match fs::read_to_string(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Settings::default()),
+            other => other.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        toml::from_str(&text).with_context(|| path.display().to_string())
+    }
+}
+
+/// Refuses a name that would not suit the WIT's `identify`, a crate or a file.
 pub(crate) fn check_name(name: &str) -> Result<()> {
-    let is_plain = name
-        .chars()
-        .all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter));
+    let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
+    let starts_with_letter = name.starts_with(|letter: char| letter.is_ascii_alphabetic());
     ensure!(
-        is_plain
-            && name.len() <= 64
-            && name.starts_with(|letter: char| letter.is_ascii_alphabetic()),
+        starts_with_letter && name.len() <= 64 && name.chars().all(is_allowed),
         "{name:?} cannot be a name: use up to 64 letters, digits, `_` or `-`, starting with a letter"
     );
     Ok(())
 }
 
-/// The files directly in `folder` that have one of `extensions`, sorted. A missing folder has none.
-pub(crate) fn files_in(folder: &Path, extensions: &[&str]) -> Result<Vec<PathBuf>> {
-    let entries = match fs::read_dir(folder) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        other => other.with_context(|| format!("cannot list {}", folder.display()))?,
-    };
-    let mut paths = entries
-        .map(|entry| Ok(entry?.path()))
-        .collect::<Result<Vec<_>>>()?;
-    paths.retain(|path| {
-        path.extension()
-            .is_some_and(|found| extensions.iter().any(|wanted| found == *wanted))
-    });
-    paths.sort();
-    Ok(paths)
-}
-
 impl Project {
-    /// Without a name in `plugin.toml`, the plugin is named after its folder.
+    /// Opens an existing project. Without a name in `plugin.toml`, the plugin is named after its
+    /// folder.
     pub fn open(folder: &Path) -> Result<Project> {
         ensure!(folder.is_dir(), "{} is not a folder", folder.display());
-        let path = folder.join(SETTINGS_FILE);
-        let settings: Settings = match fs::read_to_string(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Settings::default(),
-            text => {
-                let text = text.with_context(|| format!("cannot read {}", path.display()))?;
-                toml::from_str(&text).with_context(|| path.display().to_string())?
-            }
+        let settings_path = folder.join(SETTINGS_FILE);
+        let settings = Settings::read(&settings_path)?;
+        let name = match settings.name {
+            Some(name) => name,
+            None => folder_name(folder)?,
         };
-        let folder_name = folder
-            .canonicalize()?
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned();
-        let name = settings.name.unwrap_or(folder_name);
-        check_name(&name).with_context(|| format!("set `name` in {}", path.display()))?;
+        check_name(&name).with_context(|| format!("set `name` in {}", settings_path.display()))?;
         Ok(Project {
             folder: std::path::absolute(folder)?,
             name,
-            tests: settings.tests,
+            test_settings: settings.tests,
         })
     }
 
+    /// Tells the project's language by the files that it has.
     pub fn language(&self) -> Result<Language> {
-        Language::of_project(&self.folder).with_context(|| {
-            let files = Language::ALL
-                .map(|language| language.main_files().join(", "))
-                .join(", ");
-            format!(
-                "{} has none of {files}; `cuhost plugin new NAME` makes a plugin",
-                self.folder.display()
-            )
-        })
+        if let Some(language) = Language::of_project(&self.folder) {
+            return Ok(language);
+        }
+        let marker_files = Language::ALL.map(Language::marker_files).concat();
+        bail!(
+            "{} has none of {}; `cuhost plugin new NAME` makes a plugin",
+            self.folder.display(),
+            marker_files.join(", ")
+        )
     }
 
+    /// The path of the built plugin, which may not exist yet.
     pub fn wasm(&self) -> PathBuf {
         self.folder.join(format!("{}.wasm", self.name))
     }
 
-    /// A source file that has changed since the plugin was built.
+    /// Finds a source file that has changed since the plugin was built.
     pub fn newer_source(&self) -> Result<Option<PathBuf>> {
-        let changed = |path: &Path| {
-            fs::metadata(path)
-                .and_then(|metadata| metadata.modified())
-                .ok()
-        };
-        let mut sources = files_in(&self.folder, &SOURCE_EXTENSIONS)?;
-        sources.extend(files_in(&self.folder.join("src"), &SOURCE_EXTENSIONS)?);
-        Ok(sources
-            .into_iter()
-            .find(|source| changed(source) > changed(&self.wasm())))
+        let built = modified(&self.wasm());
+        let mut sources = files::list(&self.folder, SOURCE_EXTENSIONS)?;
+        sources.extend(files::list(&self.folder.join("src"), SOURCE_EXTENSIONS)?);
+        Ok(sources.into_iter().find(|source| modified(source) > built))
     }
 
-    /// A test for each recording and scenario in `tests/`, and for each `[tests.NAME]` of `plugin.toml`.
+    /// Lists the project's tests by name. There is one for each recording and scenario in `tests/`,
+    /// and one for each `[tests.NAME]` of `plugin.toml`. Where both have the same name, the section
+    /// adds to the file's test.
     pub fn tests(&self) -> Result<Vec<TestCase>> {
-        let mut inputs: BTreeMap<String, Vec<PathBuf>> = BTreeMap::new();
-        for path in files_in(&self.folder.join(TESTS_FOLDER), &INPUT_EXTENSIONS)? {
-            let name = path
-                .file_stem()
-                .unwrap_or_default()
-                .to_string_lossy()
-                .into_owned();
-            let earlier =
-                inputs.insert(name.clone(), vec![path.strip_prefix(&self.folder)?.into()]);
-            ensure!(
-                earlier.is_none(),
-                "{TESTS_FOLDER}/ has both a recording and a scenario named {name}"
-            );
-        }
-        for (name, settings) in &self.tests {
+        let mut tests = self.tests_from_files()?;
+        for (name, settings) in &self.test_settings {
             check_name(name).context("a test in plugin.toml")?;
+            let test = tests.entry(name.clone());
+            let test = test.or_insert_with(|| TestCase::named(name));
+            test.args = settings.args.clone();
             if !settings.inputs.is_empty() {
-                inputs.insert(name.clone(), settings.inputs.clone());
+                test.inputs = settings.inputs.clone();
             }
             ensure!(
-                inputs.contains_key(name),
+                !test.inputs.is_empty(),
                 "[tests.{name}] in {SETTINGS_FILE} needs `inputs`"
             );
         }
-        let case = |(name, inputs): (String, _)| TestCase {
-            args: self
-                .tests
-                .get(&name)
-                .map(|settings| settings.args.clone())
-                .unwrap_or_default(),
-            expected: Path::new(TESTS_FOLDER).join(format!("{name}.expected.json")),
-            name,
-            inputs,
-        };
-        Ok(inputs.into_iter().map(case).collect())
+        Ok(tests.into_values().collect())
     }
+
+    fn tests_from_files(&self) -> Result<BTreeMap<String, TestCase>> {
+        let mut tests = BTreeMap::new();
+        for path in files::list(&self.folder.join(TESTS_FOLDER), INPUT_EXTENSIONS)? {
+            let name = path.file_stem().unwrap_or_default().to_string_lossy();
+            ensure!(
+                !tests.contains_key(name.as_ref()),
+                "{TESTS_FOLDER}/ has both a recording and a scenario named {name}"
+            );
+            let mut test = TestCase::named(&name);
+            test.inputs.push(path.strip_prefix(&self.folder)?.into());
+            tests.insert(name.into_owned(), test);
+        }
+        Ok(tests)
+    }
+}
+
+impl TestCase {
+    /// A test with no inputs or arguments yet.
+    fn named(name: &str) -> TestCase {
+        TestCase {
+            name: name.into(),
+            inputs: Vec::new(),
+            args: Vec::new(),
+            expected: Path::new(TESTS_FOLDER).join(format!("{name}.expected.json")),
+        }
+    }
+}
+
+/// The last part of a folder's real path, so that `.` has a name too.
+fn folder_name(folder: &Path) -> Result<String> {
+    let real_path = folder.canonicalize()?;
+    let name = real_path.file_name().unwrap_or_default();
+    Ok(name.to_string_lossy().into_owned())
+}
+
+/// When a file was last written. A missing file gives `None`, which is earlier than any time.
+fn modified(path: &Path) -> Option<SystemTime> {
+    fs::metadata(path).ok()?.modified().ok()
 }
 
 #[cfg(test)]
@@ -188,10 +196,9 @@ mod tests {
         ] {
             fs::write(folder.path().join(file), "")?;
         }
-        fs::write(
-            folder.path().join(SETTINGS_FILE),
-            format!("\u{feff}name = 'mine'\r\n{settings}"),
-        )?;
+        // It is written as a Windows editor would, with a byte order mark and CRLF.
+        let text = format!("\u{feff}name = 'mine'\r\n{settings}");
+        fs::write(folder.path().join(SETTINGS_FILE), text)?;
         Project::open(folder.path())?.tests()
     }
 

@@ -1,90 +1,86 @@
 //! The copy of the SDK and the WIT that each project keeps, so that nothing has to be published.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use include_dir::{Dir, DirEntry, include_dir};
 use toml::{Table, Value};
 
-use crate::Language;
+use crate::{Language, files};
 
-/// From a project's folder. It is laid out like this repository, since the Rust SDK finds the WIT by a relative path.
+/// Where the copy is, from a project's folder. Inside, it is laid out like this repository, since
+/// the Rust SDK finds the WIT by a relative path.
 pub(crate) const FOLDER: &str = "vendor/cuhost";
 
 static SDKS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../sdk");
 static WIT: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../wit");
 const WORKSPACE_MANIFEST: &str = include_str!("../../../Cargo.toml");
 
+/// The folders of a project's copy.
 pub(crate) struct Vendored {
     pub sdk: PathBuf,
     pub wit: PathBuf,
 }
 
-/// Gives the project a copy unless it has one. An existing copy is left as it is.
+/// Gives the project a copy unless it has one. An existing copy is left as it is, so a project
+/// builds the same way under a later cuhost.
 pub(crate) fn ensure(project: &Path, language: Language) -> Result<Vendored> {
     let root = project.join(FOLDER);
-    let vendored = Vendored {
-        sdk: root.join("sdk").join(language.id()),
-        wit: root.join("wit"),
-    };
-    if !vendored.wit.exists() {
+    let wit = root.join("wit");
+    if !wit.exists() {
+        // This leaves out the `schema` folder, which only the generator reads.
         for file in WIT.files() {
-            write(&vendored.wit.join(file.path()), file.contents())?;
+            files::write(&wit.join(file.path()), file.contents())?;
         }
     }
-    if !vendored.sdk.exists() {
-        extract(
-            SDKS.get_dir(language.id())
-                .context("every language has an SDK")?,
-            &root.join("sdk"),
-        )?;
+
+    let sdks = root.join("sdk");
+    let sdk = sdks.join(language.id());
+    if !sdk.exists() {
+        let embedded = SDKS.get_dir(language.id());
+        extract(embedded.context("every language has an SDK")?, &sdks)?;
         if language == Language::Rust {
-            write(
-                &vendored.sdk.join("Cargo.toml"),
-                standalone_manifest()?.as_bytes(),
-            )?;
+            files::write(&sdk.join("Cargo.toml"), standalone_manifest()?.as_bytes())?;
         }
     }
-    Ok(vendored)
+    Ok(Vendored { sdk, wit })
 }
 
-/// Writes a file, and any folder that it needs.
-pub(crate) fn write(path: &Path, contents: &[u8]) -> Result<()> {
-    let written = path
-        .parent()
-        .map_or(Ok(()), fs::create_dir_all)
-        .and_then(|()| fs::write(path, contents));
-    written.with_context(|| format!("cannot write {}", path.display()))
-}
-
-fn extract(folder: &Dir, destination: &Path) -> Result<()> {
+/// Writes out an embedded folder. Its files' paths start from `sdk/`, and `sdks` takes its place.
+fn extract(folder: &Dir, sdks: &Path) -> Result<()> {
     for entry in folder.entries() {
         match entry {
             DirEntry::Dir(inner) if inner.path().ends_with("__pycache__") => {}
-            DirEntry::Dir(inner) => extract(inner, destination)?,
-            DirEntry::File(file) => write(&destination.join(file.path()), file.contents())?,
+            DirEntry::Dir(inner) => extract(inner, sdks)?,
+            DirEntry::File(file) => files::write(&sdks.join(file.path()), file.contents())?,
         }
     }
     Ok(())
 }
 
-/// The Rust SDK's manifest, with what it inherits from the workspace written out.
+/// Returns the Rust SDK's manifest, with what it inherits from the workspace written out.
 fn standalone_manifest() -> Result<String> {
-    let workspace = &WORKSPACE_MANIFEST.parse::<Table>()?["workspace"];
-    let text = SDKS
+    let workspace_manifest: Table = WORKSPACE_MANIFEST.parse()?;
+    let workspace = &workspace_manifest["workspace"];
+    let mut manifest: Table = SDKS
         .get_file("rust/Cargo.toml")
-        .and_then(|file| file.contents_utf8());
-    let mut manifest: Table = text.context("the Rust SDK has a manifest")?.parse()?;
+        .and_then(|file| file.contents_utf8())
+        .context("the Rust SDK has a manifest")?
+        .parse()?;
+
+    // These two sections only serve this repository's own checks.
     manifest.remove("lints");
     manifest.remove("example");
+
     for (section, entries) in &mut manifest {
-        let inherited = &workspace[if section == "package" {
-            "package"
-        } else {
-            "dependencies"
-        }];
-        for (name, value) in entries.as_table_mut().into_iter().flatten() {
+        let Some(entries) = entries.as_table_mut() else {
+            continue;
+        };
+        let inherited = match section.as_str() {
+            "package" => &workspace["package"],
+            _ => &workspace["dependencies"],
+        };
+        for (name, value) in entries {
             if value.get("workspace") == Some(&Value::Boolean(true)) {
                 *value = inherited[name].clone();
             }
@@ -95,10 +91,8 @@ fn standalone_manifest() -> Result<String> {
 
 #[test]
 fn the_rust_sdk_inherits_nothing() {
-    let manifest = standalone_manifest().unwrap();
-    assert!(!manifest.contains("workspace"), "{manifest}");
-    assert_eq!(
-        manifest.parse::<Table>().unwrap()["package"]["edition"].as_str(),
-        Some("2024")
-    );
+    let text = standalone_manifest().unwrap();
+    assert!(!text.contains("workspace"), "{text}");
+    let manifest: Table = text.parse().unwrap();
+    assert_eq!(manifest["package"]["edition"].as_str(), Some("2024"));
 }

@@ -2,6 +2,7 @@
 # fmt: off
 from __future__ import annotations
 
+from .calls import Category
 from .rows import Children, Column, Enumeration, Row, Scoped, Span, TableOf, Valued
 
 
@@ -1178,3 +1179,35 @@ class Tables:
     kernel_functions = TableOf(KernelFunction)
     device_attributes = TableOf(DeviceAttribute)
     steps = TableOf(Step)
+
+class CallCategory(Category):
+    "What an API function does."
+    LAUNCH = "launch", ["cuLaunch*", "cuGraphLaunch*", "cudaLaunch*", "cudaGraphLaunch", "__cudaLaunchKernel"]
+    "Launches a kernel, a graph or a host function."
+    COPY = "copy", ["cuMemcpy*", "cudaMemcpy*"]
+    "Copies memory. Without `Async` in its name, the call may also wait for the GPU."
+    MEMSET = "memset", ["cuMemset*", "cudaMemset*"]
+    "Fills memory with a value."
+    PREFETCH = "prefetch", ["cuMemPrefetch*", "cuMemDiscardAndPrefetch*", "cudaMemPrefetch*", "cudaMemDiscardAndPrefetch*"]
+    "Moves managed memory ahead of its use."
+    SYNC = "sync", ["cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize", "cudaDeviceSynchronize", "cudaThreadSynchronize", "cudaExecutionCtxSynchronize", "cudaStreamSynchronize", "cudaEventSynchronize"]
+    "Makes the calling thread wait for the GPU."
+    STREAM_WAIT = "stream_wait", ["cuStreamWait*", "cuCtxWaitEvent", "cuGreenCtxWaitEvent", "cuWaitExternalSemaphoresAsync", "cudaStreamWaitEvent", "cudaExecutionCtxWaitEvent", "cudaWaitExternalSemaphoresAsync"]
+    "Makes later GPU work wait for an event, a value or a semaphore. The calling thread does not wait."
+    QUERY = "query", ["cuStreamQuery", "cuEventQuery", "cudaStreamQuery", "cudaEventQuery"]
+    "Asks whether a stream or an event has finished, without waiting."
+    EVENT_RECORD = "event_record", ["cuEventRecord*", "cuCtxRecordEvent", "cuGreenCtxRecordEvent", "cudaEventRecord*", "cudaExecutionCtxRecordEvent"]
+    "Records an event."
+    ALLOCATION = "allocation", ["cuMemAlloc*", "cuMemFree*", "cuMemHostAlloc", "cuMemHostRegister", "cuMemHostUnregister", "cuMemAddressReserve", "cuMemAddressFree", "cuMemCreate", "cuMemRelease", "cuMemMap*", "cuMemUnmap", "cuMemSetAccess", "cuMemPoolCreate", "cuMemPoolDestroy", "cuMemPoolTrimTo", "cuMemPoolImportPointer", "cuArrayCreate", "cuArray3DCreate", "cuArrayDestroy", "cuMipmappedArrayCreate", "cuMipmappedArrayDestroy", "cudaMalloc*", "cudaFree*", "cudaHostAlloc", "cudaHostRegister", "cudaHostUnregister", "cudaMemPoolCreate", "cudaMemPoolDestroy", "cudaMemPoolTrimTo", "cudaMemPoolImportPointer"]
+    "Allocates, frees, pins or maps memory, or resizes a pool of it."
+    MODULE_LOAD = "module_load", ["cuModuleLoad*", "cuModuleUnload", "cuModuleGetFunction", "cuFuncLoad", "cuKernelGetFunction", "cuLink*", "cuLibraryLoad*", "cuLibraryUnload", "cuLibraryGetModule", "cuLibraryGetKernel", "cudaLibraryLoad*", "cudaLibraryUnload", "cudaLibraryGetKernel"]
+    "Links, loads or unloads GPU code. Under lazy loading, looking a kernel up can load it, so that counts too."
+    GRAPH_BUILD = "graph_build", ["cuStreamBeginCapture*", "cuStreamBeginRecapture*", "cuStreamEndCapture*", "cuGraphCreate*", "cuGraphClone", "cuGraphAdd*", "cuGraphRemove*", "cuGraphDestroy*", "cuGraphInstantiate*", "cuGraphUpload", "cuGraphExecUpdate", "cuGraphExecDestroy", "cudaStreamBeginCapture*", "cudaStreamBeginRecapture*", "cudaStreamEndCapture", "cudaGraphCreate", "cudaGraphClone", "cudaGraphAdd*", "cudaGraphRemove*", "cudaGraphDestroy*", "cudaGraphInstantiate*", "cudaGraphUpload", "cudaGraphExecUpdate", "cudaGraphExecDestroy"]
+    "Captures, builds, instantiates, updates or destroys a graph."
+    CONTEXT = "context", ["cuInit", "cuCtxCreate", "cuCtxDestroy", "cuGreenCtxCreate", "cuGreenCtxDestroy", "cuDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRelease", "cuDevicePrimaryCtxReset", "cudaInitDevice", "cudaDeviceReset", "cudaThreadExit", "cudaGreenCtxCreate", "cudaExecutionCtxDestroy"]
+    "Starts the driver, or creates, resets or destroys a context."
+    OTHER = "other", []
+    "Any other function."
+
+BLOCKING_CALLS = ("cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize", "cuStreamWaitEvent", "cuMemcpy*", "cuMemAlloc*", "cuMemFree*", "cuMemHostAlloc", "cuMemHostRegister", "cuMemHostUnregister", "cuMemCreate", "cuMemRelease", "cuMemMap", "cuMemUnmap", "cuMemSetAccess", "cuModuleLoad*", "cuModuleGetFunction", "cuLibraryLoad*", "cuLibraryGetModule", "cuLink*", "cuGraphInstantiate*", "cuGraphLaunch", "cuCtxCreate", "cuDevicePrimaryCtxRetain",)
+"The driver calls that can hold up a GPU. `--record` collects these by default."

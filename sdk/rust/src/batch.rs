@@ -1,165 +1,100 @@
-//! A batch, read by rows or by columns. A column is fetched from the host when it is first read.
+//! A batch and its rows.
+//!
+//! A row is only a batch and a position in it. Its accessors, which [`macros`](crate::macros) adds,
+//! index a column that is fetched from the host when it is first read. A plugin therefore pays for
+//! no column that it does not read.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::fmt;
+use std::iter;
 use std::marker::PhantomData;
-use std::ops::{Deref, Range};
+use std::ops::Range;
 
-use crate::generated::{Fetched, Kernel, Scope};
-use crate::host::Source;
+use crate::generated::{FetchedColumns, Kernel, Scope};
+use crate::host::HostBatch;
+use crate::values::Read;
+use crate::{Text, Values};
 
 /// Unordered events of the kinds that the plugin subscribed to, with a method for each kind.
 pub struct Batch {
-    pub(crate) source: Source,
-    pub(crate) fetched: Fetched,
+    pub(crate) host: HostBatch,
+    pub(crate) columns: FetchedColumns,
+    /// The strings that have been fetched, by id. [`Batch::fetch_text`] lends them out for as long
+    /// as the batch lives, so an entry must never be changed or removed.
     texts: RefCell<BTreeMap<u32, String>>,
 }
 
 impl Batch {
-    pub(crate) fn new(source: Source) -> Self {
+    pub(crate) fn new(host: HostBatch) -> Self {
         Batch {
-            source,
-            fetched: Fetched::default(),
+            host,
+            columns: FetchedColumns::default(),
             texts: RefCell::default(),
         }
     }
 
     /// Later batches should hold nothing that ended before this time. It never falls.
     pub fn watermark(&self) -> u64 {
-        self.source.watermark()
+        self.host.watermark()
     }
 
-    /// How many rows a kind has here.
+    /// Returns how many rows a kind has in this batch.
     pub fn rows(&self, kind: impl AsRef<str>) -> usize {
-        self.source.rows(kind.as_ref()) as usize
+        self.host.rows(kind.as_ref()) as usize
     }
 
-    /// The names of the kinds that have rows here.
+    /// Returns the names of the kinds that have rows in this batch.
     pub fn kinds(&self) -> Vec<String> {
-        self.source.kinds()
+        self.host.kinds()
     }
 
-    /// Any column by name, such as `kernel.start`, widened to 64 bits.
+    /// Returns any column by its name, such as `kernel.start`, widened to 64 bits.
     pub fn raw_values(&self, column: &str) -> Values<u64> {
-        *self.with_validity(column, self.source.raw_values(column), true)
+        Values::new(self.host.raw_values(column), self.host.validity(column))
     }
 
-    /// The text of an id from a string column.
+    /// Returns the text of an id from a string column.
     pub fn text(&self, id: u32) -> Text<'_> {
-        Text { batch: self, id }
+        Text::new(self, id)
     }
 
-    pub(crate) fn with_validity<T>(
-        &self,
-        column: &str,
-        values: Vec<T>,
-        optional: bool,
-    ) -> Box<Values<T>> {
-        let validity = if optional {
-            self.source.validity(column)
-        } else {
-            Vec::new()
-        };
-        Box::new(Values { values, validity })
+    /// Asks the host for a string, unless this batch has done so already.
+    pub(crate) fn fetch_text(&self, id: u32) -> &str {
+        let mut texts = self.texts.borrow_mut();
+        let text = texts.entry(id).or_insert_with(|| self.host.text(id));
+        let text: *const str = text.as_str();
+        // SAFETY: A `String` keeps its bytes on the heap, where they stay when the map moves its
+        // entries. No entry is changed or removed until the batch is dropped, and the result
+        // borrows the batch.
+        unsafe { &*text }
     }
 }
 
-/// One column. As a slice it holds 0 for a null.
-pub struct Values<T> {
-    values: Vec<T>,
-    validity: Vec<u8>,
-}
-
-impl<T: Copy> Values<T> {
-    /// The value of a row, unless it is null.
-    #[inline]
-    pub fn at(&self, row: usize) -> Option<T> {
-        self.validity
-            .get(row)
-            .is_none_or(|&valid| valid != 0)
-            .then(|| self.values[row])
-    }
-
-    /// Whether any row may be null.
-    pub fn has_nulls(&self) -> bool {
-        !self.validity.is_empty()
-    }
-}
-
-impl<T> Deref for Values<T> {
-    type Target = [T];
-
-    fn deref(&self) -> &[T] {
-        &self.values
-    }
-}
-
-/// Turns what a column holds into what a row's accessor returns.
-pub trait Read<'a, Raw: Copy>: Sized {
-    const OPTIONAL: bool = false;
-
-    fn from_raw(batch: &'a Batch, raw: Raw) -> Self;
-
-    #[inline]
-    fn read(batch: &'a Batch, column: &Values<Raw>, row: usize) -> Self {
-        Self::from_raw(batch, column[row])
-    }
-}
-
-impl<'a, Raw: Copy, T: Read<'a, Raw>> Read<'a, Raw> for Option<T> {
-    const OPTIONAL: bool = true;
-
-    #[inline]
-    fn from_raw(batch: &'a Batch, raw: Raw) -> Self {
-        Some(T::from_raw(batch, raw))
-    }
-
-    #[inline]
-    fn read(batch: &'a Batch, column: &Values<Raw>, row: usize) -> Self {
-        Self::from_raw(batch, column.at(row)?)
-    }
-}
-
-macro_rules! read_as_is {
-    ($($ty:ty)*) => {$(
-        impl Read<'_, $ty> for $ty {
-            #[inline]
-            fn from_raw(_: &Batch, raw: $ty) -> Self {
-                raw
-            }
-        }
-    )*};
-}
-read_as_is!(u32 u64 i64 f64);
-
-impl Read<'_, u8> for bool {
-    #[inline]
-    fn from_raw(_: &Batch, raw: u8) -> Self {
-        raw != 0
-    }
-}
-
-/// The rows of one kind.
+/// An iterator over the rows of one kind.
 #[derive(Clone)]
 pub struct Rows<'a, Row> {
     pub(crate) batch: &'a Batch,
-    left: Range<u32>,
+    /// The positions that are yet to be visited. Its end is the number of rows.
+    remaining: Range<u32>,
     row: PhantomData<Row>,
 }
 
 impl<'a, Row: Read<'a, u32>> Rows<'a, Row> {
-    pub(crate) fn new(batch: &'a Batch, rows: usize) -> Self {
+    pub(crate) fn new(batch: &'a Batch, count: usize) -> Self {
         Rows {
             batch,
-            left: 0..rows as u32,
+            remaining: 0..count as u32,
             row: PhantomData,
         }
     }
 
-    /// The row at this position in the batch.
+    /// Returns the row at this position in the batch, however far the iterator has come.
     pub fn get(&self, row: usize) -> Option<Row> {
-        (row < self.left.end as usize).then(|| Row::from_raw(self.batch, row as u32))
+        if row < self.remaining.end as usize {
+            Some(Row::from_raw(self.batch, row as u32))
+        } else {
+            None
+        }
     }
 }
 
@@ -168,107 +103,28 @@ impl<'a, Row: Read<'a, u32>> Iterator for Rows<'a, Row> {
 
     #[inline]
     fn next(&mut self) -> Option<Row> {
-        Some(Row::from_raw(self.batch, self.left.next()?))
+        let row = self.remaining.next()?;
+        Some(Row::from_raw(self.batch, row))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        self.left.size_hint()
+        self.remaining.size_hint()
     }
 }
 
 impl<'a, Row: Read<'a, u32>> ExactSizeIterator for Rows<'a, Row> {}
 
-/// A string in a batch. It derefs to `str`; to group by it quickly, use [`ByName`](crate::ByName).
-#[derive(Clone, Copy)]
-pub struct Text<'a> {
-    batch: &'a Batch,
-    id: u32,
-}
-
-impl<'a> Text<'a> {
-    /// An id that names this text for the whole run. Past a stated amount of text, new strings have none.
-    #[inline]
-    pub fn stable_id(self) -> Option<u32> {
-        (self.id < 1 << 31).then_some(self.id)
-    }
-
-    pub fn as_str(self) -> &'a str {
-        let mut texts = self.batch.texts.borrow_mut();
-        let text: *const str = texts
-            .entry(self.id)
-            .or_insert_with(|| self.batch.source.text(self.id))
-            .as_str();
-        // SAFETY: a string's bytes don't move with the map, and none is changed or removed while the batch lives.
-        unsafe { &*text }
-    }
-}
-
-impl<'a> Read<'a, u32> for Text<'a> {
-    #[inline]
-    fn from_raw(batch: &'a Batch, id: u32) -> Self {
-        Text { batch, id }
-    }
-}
-
-impl Deref for Text<'_> {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        self.as_str()
-    }
-}
-
-impl PartialEq<&str> for Text<'_> {
-    fn eq(&self, other: &&str) -> bool {
-        self.as_str() == *other
-    }
-}
-
-impl fmt::Display for Text<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        fmt::Display::fmt(self.as_str(), f)
-    }
-}
-
-impl fmt::Debug for Text<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        fmt::Debug::fmt(self.as_str(), f)
-    }
-}
-
 impl<'a> Scope<'a> {
-    /// This range and every range around it, innermost first.
+    /// Returns this range and every range around it, innermost first.
     pub fn outwards(self) -> impl Iterator<Item = Scope<'a>> {
-        std::iter::successors(Some(self), |scope| scope.parent())
+        iter::successors(Some(self), |scope| scope.parent())
     }
 }
 
 impl<'a> Kernel<'a> {
-    /// The range closest to the kernel: in a graph, the one in which it was captured, if any.
+    /// Returns the range closest to the kernel. For a kernel of a graph, that is the range in which
+    /// it was captured, if there was one, and otherwise the range around the graph's launch.
     pub fn innermost_range(self) -> Option<Scope<'a>> {
         self.capture_scope().or(self.scope())
-    }
-}
-
-/// What a filter passes on to the plugins after it. With no call, every row passes.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Selection {
-    /// Masks by kind, with one byte a row.
-    pub rows: Vec<(String, Vec<u8>)>,
-    pub scopes: Option<Vec<u8>>,
-}
-
-impl Selection {
-    /// Keeps the rows of `kind` for which `keep` gives true, whatever their scope. Give one value a row.
-    pub fn keep_rows(&mut self, kind: impl AsRef<str>, keep: impl IntoIterator<Item = bool>) {
-        self.rows.push((
-            kind.as_ref().into(),
-            keep.into_iter().map(u8::from).collect(),
-        ));
-    }
-
-    /// In every kind, keeps only what is inside a kept scope, at any depth. Give one value for each of `batch.scopes()`.
-    pub fn keep_scopes(&mut self, keep: impl IntoIterator<Item = bool>) {
-        self.scopes = Some(keep.into_iter().map(u8::from).collect());
     }
 }

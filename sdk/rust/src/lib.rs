@@ -4,29 +4,43 @@
 //! use cuhost_sdk::prelude::*;
 //!
 //! #[derive(Default)]
-//! struct Summary(ByName<u64>);
+//! struct Summary {
+//!     total_ns: ByName<u64>,
+//! }
 //!
 //! impl Plugin for Summary {
 //!     fn start(&mut self, setup: &mut Setup) -> Result {
 //!         setup.subscribe(Kind::Kernel);
 //!         Ok(())
 //!     }
+//!
 //!     fn on_batch(&mut self, batch: &Batch) -> Result {
-//!         batch.kernels().for_each(|kernel| *self.0.entry(kernel.name()) += kernel.duration().unwrap_or(0));
+//!         for kernel in batch.kernels() {
+//!             *self.total_ns.entry(kernel.name()) += kernel.duration().unwrap_or(0);
+//!         }
 //!         Ok(())
 //!     }
+//!
 //!     fn report(&self, report: &mut Report) {
-//!         let table = report.table("kernels", [Column::key("name"), Column::total("total_ns", Unit::Nanoseconds)]);
-//!         self.0.iter().for_each(|(name, total)| table.row(cells![name, *total]));
+//!         let columns = [Column::key("name"), Column::total("total_ns", Unit::Nanoseconds)];
+//!         let table = report.table("kernels", columns);
+//!         for (name, &total_ns) in self.total_ns.iter() {
+//!             table.row(cells![name, total_ns]);
+//!         }
 //!     }
 //! }
+//!
 //! export!(Summary);
 //! ```
+//!
+//! The crate builds for two targets. For Wasm, the module `wasm` connects it to cuhost. For any
+//! other, `testing` plays cuhost's part, so that `cargo test` can run a plugin.
 
 #[macro_use]
 mod macros;
 
 mod batch;
+#[rustfmt::skip]
 mod calls;
 mod durations;
 #[rustfmt::skip]
@@ -34,32 +48,43 @@ mod generated;
 mod gpus;
 mod in_order;
 mod kernel_class;
+mod manifest;
 mod names;
 mod output;
 mod plugin;
 mod report;
+mod selection;
+mod setup;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
+mod text;
+mod values;
 #[cfg(target_arch = "wasm32")]
 #[doc(hidden)]
 pub mod wasm;
 mod work;
 
+// Both modules have the same items, so the rest of the crate need not know its target.
 #[cfg(not(target_arch = "wasm32"))]
 use testing::host;
 #[cfg(target_arch = "wasm32")]
 use wasm::host;
 
-pub use batch::{Batch, Rows, Selection, Text, Values};
-pub use calls::BLOCKING_CALLS;
+pub use batch::{Batch, Rows};
+pub use calls::{BLOCKING_CALLS, CallCategory};
 pub use durations::Durations;
 pub use gpus::Gpus;
 pub use in_order::InOrder;
 pub use kernel_class::{KernelClass, kernel_class};
+pub use manifest::Manifest;
 pub use names::{ByName, Names, OTHER_NAMES};
 pub use output::{OutputFile, log};
-pub use plugin::{Manifest, Plugin, Result, Setup};
+pub use plugin::{Plugin, Result};
 pub use report::{Cell, ChartStyle, Column, Finding, Report, Severity, Table, Unit};
+pub use selection::Selection;
+pub use setup::Setup;
+pub use text::Text;
+pub use values::Values;
 pub use work::{EnclosingRanges, GpuWork};
 
 /// A row type for each kind of event, and NVIDIA's enumerations.
@@ -76,8 +101,8 @@ pub mod schema {
 pub mod prelude {
     pub use crate::events::{Kind, Scope};
     pub use crate::{
-        Batch, ByName, Cell, ChartStyle, Column, Durations, Gpus, InOrder, Manifest, Names,
-        OutputFile, Plugin, Report, Result, Selection, Setup, Severity, Text, Unit, cells, export,
-        log,
+        Batch, ByName, CallCategory, Cell, ChartStyle, Column, Durations, Gpus, InOrder, Manifest,
+        Names, OutputFile, Plugin, Report, Result, Selection, Setup, Severity, Text, Unit, cells,
+        export, log,
     };
 }

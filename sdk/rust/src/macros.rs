@@ -1,5 +1,28 @@
-//! Expands the declarations in `generated.rs`.
+//! The macros that `generated.rs` calls. That file only lists the schema, and the code for each of
+//! its items is here, written once. `cargo doc` shows the result in the `events` module.
 
+/// Declares every kind of event. This input:
+///
+/// ```text
+/// Kernel Kernel KernelColumns kernels "kernel" {
+///     start: Option<u64> = kernel_start u64,
+/// }
+/// ```
+///
+/// names the `Kind` variant, the row type, the columns type, the batch's method and the kind. Then,
+/// for each column, it gives the accessor, its type, the WIT function and the type of number that
+/// the function returns. It expands to these public items:
+///
+/// ```text
+/// enum Kind { Kernel }
+/// fn Batch::kernels(&self) -> Rows<Kernel>
+/// fn Rows<Kernel>::columns(&self) -> KernelColumns
+/// fn KernelColumns::start(self) -> &Values<u64>     fetches the column, once for each batch
+/// fn Kernel::start(self) -> Option<u64>             reads one row of that column
+/// ```
+///
+/// Only `KernelColumns::start` names the WIT function. The linker drops accessors that are never
+/// called, so a plugin imports only the columns that it reads, and the host fills no others.
 macro_rules! kinds {
     ($(
         $(#[$kind_doc:meta])*
@@ -9,7 +32,8 @@ macro_rules! kinds {
     )*) => {
         use std::cell::OnceCell;
 
-        use crate::batch::{Batch, Read, Rows, Values};
+        use crate::values::Read;
+        use crate::{Batch, Rows, Values};
 
         /// A kind of event.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,12 +50,16 @@ macro_rules! kinds {
             }
         }
 
+        /// Every column's name, such as `kernel.start`, so that a test's typo is caught.
         #[cfg(not(target_arch = "wasm32"))]
-        pub(crate) const COLUMN_PATHS: &[&str] = &[$($(concat!($kind, ".", stringify!($name)),)*)*];
+        pub(crate) const COLUMN_PATHS: &[&str] = &[
+            $($(concat!($kind, ".", stringify!($name)),)*)*
+        ];
 
-        /// The columns of one batch that have been fetched from the host.
+        /// The columns of one batch that have been fetched from the host. There are hundreds of
+        /// fields to clear for each batch, so each is boxed to take one word.
         #[derive(Default)]
-        pub(crate) struct Fetched {
+        pub(crate) struct FetchedColumns {
             $($($function: OnceCell<Box<Values<$scalar>>>,)*)*
         }
 
@@ -54,7 +82,7 @@ macro_rules! kinds {
             }
 
             impl<'a> $row<'a> {
-                /// This row's position in its batch.
+                /// Returns this row's position in its batch.
                 #[inline]
                 pub fn row(self) -> usize {
                     self.row as usize
@@ -64,11 +92,13 @@ macro_rules! kinds {
                     $(#[$doc])*
                     #[inline]
                     pub fn $name(self) -> $value {
-                        Read::read(self.batch, $columns(self.batch).$name(), self.row())
+                        let column = $columns(self.batch).$name();
+                        Read::read(self.batch, column, self.row())
                     }
                 )*
             }
 
+            // A column that links to this kind holds positions, and is read as rows.
             impl<'a> Read<'a, u32> for $row<'a> {
                 #[inline]
                 fn from_raw(batch: &'a Batch, row: u32) -> Self {
@@ -81,7 +111,7 @@ macro_rules! kinds {
             pub struct $columns<'a>(&'a Batch);
 
             impl<'a> Rows<'a, $row<'a>> {
-                /// Whole columns, for loops that should vectorise.
+                /// Returns whole columns, for loops that should vectorise.
                 #[inline]
                 pub fn columns(&self) -> $columns<'a> {
                     $columns(self.batch)
@@ -94,12 +124,14 @@ macro_rules! kinds {
                     #[inline]
                     pub fn $name(self) -> &'a Values<$scalar> {
                         const PATH: &str = concat!($kind, ".", stringify!($name));
-                        self.0.fetched.$function.get_or_init(|| {
+                        let batch = self.0;
+                        batch.columns.$function.get_or_init(|| {
                             #[cfg(target_arch = "wasm32")]
-                            let values = self.0.source.$function();
+                            let values = batch.host.$function();
                             #[cfg(not(target_arch = "wasm32"))]
-                            let values = self.0.source.typed_values(PATH);
-                            self.0.with_validity(PATH, values, <$value as Read<'a, $scalar>>::OPTIONAL)
+                            let values = batch.host.typed_values(PATH);
+                            let optional = <$value as Read<'a, $scalar>>::OPTIONAL;
+                            batch.with_validity(PATH, values, optional)
                         })
                     }
                 )*
@@ -108,19 +140,28 @@ macro_rules! kinds {
     };
 }
 
+/// Adds `duration` to the row types that have a start and an end. `Range required` makes it return
+/// a `u64`, and `Kernel optional` an `Option<u64>`.
 macro_rules! spans {
     ($($row:ident $nulls:ident)*) => {
-        $(impl $row<'_> { spans!(@$nulls); })*
+        $(
+            impl $row<'_> {
+                spans!(@$nulls);
+            }
+        )*
     };
     (@optional) => {
-        /// Nanoseconds from start to end, where both are known.
+        /// Returns the nanoseconds from start to end, where both are known.
         #[inline]
         pub fn duration(self) -> Option<u64> {
-            Option::<u64>::from(self.end())?.checked_sub(Option::from(self.start())?)
+            // In some kinds only one of the two is optional, and `from` accepts either sort.
+            let start = Option::<u64>::from(self.start())?;
+            let end = Option::<u64>::from(self.end())?;
+            end.checked_sub(start)
         }
     };
     (@required) => {
-        /// Nanoseconds from start to end.
+        /// Returns the nanoseconds from start to end.
         #[inline]
         pub fn duration(self) -> u64 {
             self.end().saturating_sub(self.start())
@@ -128,8 +169,17 @@ macro_rules! spans {
     };
 }
 
+/// Declares every enumeration. `WorkType { KERNEL = 0 "kernel", }` expands to
+/// `struct WorkType(pub u32)`, with the constant `WorkType::KERNEL`, a `name` method and `Display`.
+///
+/// These are not Rust enums, since a built plugin can meet values that were added after it.
 macro_rules! enumerations {
-    ($($(#[$doc:meta])* $name:ident { $($constant:ident = $value:literal $text:literal,)* })*) => {$(
+    ($(
+        $(#[$doc:meta])*
+        $name:ident {
+            $($constant:ident = $value:literal $text:literal,)*
+        }
+    )*) => {$(
         $(#[$doc])*
         ///
         /// A newer host or CUPTI may give values that have no constant here.
@@ -139,8 +189,12 @@ macro_rules! enumerations {
         impl $name {
             $(pub const $constant: Self = Self($value);)*
 
+            /// Returns the value's name in the event reference, if this SDK knows it.
             pub fn name(self) -> Option<&'static str> {
-                [$(($value, $text),)*].into_iter().find(|entry| entry.0 == self.0).map(|entry| entry.1)
+                match self.0 {
+                    $($value => Some($text),)*
+                    _ => None,
+                }
             }
         }
 

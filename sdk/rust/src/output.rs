@@ -10,19 +10,24 @@ pub fn log(message: impl Display) {
     host::log(&message.to_string());
 }
 
-/// A file in cuhost's output folder, made by the first write. Each write is a call to the host,
-/// so wrap it in a [`BufWriter`](io::BufWriter) for small ones, and flush that in `finish`.
+/// A file in cuhost's output folder, which the first write creates.
+///
+/// Each write is a call to the host. For many small ones, wrap the file in a
+/// [`BufWriter`](io::BufWriter), and flush that in [`finish`](crate::Plugin::finish).
 #[derive(Clone, Debug)]
-pub struct OutputFile(String);
+pub struct OutputFile {
+    name: String,
+}
 
 impl OutputFile {
-    /// `name` has no folder part.
+    /// Names a file, and writes nothing yet. The name must have no folder part.
     pub fn new(name: impl Into<String>) -> Self {
-        OutputFile(name.into())
+        OutputFile { name: name.into() }
     }
 
+    /// Adds bytes to the end of the file.
     pub fn append(&self, bytes: impl AsRef<[u8]>) {
-        host::write_file(&self.0, bytes.as_ref());
+        host::write_file(&self.name, bytes.as_ref());
     }
 }
 

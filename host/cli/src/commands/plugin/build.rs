@@ -18,7 +18,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<u8> {
     let project = Project::open(&args.dir)?;
-    cuhost_scaffold::build(&project)?;
+    cuhost_scaffold::build(&project, |download| {
+        let folder = download.folder.display();
+        eprintln!("Installing {} into {folder}, once", download.package);
+    })?;
     eprintln!(
         "Built {} ({})",
         project.wasm().display(),

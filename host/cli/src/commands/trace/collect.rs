@@ -3,10 +3,7 @@
 use cuhost_events::kinds::{
     allocation, api_call, copy, kernel, launch, mark_field, memset, range_field, synchronization,
 };
-use cuhost_events::{KindId, Subscription};
-
-#[path = "../../../../../sdk/rust/src/calls.rs"]
-mod calls;
+use cuhost_events::{KindId, Subscription, calls};
 
 /// What the built-in tracing plugins need, and `--record` therefore adds.
 pub fn default() -> Subscription {

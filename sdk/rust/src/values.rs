@@ -1,0 +1,114 @@
+//! One column of a batch, and how its raw numbers become what a row's accessors return.
+
+use std::ops::Deref;
+
+use crate::Batch;
+
+/// One column. It derefs to a slice, in which a null reads as 0.
+pub struct Values<T> {
+    values: Vec<T>,
+    /// A byte for each row, which is 0 for a null. It is empty where no row is null.
+    validity: Vec<u8>,
+}
+
+impl<T> Values<T> {
+    pub(crate) fn new(values: Vec<T>, validity: Vec<u8>) -> Self {
+        Values { values, validity }
+    }
+}
+
+impl<T: Copy> Values<T> {
+    /// Returns the value of a row, unless it is null.
+    #[inline]
+    pub fn at(&self, row: usize) -> Option<T> {
+        match self.validity.get(row) {
+            Some(0) => None,
+            _ => Some(self.values[row]),
+        }
+    }
+
+    /// Returns whether any row may be null.
+    pub fn has_nulls(&self) -> bool {
+        !self.validity.is_empty()
+    }
+}
+
+impl<T> Deref for Values<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.values
+    }
+}
+
+impl Batch {
+    /// Completes a column that has just been fetched, by asking the host which rows are null.
+    pub(crate) fn with_validity<T>(
+        &self,
+        column: &str,
+        values: Vec<T>,
+        optional: bool,
+    ) -> Box<Values<T>> {
+        let validity = if optional {
+            self.host.validity(column)
+        } else {
+            Vec::new()
+        };
+        Box::new(Values::new(values, validity))
+    }
+}
+
+/// A type that a row's accessor can return from a column of `Raw` numbers.
+///
+/// For example, a `u32` column can be read as a number, as a [`Text`](crate::Text), as an
+/// enumeration, as a row of another table, or as an `Option` of any of these. With this trait, one
+/// line of `kinds!` serves them all.
+pub trait Read<'a, Raw: Copy>: Sized {
+    /// Whether the column can hold nulls.
+    const OPTIONAL: bool = false;
+
+    /// Converts a value that is not null.
+    fn from_raw(batch: &'a Batch, raw: Raw) -> Self;
+
+    /// Reads one row of `column`.
+    #[inline]
+    fn read(batch: &'a Batch, column: &Values<Raw>, row: usize) -> Self {
+        Self::from_raw(batch, column[row])
+    }
+}
+
+impl<'a, Raw: Copy, T: Read<'a, Raw>> Read<'a, Raw> for Option<T> {
+    const OPTIONAL: bool = true;
+
+    #[inline]
+    fn from_raw(batch: &'a Batch, raw: Raw) -> Self {
+        Some(T::from_raw(batch, raw))
+    }
+
+    #[inline]
+    fn read(batch: &'a Batch, column: &Values<Raw>, row: usize) -> Self {
+        let raw = column.at(row)?;
+        Self::from_raw(batch, raw)
+    }
+}
+
+/// Implements [`Read`] for numbers that need no conversion.
+macro_rules! read_unchanged {
+    ($($number:ty),*) => {$(
+        impl Read<'_, $number> for $number {
+            #[inline]
+            fn from_raw(_: &Batch, raw: $number) -> Self {
+                raw
+            }
+        }
+    )*};
+}
+
+read_unchanged!(u32, u64, i64, f64);
+
+impl Read<'_, u8> for bool {
+    #[inline]
+    fn from_raw(_: &Batch, raw: u8) -> Self {
+        raw != 0
+    }
+}
