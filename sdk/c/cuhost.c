@@ -378,3 +378,15 @@ void cuhost_evidence_number(const char *name, double value, unsigned unit) {
   }
   cuhost_plugin_report_add_evidence_number(STRING(name), value, STRING(unit_name));
 }
+
+/// An earlier cuhost would stop the plugin for calling a function that it lacks.
+static bool host_has(cuhost_host_feature_e feature) {
+  wit_string name;
+  bool is_known = cuhost_plugin_schema_enum_name(STRING("HostFeature"), feature, &name);
+  if (is_known) filter_plugin_string_free(&name);
+  return is_known;
+}
+
+void cuhost_saving(uint64_t ns) {
+  if (host_has(CUHOST_HOST_FEATURE_FINDING_SAVING)) cuhost_plugin_report_set_saving(ns);
+}

@@ -149,3 +149,6 @@ void cuhost_finding(const char *severity, const char *code, const char *format, 
 /// Adds evidence to the latest finding. `unit` is a `CUHOST_UNIT_` or 0.
 void cuhost_evidence_text(const char *name, const char *value);
 void cuhost_evidence_number(const char *name, double value, unsigned unit);
+/// States how many nanoseconds each steady step would save, if the latest finding were acted on. The findings of all
+/// plugins are ranked by it. cuhost 0.1.0 shows the finding without it.
+void cuhost_saving(uint64_t ns);

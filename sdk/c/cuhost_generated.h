@@ -79,6 +79,8 @@ typedef enum { CUHOST_WORK_QUEUE_SHARING_DEVICE_CONTEXT = 0, CUHOST_WORK_QUEUE_S
 typedef enum { CUHOST_ROTATION_STEP_INVALID = 0, CUHOST_ROTATION_STEP_BLOCKED = 1, CUHOST_ROTATION_STEP_DRAINED = 2, CUHOST_ROTATION_STEP_UNBLOCKED = 3 } cuhost_rotation_step_e;
 /// A part of a run. `start_up` includes the first steps while they warm up. `compilation` includes autotuning, and steps that compile. An `outlier` is a step of unusual length, or an interlude between steps, such as evaluation.
 typedef enum { CUHOST_PHASE_START_UP = 0, CUHOST_PHASE_COMPILATION = 1, CUHOST_PHASE_STEADY = 2, CUHOST_PHASE_OUTLIER = 3, CUHOST_PHASE_TEARDOWN = 4 } cuhost_phase_e;
+/// Something that a plugin can ask of cuhost only from a later interface than 0.1.0. No column has this type.
+typedef enum { CUHOST_HOST_FEATURE_FINDING_SAVING = 1 } cuhost_host_feature_e;
 
 CUHOST_KIND(process) ///< A traced process. It gets a row when it joins and another whenever its status changes; the latest row holds.
 CUHOST_KIND(app_exit) ///< The end of the command that cuhost launched.

@@ -41,6 +41,7 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
 /** With whom a green context's work queue is shared. */ export type WorkQueueSharing = "device_context" | "green_context_balanced" | `${number}`;
 /** What a key rotation did to a channel. */ export type RotationStep = "invalid" | "blocked" | "drained" | "unblocked" | `${number}`;
 /** A part of a run. `start_up` includes the first steps while they warm up. `compilation` includes autotuning, and steps that compile. An `outlier` is a step of unusual length, or an interlude between steps, such as evaluation. */ export type Phase = "start_up" | "compilation" | "steady" | "outlier" | "teardown" | `${number}`;
+/** Something that a plugin can ask of cuhost only from a later interface than 0.1.0. No column has this type. */ export type HostFeature = "finding_saving" | `${number}`;
 
 /** A traced process. It gets a row when it joins and another whenever its status changes; the latest row holds. */ export interface Process extends Row, Span<number | null> {
   /** Identifies the process: one host, pid and start time. */ readonly id: bigint;
@@ -964,6 +965,7 @@ export const ENUMERATIONS: Record<string, Record<number, string>> = {
   WorkQueueSharing: { 0: "device_context", 1: "green_context_balanced" },
   RotationStep: { 0: "invalid", 1: "blocked", 2: "drained", 3: "unblocked" },
   Phase: { 0: "start_up", 1: "compilation", 2: "steady", 3: "outlier", 4: "teardown" },
+  HostFeature: { 1: "finding_saving" },
 };
 
 /** The names and globs of the API functions in each category. */

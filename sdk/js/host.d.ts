@@ -1,6 +1,6 @@
 // The interfaces of wit/plugin.wit, as jco presents them.
 
-declare module "cuhost:plugin/manifest@0.1.0" {
+declare module "cuhost:plugin/manifest@0.1.1" {
   export function identify(name: string, version: string, about: string): void;
   export function needInterface(version: string): void;
   export function declareOption(name: string, help: string, fallback: string | null): void;
@@ -8,23 +8,24 @@ declare module "cuhost:plugin/manifest@0.1.0" {
   export function declareFilter(): void;
 }
 
-declare module "cuhost:plugin/setup@0.1.0" {
+declare module "cuhost:plugin/setup@0.1.1" {
   export function optionValues(name: string): string[];
   export function subscribe(kind: string, functions: readonly string[], required: boolean): void;
   export function limitColumns(kind: string, columns: readonly string[]): void;
   export function subscribeMetrics(metrics: readonly string[], intervalNs: bigint): void;
 }
 
-declare module "cuhost:plugin/schema@0.1.0" {
+declare module "cuhost:plugin/schema@0.1.1" {
   export function columns(kind: string): [string, string][];
+  export function enumName(enumeration: string, value: number): string | null | undefined;
 }
 
-declare module "cuhost:plugin/output@0.1.0" {
+declare module "cuhost:plugin/output@0.1.1" {
   export function log(message: string): void;
   export function writeFile(name: string, bytes: Uint8Array): void;
 }
 
-declare module "cuhost:plugin/report@0.1.0" {
+declare module "cuhost:plugin/report@0.1.1" {
   export function beginTable(name: string): void;
   export function addColumn(name: string, attributes: [string, string][]): void;
   export function pushText(value: string): void;
@@ -35,4 +36,5 @@ declare module "cuhost:plugin/report@0.1.0" {
   export function beginFinding(severity: string, code: string, text: string): void;
   export function addEvidenceText(name: string, value: string): void;
   export function addEvidenceNumber(name: string, value: number, unit: string): void;
+  export function setSaving(ns: bigint): void;
 }

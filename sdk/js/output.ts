@@ -1,6 +1,6 @@
 // Messages and files.
 
-import * as host from "cuhost:plugin/output@0.1.0";
+import * as host from "cuhost:plugin/output@0.1.1";
 
 /** Writes a line to cuhost's stderr under the plugin's name, as `console.log` does. */
 export function log(message: string) {

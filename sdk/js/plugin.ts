@@ -1,7 +1,7 @@
 // What a plugin is, and how it becomes the exports of the WIT's `filter-plugin` world.
 
-import * as manifest from "cuhost:plugin/manifest@0.1.0";
-import * as setup from "cuhost:plugin/setup@0.1.0";
+import * as manifest from "cuhost:plugin/manifest@0.1.1";
+import * as setup from "cuhost:plugin/setup@0.1.1";
 import type { Option, Values } from "./options.ts";
 import { Report } from "./report.ts";
 import { type Batch, type Handle, type Kind, withBatch } from "./rows.ts";

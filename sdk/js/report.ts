@@ -1,6 +1,8 @@
 // Tables, charts and findings. The plugin gives the data, and cuhost draws it in every format.
 
-import * as host from "cuhost:plugin/report@0.1.0";
+import * as host from "cuhost:plugin/report@0.1.1";
+import * as schema from "cuhost:plugin/schema@0.1.1";
+import { ENUMERATIONS, type HostFeature } from "./generated.ts";
 
 export type Unit = "count" | "ns" | "bytes" | "bytes/s" | "ratio";
 export type Cell = string | number | bigint | boolean | null | undefined;
@@ -37,6 +39,12 @@ function push(cell: Cell, unit?: Unit) {
   else if (typeof cell !== "number" && typeof cell !== "bigint") host.pushText(String(cell));
   else if (isInteger && cell >= 0 && cell < 2 ** 64) host.pushUnsigned(BigInt(cell));
   else host.pushReal(Number(cell));
+}
+
+/** An earlier cuhost would stop the plugin for calling a function that it lacks. */
+function hostHas(feature: HostFeature): boolean {
+  const values = Object.keys(ENUMERATIONS.HostFeature);
+  return values.some((value) => schema.enumName("HostFeature", Number(value)) === feature);
 }
 
 /** What a plugin's `report` fills in. */
@@ -77,5 +85,16 @@ export class Report {
       else if (typeof value === "object") host.addEvidenceNumber(name, ...value);
       else host.addEvidenceNumber(name, Number(value), "");
     }
+  }
+
+  /**
+   * States how many nanoseconds each steady step would save, if the latest finding were acted on. The findings of all
+   * plugins are ranked by it. cuhost 0.1.0 shows the finding without it.
+   */
+  saving(ns: number | bigint) {
+    const whole = Math.round(Number(ns));
+    const isInRange = whole >= 0 && whole < 2 ** 63;
+    if (!isInRange) throw new RangeError(`a saving must be from 0 to 2**63 nanoseconds, not ${ns}`);
+    if (hostHas("finding_saving")) host.setSaving(BigInt(whole));
   }
 }

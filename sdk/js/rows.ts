@@ -3,7 +3,7 @@
 
 /// <reference path="./host.d.ts" />
 
-import * as schema from "cuhost:plugin/schema@0.1.0";
+import * as schema from "cuhost:plugin/schema@0.1.1";
 import { ENUMERATIONS, KINDS, type Scope, type Tables } from "./generated.ts";
 
 export type Kind = keyof typeof KINDS;

@@ -38,7 +38,7 @@ def test_a_plugin_is_a_file_first_then_on_the_path_then_built_in(cuhost):
 def test_inspect_shows_options_subscription_version_and_imports(cuhost):
     shown = cuhost.run("plugin", "inspect", "nvtx_filter").stdout
     for part in [
-        "built for 0.1.0",
+        "built for 0.1.1",
         "Filter: yes",
         "domain=VALUE",
         "[default: *]",

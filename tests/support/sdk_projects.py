@@ -66,7 +66,7 @@ class Projects:
         def make(folder):
             folder = folder / "tour"
             self.cuhost.run("plugin", "new", folder, "--lang", language)
-            later = self.other_release("later", "0.1.1", add_a_kind_and_a_column)
+            later = self.other_release("later", "0.1.99", add_a_kind_and_a_column)
             shutil.copytree(ROOT / "tests/support/tour" / language, folder, dirs_exist_ok=True)
             for file in (folder / "vendor/cuhost").rglob("*.*"):
                 shutil.copy(later / file.relative_to(folder / "vendor/cuhost"), file)

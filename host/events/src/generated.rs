@@ -768,6 +768,7 @@ pub(crate) static ENUMERATIONS: &[Enumeration] = &[
     Enumeration { name: "WorkQueueSharing", values: &[(0, "device_context"), (1, "green_context_balanced")] },
     Enumeration { name: "RotationStep", values: &[(0, "invalid"), (1, "blocked"), (2, "drained"), (3, "unblocked")] },
     Enumeration { name: "Phase", values: &[(0, "start_up"), (1, "compilation"), (2, "steady"), (3, "outlier"), (4, "teardown")] },
+    Enumeration { name: "HostFeature", values: &[(1, "finding_saving")] },
 ];
 
 /// A module for each kind, with a constant for each column.
@@ -1803,5 +1804,8 @@ pub mod enums {
         pub const STEADY: u32 = 2;
         pub const OUTLIER: u32 = 3;
         pub const TEARDOWN: u32 = 4;
+    }
+    pub mod host_feature {
+        pub const FINDING_SAVING: u32 = 1;
     }
 }

@@ -197,6 +197,8 @@ pub struct Finding {
     pub code: String,
     pub text: String,
     pub evidence: Vec<Evidence>,
+    /// The time that each steady step would save, where the plugin can estimate it.
+    pub saving_ns: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

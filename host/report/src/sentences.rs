@@ -180,11 +180,16 @@ pub fn failure(plugin: &PluginReport) -> Option<String> {
     Some(text)
 }
 
-/// A finding's evidence as names and values in human units.
+/// A finding's saving and evidence, as names and values in human units.
 pub fn evidence(finding: &Finding) -> impl Iterator<Item = (String, String)> {
-    finding.evidence.iter().map(|evidence| {
+    let mut facts = Vec::new();
+    if let Some(ns) = finding.saving_ns {
+        facts.push(("saving per step".to_owned(), duration(ns as f64)));
+    }
+    for evidence in &finding.evidence {
         let name = units::without_unit(&evidence.name, evidence.unit);
         let value = units::cell(&evidence.value, evidence.unit);
-        (name.replace('_', " "), value)
-    })
+        facts.push((name.replace('_', " "), value));
+    }
+    facts.into_iter()
 }

@@ -140,6 +140,7 @@ impl Draft {
             code,
             text,
             evidence: Vec::new(),
+            saving_ns: None,
         });
         Ok(())
     }
@@ -156,6 +157,15 @@ impl Draft {
             value,
             unit: unit(unit_name),
         });
+        Ok(())
+    }
+
+    pub fn set_saving(&mut self, ns: u64) -> Result<()> {
+        let finding = self
+            .findings
+            .last_mut()
+            .context("it gave a saving before any finding")?;
+        finding.saving_ns = Some(ns);
         Ok(())
     }
 

@@ -30,7 +30,7 @@ pub use plugin::{DirGrant, Plugin, Settings};
 pub use worker::Outcome;
 
 /// The version of the `cuhost:plugin` package that this build serves.
-pub const INTERFACE_VERSION: &str = "0.1.0";
+pub const INTERFACE_VERSION: &str = "0.1.1";
 
 #[test]
 fn the_interface_version_is_the_wits() {

@@ -302,6 +302,10 @@ class Phase(Enumeration):
     OUTLIER = 3
     TEARDOWN = 4
 
+class HostFeature(Enumeration):
+    "Something that a plugin can ask of cuhost only from a later interface than 0.1.0. No column has this type."
+    FINDING_SAVING = 1
+
 class Process(Span[int | None], kind="process"):
     "A traced process. It gets a row when it joins and another whenever its status changes; the latest row holds."
     __slots__ = ()

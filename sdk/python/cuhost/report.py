@@ -5,6 +5,7 @@ from enum import Enum
 from typing import Literal
 
 from . import host
+from .generated import HostFeature
 
 Unit = Literal["", "count", "ns", "bytes", "bytes/s", "ratio"]
 Worse = Literal["higher", "lower"]
@@ -52,6 +53,11 @@ def push(cell: Cell) -> None:
         host.report.push_real(float(cell))
 
 
+def host_has(feature: HostFeature) -> bool:
+    """An earlier cuhost would stop the plugin for calling a function that it lacks."""
+    return host.schema.enum_name("HostFeature", feature.value) is not None
+
+
 class Report:
     """What `Plugin.report` fills in."""
 
@@ -86,3 +92,13 @@ class Report:
             else:
                 number, unit = value if isinstance(value, tuple) else (value, "")
                 host.report.add_evidence_number(name, float(number), unit)
+
+    def saving(self, ns: float) -> None:
+        """States how many nanoseconds each steady step would save, if the latest finding were acted on.
+
+        The findings of all plugins are ranked by it. cuhost 0.1.0 shows the finding without it.
+        """
+        if not 0 <= ns < 1 << 63:
+            raise ValueError(f"a saving must be from 0 to 2**63 nanoseconds, not {ns}")
+        if host_has(HostFeature.FINDING_SAVING):
+            host.report.set_saving(round(ns))

@@ -1713,4 +1713,8 @@ enumerations! {
         OUTLIER = 3 "outlier",
         TEARDOWN = 4 "teardown",
     }
+    /// Something that a plugin can ask of cuhost only from a later interface than 0.1.0. No column has this type.
+    HostFeature {
+        FINDING_SAVING = 1 "finding_saving",
+    }
 }

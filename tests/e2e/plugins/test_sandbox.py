@@ -64,6 +64,7 @@ def calls(plugin):
         ("ragged_table", "not whole", False),
         ("twin_columns", "two columns named `a`", True),
         ("huge_report", "--max-report", True),
+        ("early_saving", "a saving before any finding", True),
         ("keep_batch", "no longer holds", True),
     ],
 )
@@ -81,6 +82,18 @@ def test_a_misbehaving_plugin_is_stopped_with_its_last_good_report(cuhost, unrul
     assert "unruly" in after["error"]
     assert len(report.done.stderr) <= 4096
     assert not (cuhost.folder / "escaped").exists()
+
+
+def test_a_saving_is_left_out_where_the_host_is_too_old_for_it(cuhost, unruly):
+    def saving(plugin):
+        report = cuhost.replay("run.scenario", "--plugin", plugin, "--opt", "do=state_saving")
+        (finding,) = report.plugin("unruly")["findings"]
+        return finding["saving_ns"]
+
+    # Under other names, the feature and its function are as unknown to this host as they are to 0.1.0.
+    renamed = unruly.read_bytes().replace(b"HostFeature", b"NextFeature").replace(b"set-saving", b"new-saving")
+    (cuhost.folder / "later.wasm").write_bytes(renamed)
+    assert (saving(unruly), saving("later.wasm")) == (5_000_000_000, None)
 
 
 def test_the_app_goes_on_and_keeps_its_status(cuhost, standin, unruly):
@@ -168,7 +181,7 @@ def test_an_output_file_replaces_a_link_and_never_another_plugins_file(cuhost, u
         (["--plugin", "empty.wasm"], "not a cuhost plugin"),
         (["--plugin", "cut.wasm"], "cannot load the plugin cut.wasm"),
         (["--plugin", "newer.wasm"], "built for interface 0.2.0"),
-        (["--plugin", "needy.wasm"], "needs interface 0.1.777, and this cuhost has 0.1.0"),
+        (["--plugin", "needy.wasm"], "needs interface 0.1.777, and this cuhost has 0.1.1"),
         (["--plugin", "absent"], "Built in: api_stats"),
         (["--plugin", "whole.wasm", "--max-plugin-size", "1KiB"], "--max-plugin-size"),
         (["--plugin", "whole.wasm", "--opt", "do=want_new_kind"], "needs `teleport` events"),
@@ -180,7 +193,7 @@ def test_an_output_file_replaces_a_link_and_never_another_plugins_file(cuhost, u
 )
 def test_a_plugin_that_cannot_run_is_refused_before_the_app_starts(cuhost, unruly, arguments, message):
     wasm = unruly.read_bytes()
-    variants = {"whole": wasm, "empty": wasm[:8], "cut": wasm[:5000], "newer": wasm.replace(b"@0.1.0", b"@0.2.0")}
+    variants = {"whole": wasm, "empty": wasm[:8], "cut": wasm[:5000], "newer": wasm.replace(b"@0.1.1", b"@0.2.0")}
     variants["needy"] = wasm.replace(b"0.0.777", b"0.1.777")
     for name, data in variants.items():
         (cuhost.folder / f"{name}.wasm").write_bytes(data)

@@ -76,10 +76,17 @@ def test_options_columns_charts_findings_files_and_messages(cuhost, tour, tmp_pa
     (finding,) = plugin["findings"]
     assert (finding["severity"], finding["code"], finding["text"]) == ("error", "seen", "3 kernels")
     evidence = {item["name"]: (item["value"], item["unit"]) for item in finding["evidence"]}
+    assert (evidence.pop("launch"), evidence.pop("other")) == (("launch", None), ("other", None))
     assert evidence == {"tags": ("a+b", None), "futures": (0, None), "grid": (11, "count")}
     assert (tmp_path / plugin["files"][0]).read_text() == "gemm<é>\nrelu\nuntimed\nthe end"
     for message in ("logged é", "printed 1"):
         assert re.search(rf"^\W*tour\W+{message}$", report.done.stderr, re.MULTILINE)
+
+
+def test_a_finding_has_a_saving_only_where_it_states_one(cuhost, tour):
+    (stated,) = replay(cuhost, tour, "fail=check", status=3).plugin("tour")["findings"]
+    (unstated,) = replay(cuhost, tour).plugin("tour")["findings"]
+    assert (stated["saving_ns"], unstated["saving_ns"]) == (5_000_000_000, None)
 
 
 @pytest.mark.parametrize(("option", "kept"), [("inside=forward", {"gemm<é>"}), ("min_ns=1", {"gemm<é>", "relu"})])

@@ -117,6 +117,7 @@ fn saturated(text: &str) -> Report {
         code: text(),
         text: text(),
         evidence,
+        saving_ns: None,
     });
     let table = &mut plugin.tables[0];
     (table.name, table.columns[0].name) = (text(), text());

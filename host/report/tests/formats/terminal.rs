@@ -113,10 +113,11 @@ fn trouble_is_spelled_out() {
         code: "idle".to_owned(),
         text: "The GPU waits.".to_owned(),
         evidence,
+        saving_ns: Some(1_500_000),
     });
     let shown = text(&report, Format::Table);
     for expected in [
-        "warning: The GPU waits.\n  idle: 2.00 ms\n",
+        "warning: The GPU waits.\n  saving per step: 1.50 ms · idle: 2.00 ms\n",
         "error: kernel_stats 0.1.0 failed, so its tables are the last good ones: out of memory\n  0: on_batch\n",
         "warning: the report is incomplete: 1,200 events were lost (1,200 kernel: queue full)\n",
         "app (pid 4) and 2 more are partial: killed\n",

@@ -46,6 +46,7 @@ pub(super) fn define_report(interface: &mut Interface) -> Result<()> {
         "add-evidence-number" |state, name: String, value: f64, unit: String| {
             state.draft()?.add_evidence(name, evidence_number(value, &unit), &unit)
         };
+        "set-saving" |state, ns: u64| state.draft()?.set_saving(ns);
     }
 }
 

@@ -39,6 +39,7 @@ impl Report {
             code: code.into(),
             text: text.into(),
             evidence: Vec::new(),
+            saving_ns: None,
         })
     }
 }
@@ -52,12 +53,31 @@ pub struct Finding {
     pub text: String,
     /// The name, value and unit of each fact that backs it.
     pub evidence: Vec<(String, Cell, Unit)>,
+    /// What [`Finding::saving`] stated.
+    pub saving_ns: Option<u64>,
 }
 
 impl Finding {
     /// Adds a number or text that backs the finding. A null is left out of the report.
     pub fn evidence(&mut self, name: &str, value: impl Into<Cell>, unit: Unit) -> &mut Self {
         self.evidence.push((name.into(), value.into(), unit));
+        self
+    }
+
+    /// States how many nanoseconds each steady step would save, if the finding were acted on. The
+    /// findings of all plugins are ranked by it. cuhost 0.1.0 shows the finding without it.
+    ///
+    /// ```
+    /// # use cuhost_sdk::prelude::*;
+    /// # let mut report = Report::default();
+    /// report
+    ///     .finding(Severity::Warning, "sync", "The GPU waits for `loss.item()`.")
+    ///     .saving(1_200_000)
+    ///     .evidence("calls", 200, Unit::Count);
+    /// assert_eq!(report.findings[0].saving_ns, Some(1_200_000));
+    /// ```
+    pub fn saving(&mut self, ns: u64) -> &mut Self {
+        self.saving_ns = Some(ns);
         self
     }
 }

@@ -2,6 +2,7 @@
 //! break built plugins, so each structure crosses as a series of calls.
 
 use super::{Identity, imports};
+use crate::events::HostFeature;
 use crate::{Cell, ChartStyle, Finding, Manifest, Report, Selection, Setup, Severity, Table};
 
 pub fn manifest(identity: &Identity, manifest: &Manifest) {
@@ -89,4 +90,14 @@ fn send_finding(finding: &Finding) {
             imports::report::add_evidence_number(name, number, unit.name());
         }
     }
+    if let Some(ns) = finding.saving_ns
+        && host_has(HostFeature::FINDING_SAVING)
+    {
+        imports::report::set_saving(ns);
+    }
+}
+
+/// An earlier cuhost would stop the plugin for calling a function that it lacks.
+fn host_has(feature: HostFeature) -> bool {
+    imports::schema::enum_name("HostFeature", feature.0).is_some()
 }

@@ -169,6 +169,11 @@ void plugin_report(void) {
   for (const char *const *tag = cuhost_option_values("tag"); *tag; tag++) join(tags, "+", *tag);
   cuhost_finding(fails("check") ? "error" : "info", "seen", "%zu kernels", kernel_count);
   cuhost_evidence_text("tags", tags);
+  const char *launch = CUHOST_CALL_CATEGORIES[cuhost_call_category_of("cuLaunchKernelEx")].name;
+  const char *other = CUHOST_CALL_CATEGORIES[cuhost_call_category_of("cuInitSomething")].name;
+  cuhost_evidence_text("launch", launch);
+  cuhost_evidence_text("other", other);
   cuhost_evidence_number("futures", futures, 0);
   cuhost_evidence_number("grid", grid, CUHOST_UNIT_COUNT);
+  if (fails("check")) cuhost_saving(5000000000);
 }

@@ -70,7 +70,12 @@ export default cuhost.definePlugin({
     report.chart("bar", "name", "ns");
     report.table("copies", { direction: key(), upload: label(), pages: measure("ratio", { worse: "lower" }) }, copies);
     report.table("values", { owner: key(), name: key(), value: label() }, values);
-    const evidence = { tags: tag.join("+"), futures, grid: [grid, "count"] } as const;
+    const categories = {
+      launch: cuhost.callCategory("cuLaunchKernelEx"),
+      other: cuhost.callCategory("cuInitSomething"),
+    };
+    const evidence = { tags: tag.join("+"), futures, grid: [grid, "count"], ...categories } as const;
     report.finding(fail === "check" ? "error" : "info", "seen", `${kernels.length} kernels`, evidence);
+    if (fail === "check") report.saving(5e9);
   },
 });

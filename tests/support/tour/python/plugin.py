@@ -1,7 +1,7 @@
 """Uses the whole SDK. It is built against a schema that has one more kind, `future`, and one more column."""
 
 import cuhost
-from cuhost import CopyDirection, key, label, measure, total
+from cuhost import CallCategory, CopyDirection, key, label, measure, total
 
 
 class Tour(cuhost.Plugin):
@@ -62,4 +62,7 @@ class Tour(cuhost.Plugin):
         report.table("copies", columns, self.copies)
         report.table("values", {"owner": key(), "name": key(), "value": label()}, self.values)
         evidence = {"tags": "+".join(self.tag), "futures": self.futures, "grid": (self.grid, "count")}
+        evidence |= {"launch": CallCategory.of("cuLaunchKernelEx"), "other": CallCategory.of("cuInitSomething")}
         report.finding("error" if self.fail == "check" else "info", "seen", f"{len(self.kernels)} kernels", **evidence)
+        if self.fail == "check":
+            report.saving(5e9)

@@ -101,6 +101,12 @@ impl Plugin for Unruly {
             "ragged_table" => table.rows.push(vec![Cell::Null]),
             "twin_columns" => _ = report.table("twins", [Column::key("a"), Column::key("a")]),
             "huge_report" => (0..100_000).for_each(|row| table.row(cells![row, row])),
+            "state_saving" => {
+                _ = report
+                    .finding(Severity::Info, "slow", "")
+                    .saving(5_000_000_000)
+            }
+            "early_saving" => raw::set_saving(1),
             "keep_batch" => raw::use_old_batch(),
             _ => {}
         }

@@ -28,13 +28,15 @@ unsafe extern "C" {
     ) -> u32;
 }
 
-#[link(wasm_import_module = "cuhost:plugin/report@0.1.0")]
+#[link(wasm_import_module = "cuhost:plugin/report@0.1.1")]
 unsafe extern "C" {
     #[link_name = "push-null"]
     pub safe fn push_null();
+    #[link_name = "set-saving"]
+    pub safe fn set_saving(ns: u64);
 }
 
-#[link(wasm_import_module = "cuhost:plugin/events@0.1.0")]
+#[link(wasm_import_module = "cuhost:plugin/events@0.1.1")]
 unsafe extern "C" {
     #[link_name = "[method]batch.watermark"]
     safe fn watermark(batch: u32) -> u64;
