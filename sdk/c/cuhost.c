@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+// A function that the plugin does not define is then NULL.
 #pragma weak plugin_start
 #pragma weak plugin_on_batch
 #pragma weak plugin_select
@@ -38,11 +39,18 @@ typedef struct {
   size_t capacity;
 } pointers;
 
+// It starts at 1, so that a column that was never loaded is out of date.
 uint64_t cuhost_call = 1;
 
+/// The batch that the present call was lent, or NULL.
 static const cuhost_plugin_events_borrow_batch_t *batch;
+/// The first message given to `cuhost_fail`, or NULL.
 static char *failure;
-static pointers stable_texts, local_texts, temporaries;
+/// The strings that have been fetched, by id: those that hold for the whole run, and those of the present batch.
+static pointers stable_texts;
+static pointers local_texts;
+/// The memory to free when the present call returns.
+static pointers temporaries;
 static size_t temporary_count;
 
 // ---- Memory
@@ -52,6 +60,7 @@ static void *checked(void *memory) {
   return memory;
 }
 
+/// The place of an item, after growing the array to hold it. A new item is NULL.
 static void **slot(pointers *array, size_t index) {
   if (index >= array->capacity) {
     size_t capacity = 2 * index + 64;
@@ -63,8 +72,13 @@ static void **slot(pointers *array, size_t index) {
 }
 
 /// Frees `memory` when the present call returns.
-static void *temporary(void *memory) { return *slot(&temporaries, temporary_count++) = checked(memory); }
+static void *temporary(void *memory) {
+  *slot(&temporaries, temporary_count) = checked(memory);
+  temporary_count++;
+  return memory;
+}
 
+// The extra byte keeps calloc from returning NULL for a size of 0.
 void *cuhost_scratch(size_t bytes) { return temporary(calloc(bytes + 1, 1)); }
 
 /// Frees a string from the host, and returns a copy that ends in a zero.
@@ -76,17 +90,20 @@ static char *terminated(wit_string *string) {
 
 static filter_plugin_list_string_t *string_list(const char *const *texts, size_t count) {
   filter_plugin_list_string_t *list = cuhost_scratch(sizeof *list);
-  *list = (filter_plugin_list_string_t){cuhost_scratch(count * sizeof(wit_string)), count};
+  list->ptr = cuhost_scratch(count * sizeof(wit_string));
+  list->len = count;
   for (size_t i = 0; i < count; i++) list->ptr[i] = *STRING(texts[i]);
   return list;
 }
 
 // ---- Exports
 
+/// Calls one of the plugin's functions, and frees what lasts only for a call. Returns false once the plugin has failed.
 static bool call(void (*function)(void), wit_string *error) {
   if (function && !failure) function();
   fflush(stdout);
-  while (temporary_count) free(temporaries.items[--temporary_count]);
+  for (size_t i = 0; i < temporary_count; i++) free(temporaries.items[i]);
+  temporary_count = 0;
   free(local_texts.items);
   local_texts = (pointers){0};
   batch = NULL;
@@ -151,6 +168,7 @@ const char *const *cuhost_option_values(const char *name) {
   cuhost_plugin_setup_option_values(STRING(name), &given);
   const char **values = cuhost_scratch((given.len + 1) * sizeof *values);
   for (size_t i = 0; i < given.len; i++) values[i] = temporary(terminated(&given.ptr[i]));
+  // An empty list has no memory of its own.
   if (given.len) free(given.ptr);
   return values;
 }
@@ -205,7 +223,7 @@ static bool host_has_column(const char *kind, const char *name) {
   bool found = false;
   for (size_t i = 0; i < columns.len; i++) {
     wit_string *column = &columns.ptr[i].f0;
-    found |= column->len == strlen(name) && !memcmp(column->ptr, name, column->len);
+    if (column->len == strlen(name) && memcmp(column->ptr, name, column->len) == 0) found = true;
   }
   filter_plugin_list_tuple2_string_string_free(&columns);
   return found;
@@ -213,11 +231,15 @@ static bool host_has_column(const char *kind, const char *name) {
 
 /// Returns whether to fetch the column's values. One that the running cuhost is too old to have is all null.
 bool cuhost_prepare_column(cuhost_loaded_column *column, const char *kind, const char *name) {
-  if (column->in_host == CUHOST_UNCHECKED)
+  if (column->in_host == CUHOST_UNCHECKED) {
     column->in_host = host_has_column(kind, name) ? CUHOST_PRESENT : CUHOST_ABSENT;
+  }
   *column = (cuhost_loaded_column){.call = cuhost_call, .rows = cuhost_rows(kind), .in_host = column->in_host};
   if (column->in_host == CUHOST_ABSENT) {
-    column->values = column->validity = cuhost_scratch(column->rows * sizeof(uint64_t));
+    // Zeros serve as values of any type, and as flags that say null.
+    void *zeros = cuhost_scratch(column->rows * sizeof(uint64_t));
+    column->values = zeros;
+    column->validity = zeros;
     return false;
   }
   char *path = cuhost_scratch(strlen(kind) + strlen(name) + 2);
@@ -238,26 +260,32 @@ const char *cuhost_text(uint32_t id) {
   if (!*text) {
     wit_string string;
     cuhost_plugin_events_method_batch_text(cuhost_batch(), id, &string);
-    *text = is_local ? temporary(terminated(&string)) : terminated(&string);
+    *text = terminated(&string);
+    if (is_local) temporary(*text);
   }
   return *text;
 }
 
-/// The first use in a call links each row of the child table to its next sibling.
-uint32_t cuhost_first_child(cuhost_loaded_column *column, uint32_t parent) {
+/// Makes a linked list of each parent's children, from the `parent` column of a child table.
+static void link_children(cuhost_loaded_column *column) {
   const uint32_t *parents = column->values;
-  if (!column->first_children) {
-    for (size_t row = 0; row < column->rows; row++) {
-      if (parents[row] >= column->parents) column->parents = parents[row] + 1;
-    }
-    column->first_children = cuhost_scratch(column->parents * sizeof(uint32_t));
-    column->next_siblings = cuhost_scratch(column->rows * sizeof(uint32_t));
-    for (size_t i = 0; i < column->parents; i++) column->first_children[i] = CUHOST_NO_ROW;
-    for (size_t row = column->rows; row--;) {
-      column->next_siblings[row] = column->first_children[parents[row]];
-      column->first_children[parents[row]] = row;
-    }
+  for (size_t row = 0; row < column->rows; row++) {
+    if (parents[row] >= column->parents) column->parents = parents[row] + 1;
   }
+  column->first_children = cuhost_scratch(column->parents * sizeof(uint32_t));
+  column->next_siblings = cuhost_scratch(column->rows * sizeof(uint32_t));
+  for (size_t i = 0; i < column->parents; i++) column->first_children[i] = CUHOST_NO_ROW;
+
+  // Each row goes to the front of its list, so going backwards leaves the lists in order.
+  for (size_t remaining = column->rows; remaining > 0; remaining--) {
+    size_t row = remaining - 1;
+    column->next_siblings[row] = column->first_children[parents[row]];
+    column->first_children[parents[row]] = row;
+  }
+}
+
+uint32_t cuhost_first_child(cuhost_loaded_column *column, uint32_t parent) {
+  if (!column->first_children) link_children(column);
   return parent < column->parents ? column->first_children[parent] : CUHOST_NO_ROW;
 }
 
@@ -273,7 +301,8 @@ void cuhost_keep_scopes(uint8_t *mask) {
 
 const char *cuhost_enum_name(const char *enumeration, uint32_t value) {
   wit_string name;
-  if (cuhost_plugin_schema_enum_name(STRING(enumeration), value, &name)) return temporary(terminated(&name));
+  bool is_known = cuhost_plugin_schema_enum_name(STRING(enumeration), value, &name);
+  if (is_known) return temporary(terminated(&name));
   char *digits = cuhost_scratch(sizeof "4294967295");
   sprintf(digits, "%" PRIu32, value);
   return digits;
@@ -346,7 +375,8 @@ void cuhost_column(const char *name, unsigned traits) {
   for (size_t bit = 0; bit < ATTRIBUTE_COUNT; bit++) {
     if (!(traits >> bit & 1)) continue;
     pairs[list.len].f0 = *STRING(ATTRIBUTES[bit].name);
-    pairs[list.len++].f1 = *STRING(ATTRIBUTES[bit].value);
+    pairs[list.len].f1 = *STRING(ATTRIBUTES[bit].value);
+    list.len++;
   }
   cuhost_plugin_report_add_column(STRING(name), &list);
 }

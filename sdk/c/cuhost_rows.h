@@ -17,8 +17,10 @@ typedef struct {
   size_t rows;
   void *values;
   uint8_t *validity; ///< NULL where no row is null.
-  uint32_t *first_children, *next_siblings;
-  size_t parents;
+  // For the `parent` column of a child table: each parent's children, as linked lists.
+  uint32_t *first_children;
+  uint32_t *next_siblings;
+  size_t parents; ///< The length of `first_children`.
   enum { CUHOST_UNCHECKED, CUHOST_PRESENT, CUHOST_ABSENT } in_host;
 } cuhost_loaded_column;
 
@@ -44,11 +46,14 @@ void cuhost_keep_scopes(uint8_t *mask);
 /// Zeroed memory that lasts until the present call returns.
 void *cuhost_scratch(size_t bytes);
 
+// cuhost_generated.h uses the macros below, once for each kind or column.
+
 #define CUHOST_KIND(kind) \
   typedef struct { \
     uint32_t index; \
   } cuhost_##kind##_row;
 
+// Only these inline functions name a column's WIT function, so a plugin imports only the columns that it reads.
 #define CUHOST_COLUMN(kind, name, element) \
   static inline cuhost_loaded_column *cuhost_column_##kind##_##name(void) { \
     static cuhost_loaded_column column; \

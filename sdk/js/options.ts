@@ -24,7 +24,9 @@ function parseBoolean(text: string): boolean {
 /** `Number` and `Boolean` accept anything, so strict parsers stand in for them. */
 function strict<T>(parse: (text: string) => T): (text: string) => T {
   const given: unknown = parse;
-  return (given === Number ? parseNumber : given === Boolean ? parseBoolean : parse) as (text: string) => T;
+  if (given === Number) return parseNumber as (text: string) => T;
+  if (given === Boolean) return parseBoolean as (text: string) => T;
+  return parse;
 }
 
 /** An option with its default's type. The last value given holds. */
@@ -38,12 +40,14 @@ export function option(help: string, fallback: string | number | boolean): Optio
 
 /** An option that is null unless it is given. */
 export function optionalOption<T = string>(help: string, parse = (text: string) => text as T): Option<T | null> {
-  return { help, convert: (values) => (values.length ? strict(parse)(values[values.length - 1]) : null) };
+  const parseOne = strict(parse);
+  return { help, convert: (values) => (values.length ? parseOne(values[values.length - 1]) : null) };
 }
 
 /** An option that may be given any number of times. */
 export function repeatedOption<T = string>(help: string, parse = (text: string) => text as T): Option<T[]> {
-  return { help, convert: (values) => values.map((value) => strict(parse)(value)) };
+  const parseOne = strict(parse);
+  return { help, convert: (values) => values.map((value) => parseOne(value)) };
 }
 
 /** An option that the user gives as a path. Its value is the file's text. */

@@ -58,10 +58,12 @@ export function subscribeMetrics(metrics: readonly string[], intervalNs: number)
 /** Turns an exception into the WIT's error, which is a thrown string: its message, then its stack. */
 function call(method: () => unknown) {
   try {
-    if (method() instanceof Promise) throw new PluginError("a plugin's methods cannot be async");
+    const result = method();
+    if (result instanceof Promise) throw new PluginError("a plugin's methods cannot be async");
   } catch (error) {
     if (error instanceof PluginError) throw error.message;
-    throw error instanceof Error ? `${error}\n${error.stack}`.trimEnd() : String(error);
+    if (error instanceof Error) throw `${error}\n${error.stack}`.trimEnd();
+    throw String(error);
   }
 }
 
@@ -73,29 +75,46 @@ function optionValue(name: string, option: Option<unknown>) {
   }
 }
 
+/** Tells the host what the plugin's properties say about it. */
+function describe(plugin: Plugin) {
+  manifest.identify(plugin.name, plugin.version ?? "0.1.0", plugin.about ?? "");
+  if (plugin.needsInterface) manifest.needInterface(plugin.needsInterface);
+  for (const [name, { help, fallback, isFile }] of Object.entries(plugin.options ?? {})) {
+    if (isFile) manifest.declareFileOption(name, help);
+    else manifest.declareOption(name, help, fallback ?? null);
+  }
+  if (plugin.select) manifest.declareFilter();
+  for (const kind of plugin.kinds ?? []) subscribe(kind);
+}
+
+/** The WIT's `lifecycle` and `filter` interfaces, for one plugin. */
 export function worldExports(plugin: Plugin) {
   if (typeof plugin?.name !== "string") throw new TypeError("the default export must be a plugin with a `name`");
-  const declared = Object.entries(plugin.options ?? {});
   const options: Values<Options> = {};
   const lifecycle = {
     describe() {
-      manifest.identify(plugin.name, plugin.version ?? "0.1.0", plugin.about ?? "");
-      if (plugin.needsInterface) manifest.needInterface(plugin.needsInterface);
-      for (const [name, { help, fallback, isFile }] of declared) {
-        if (isFile) manifest.declareFileOption(name, help);
-        else manifest.declareOption(name, help, fallback ?? null);
-      }
-      if (plugin.select) manifest.declareFilter();
-      for (const kind of plugin.kinds ?? []) subscribe(kind);
+      describe(plugin);
     },
     start() {
-      for (const [name, option] of declared) options[name] = optionValue(name, option);
+      for (const [name, option] of Object.entries(plugin.options ?? {})) {
+        options[name] = optionValue(name, option);
+      }
       call(() => plugin.start?.(options));
     },
-    onBatch: (handle: Handle) => withBatch(handle, (batch) => call(() => plugin.onBatch?.(batch, options))),
-    finish: () => call(() => plugin.finish?.(options)),
-    report: () => call(() => plugin.report?.(new Report(), options)),
+    onBatch(handle: Handle) {
+      withBatch(handle, (batch) => call(() => plugin.onBatch?.(batch, options)));
+    },
+    finish() {
+      call(() => plugin.finish?.(options));
+    },
+    report() {
+      call(() => plugin.report?.(new Report(), options));
+    },
   };
-  const select = (handle: Handle) => withBatch(handle, (batch) => call(() => plugin.select?.(batch, options)));
-  return { lifecycle, filter: { select } };
+  const filter = {
+    select(handle: Handle) {
+      withBatch(handle, (batch) => call(() => plugin.select?.(batch, options)));
+    },
+  };
+  return { lifecycle, filter };
 }

@@ -34,11 +34,21 @@ export const label = (unit?: Unit, traits?: Omit<Traits, "worse">): Heading => (
  * since jco's engine aborts on a negative 64-bit argument.
  */
 function push(cell: Cell, unit?: Unit) {
-  const isInteger = typeof cell === "bigint" || (Number.isSafeInteger(cell) && unit !== "ratio" && unit !== "bytes/s");
+  const isRealByNature = unit === "ratio" || unit === "bytes/s";
+  const isInteger = typeof cell === "bigint" || (Number.isSafeInteger(cell) && !isRealByNature);
   if (cell === null || cell === undefined) host.pushNull();
   else if (typeof cell !== "number" && typeof cell !== "bigint") host.pushText(String(cell));
   else if (isInteger && cell >= 0 && cell < 2 ** 64) host.pushUnsigned(BigInt(cell));
   else host.pushReal(Number(cell));
+}
+
+/** The names and values of a column's attributes, without those that are not set. */
+function attributesOf(heading: Heading): [string, string][] {
+  const attributes: [string, string][] = [];
+  for (const [name, value] of Object.entries(heading)) {
+    if (value) attributes.push([name, String(value)]);
+  }
+  return attributes;
 }
 
 /** An earlier cuhost would stop the plugin for calling a function that it lacks. */
@@ -58,11 +68,7 @@ export class Report {
     const headings = Object.entries(columns) as [Name, Heading][];
     host.beginTable(name);
     for (const [column, heading] of headings) {
-      const attributes = Object.entries(heading).filter(([, value]) => value);
-      host.addColumn(
-        column,
-        attributes.map(([attribute, value]) => [attribute, String(value)]),
-      );
+      host.addColumn(column, attributesOf(heading));
     }
     for (const row of rows) {
       for (const [column, { unit }] of headings) {

@@ -65,11 +65,14 @@ type Field = (table: LazyTable) => unknown[];
 /** A string id from here up holds only in its own batch. */
 const FIRST_LOCAL_STRING = 2 ** 31;
 
+/** The strings that have been fetched, and whose ids hold for the whole run. */
 const stableTexts: string[] = [];
+/** The columns that the running cuhost has, for each kind that has been read. */
 const hostColumns = new Map<Kind, Set<string>>();
 
 const camelCase = (name: string) => name.replace(/_(.)/g, (_, letter) => letter.toUpperCase());
 
+/** Returns the map's value for a key, and makes it first where there is none. */
 function remember<K, V>(known: Map<K, V>, key: K, make: (key: K) => V): V {
   let value = known.get(key);
   if (value === undefined) {
@@ -79,10 +82,12 @@ function remember<K, V>(known: Map<K, V>, key: K, make: (key: K) => V): V {
   return value;
 }
 
+/** Like `map`, but a typed array's own would give a typed array again. */
 function mapped<T, U>(values: ArrayLike<T>, convert: (value: T) => U): U[] {
   return Array.prototype.map.call(values, convert) as U[];
 }
 
+/** Turns the numbers that the host sends into values of a schema type, such as "string" or "row:scope". */
 function decode(values: ArrayLike<number>, type: string, batch: LazyBatch): unknown[] {
   const [sort, target] = type.split(":");
   switch (sort) {
@@ -103,37 +108,49 @@ function decode(values: ArrayLike<number>, type: string, batch: LazyBatch): unkn
   }
 }
 
+function fetchColumnNames(kind: Kind): Set<string> {
+  return new Set(schema.columns(kind).map(([name]) => name));
+}
+
 /** A column of the schema. One that the running cuhost is too old to have reads as null. */
 function columnField(kind: Kind, name: string, spelling: string): Field {
   const method = camelCase(`${kind}_${name}`);
   return (table) => {
-    const known = remember(hostColumns, kind, () => new Set(schema.columns(kind).map(([column]) => column)));
+    const known = remember(hostColumns, kind, fetchColumnNames);
     if (table.length === 0 || !known.has(name)) return new Array(table.length).fill(null);
     const values = decode(table.raw<number>(method), spelling.replace("?", ""), table.batch);
     const validity = spelling.endsWith("?") ? table.batch.handle.validity(`${kind}.${name}`) : [];
-    return validity.length === 0 ? values : values.map((value, index) => (validity[index] ? value : null));
+    // The host gives no flags for a column that has no null.
+    if (validity.length === 0) return values;
+    return values.map((value, index) => (validity[index] ? value : null));
   };
 }
 
+/** The rows of a child kind that belong to each row. */
 function childrenField(kind: Kind): Field {
   return (table) => {
     const groups = Array.from({ length: table.length }, (): LazyRow[] => []);
     const children = table.batch.table(kind);
     const parents = children.column("parent") as LazyRow[];
-    for (const child of children) groups[parents[child._index]._index].push(child);
+    for (const child of children) {
+      const parent = parents[child._index];
+      groups[parent._index].push(child);
+    }
     return groups;
   };
 }
 
 const durations: Field = (table) => {
+  const starts = table.column("start") as (number | null)[];
   const ends = table.column("end") as (number | null)[];
-  return (table.column("start") as (number | null)[]).map((start, index) => {
+  return starts.map((start, index) => {
     const end = ends[index];
     if (start === null || end === null) return null;
     return end > start ? end - start : 0;
   });
 };
 
+/** The ranges around each row. Rows in the same range share one list. */
 const scopeChains: Field = (table) => {
   const chains = new Map<Scope, Scope[]>();
   const chain = (innermost: Scope) => {
@@ -141,11 +158,16 @@ const scopeChains: Field = (table) => {
     for (let scope: Scope | null = innermost; scope; scope = scope.parent) scopes.push(scope);
     return scopes;
   };
-  return (table.column("scope") as (Scope | null)[]).map((scope) => (scope ? remember(chains, scope, chain) : []));
+  const innermostScopes = table.column("scope") as (Scope | null)[];
+  return innermostScopes.map((scope) => (scope ? remember(chains, scope, chain) : []));
 };
 
 const typedValues: Field = (table) => {
-  const [types, integers, reals, texts] = ["valueType", "integer", "real", "text"].map((name) => table.column(name));
+  const types = table.column("valueType");
+  const integers = table.column("integer");
+  const reals = table.column("real");
+  const texts = table.column("text");
+  // `integers` has the nulls, but its numbers hold only 53 bits.
   const exact = table.raw<bigint>(camelCase(`${table.kind}_integer`));
   return integers.map((integer, index) => {
     if (integer === null) return reals[index] ?? texts[index];
@@ -159,13 +181,17 @@ interface LazyRow {
 }
 
 function toJSON(this: LazyRow) {
-  const columns = Object.entries(KINDS[this._table.kind].columns).filter(([, type]) => !type.startsWith("row:"));
-  const names = columns.map(([name]) => camelCase(name));
-  return Object.fromEntries(names.map((name) => [name, this._table.column(name)[this._index]]));
+  const copy: Record<string, unknown> = {};
+  for (const [column, type] of Object.entries(KINDS[this._table.kind].columns)) {
+    if (type.startsWith("row:")) continue;
+    const name = camelCase(column);
+    copy[name] = this._table.column(name)[this._index];
+  }
+  return copy;
 }
 
-/** The attributes of a kind's rows, and a class with a getter for each. */
-function rowType(kind: Kind) {
+/** The attributes of a kind's rows, by name. */
+function fieldsOf(kind: Kind): Map<string, Field> {
   const { columns, children } = KINDS[kind] as Record<"columns" | "children", Record<string, string>>;
   const fields = new Map<string, Field>();
   if (columns.start?.startsWith("timestamp") && columns.end?.startsWith("timestamp")) fields.set("duration", durations);
@@ -173,6 +199,12 @@ function rowType(kind: Kind) {
   if (columns.value_type === "enum:ValueType") fields.set("value", typedValues);
   for (const [name, type] of Object.entries(columns)) fields.set(camelCase(name), columnField(kind, name, type));
   for (const [name, child] of Object.entries(children)) fields.set(name, childrenField(child as Kind));
+  return fields;
+}
+
+/** The attributes of a kind's rows, and a class with a getter for each. */
+function rowType(kind: Kind) {
+  const fields = fieldsOf(kind);
 
   class KindRow implements LazyRow {
     declare readonly _table: LazyTable;
@@ -188,7 +220,8 @@ function rowType(kind: Kind) {
   for (const [slot, name] of names.entries()) {
     Object.defineProperty(KindRow.prototype, name, {
       get(this: LazyRow) {
-        return (this._table.values[slot] ?? this._table.column(name))[this._index];
+        const values = this._table.values[slot] ?? this._table.column(name);
+        return values[this._index];
       },
     });
   }
@@ -228,14 +261,16 @@ class LazyTable {
     return { next: () => ({ done: index >= rows.length, value: rows[index++] }) };
   }
 
+  /** Calls the WIT function of a column. */
   raw<T>(method: string): ArrayLike<T> {
     return (this.batch.handle as unknown as Record<string, () => ArrayLike<T>>)[method]();
   }
 
   column(name: string): unknown[] {
     const { fields, names } = ROW_TYPES[this.kind];
-    const [field, slot] = [fields.get(name), names.indexOf(name)];
+    const field = fields.get(name);
     if (!field) throw new RangeError(`${this.kind} has no column ${name}`);
+    const slot = names.indexOf(name);
     this.values[slot] ??= field(this);
     return this.values[slot];
   }
@@ -274,7 +309,10 @@ class LazyBatch {
   }
 
   *[Symbol.iterator]() {
-    for (const kind of this.handle.kinds()) if (kind in KINDS) yield this.table(kind as Kind);
+    for (const kind of this.handle.kinds()) {
+      // A later cuhost may have kinds that this SDK lacks.
+      if (kind in KINDS) yield this.table(kind as Kind);
+    }
   }
 
   table(kind: Kind): LazyTable {
@@ -282,9 +320,10 @@ class LazyBatch {
   }
 
   text(id: number): string {
-    // jco cannot pass a number from 2^31 up.
-    if (id >= FIRST_LOCAL_STRING)
+    if (id >= FIRST_LOCAL_STRING) {
+      // jco cannot pass a number from 2^31 up, so `localText` takes the id without that bit.
       return remember(this.#localTexts, id & ~FIRST_LOCAL_STRING, (index) => this.handle.localText(index));
+    }
     stableTexts[id] ??= this.handle.text(id);
     return stableTexts[id];
   }
@@ -300,6 +339,7 @@ class LazyBatch {
   }
 }
 
+// A batch has a getter for each table, such as `kernels`.
 for (const [kind, { plural }] of Object.entries(KINDS)) {
   Object.defineProperty(LazyBatch.prototype, plural, {
     get(this: LazyBatch) {

@@ -12,17 +12,29 @@ from cuhost.rows import Source
 
 
 def find_plugin() -> type[Plugin]:
-    classes = (value for value in vars(importlib.import_module("plugin")).values() if isinstance(value, type))
-    found = {value for value in classes if issubclass(value, Plugin) and hasattr(value, "name")}
-    found -= {base for value in found for base in value.__mro__[1:]}
+    """The one plugin class of plugin.py. One that it only extends, or that has no name, does not count."""
+    found: set[type[Plugin]] = set()
+    for value in vars(importlib.import_module("plugin")).values():
+        if isinstance(value, type) and issubclass(value, Plugin) and hasattr(value, "name"):
+            found.add(value)
+    for subclass in list(found):
+        found.difference_update(subclass.__mro__[1:])
     if len(found) != 1:
         raise TypeError(f"plugin.py must have one subclass of cuhost.Plugin with a `name`; it has {len(found)}")
     return found.pop()
 
 
+def find_options(plugin_class: type[Plugin]) -> dict[str, Option[Any]]:
+    """The options of a class and of its bases, by name. A subclass's attribute hides a base's."""
+    members: dict[str, Any] = {}
+    for base in reversed(plugin_class.__mro__):
+        members.update(vars(base))
+    return {name: value for name, value in members.items() if isinstance(value, Option)}
+
+
+# This runs as the plugin is built, and componentize-py saves the interpreter's memory afterwards.
 plugin = find_plugin()()
-members = {name: value for base in reversed(type(plugin).__mro__) for name, value in vars(base).items()}
-options = {name: value for name, value in members.items() if isinstance(value, Option)}
+options = find_options(type(plugin))
 
 
 def call(method: Callable[..., None], *arguments: Any) -> None:
@@ -32,8 +44,10 @@ def call(method: Callable[..., None], *arguments: Any) -> None:
     except PluginError as error:
         raise host.Err(str(error)) from None
     except (Exception, SystemExit) as error:
-        frames = traceback.format_tb(error.__traceback__)[1:]
-        raise host.Err(f"{type(error).__name__}: {error}\n{''.join(frames)}".rstrip()) from error
+        # The first frame is this function's own.
+        frames = "".join(traceback.format_tb(error.__traceback__)[1:])
+        message = f"{type(error).__name__}: {error}\n{frames}"
+        raise host.Err(message.rstrip()) from error
     finally:
         sys.stdout.flush()
         sys.stderr.flush()
@@ -48,6 +62,8 @@ def call_with_batch(method: Callable[[Batch], None], handle: Any) -> None:
 
 
 class Lifecycle:
+    """The WIT's `lifecycle` interface. componentize-py finds this class and `Filter` by their names."""
+
     def describe(self) -> None:
         about = (type(plugin).__doc__ or "").strip().partition("\n")[0]
         host.manifest.identify(plugin.name, plugin.version, about)
@@ -63,7 +79,8 @@ class Lifecycle:
     def start(self) -> None:
         for name, option in options.items():
             try:
-                setattr(plugin, name, option.convert(host.setup.option_values(name)))
+                given = host.setup.option_values(name)
+                setattr(plugin, name, option.convert(given))
             except ValueError as error:
                 raise host.Err(f"option {name}: {error}") from None
         call(plugin.start)

@@ -27,21 +27,21 @@ pub(crate) struct Vendored {
 pub(crate) fn ensure(project: &Path, language: Language) -> Result<Vendored> {
     let root = project.join(FOLDER);
     let wit = root.join("wit");
-    if !wit.exists() {
-        // This leaves out the `schema` folder, which only the generator reads.
-        for file in WIT.files() {
-            files::write(&wit.join(file.path()), file.contents())?;
-        }
-    }
-
     let sdks = root.join("sdk");
     let sdk = sdks.join(language.id());
-    if !sdk.exists() {
-        let embedded = SDKS.get_dir(language.id());
-        extract(embedded.context("every language has an SDK")?, &sdks)?;
-        if language == Language::Rust {
-            files::write(&sdk.join("Cargo.toml"), standalone_manifest()?.as_bytes())?;
-        }
+    if wit.exists() && sdk.exists() {
+        return Ok(Vendored { sdk, wit });
+    }
+
+    // An SDK builds only with the WIT of its own release, so neither is written without the other.
+    // This leaves out the `schema` folder, which only the generator reads.
+    for file in WIT.files() {
+        files::write(&wit.join(file.path()), file.contents())?;
+    }
+    let embedded = SDKS.get_dir(language.id());
+    extract(embedded.context("every language has an SDK")?, &sdks)?;
+    if language == Language::Rust {
+        files::write(&sdk.join("Cargo.toml"), standalone_manifest()?.as_bytes())?;
     }
     Ok(Vendored { sdk, wit })
 }

@@ -20,7 +20,10 @@ class Batch(Tables):
 
     def __iter__(self) -> Iterator[Table[Any]]:
         """The tables that have rows."""
-        return (self._source.table(ROW_TYPES[kind]) for kind in self._source.handle.kinds() if kind in ROW_TYPES)
+        for kind in self._source.handle.kinds():
+            # A later cuhost may have kinds that this SDK lacks.
+            if kind in ROW_TYPES:
+                yield self._source.table(ROW_TYPES[kind])
 
     def keep_scopes(self, wanted: Callable[[Scope], object]) -> None:
         """From `select`: the plugins after this one get only what happened inside a wanted range, at any depth."""

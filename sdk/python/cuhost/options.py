@@ -14,7 +14,10 @@ class Option(Generic[T]):
     def __init__(
         self, help: str, convert: Callable[[list[str]], T], default: str | None = None, is_file: bool = False
     ) -> None:
-        self.help, self.convert, self.default, self.is_file = help, convert, default, is_file
+        self.help = help
+        self.convert = convert
+        self.default = default
+        self.is_file = is_file
 
     def __get__(self, plugin: object, owner: type) -> T:
         # From `start` on, the instance's own attribute hides this one.
@@ -36,13 +39,15 @@ def parse_bool(text: str) -> bool:
 
 
 def parser(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    """`bool` accepts any text, so a strict parser stands in for it."""
     return parse_bool if parse is bool else parse
 
 
 def option(help: str, default: T) -> Option[T]:
     """An option with its default's type: `str`, `int`, `float` or `bool`. The last value given holds."""
     text = str(default).lower() if isinstance(default, bool) else str(default)
-    return Option(help, lambda values: parser(type(default))(values[-1]), text)
+    parse = parser(type(default))
+    return Option(help, lambda values: parse(values[-1]), text)
 
 
 @overload
@@ -51,7 +56,8 @@ def optional_option(help: str) -> Option[str | None]: ...
 def optional_option(help: str, parse: Callable[[str], T]) -> Option[T | None]: ...
 def optional_option(help: str, parse: Callable[[str], Any] = str) -> Option[Any]:
     """An option that is None unless it is given. `parse` raises ValueError for a bad value."""
-    return Option(help, lambda values: parser(parse)(values[-1]) if values else None)
+    parse = parser(parse)
+    return Option(help, lambda values: parse(values[-1]) if values else None)
 
 
 @overload
@@ -60,7 +66,8 @@ def repeated_option(help: str) -> Option[list[str]]: ...
 def repeated_option(help: str, parse: Callable[[str], T]) -> Option[list[T]]: ...
 def repeated_option(help: str, parse: Callable[[str], Any] = str) -> Option[Any]:
     """An option that may be given any number of times."""
-    return Option(help, lambda values: list(map(parser(parse), values)))
+    parse = parser(parse)
+    return Option(help, lambda values: [parse(value) for value in values])
 
 
 def file_option(help: str) -> Option[str | None]:

@@ -1,4 +1,8 @@
-"""Tables and rows, as lazy views of a batch's columns. A column crosses from the host when it is first read."""
+"""Tables and rows, as lazy views of a batch's columns. A column crosses from the host when it is first read.
+
+A row is only a position in its table's `Columns`, which is a dict from each `Field` to its values. Reading an
+attribute is therefore two lookups, and the first one for each field fills in the whole column.
+"""
 
 from __future__ import annotations
 
@@ -19,8 +23,11 @@ R = TypeVar("R", bound="Row")
 # A string id from here up holds only in its own batch.
 FIRST_LOCAL_STRING = 1 << 31
 
+# The classes of generated.py enter themselves here, by their names in the schema.
 ROW_TYPES: dict[str, type[Row]] = {}
 ENUMERATIONS: dict[str, type[Enumeration]] = {}
+
+# The strings that have been fetched, and whose ids hold for the whole run.
 STABLE_TEXTS: dict[int, str] = {}
 
 
@@ -36,7 +43,8 @@ class Enumeration(IntEnum):
         if not isinstance(value, int):
             return None
         member = int.__new__(cls, value)
-        member._name_, member._value_ = str(value), value
+        member._name_ = str(value)
+        member._value_ = value
         return member
 
     def __str__(self) -> str:
@@ -74,7 +82,8 @@ class Row:
         return hash((id(self._columns), self._index))
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.to_dict().items())})"
+        columns = ", ".join(f"{name}={value!r}" for name, value in self.to_dict().items())
+        return f"{type(self).__name__}({columns})"
 
 
 class Field(Generic[T]):
@@ -83,6 +92,7 @@ class Field(Generic[T]):
     name: str
 
     def __set_name__(self, owner: type, name: str) -> None:
+        # An attribute that is named like a keyword ends in an underscore.
         self.name = name.rstrip("_")
 
     @overload
@@ -110,14 +120,20 @@ class Column(Field[T]):
         self.sort, _, self.target = spelling.rstrip("?").partition(":")
 
     def read(self, table: Table[Any]) -> Sequence[Any]:
-        source, kind = table._source, table.kind
+        source = table._source
+        kind = table.kind
         if not table or self.name not in host_columns(kind):
             return [None] * len(table)
         values = getattr(source.handle, f"{kind}_{self.name}")()
         if self.sort in ("string", "enum", "row", "bool"):
+            # These columns repeat a few values, so each is decoded once. `map` then loops without the interpreter.
             decode = self.decoder(source)
-            values = list(map({value: decode(value) for value in set(values)}.__getitem__, values))
-        if self.optional and (validity := source.handle.validity(f"{kind}.{self.name}")):
+            decoded = {value: decode(value) for value in set(values)}
+            values = list(map(decoded.__getitem__, values))
+
+        # The host gives no flags for a column that has no null.
+        validity = source.handle.validity(f"{kind}.{self.name}") if self.optional else None
+        if validity:
             return [value if valid else None for value, valid in zip(values, validity, strict=True)]
         return values  # type: ignore[no-any-return]
 
@@ -148,8 +164,15 @@ class Duration(Field[T]):
     """Nanoseconds from `start` to `end`; None where either is."""
 
     def read(self, table: Table[Any]) -> Sequence[Any]:
-        spans = zip(table.column(table._row_type.start), table.column(table._row_type.end), strict=True)
-        return [None if start is None or end is None else end - start if end > start else 0 for start, end in spans]
+        starts = table.column(table._row_type.start)
+        ends = table.column(table._row_type.end)
+        durations: list[int | None] = []
+        for start, end in zip(starts, ends, strict=True):
+            if start is None or end is None:
+                durations.append(None)
+            else:
+                durations.append(end - start if end > start else 0)
+        return durations
 
 
 class Span(Row, Generic[T]):
@@ -164,7 +187,8 @@ class Scoped(Row):
     @property
     def scopes(self) -> list[Scope]:
         """The NVTX ranges around the row, innermost first."""
-        scopes, scope = [], self.scope
+        scopes = []
+        scope = self.scope
         while scope is not None:
             scopes.append(scope)
             scope = scope.parent
@@ -179,7 +203,8 @@ class Valued(Row):
         """The parameter or field, as the type that `value_type` names."""
         match str(self.value_type), self.integer, self.text:
             case "signed", int(bits), _:
-                return bits - (bits >> 63 << 64)
+                # The column is unsigned, and holds the number in two's complement.
+                return bits if bits < 1 << 63 else bits - (1 << 64)
             case "bytes", _, str(digits):
                 return bytes.fromhex(digits)
             case "real", _, _:
@@ -195,7 +220,8 @@ class Columns(dict[Field[Any], Sequence[Any]]):
     def __missing__(self, field: Field[Any]) -> Sequence[Any]:
         if self.table is None:
             raise ReferenceError(f"`{field.name}` was read after its batch ended: keep values or `to_dict()`, not rows")
-        values = self[field] = field.read(self.table)
+        values = field.read(self.table)
+        self[field] = values
         return values
 
 
@@ -217,7 +243,9 @@ class Table(Generic[R]):
         return map(self._row_type, repeat(self._columns), range(self._length))
 
     def __getitem__(self, index: int) -> R:
-        return self._row_type(self._columns, range(self._length)[index])
+        # `range` checks the bounds, and counts a negative index from the end.
+        position = range(self._length)[index]
+        return self._row_type(self._columns, position)
 
     def column(self, field: Field[T]) -> Sequence[T]:
         """A value for each row, as in `batch.kernels.column(Kernel.name)`. It is faster than reading rows."""
