@@ -104,7 +104,7 @@ cross-check:
 
 # Benchmarks. docs/reference/performance.md has their method and figures.
 
-.PHONY: bench bench-gpu bench-ingest bench-plugins bench-replay bench-plugin-start producers
+.PHONY: bench bench-gpu bench-ingest bench-plugins bench-replay bench-plugin-start bench-baseline producers
 
 PRODUCERS := target/release/examples/producers
 WASM := target/embedded/wasm32-unknown-unknown/plugin
@@ -131,6 +131,14 @@ bench-replay: build
 
 bench-plugin-start: build
 	PYTHONPATH=tests python3 -m bench.plugin_start
+
+# BASELINE is a checkout of another commit, such as the last release. It is built first.
+bench-baseline: build producers
+	$(if $(BASELINE),,$(error Name a checkout to compare with: make bench-baseline BASELINE=../cuhost-0.1.0))
+	cd $(BASELINE) && env cargo build --release --locked
+	cd $(BASELINE) && env cargo build --release --locked --package cuhost-capture --example producers
+	PYTHONPATH=tests python3 -m bench.baseline $(BENCH) \
+		--baseline $(BASELINE)/target/release/cuhost $(BASELINE)/$(PRODUCERS) --current target/release/cuhost $(PRODUCERS)
 
 # Synthetic apps that write to the collector's queue.
 producers: toolchain

@@ -2,10 +2,11 @@
 
 import random
 import sys
+from pathlib import Path
 
 import pytest
 
-from bench import targets, turns
+from bench import baseline, targets, turns
 from bench.figures import Estimate, Samples
 
 WORKER = """
@@ -51,3 +52,17 @@ def test_each_round_has_a_turn_of_each_tracer(cuhost, monkeypatch, tmp_path_fact
         samples = table.play("10", 6)
     assert samples.sets == [[{"bare": 40, "cuhost": 60}] * 3] * 2
     assert samples.slowdown("cuhost") == Estimate(0.5, 0.5, 0.5)
+
+
+def test_a_baseline_comparison_alternates_and_sees_a_slowdown_through_drift() -> None:
+    builds = [baseline.Build(name, Path(name), Path(name)) for name in ("baseline", "current")]
+    order = []
+
+    def run(build: baseline.Build) -> baseline.Figures:
+        machine_slowness = 1 + len(order) // 2
+        order.append(build.name)
+        return {"time": machine_slowness * (1.25 if build.name == "current" else 1)}
+
+    rounds = baseline.play(baseline.Case("case", run, 1), builds, seconds=0)
+    assert order == ["baseline", "current", "current", "baseline", "baseline", "current"]
+    assert baseline.compare(rounds["time"]) == Estimate(1.25, 1.25, 1.25)
