@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+
 from support import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "tests/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
