@@ -51,7 +51,9 @@ mod kernel_class;
 mod manifest;
 mod names;
 mod output;
+mod overlap;
 mod plugin;
+mod readable;
 mod report;
 mod selection;
 mod setup;
@@ -79,7 +81,12 @@ pub use kernel_class::{KernelClass, kernel_class};
 pub use manifest::Manifest;
 pub use names::{ByName, Names, OTHER_NAMES};
 pub use output::{OutputFile, log};
+pub use overlap::{BusyTime, ExposedTime, ExposedTotals, GpuOrder, Timed};
 pub use plugin::{Plugin, Result};
+pub use readable::{
+    fold_all_numbers, fold_name, is_compiler_range, plain_signature, short_kernel_name,
+    short_kernel_names,
+};
 pub use report::{Cell, ChartStyle, Column, Finding, Report, Severity, Table, Unit};
 pub use selection::Selection;
 pub use setup::Setup;
