@@ -51,6 +51,22 @@ impl Priority {
 }
 
 impl GridColumn {
+    pub(crate) fn text(heading: &str, priority: Priority) -> GridColumn {
+        GridColumn {
+            heading: heading.to_owned(),
+            cells: Vec::new(),
+            numeric: false,
+            priority,
+        }
+    }
+
+    pub(crate) fn numbers(heading: &str, priority: Priority) -> GridColumn {
+        GridColumn {
+            numeric: true,
+            ..GridColumn::text(heading, priority)
+        }
+    }
+
     pub fn width(&self) -> usize {
         let widest_cell = self.cells.iter().map(|text| text.width()).max();
         widest_cell.unwrap_or(0).max(self.heading.width())
@@ -89,6 +105,20 @@ impl Grid {
             columns,
             more_rows: table.rows.len() - rows.len(),
             hidden: Vec::new(),
+        }
+    }
+
+    pub(crate) fn with_columns(columns: Vec<GridColumn>) -> Grid {
+        Grid {
+            columns,
+            more_rows: 0,
+            hidden: Vec::new(),
+        }
+    }
+
+    pub(crate) fn push_row(&mut self, cells: Vec<String>) {
+        for (column, cell) in self.columns.iter_mut().zip(cells) {
+            column.cells.push(cell);
         }
     }
 

@@ -30,11 +30,11 @@ pub(crate) fn lossy_paths<S: Serializer>(paths: &[PathBuf], out: S) -> Result<S:
 /// In JSON, each of a table's rows is an object with the columns' names as its keys.
 impl Serialize for Table {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        let columns = &self.columns;
-        let rows = self.rows.iter().map(|cells| RowObject { columns, cells });
+        let names = &Vec::from_iter(self.columns.iter().map(|column| column.name.clone()));
+        let rows = self.rows.iter().map(|cells| RowObject { names, cells });
         let table = TableObject {
             name: &self.name,
-            columns,
+            columns: &self.columns,
             charts: &self.charts,
             rows: rows.collect(),
         };
@@ -50,14 +50,13 @@ struct TableObject<'a> {
     rows: Vec<RowObject<'a>>,
 }
 
-struct RowObject<'a> {
-    columns: &'a [Column],
-    cells: &'a [Cell],
+pub(crate) struct RowObject<'a> {
+    pub names: &'a [String],
+    pub cells: &'a [Cell],
 }
 
 impl Serialize for RowObject<'_> {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        let names = self.columns.iter().map(|column| &column.name);
-        out.collect_map(names.zip(self.cells))
+        out.collect_map(self.names.iter().zip(self.cells))
     }
 }

@@ -38,7 +38,7 @@ fn plugin(plugin: &PluginReport) -> Vec<String> {
     blocks
 }
 
-pub(crate) fn heading(plugin: &str, subject: &str) -> String {
+fn heading(plugin: &str, subject: &str) -> String {
     format!("### {}: {}", prose(plugin), prose(subject))
 }
 

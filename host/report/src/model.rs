@@ -267,6 +267,12 @@ impl fmt::Display for Cell {
     }
 }
 
+impl PluginReport {
+    pub fn table(&self, name: &str) -> Option<&Table> {
+        self.tables.iter().find(|table| table.name == name)
+    }
+}
+
 impl Table {
     /// The positions of the columns that identify a row.
     pub fn key_columns(&self) -> Vec<usize> {
@@ -278,6 +284,10 @@ impl Table {
     /// The `count` most important rows, or all if there are fewer.
     pub fn first_rows(&self, count: usize) -> &[Vec<Cell>] {
         &self.rows[..self.rows.len().min(count)]
+    }
+
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
     }
 
     pub fn column_index(&self, name: &str) -> Option<usize> {

@@ -85,3 +85,27 @@ def test_bad_input_is_named_and_nothing_is_overwritten(cuhost, pipeline):
     mine.write_bytes(pipeline("before").read_bytes())
     assert "overwrite" in cuhost.run("diff", mine, mine, "--output", mine, status=125).stderr
     assert mine.read_bytes() == pipeline("before").read_bytes()
+
+
+def test_untimed_kernels_cannot_be_judged(cuhost):
+    for name, big in [("timed", "500ms"), ("untimed", "start=null")]:
+        (cuhost.folder / f"{name}.scenario").write_text(f"kernel small 1ms x100\nkernel big {big}\n")
+    for runs in [("timed.scenario", "untimed.scenario"), ("untimed.scenario", "timed.scenario")]:
+        printed = cuhost.run("diff", *runs, *CHECK, status=3).stdout
+        assert "can't be judged" in printed
+        assert "improved" not in printed
+        assert "regressed" not in printed
+
+
+def test_a_missing_rank_fails_a_check(cuhost):
+    for name, ranks in [("four", 4), ("three", 3)]:
+        (cuhost.folder / f"{name}.scenario").write_text(f"process trainer rank={{i}} x{ranks}\n  kernel gemm 1ms\n")
+    assert "AFTER lacks rank 3" in cuhost.run("diff", "four.scenario", "three.scenario", *CHECK, status=3).stdout
+
+
+def test_numba_kernels_pair_up_though_they_were_compiled_in_another_order(cuhost, root):
+    runs = [root / f"tests/data/diff/{name}.cuhost" for name in ["numba_names", "numba_names_swapped"]]
+    (kernels,) = json.loads(cuhost.run("diff", *runs, "--format", "json").stdout)["tables"]
+    calls = [change for change in kernels["changes"] if change["column"] == "calls" and change["key"]]
+    assert [(change["before"], change["after"]) for change in calls] == [(30, 30), (20, 20)]
+    assert all(change["key_before"] != change["key"] for change in calls)

@@ -1,13 +1,28 @@
-//! Compares the tables of two reports, whichever plugins made them.
+//! Compares two runs: first their step times, and then the tables of their reports, whichever
+//! plugins made them.
 
+mod change;
+mod json;
+mod loops;
 mod options;
+mod pairing;
+mod problems;
 mod render;
+mod steps;
 mod table;
+mod wording;
 
+pub use change::{Change, Sides, Verdict};
+pub use loops::{Loops, MainLoop, SURVEY_PLUGINS};
 pub use options::{DiffOptions, Percent};
 pub use render::{DiffFormat, render};
+pub use steps::{StepChange, StepDiff};
 
-use crate::{Cell, PluginReport, Report, RunSummary, Severity, Unit, sentences};
+use crate::{PluginReport, Report, RunSummary, sentences};
+use table::RunTable;
+
+/// The plugin whose rows are kernels. Overlap and a faster step bear on its table alone.
+pub const KERNEL_STATS: &str = "kernel_stats";
 
 #[derive(Clone, Debug)]
 pub struct Diff {
@@ -19,6 +34,8 @@ pub struct Diff {
     /// Why the comparison can't be trusted. Any of these fails a check.
     pub problems: Vec<String>,
     pub plugin_failed: bool,
+    /// This is `None` where the runs have no steps that can be compared.
+    pub step: Option<StepDiff>,
     pub tables: Vec<TableDiff>,
 }
 
@@ -31,172 +48,134 @@ pub struct TableDiff {
     pub changes: Vec<Change>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Change {
-    /// The row's key cells, or `None` for the sum of all rows.
-    pub key: Option<Vec<Cell>>,
-    pub column: String,
-    pub unit: Unit,
-    pub before: Option<f64>,
-    pub after: Option<f64>,
-    pub verdict: Verdict,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Verdict {
-    Regressed,
-    Improved,
-    Added,
-    Removed,
-    /// It changed, appeared or went, but the row is too small a part of its table, or the time too short, to count.
-    Minor,
-    Unchanged,
-}
-
-impl Verdict {
-    pub fn name(self) -> &'static str {
-        match self {
-            Verdict::Regressed => "regressed",
-            Verdict::Improved => "improved",
-            Verdict::Added => "added",
-            Verdict::Removed => "removed",
-            Verdict::Minor => "minor",
-            Verdict::Unchanged => "unchanged",
-        }
+impl TableDiff {
+    fn with_verdict(&self, verdict: Verdict) -> impl Iterator<Item = &Change> {
+        self.changes
+            .iter()
+            .filter(move |change| change.verdict == verdict)
     }
-}
 
-impl Change {
-    /// The change as a fraction of the value before: infinite where that was zero. A ratio is a fraction already, so its
-    /// change is the plain difference: a share that goes from 2% to 3% has barely moved.
-    pub fn size(&self) -> Option<f64> {
-        let (before, after) = self.before.zip(self.after)?;
-        Some(if before == after || self.unit == Unit::Ratio {
-            after - before
-        } else {
-            (after - before) / before.abs()
-        })
+    fn outweigh_regressions(&mut self) {
+        for change in &mut self.changes {
+            if change.verdict == Verdict::Regressed {
+                change.verdict = Verdict::Outweighed;
+            }
+        }
+        self.changes.sort_by_key(|change| change.verdict);
     }
 }
 
 impl Diff {
-    /// Both reports must come from the same list of plugins.
+    /// Compares the tables alone. Both reports must come from the same list of plugins.
     pub fn new(before: &Report, after: &Report, options: &DiffOptions) -> Diff {
-        let steps = before
-            .run
-            .steps
-            .zip(after.run.steps)
-            .filter(|&(before, after)| before > 0 && after > 0);
-        let divisors = steps.map_or([1.0; 2], |(before, after)| [before as f64, after as f64]);
-        let tables: Vec<TableDiff> = (before.plugins.iter().zip(&after.plugins))
-            .flat_map(|(before, after)| compare_plugin(before, after, divisors, options))
-            .collect();
+        Diff::with_loops(Sides { before, after }, &Loops::Absent, options)
+    }
 
-        let mut problems = [problems_of("BEFORE", before), problems_of("AFTER", after)].concat();
-        if let (Some(before), Some(after)) = (before.run.exit_code, after.run.exit_code)
-            && before != after
-        {
-            problems.push(format!(
-                "the app's exit status was {before} in BEFORE and {after} in AFTER"
-            ));
+    /// Compares the runs' step times as well.
+    pub fn with_loops(reports: Sides<&Report>, loops: &Loops, options: &DiffOptions) -> Diff {
+        let steps = reports.map(|report| report.run.steps.unwrap_or(0));
+        let per_step = steps.before > 0 && steps.after > 0;
+        let divisors = steps.map(|&steps| if per_step { steps as f64 } else { 1.0 });
+        let mut tables = Vec::new();
+        for (before, after) in reports.before.plugins.iter().zip(&reports.after.plugins) {
+            tables.extend(compare_plugin(Sides { before, after }, divisors, options));
         }
-        problems.extend(unmatched_columns(before, after, options));
-        let changes = || tables.iter().flat_map(|table| &table.changes);
-        if changes().next().is_none() {
-            problems.push(
-                "there is nothing to compare: no row has a column that says which way is worse; name one with --column"
-                    .to_owned(),
-            );
-        } else if changes()
-            .filter(|change| change.key.is_some())
-            .all(|change| change.after.is_none())
-        {
-            problems.push("AFTER has no rows to compare".to_owned());
+
+        let mut problems = problems::of_reports(reports, options);
+        problems.extend(tables.iter().filter_map(problems::untimed_work));
+        let mut step = None;
+        match loops {
+            Loops::Absent => {}
+            Loops::Comparable(loops) => {
+                step = Some(StepDiff::new(loops, options.threshold().fraction()));
+            }
+            Loops::Incomparable(reason) => problems.push(format!(
+                "the step times can't be compared: {reason}. Name the steps with --step, \
+                 or compare without them with --whole-run"
+            )),
         }
+        // A loop of copies, or of whole graphs, has a step time but no kernels.
+        if step.is_none() {
+            problems.extend(problems::lack_of_rows(&tables));
+        }
+
+        // Only the kernels of those same steps can be outweighed by them.
+        if per_step && step.as_ref().is_some_and(StepDiff::got_faster) {
+            for table in &mut tables {
+                if table.plugin == KERNEL_STATS {
+                    table.outweigh_regressions();
+                }
+            }
+        }
+
+        let mut plugins = reports.before.plugins.iter().chain(&reports.after.plugins);
         Diff {
-            before: before.run.clone(),
-            after: after.run.clone(),
+            before: reports.before.run.clone(),
+            after: reports.after.run.clone(),
             options: options.clone(),
-            per_step: steps.is_some(),
+            per_step,
             problems,
-            plugin_failed: before
-                .plugins
-                .iter()
-                .chain(&after.plugins)
-                .any(|plugin| sentences::failure(plugin).is_some()),
+            plugin_failed: plugins.any(|plugin| sentences::failure(plugin).is_some()),
+            step,
             tables,
         }
     }
 
+    /// The regressions in the tables.
     pub fn regressions(&self) -> impl Iterator<Item = (&TableDiff, &Change)> {
-        (self.tables.iter())
-            .flat_map(|table| table.changes.iter().map(move |change| (table, change)))
-            .filter(|(_, change)| change.verdict == Verdict::Regressed)
+        self.with_verdict(Verdict::Regressed)
+    }
+
+    fn with_verdict(&self, verdict: Verdict) -> impl Iterator<Item = (&TableDiff, &Change)> {
+        self.tables.iter().flat_map(move |table| {
+            let changes = table.with_verdict(verdict);
+            changes.map(move |change| (table, change))
+        })
+    }
+
+    fn slower_step(&self) -> Option<&StepDiff> {
+        self.step
+            .as_ref()
+            .filter(|step| step.verdict == Verdict::Regressed)
+    }
+
+    /// The regressions in the tables, and one more for a slower step.
+    pub fn regression_count(&self) -> usize {
+        self.regressions().count() + usize::from(self.slower_step().is_some())
     }
 
     /// Whether a plugin failed, or `--fail-above` met a regression or incomplete data.
     pub fn failed(&self) -> bool {
-        let suspect = !self.problems.is_empty() || self.regressions().next().is_some();
-        self.plugin_failed || (self.options.fail_above.is_some() && suspect)
+        let is_suspect = !self.problems.is_empty() || self.regression_count() > 0;
+        self.plugin_failed || (self.options.fail_above.is_some() && is_suspect)
     }
 }
 
 fn compare_plugin(
-    before: &PluginReport,
-    after: &PluginReport,
-    steps: [f64; 2],
+    plugins: Sides<&PluginReport>,
+    steps: Sides<f64>,
     options: &DiffOptions,
 ) -> Vec<TableDiff> {
-    let find = |name: &str| {
-        [before, after].map(|plugin| plugin.tables.iter().find(|table| table.name == name))
-    };
+    let Sides { before, after } = plugins;
     let only_before = before
         .tables
         .iter()
-        .filter(|table| find(&table.name)[1].is_none());
-    (after.tables.iter().chain(only_before))
-        .map(|layout| table::compare(&after.name, layout, find(&layout.name), steps, options))
-        .filter(|table| !table.changes.is_empty())
-        .collect()
-}
+        .filter(|table| after.table(&table.name).is_none());
 
-fn problems_of(side: &str, report: &Report) -> Vec<String> {
-    let run = &report.run;
-    let mut problems: Vec<String> = report
-        .plugins
-        .iter()
-        .filter_map(sentences::failure)
-        .collect();
-    // Notes hold the reason, such as damage to the file, when the run is incomplete.
-    let remarks = sentences::remarks(run)
-        .into_iter()
-        .filter(|remark| remark.severity != Severity::Info || !run.complete);
-    problems.extend(remarks.map(|remark| remark.text));
-    if problems.is_empty() && !run.complete {
-        problems.push("the report is incomplete".to_owned());
+    let mut diffs = Vec::new();
+    for layout in after.tables.iter().chain(only_before) {
+        let tables = Sides {
+            before: RunTable {
+                table: before.table(&layout.name),
+                steps: steps.before,
+            },
+            after: RunTable {
+                table: after.table(&layout.name),
+                steps: steps.after,
+            },
+        };
+        diffs.push(table::compare(&after.name, layout, tables, options));
     }
-    if run.steps == Some(0) {
-        problems.push("--step matched no range".to_owned());
-    }
-    problems
-        .into_iter()
-        .map(|problem| format!("{side}: {problem}"))
-        .collect()
-}
-
-/// A misspelt `--column` must not make a check pass.
-fn unmatched_columns(before: &Report, after: &Report, options: &DiffOptions) -> Vec<String> {
-    let is_used = |pattern: &str| {
-        before.plugins.iter().chain(&after.plugins).any(|plugin| {
-            plugin.tables.iter().any(|table| {
-                table
-                    .columns
-                    .iter()
-                    .any(|column| options::names_column(pattern, &plugin.name, &table.name, column))
-            })
-        })
-    };
-    (options.columns.iter().filter(|pattern| !is_used(pattern)))
-        .map(|pattern| format!("--column {pattern} matches no column of numbers"))
-        .collect()
+    diffs.retain(|diff| !diff.changes.is_empty());
+    diffs
 }

@@ -12,13 +12,12 @@ const DEFAULT_THRESHOLD: Percent = Percent(5.0);
 
 #[derive(Clone, Debug)]
 pub struct DiffOptions {
-    /// Exit with status 3 if anything got worse by more than this, such as 5%, or if the data is incomplete
+    /// Asks for a check, which fails if anything got worse by more than this or the data is incomplete.
     pub fail_above: Option<Percent>,
-
-    /// Don't judge a row that is less than this part of its table in both runs; the table's sum still counts it
+    /// A row that is less than this part of its table in both runs counts only through the table's sum.
     pub ignore_below: Percent,
-
-    /// Compare these columns, as NAME or PLUGIN.TABLE.NAME [default: those that say which way is worse]
+    /// Globs of the columns to compare, as `NAME` or `PLUGIN.TABLE.NAME`. Without any, those that say
+    /// which way is worse are compared.
     pub columns: Vec<String>,
 }
 
@@ -42,9 +41,8 @@ impl DiffOptions {
 
 pub(super) fn names_column(pattern: &str, plugin: &str, table: &str, column: &Column) -> bool {
     let glob = WildMatch::new(pattern);
-    column.role.is_number()
-        && (glob.matches(&column.name)
-            || glob.matches(&format!("{plugin}.{table}.{}", column.name)))
+    let full_name = format!("{plugin}.{table}.{}", column.name);
+    column.role.is_number() && (glob.matches(&column.name) || glob.matches(&full_name))
 }
 
 /// A percentage of zero or more. The sign is required, since `0.05` could mean two things.
@@ -61,12 +59,11 @@ impl FromStr for Percent {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Percent, Self::Err> {
-        (text
-            .strip_suffix('%')
-            .and_then(|number| number.trim().parse::<f64>().ok()))
-        .filter(|number| number.is_finite() && *number >= 0.0)
-        .map(Percent)
-        .ok_or("expected a percentage of zero or more, with its sign, such as 5%")
+        let digits = text.strip_suffix('%').unwrap_or_default();
+        match digits.trim().parse::<f64>() {
+            Ok(number) if number.is_finite() && number >= 0.0 => Ok(Percent(number)),
+            _ => Err("expected a percentage of zero or more, with its sign, such as 5%"),
+        }
     }
 }
 

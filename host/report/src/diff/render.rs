@@ -1,269 +1,223 @@
-//! A comparison for the terminal, for scripts and for a pull request.
+//! A comparison for the terminal and for a pull request.
 
 use anstyle::AnsiColor;
-use serde_json::{Map, Value, json};
 
-use super::{Change, Diff, TableDiff, Verdict};
+use super::change::relative_change;
+use super::wording::{interval, percentage, signed_percent};
+use super::{Change, Diff, StepDiff, TableDiff, Verdict, json};
 use crate::grid::{Grid, GridColumn, Priority};
 use crate::terminal::Page;
-use crate::units::{self, counted};
-use crate::{Cell, Severity, Style, Unit, json, markdown, names, plain, sentences, terminal};
+use crate::{Severity, Style, Unit, markdown, plain, terminal, units};
 
-/// The conclusion names this many regressions.
-const NAMED: usize = 3;
-const WIDEST_NAME: usize = 60;
 const ALL_ROWS: &str = "(all rows)";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DiffFormat {
-    /// For the terminal: what changed
+    /// For the terminal: what changed.
     #[default]
     Table,
-    /// Every comparison, with exact numbers
+    /// Every comparison, with exact numbers.
     Json,
-    /// For a pull request
+    /// For a pull request.
     Markdown,
 }
 
 pub fn render(diff: &Diff, format: DiffFormat, style: &Style) -> String {
     match format {
         DiffFormat::Table => for_terminal(diff, style),
-        DiffFormat::Json => as_json(diff),
+        DiffFormat::Json => json::render(diff),
         DiffFormat::Markdown => as_markdown(diff),
     }
 }
 
-impl Diff {
-    /// One line that names the largest regressions. It is safe for a terminal.
-    pub fn conclusion(&self) -> String {
-        let regressions: Vec<_> = self.regressions().collect();
-        let keys: Vec<String> = regressions
-            .iter()
-            .take(NAMED)
-            .map(|(table, change)| row_name(table, change))
-            .collect();
-        let keys = names::shorten(
-            &keys.iter().map(String::as_str).collect::<Vec<_>>(),
-            WIDEST_NAME,
-        );
-        let mut named: Vec<String> = (keys.iter().zip(&regressions))
-            .map(|(key, (_, change))| {
-                format!("{key} {} {}", plain(&change.column), percentage(change))
-            })
-            .collect();
-        named.extend(
-            (regressions.len() > NAMED).then(|| format!("and {} more", regressions.len() - NAMED)),
-        );
-        let threshold = self.options.threshold();
-        let count = counted(regressions.len() as u64, "regression", "regressions");
-        match (regressions.is_empty(), self.problems.is_empty()) {
-            (true, true) => format!("nothing got worse by more than {threshold}"),
-            (true, false) => "the data is incomplete, so a regression could be hidden".to_owned(),
-            (false, true) => format!("{count} above {threshold}: {}", named.join("; ")),
-            (false, false) => format!(
-                "incomplete data, and {count} above {threshold}: {}",
-                named.join("; ")
-            ),
-        }
-    }
-
-    fn outcome(&self) -> (&'static str, AnsiColor) {
-        match self.options.fail_above {
-            _ if self.failed() => ("failed", AnsiColor::Red),
-            Some(_) => ("passed", AnsiColor::Green),
-            None => ("result", AnsiColor::Blue),
-        }
-    }
-
-    fn basis(&self) -> String {
-        let per_step = if self.per_step {
-            " Totals are per step."
-        } else {
-            ""
-        };
-        format!(
-            "Before: {}. After: {}.{per_step}",
-            sentences::extent(&self.before),
-            sentences::extent(&self.after)
-        )
-    }
-}
-
-fn row_name(table: &TableDiff, change: &Change) -> String {
-    match change.key.as_deref() {
-        None => plain(&format!("all {}", table.name)).into_owned(),
-        Some([]) => plain(&table.name).into_owned(),
-        Some(key) => key
-            .iter()
-            .map(|cell| units::cell(cell, Unit::None))
-            .collect::<Vec<_>>()
-            .join(" / "),
-    }
-}
-
-fn percentage(change: &Change) -> String {
-    match change.size() {
-        None => "-".to_owned(),
-        Some(size) if change.unit == Unit::Ratio => format!("{:+.1} pt", size * 100.0),
-        Some(size) if size.is_infinite() => "from 0".to_owned(),
-        Some(size) => format!("{:+.1}%", size * 100.0),
-    }
-}
-
-/// Whether people are shown the change: it counts, or it gives the table's overall trend.
-fn is_notable(table: &TableDiff, change: &Change) -> bool {
-    let lacks_sums = || {
-        table.changes.len() <= terminal::MAX_ROWS
-            && table.changes.iter().all(|other| other.key.is_some())
-    };
-    change.verdict < Verdict::Minor || change.key.is_none() || lacks_sums()
-}
-
-fn grid(table: &TableDiff, max_rows: usize) -> Grid {
-    let notable: Vec<&Change> = table
-        .changes
-        .iter()
-        .filter(|change| is_notable(table, change))
-        .collect();
-    let shown = &notable[..notable.len().min(max_rows)];
-    let column = |heading: &str, numeric, priority, text: &dyn Fn(&Change) -> String| GridColumn {
-        heading: plain(heading).into_owned(),
-        cells: shown.iter().map(|change| text(change)).collect(),
-        numeric,
-        priority,
-    };
-    let keys = table.key_names.iter().enumerate().map(|(index, name)| {
-        column(name, false, Priority::Key, &|change| match &change.key {
-            Some(key) => units::cell(&key[index], Unit::None),
-            None if index == 0 => ALL_ROWS.to_owned(),
-            None => String::new(),
-        })
-    });
-    let value = |value: Option<f64>, unit| units::cell(&value.map_or(Cell::Null, Cell::Real), unit);
-    let measures = [
-        column("column", false, Priority::Key, &|change| {
-            plain(&change.column).into_owned()
-        }),
-        column("before", true, Priority::Normal, &|change| {
-            value(change.before, change.unit)
-        }),
-        column("after", true, Priority::Normal, &|change| {
-            value(change.after, change.unit)
-        }),
-        column("change", true, Priority::Key, &percentage),
-        column("verdict", true, Priority::Key, &|change| {
-            change.verdict.name().to_owned()
-        }),
-    ];
-    Grid {
-        columns: keys.chain(measures).collect(),
-        more_rows: notable.len() - shown.len(),
-        hidden: Vec::new(),
-    }
-}
-
-/// Counts the comparisons that `grid` leaves out.
-fn the_rest(diff: &Diff, table: &TableDiff) -> Option<String> {
-    let count = |verdict| {
-        table
-            .changes
-            .iter()
-            .filter(|change| change.verdict == verdict && !is_notable(table, change))
-            .count()
-    };
-    let (unchanged, minor) = (count(Verdict::Unchanged), count(Verdict::Minor));
-    let parts = [
-        (unchanged > 0).then(|| format!("{unchanged} within {}", diff.options.threshold())),
-        (minor > 0).then(|| format!("{minor} too small to judge")),
-    ];
-    let parts: Vec<String> = parts.into_iter().flatten().collect();
-    (!parts.is_empty()).then(|| format!("other values: {}", parts.join(", ")))
+/// A titled table, and a line to go under it.
+struct Section {
+    title: String,
+    grid: Grid,
+    footnote: Option<String>,
 }
 
 fn for_terminal(diff: &Diff, style: &Style) -> String {
     let mut page = Page::new(style);
     page.aside(&diff.basis());
-    for table in &diff.tables {
-        page.title(&format!("{}: {}", table.plugin, table.name));
-        let grid = grid(table, terminal::MAX_ROWS);
-        if grid.row_count() > 0 {
-            page.grid(grid);
+    for section in sections(diff, terminal::MAX_ROWS) {
+        page.title(&section.title);
+        if section.grid.row_count() > 0 {
+            page.grid(section.grid);
         }
-        if let Some(rest) = the_rest(diff, table) {
-            page.aside(&rest);
+        if let Some(footnote) = section.footnote {
+            page.aside(&footnote);
         }
     }
     page.gap();
-    for problem in &diff.problems {
-        page.message(Severity::Warning, problem);
+    for (severity, text) in messages(diff) {
+        page.message(severity, &text);
     }
-    let (outcome, color) = diff.outcome();
+    let (outcome, color) = outcome(diff);
     page.labelled(outcome, color, &diff.conclusion());
     page.finish()
 }
 
 fn as_markdown(diff: &Diff) -> String {
-    let conclusion = format!(
-        "**{}:** {}",
-        diff.outcome().0,
+    let (outcome, _) = outcome(diff);
+    let mut blocks = vec!["## cuhost diff".to_owned()];
+    blocks.push(format!(
+        "**{outcome}:** {}",
         markdown::prose(&diff.conclusion())
-    );
-    let mut blocks = vec!["## cuhost diff".to_owned(), conclusion];
-    blocks.extend(
-        diff.problems
-            .iter()
-            .map(|problem| markdown::message(Severity::Warning, problem)),
-    );
-    for table in &diff.tables {
-        blocks.push(format!(
-            "### {}: {}",
-            markdown::prose(&table.plugin),
-            markdown::prose(&table.name)
-        ));
-        blocks.extend(
-            Some(grid(table, markdown::MAX_ROWS))
-                .filter(|grid| grid.row_count() > 0)
-                .map(markdown::grid),
-        );
-        blocks.extend(the_rest(diff, table));
+    ));
+    for (severity, text) in messages(diff) {
+        blocks.push(markdown::message(severity, &text));
+    }
+    for section in sections(diff, markdown::MAX_ROWS) {
+        blocks.push(format!("### {}", markdown::prose(&section.title)));
+        if section.grid.row_count() > 0 {
+            blocks.push(markdown::grid(section.grid));
+        }
+        blocks.extend(section.footnote.as_deref().map(markdown::prose));
     }
     blocks.push(diff.basis());
     blocks.join("\n\n") + "\n"
 }
 
-fn as_json(diff: &Diff) -> String {
-    let table = |table: &TableDiff| {
-        let key = |key: &Vec<Cell>| {
-            Map::from_iter(
-                table
-                    .key_names
-                    .iter()
-                    .cloned()
-                    .zip(key.iter().map(|cell| json!(cell))),
-            )
-        };
-        let changes = table.changes.iter().map(|change| {
-            json!({
-                "key": change.key.as_ref().map(key),
-                "column": change.column,
-                "unit": change.unit,
-                "before": change.before,
-                "after": change.after,
-                "change": change.size().map(Value::from),
-                "verdict": change.verdict.name(),
-            })
+fn outcome(diff: &Diff) -> (&'static str, AnsiColor) {
+    if diff.failed() {
+        ("failed", AnsiColor::Red)
+    } else if diff.options.fail_above.is_some() {
+        ("passed", AnsiColor::Green)
+    } else {
+        ("result", AnsiColor::Blue)
+    }
+}
+
+fn messages(diff: &Diff) -> Vec<(Severity, String)> {
+    let mut messages = Vec::new();
+    for problem in &diff.problems {
+        messages.push((Severity::Warning, problem.clone()));
+    }
+    for note in diff.notes() {
+        messages.push((Severity::Info, note));
+    }
+    messages
+}
+
+fn sections(diff: &Diff, max_rows: usize) -> Vec<Section> {
+    let mut sections = Vec::new();
+    if let Some(step) = &diff.step {
+        sections.push(Section {
+            title: "step time".to_owned(),
+            grid: step_grid(step),
+            footnote: Some(step.origin()),
         });
-        json!({"plugin": table.plugin, "name": table.name, "changes": Vec::from_iter(changes)})
+    }
+    for table in &diff.tables {
+        let (notable, others) = split_by_notability(table);
+        sections.push(Section {
+            title: format!("{}: {}", table.plugin, table.name),
+            grid: table_grid(&table.key_names, &notable, max_rows),
+            footnote: count_others(diff, &others),
+        });
+    }
+    sections
+}
+
+fn step_grid(step: &StepDiff) -> Grid {
+    let mut grid = Grid::with_columns(vec![
+        GridColumn::text("step", Priority::Key),
+        GridColumn::numbers("before", Priority::Normal),
+        GridColumn::numbers("after", Priority::Normal),
+        GridColumn::numbers("change", Priority::Key),
+        GridColumn::numbers("95% interval", Priority::Normal),
+        GridColumn::numbers("verdict", Priority::Key),
+    ]);
+    let mut add_row = |name: &str, before_ns: f64, after_ns: f64, interval: &str, verdict: &str| {
+        grid.push_row(vec![
+            name.to_owned(),
+            units::duration(before_ns),
+            units::duration(after_ns),
+            signed_percent(relative_change(before_ns, after_ns)),
+            interval.to_owned(),
+            verdict.to_owned(),
+        ]);
     };
-    json::render(&json!({
-        "failed": diff.failed(),
-        "fail_above": diff.options.fail_above.map(|percent| percent.fraction()),
-        "ignore_below": diff.options.ignore_below.fraction(),
-        "per_step": diff.per_step,
-        "regressions": diff.regressions().count(),
-        "problems": diff.problems,
-        "before": diff.before,
-        "after": diff.after,
-        "tables": Vec::from_iter(diff.tables.iter().map(table)),
-    }))
+    for (name, figure) in step.figures() {
+        let verdict = figure.verdict.name();
+        add_row(
+            name,
+            figure.before_ns,
+            figure.after_ns,
+            &interval(figure),
+            verdict,
+        );
+    }
+    // This is not judged. It says whether to look for the cause among the kernels or on the host.
+    add_row(
+        "GPU busy",
+        step.before.gpu_busy_ns,
+        step.after.gpu_busy_ns,
+        "",
+        "",
+    );
+    grid
+}
+
+/// People are shown the changes that count, and the sums for the overall trend. A short table with
+/// no sums is shown whole.
+fn split_by_notability(table: &TableDiff) -> (Vec<&Change>, Vec<&Change>) {
+    let has_sums = table.changes.iter().any(|change| change.key.is_none());
+    let is_shown_whole = !has_sums && table.changes.len() <= terminal::MAX_ROWS;
+    let is_notable = |change: &&Change| {
+        is_shown_whole || change.verdict < Verdict::Minor || change.key.is_none()
+    };
+    table.changes.iter().partition(is_notable)
+}
+
+fn table_grid(key_names: &[String], changes: &[&Change], max_rows: usize) -> Grid {
+    let key_column = |name: &String| GridColumn::text(&plain(name), Priority::Key);
+    let mut columns = Vec::from_iter(key_names.iter().map(key_column));
+    columns.extend([
+        GridColumn::text("column", Priority::Key),
+        GridColumn::numbers("before", Priority::Normal),
+        GridColumn::numbers("after", Priority::Normal),
+        GridColumn::numbers("change", Priority::Key),
+        GridColumn::numbers("verdict", Priority::Key),
+    ]);
+
+    let mut grid = Grid::with_columns(columns);
+    for change in changes.iter().take(max_rows) {
+        let mut row = match &change.key {
+            Some(key) => key
+                .iter()
+                .map(|cell| units::cell(cell, Unit::None))
+                .collect(),
+            None => vec![ALL_ROWS.to_owned()],
+        };
+        row.resize(key_names.len(), String::new());
+        row.extend([
+            plain(&change.column).into_owned(),
+            units::optional(change.before, change.unit),
+            units::optional(change.after, change.unit),
+            percentage(change),
+            change.verdict.name().to_owned(),
+        ]);
+        grid.push_row(row);
+    }
+    grid.more_rows = changes.len().saturating_sub(max_rows);
+    grid
+}
+
+/// Counts the comparisons that are not shown.
+fn count_others(diff: &Diff, others: &[&Change]) -> Option<String> {
+    let minor = others
+        .iter()
+        .filter(|change| change.verdict == Verdict::Minor)
+        .count();
+    let unchanged = others.len() - minor;
+    let mut parts = Vec::new();
+    if unchanged > 0 {
+        parts.push(format!("{unchanged} within {}", diff.options.threshold()));
+    }
+    if minor > 0 {
+        parts.push(format!("{minor} too small to judge"));
+    }
+    (!parts.is_empty()).then(|| format!("other values: {}", parts.join(", ")))
 }

@@ -1,16 +1,18 @@
+//! Comparing the tables of two reports.
+
 use cuhost_report::diff::{self, Diff, DiffFormat, DiffOptions, Percent, Verdict};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
 
-const BASE: [(&str, u64, u64); 3] = [
+pub const BASE: [(&str, u64, u64); 3] = [
     ("gemm", 100, 900_000),
     ("relu", 100, 99_000),
     ("fill", 100, 1000),
 ];
 
-fn options() -> DiffOptions {
+pub fn options() -> DiffOptions {
     DiffOptions {
         fail_above: Some(Percent(5.0)),
         ignore_below: Percent(1.0),
@@ -104,10 +106,9 @@ fn a_ratio_changes_by_points() {
 fn lower_can_be_worse() {
     let bandwidth = |total| {
         let mut report = kernels(&[("copy", 1, total)]);
-        report.plugins[0].tables[0]
-            .columns
-            .iter_mut()
-            .for_each(|column| column.worse = Some(Worse::Lower));
+        for column in &mut report.plugins[0].tables[0].columns {
+            column.worse = Some(Worse::Lower);
+        }
         report
     };
     assert!(Diff::new(&bandwidth(100), &bandwidth(90), &options()).failed());
@@ -171,8 +172,150 @@ fn percentages_need_their_sign() {
     );
 }
 
+/// Adds a column of totals to the first table, with a value for each row.
+pub fn with_total(mut report: Report, name: &str, unit: Unit, values: &[u64]) -> Report {
+    let table = &mut report.plugins[0].tables[0];
+    table.columns.push(column(name, Role::Total, unit));
+    for (row, &value) in table.rows.iter_mut().zip(values) {
+        row.push(Cell::Integer(value.into()));
+    }
+    report
+}
+
+#[test]
+fn untimed_work_has_no_verdict_on_either_side() {
+    let timed = with_total(kernels(&BASE), "untimed", Unit::Count, &[0, 0, 0]);
+    let rows = [("gemm", 100, 0), BASE[1], BASE[2]];
+    let untimed = with_total(kernels(&rows), "untimed", Unit::Count, &[100, 0, 0]);
+
+    for (before, after) in [(&timed, &untimed), (&untimed, &timed), (&untimed, &untimed)] {
+        let diff = Diff::new(before, after, &options());
+        assert!(diff.failed());
+        assert!(diff.problems[0].contains("gemm"), "{:?}", diff.problems);
+        let changes = diff.tables[0].changes.iter();
+        let unknown = changes.filter(|change| change.verdict == Verdict::Unknown);
+        // They are gemm's two times, and the sum.
+        assert_eq!((unknown.count(), diff.regression_count()), (3, 0));
+    }
+
+    let columns = vec!["calls".to_owned()];
+    let only_counts = DiffOptions {
+        columns,
+        ..options()
+    };
+    assert!(!Diff::new(&timed, &untimed, &only_counts).failed());
+}
+
+#[test]
+fn a_missing_process_is_no_improvement() {
+    let job = |ranks: &[Option<u32>]| {
+        let mut report = kernels(&BASE);
+        let process = report.run.processes.remove(0);
+        for &rank in ranks {
+            report.run.processes.push(ProcessSummary {
+                rank,
+                ..process.clone()
+            });
+        }
+        report
+    };
+    let problems = |before, after| Diff::new(&job(before), &job(after), &options()).problems;
+
+    let all = [0, 1, 2].map(Some);
+    assert!(problems(&all, &all[..1])[0].starts_with("AFTER lacks ranks 1, 2,"));
+    assert!(problems(&all[1..], &all)[0].starts_with("BEFORE lacks rank 0,"));
+    assert_eq!(problems(&all[..2], &all[1..]).len(), 2);
+    assert!(
+        problems(&[None, None], &[None])[0].starts_with("AFTER has 1 process and BEFORE has 2")
+    );
+    assert!(problems(&[None], &all[..1]).is_empty());
+}
+
+#[test]
+fn kernels_pair_up_where_only_a_counter_or_tag_differs() {
+    let renamings = [
+        (
+            "smooth[abi:v1][abi:cw51](Array<float>)",
+            "smooth[abi:v12][abi:cx7](Array<float>)",
+            true,
+        ),
+        ("triton_poi_fused_add_9", "triton_poi_fused_add_10", true),
+        ("loop_add_fusion", "loop_add_fusion_2", true),
+        ("gemm_fusion_dot.3", "gemm_fusion_dot.14", true),
+        (
+            "smooth[abi:v1](Array<float>)",
+            "smooth[abi:v1](Array<double>)",
+            false,
+        ),
+        ("triton_poi_fused_add_9", "triton_poi_fused_mul_9", false),
+        ("gemm_128", "gemm_256", false),
+    ];
+    for (old, new, is_the_same) in renamings {
+        let before = kernels(&[BASE[0], (old, 10, 100_000)]);
+        let after = kernels(&[BASE[0], (new, 10, 120_000)]);
+        let diff = Diff::new(&before, &after, &options());
+        assert_eq!(diff.failed(), is_the_same, "{old} and {new}");
+        for (_, change) in diff.regressions() {
+            assert_eq!(change.key, Some(vec![Cell::Text(new.into())]));
+            assert_eq!(change.key_before, Some(vec![Cell::Text(old.into())]));
+        }
+    }
+}
+
+#[test]
+fn overlap_counts_once() {
+    let run = |totals: [u64; 2], exposed: [u64; 2]| {
+        let report = kernels(&[("produce", 1, totals[0]), ("consume", 1, totals[1])]);
+        with_total(report, "exposed_ns", Unit::Nanoseconds, &exposed)
+    };
+    let in_turn = run([100_000, 100_000], [100_000, 100_000]);
+    let side_by_side = run([100_000, 100_000], [50_000, 50_000]);
+    let launched_early = run([100_000, 199_000], [100_000, 99_000]);
+    let early_and_slower = run([100_000, 250_000], [100_000, 150_000]);
+
+    let lost_overlap = Diff::new(&side_by_side, &in_turn, &options());
+    assert_eq!(regressed(&lost_overlap), ["all exposed_ns"]);
+
+    let harmless = Diff::new(&in_turn, &launched_early, &options());
+    assert!(!harmless.failed());
+    assert!(harmless.notes()[0].contains("consume total_ns +99.0%"));
+
+    let harmful = Diff::new(&in_turn, &early_and_slower, &options());
+    assert_eq!(regressed(&harmful)[0], "consume total_ns");
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn shifted_counters_change_nothing(
+        times in prop::collection::btree_map((0..3, 0..120u32), 1000..1_000_000u64, 1..20),
+        shift in 0..15u32,
+    ) {
+        let run = |shift: u32| {
+            let mut names = Vec::new();
+            for (family, counter) in times.keys() {
+                names.push(format!("triton_poi_fused_op{family}_{}", counter + shift));
+            }
+            let rows = names.iter().zip(times.values()).map(|(name, &time)| (name.as_str(), 1, time));
+            kernels(&Vec::from_iter(rows))
+        };
+        let mut after = run(shift);
+        after.plugins[0].tables[0].rows.reverse();
+        let diff = Diff::new(&run(0), &after, &options());
+        prop_assert!(diff.tables[0].changes.iter().all(|change| change.verdict == Verdict::Unchanged));
+    }
+
+    #[test]
+    fn every_row_is_compared_exactly_once(
+        names in [0, 1].map(|_| prop::collection::vec("(triton_a|triton_b|c)_[1-4]", 1..8)),
+    ) {
+        let diff = Diff::new(&named(&names[0]), &named(&names[1]), &options());
+        let changes = diff.tables[0].changes.iter();
+        let rows = Vec::from_iter(changes.filter(|change| change.key.is_some() && change.column == "calls"));
+        prop_assert_eq!(rows.iter().filter_map(|row| row.before).count(), names[0].len());
+        prop_assert_eq!(rows.iter().filter_map(|row| row.after).count(), names[1].len());
+    }
 
     #[test]
     fn more_steps_in_another_order_change_nothing(

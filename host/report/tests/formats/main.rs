@@ -3,6 +3,7 @@
 mod diff;
 mod documents;
 mod metrics;
+mod steps;
 mod terminal;
 
 use cuhost_report::*;
