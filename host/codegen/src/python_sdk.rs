@@ -121,9 +121,11 @@ fn write_calls(out: &mut String, schema: &Schema) -> fmt::Result {
     writeln!(out, "    \"What an API function does.\"")?;
     for category in &schema.call_categories {
         let member = category.name.to_shouty_snake_case();
-        let functions = Pattern::literals(&category.functions);
-        writeln!(out, "    {member} = {:?}, [{functions}]", category.name)?;
-        writeln!(out, "    {:?}", category.doc)?;
+        write!(out, "    {member} = {:?}", category.name)?;
+        if !category.functions.is_empty() {
+            write!(out, ", [{}]", Pattern::literals(&category.functions))?;
+        }
+        writeln!(out, "\n    {:?}", category.doc)?;
     }
 
     let blocking = Pattern::literals(&schema.blocking_calls);

@@ -1210,7 +1210,7 @@ class CallCategory(Category):
     "Captures, builds, instantiates, updates or destroys a graph."
     CONTEXT = "context", ["cuInit", "cuCtxCreate", "cuCtxDestroy", "cuGreenCtxCreate", "cuGreenCtxDestroy", "cuDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRelease", "cuDevicePrimaryCtxReset", "cudaInitDevice", "cudaDeviceReset", "cudaThreadExit", "cudaGreenCtxCreate", "cudaExecutionCtxDestroy"]
     "Starts the driver, or creates, resets or destroys a context."
-    OTHER = "other", []
+    OTHER = "other"
     "Any other function."
 
 BLOCKING_CALLS = ("cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize", "cuStreamWaitEvent", "cuMemcpy*", "cuMemAlloc*", "cuMemFree*", "cuMemHostAlloc", "cuMemHostRegister", "cuMemHostUnregister", "cuMemCreate", "cuMemRelease", "cuMemMap", "cuMemUnmap", "cuMemSetAccess", "cuModuleLoad*", "cuModuleGetFunction", "cuLibraryLoad*", "cuLibraryGetModule", "cuLink*", "cuGraphInstantiate*", "cuGraphLaunch", "cuCtxCreate", "cuDevicePrimaryCtxRetain",)
