@@ -18,7 +18,7 @@ use crate::plan::Plan;
 use crate::process::{Process, Run, Visit};
 use crate::status::Status;
 use crate::windows::Windows;
-use crate::{CaptureOptions, Graphs, Sink};
+use crate::{CaptureOptions, Graphs};
 
 fn plan_for_everything() -> Plan {
     let mut collected = Subscription::default();

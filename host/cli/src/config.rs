@@ -1,13 +1,15 @@
 //! `cuhost.toml`: the plugins that a team shares.
 
+use std::fs::File;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use cuhost_runtime::{DirGrant, Settings};
+use cuhost_engine::{PluginChoice, Settings};
 use serde::Deserialize;
 
-use crate::plugin_args::{PluginChoice, dir_grant};
+use crate::flags::plugins::dir_grant;
+use crate::output::tell;
 
 const FILE_NAME: &str = "cuhost.toml";
 const MAX_BYTES: u64 = 1 << 20;
@@ -31,86 +33,93 @@ struct PluginText {
     allow_env: Vec<String>,
 }
 
+/// How a file came to be read. One that was only found may be a stranger's, as in a cloned
+/// repository, so it can't grant anything.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    NamedByTheUser,
+    Found,
+}
+
 /// The plugins of the file that the user named, with their grants.
 pub fn named(path: &Path) -> Result<Vec<PluginChoice>> {
-    read(path, true).with_context(|| path.display().to_string())
+    read(path, Origin::NamedByTheUser).with_context(|| path.display().to_string())
 }
 
 /// The plugins of the nearest `cuhost.toml` in or above the current folder, without their grants.
 pub fn nearest() -> Result<Vec<PluginChoice>> {
     let here = std::env::current_dir().unwrap_or_default();
-    let Some(path) = here
-        .ancestors()
-        .map(|folder| folder.join(FILE_NAME))
-        .find(|path| path.is_file())
-    else {
-        return Ok(Vec::new());
-    };
-    read(&path, false).with_context(|| path.display().to_string())
+    let mut candidates = here.ancestors().map(|folder| folder.join(FILE_NAME));
+    match candidates.find(|path| path.is_file()) {
+        Some(path) => read(&path, Origin::Found).with_context(|| path.display().to_string()),
+        None => Ok(Vec::new()),
+    }
 }
 
-fn read(path: &Path, trusted: bool) -> Result<Vec<PluginChoice>> {
+fn read(path: &Path, origin: Origin) -> Result<Vec<PluginChoice>> {
+    tracing::debug!(?path, "reading a configuration");
     let mut text = String::new();
-    let bytes = std::fs::File::open(path)?
+    File::open(path)?
         .take(MAX_BYTES + 1)
         .read_to_string(&mut text)?;
-    ensure!(bytes as u64 <= MAX_BYTES, "it is larger than 1 MiB");
+    ensure!(text.len() as u64 <= MAX_BYTES, "it is larger than 1 MiB");
     let config: ConfigText = toml::from_str(&text)?;
     ensure!(!config.plugin.is_empty(), "it has no [[plugin]]");
-    if !trusted
-        && config
-            .plugin
-            .iter()
-            .any(|plugin| !plugin.allow_dir.is_empty() || !plugin.allow_env.is_empty())
-    {
-        crate::complain(format_args!(
-            "ignoring the grants in {0}; to apply them, add --config {0}",
-            path.display()
+
+    if origin == Origin::Found && config.plugin.iter().any(PluginText::has_grants) {
+        let path = path.display();
+        tell(format_args!(
+            "ignoring the grants in {path}; to apply them, add --config {path}"
         ));
     }
     let folder = path.parent().unwrap_or(Path::new(""));
     config
         .plugin
         .into_iter()
-        .map(|plugin| plugin.choice(folder, trusted))
+        .map(|plugin| plugin.choice(folder, origin))
         .collect()
 }
 
 impl PluginText {
-    fn choice(self, folder: &Path, trusted: bool) -> Result<PluginChoice> {
+    fn has_grants(&self) -> bool {
+        !self.allow_dir.is_empty() || !self.allow_env.is_empty()
+    }
+
+    fn choice(self, folder: &Path, origin: Origin) -> Result<PluginChoice> {
         let mut settings = Settings {
-            folder: PathBuf::from(folder),
-            untrusted: !trusted,
+            folder: folder.into(),
+            untrusted: origin == Origin::Found,
             ..Settings::default()
         };
         for (key, value) in self.options {
-            let values = if let toml::Value::Array(values) = value {
-                values
-            } else {
-                vec![value]
+            let values = match value {
+                toml::Value::Array(values) => values,
+                value => vec![value],
             };
             for value in values {
-                let text = match value {
-                    toml::Value::String(text) => text,
-                    toml::Value::Array(_) | toml::Value::Table(_) => {
-                        bail!("the option `{key}` must be a value or a list of them")
-                    }
-                    other => other.to_string(),
-                };
-                settings.options.push((key.clone(), text));
+                settings
+                    .options
+                    .push((key.clone(), option_text(&key, value)?));
             }
         }
-        if trusted {
-            settings.dirs = self
-                .allow_dir
-                .iter()
-                .map(|dir| dir_grant(dir))
-                .collect::<Vec<DirGrant>>();
+        if origin == Origin::NamedByTheUser {
+            settings.dirs = self.allow_dir.iter().map(|dir| dir_grant(dir)).collect();
             settings.env = self.allow_env;
         }
         Ok(PluginChoice {
             name: self.name,
             settings,
         })
+    }
+}
+
+/// A value as it would be typed after `--opt KEY=`.
+fn option_text(key: &str, value: toml::Value) -> Result<String> {
+    match value {
+        toml::Value::String(text) => Ok(text),
+        toml::Value::Array(_) | toml::Value::Table(_) => {
+            bail!("the option `{key}` must be a value or a list of them")
+        }
+        other => Ok(other.to_string()),
     }
 }

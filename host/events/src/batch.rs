@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Col, Interner, KindId, Role, RowWriter, StringId, Strings, Table};
+use crate::{Col, ColumnId, Interner, KindId, Role, RowWriter, Scalar, StringId, Strings, Table};
 
 /// About how many rows of a kind a source puts in one batch.
 pub const BATCH_ROWS: usize = 2048;
@@ -40,6 +40,18 @@ impl Batch {
 
     pub fn rows(&self, kind: KindId) -> usize {
         self.table(kind).map_or(0, Table::rows)
+    }
+
+    /// The rows of one kind, one at a time. Hot paths read whole columns instead.
+    pub fn each_row(&self, kind: KindId) -> impl Iterator<Item = Row<'_>> {
+        let strings = &self.strings;
+        self.table(kind).into_iter().flat_map(move |table| {
+            (0..table.rows()).map(move |index| Row {
+                table,
+                strings,
+                index,
+            })
+        })
     }
 
     /// Adds a table, in place of any of its kind.
@@ -83,6 +95,31 @@ impl Batch {
     pub fn byte_size(&self) -> usize {
         let local_text: usize = self.strings.local().iter().map(|text| text.len()).sum();
         size_of::<Batch>() + local_text + self.tables().map(Table::byte_size).sum::<usize>()
+    }
+}
+
+/// One row of a batch.
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    table: &'a Table,
+    strings: &'a Strings,
+    index: usize,
+}
+
+impl Row<'_> {
+    /// The value in `column`, or `None` for a null.
+    pub fn get<T: Scalar>(&self, column: Col<T>) -> Option<T> {
+        self.table.get(column, self.index)
+    }
+
+    /// The value in a column of any type, widened to 64 bits.
+    pub fn bits(&self, column: ColumnId) -> Option<u64> {
+        self.table.column(column)?.bits(self.index)
+    }
+
+    /// The text in a string column.
+    pub fn text(&self, column: Col<StringId>) -> Option<Arc<str>> {
+        self.strings.get(self.get(column)?)
     }
 }
 

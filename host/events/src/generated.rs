@@ -44,7 +44,7 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "name", ty: ColumnType::String, optional: false, cupti: None },
         Column { name: "count", ty: ColumnType::U64, optional: false, cupti: None },
     ] },
-    Kind { name: "notice", role: Role::Run, collected: Collected::OnRequest, by_function: false, key: &[], cupti: &[], columns: &[
+    Kind { name: "notice", role: Role::Run, collected: Collected::OnRequest, by_function: false, key: &["process", "text"], cupti: &[], columns: &[
         Column { name: "process", ty: ColumnType::Id("process"), optional: true, cupti: None },
         Column { name: "time", ty: ColumnType::Timestamp, optional: false, cupti: None },
         Column { name: "text", ty: ColumnType::String, optional: false, cupti: None },

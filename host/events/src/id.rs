@@ -3,6 +3,9 @@
 //! A source leaves the top 12 bits clear, and a merge puts the file's number there.
 //! Device ids follow from the UUID alone, so a merge leaves them as they are.
 
+/// The entity whose ids hold across sources.
+pub const DEVICE: &str = "device";
+
 const SOURCE_SHIFT: u32 = 52;
 
 /// How many recordings one merge can tell apart.

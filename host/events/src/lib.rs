@@ -13,10 +13,11 @@ mod run;
 mod schema;
 mod select;
 mod source;
+mod string_cache;
 mod strings;
 mod table;
 
-pub use batch::{BATCH_ROWS, Batch, BatchBuilder};
+pub use batch::{BATCH_ROWS, Batch, BatchBuilder, Row};
 pub use column::{ColumnData, Scalar, Values};
 pub use generated::{enums, kinds};
 pub use run::{RunHeader, Subscription};
@@ -25,6 +26,7 @@ pub use schema::{
     Width,
 };
 pub use select::{MaskError, Selection};
-pub use source::{PendingReport, Sink};
+pub use source::{PendingReport, Progress, Sink, Source, SourceError};
+pub use string_cache::{Remap, StringCache};
 pub use strings::{Interner, LOCAL_STRING, STABLE_STRING_BYTES, StringId, StringLog, Strings};
 pub use table::{RowWriter, Table};

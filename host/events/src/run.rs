@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use wildmatch::WildMatch;
+
 use crate::KindId;
 
 /// What is known of a run before its first batch.
@@ -65,6 +67,38 @@ impl Subscription {
         }
     }
 
+    /// What both this and `other` cover.
+    pub fn intersection(&self, other: &Subscription) -> Subscription {
+        let mut both = Subscription::default();
+        for (kind, ours) in &self.kinds {
+            let Some(theirs) = other.kinds.get(kind) else {
+                continue;
+            };
+            let functions: BTreeSet<String> = ours
+                .union(theirs)
+                .filter(|function| covers(ours, function) && covers(theirs, function))
+                .cloned()
+                .collect();
+            // An empty set means every function, so it can't stand for "none in common".
+            let is_unlimited = ours.is_empty() && theirs.is_empty();
+            if is_unlimited || !functions.is_empty() {
+                both.kinds.insert(kind.clone(), functions);
+            }
+        }
+        both.metrics = self.metrics.intersection(&other.metrics).cloned().collect();
+        if let (Some(ours), Some(theirs)) = (self.metric_interval_ns, other.metric_interval_ns) {
+            both.metric_interval_ns = Some(ours.max(theirs));
+        }
+        both
+    }
+
+    /// Whether the rows of `kind` for one function, or one glob of functions, are covered.
+    pub fn has_function(&self, kind: KindId, function: &str) -> bool {
+        let globs = self.kinds.get(kind.name());
+        globs.is_some_and(|globs| covers(globs, function))
+    }
+
+    /// Whether some or all of the rows of `kind` are covered.
     pub fn has(&self, kind: KindId) -> bool {
         kind.always_passes() || self.kinds.contains_key(kind.name())
     }
@@ -75,6 +109,13 @@ impl Subscription {
             .iter()
             .filter_map(|(name, functions)| Some((KindId::named(name)?, functions)))
     }
+}
+
+fn covers(globs: &BTreeSet<String>, function: &str) -> bool {
+    globs.is_empty()
+        || globs
+            .iter()
+            .any(|glob| WildMatch::new(glob).matches(function))
 }
 
 #[cfg(test)]

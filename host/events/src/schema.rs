@@ -190,6 +190,10 @@ impl ColumnId {
     pub fn name(self) -> &'static str {
         self.schema().name
     }
+
+    pub fn links_to_a_scope(self) -> bool {
+        self.schema().ty == ColumnType::Row(crate::kinds::scope::KIND)
+    }
 }
 
 impl<T> Col<T> {
@@ -219,17 +223,13 @@ impl Enumeration {
     }
 
     pub fn name_of(&self, value: u32) -> Option<&'static str> {
-        self.values
-            .iter()
-            .find(|entry| entry.0 == value)
-            .map(|entry| entry.1)
+        let (_, name) = self.values.iter().find(|(known, _)| *known == value)?;
+        Some(name)
     }
 
     pub fn value_of(&self, name: &str) -> Option<u32> {
-        self.values
-            .iter()
-            .find(|entry| entry.1 == name)
-            .map(|entry| entry.0)
+        let (value, _) = self.values.iter().find(|(_, known)| *known == name)?;
+        Some(*value)
     }
 }
 
@@ -247,17 +247,17 @@ impl Projection {
     /// What the host itself reads: the kinds that always pass, and the links from children to their parents.
     pub fn minimal() -> Self {
         let mut projection = Self::of(|column| column.kind.always_passes());
-        KindId::all()
-            .filter_map(KindId::parent)
-            .for_each(|(link, _)| projection.add(link));
+        for (link, _) in KindId::all().filter_map(KindId::parent) {
+            projection.add(link);
+        }
         projection
     }
 
     /// Adds what it takes to select rows by their scopes.
     pub fn add_scope_links(&mut self) {
-        let links = ColumnId::all()
-            .filter(|column| column.schema().ty == ColumnType::Row(crate::kinds::scope::KIND));
-        links.for_each(|link| self.add(link));
+        for link in ColumnId::all().filter(|column| column.links_to_a_scope()) {
+            self.add(link);
+        }
     }
 
     fn of(wanted: impl Fn(ColumnId) -> bool) -> Self {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::kinds::scope;
-use crate::{Batch, ColumnId, ColumnType, KindId, Table, Values};
+use crate::{Batch, ColumnId, KindId, Table, Values};
 
 /// The rows that a filter keeps. Masks hold one byte a row, where 0 drops the row.
 #[derive(Clone, Debug, Default)]
@@ -41,6 +41,7 @@ impl Selection {
     /// In every kind that has a scope, keeps only the rows inside one of these, at any depth.
     pub fn keep_scopes(&mut self, batch: &Batch, mask: Vec<u8>) -> Result<(), MaskError> {
         let mut mask = checked(batch, scope::KIND, mask)?;
+        // A scope comes after its parent, so one pass reaches every depth.
         if let Some(scopes) = batch.table(scope::KIND) {
             for row in 0..mask.len() {
                 if let Some(parent) = scopes.get(scope::PARENT, row) {
@@ -52,29 +53,24 @@ impl Selection {
         Ok(())
     }
 
-    /// Restates a choice that was made on `seen.apply(batch)` for `batch` itself. Unseen rows are kept.
+    /// Restates a choice that was made on `seen.apply(batch)` for `batch` itself.
+    ///
+    /// A filter sees only what it subscribed to. The rows that it never saw are kept, since the
+    /// plugins after it may want them.
     pub fn widened(mut self, seen: &Selection, batch: &Batch) -> Selection {
-        for (kind, chosen) in &mut self.rows {
+        for (&kind, chosen) in &mut self.rows {
             let visible = batch
-                .table(*kind)
+                .table(kind)
                 .and_then(|table| seen.full_mask(batch, table));
             let mut choices = chosen.iter().copied();
-            *chosen = match visible {
-                Some(visible) => visible
-                    .iter()
-                    .map(|&v| {
-                        if v == 0 {
-                            1
-                        } else {
-                            choices.next().unwrap_or(1)
-                        }
-                    })
-                    .collect(),
-                None => choices
-                    .chain(std::iter::repeat(1))
-                    .take(batch.rows(*kind))
-                    .collect(),
-            };
+            let mut widened = vec![1; batch.rows(kind)];
+            for (row, keep) in widened.iter_mut().enumerate() {
+                let was_seen = visible.as_ref().is_none_or(|visible| visible[row] != 0);
+                if was_seen {
+                    *keep = choices.next().unwrap_or(1);
+                }
+            }
+            *chosen = widened;
         }
         self
     }
@@ -87,56 +83,55 @@ impl Selection {
                 continue;
             };
             let mut rows = table.compact(&mask);
-            if let Some((link, parent_mask)) = self.parent_mask(batch, table)
-                && let Some(Values::W32(parents)) = rows.column(link).map(|data| &data.values)
-            {
-                let new_rows = renumber(&parent_mask);
-                rows.set_column(
-                    link,
-                    Values::W32(parents.iter().map(|&row| new_rows[row as usize]).collect()).into(),
-                );
+            if let Some((link, parent_mask)) = self.parent_mask(batch, table) {
+                relink(&mut rows, link, &parent_mask);
             }
             kept.insert(rows);
         }
         kept
     }
 
-    /// A table's own mask, less the children of dropped rows.
+    /// A table's own mask, less the children of dropped rows. `None` keeps every row.
     fn full_mask(&self, batch: &Batch, table: &Table) -> Option<Vec<u8>> {
         let Some((link, parent_mask)) = self.parent_mask(batch, table) else {
-            return self.mask(table);
+            return self.own_mask(table);
         };
-        let mut mask = self.mask(table).unwrap_or_else(|| vec![1; table.rows()]);
+        let mut mask = self
+            .own_mask(table)
+            .unwrap_or_else(|| vec![1; table.rows()]);
         let parents = &table.column(link)?.values;
         for (row, keep) in mask.iter_mut().enumerate() {
-            *keep = u8::from(*keep != 0 && parent_mask[parents.bits(row) as usize] != 0);
+            let parent = parents.bits(row) as usize;
+            *keep = u8::from(*keep != 0 && parent_mask[parent] != 0);
         }
         Some(mask)
     }
 
+    /// For a child table, its link to its parent, and the parent's mask.
     fn parent_mask(&self, batch: &Batch, child: &Table) -> Option<(ColumnId, Vec<u8>)> {
         let (link, parent) = child.kind().parent()?;
-        Some((link, self.mask(batch.table(parent)?)?))
+        let mask = self.own_mask(batch.table(parent)?)?;
+        Some((link, mask))
     }
 
-    fn mask(&self, table: &Table) -> Option<Vec<u8>> {
-        if let Some(mask) = self.rows.get(&table.kind()) {
+    /// The mask that was given for the table's kind, or else the one that the scopes imply.
+    fn own_mask(&self, table: &Table) -> Option<Vec<u8>> {
+        let kind = table.kind();
+        if let Some(mask) = self.rows.get(&kind) {
             return Some(mask.clone());
         }
-        let scopes = self
-            .scopes
-            .as_ref()
-            .filter(|_| !table.kind().always_passes())?;
-        let mut links = table
-            .kind()
-            .columns()
-            .filter(|c| c.schema().ty == ColumnType::Row(scope::KIND))
-            .peekable();
-        links.peek()?;
+        let scopes = self.scopes.as_ref()?;
+        if kind.always_passes() || !kind.columns().any(ColumnId::links_to_a_scope) {
+            return None;
+        }
+        // A graph's kernel is in two scopes, those of its launch and its capture. Either keeps it.
         let mut mask = vec![0; table.rows()];
-        for data in links.filter_map(|column| table.column(column)) {
+        for (_, links) in table
+            .columns()
+            .filter(|(column, _)| column.links_to_a_scope())
+        {
             for (row, keep) in mask.iter_mut().enumerate() {
-                *keep |= data.bits(row).map_or(0, |scope| scopes[scope as usize]);
+                *keep |= links.bits(row).map_or(0, |scope| scopes[scope as usize]);
             }
         }
         Some(mask)
@@ -154,13 +149,19 @@ fn checked(batch: &Batch, kind: KindId, mask: Vec<u8>) -> Result<Vec<u8>, MaskEr
     }
 }
 
-/// For each row, how many kept rows come before it.
-fn renumber(mask: &[u8]) -> Vec<u32> {
-    mask.iter()
-        .scan(0, |next, &keep| {
-            Some(std::mem::replace(next, *next + u32::from(keep != 0)))
-        })
-        .collect()
+/// Points `children` at the places that their parents have once `parent_mask` is applied.
+fn relink(children: &mut Table, link: ColumnId, parent_mask: &[u8]) {
+    let Some(Values::W32(parents)) = children.column(link).map(|data| &data.values) else {
+        return;
+    };
+    let mut new_places = Vec::with_capacity(parent_mask.len());
+    let mut kept = 0;
+    for &keep in parent_mask {
+        new_places.push(kept);
+        kept += u32::from(keep != 0);
+    }
+    let parents = parents.iter().map(|&parent| new_places[parent as usize]);
+    children.set_column(link, Values::W32(parents.collect()).into());
 }
 
 impl fmt::Display for MaskError {

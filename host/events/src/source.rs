@@ -1,6 +1,32 @@
-//! The two ways in which batches reach the engine: it reads a `Source`, or is fed as a [`Sink`].
+//! The two ways in which batches reach the engine: it reads a [`Source`], or is fed as a [`Sink`].
 
-use crate::Batch;
+use crate::{Batch, Projection, RunHeader};
+
+/// Events that wait to be read, such as those of a recording.
+pub trait Source: Send {
+    /// What messages and exports call it: for a file, its path.
+    fn name(&self) -> &str;
+
+    fn header(&self) -> &RunHeader;
+
+    /// The next batch, or `None` at the end. It may leave out the columns that `projection` lacks.
+    ///
+    /// After an error the source is not read again, and the batches before it still count.
+    fn next_batch(&mut self, projection: &Projection) -> Result<Option<Batch>, SourceError>;
+
+    fn progress(&self) -> Progress;
+}
+
+/// Why a source ended early.
+pub type SourceError = Box<dyn std::error::Error + Send + Sync>;
+
+/// How much of a source has been read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    pub read_bytes: u64,
+    /// 0 where the size is unknown, as for a pipe.
+    pub total_bytes: u64,
+}
 
 /// Takes the batches of a live run, which come at the app's pace.
 pub trait Sink {

@@ -30,13 +30,25 @@ impl Strings {
         if id & LOCAL_STRING != 0 {
             return self.local.get((id & !LOCAL_STRING) as usize).cloned();
         }
-        (id < self.stable_count)
-            .then(|| self.stable.read().expect("no writer panics")[id as usize].clone())
+        // The list is shared with later batches, which may have added to it.
+        if id >= self.stable_count {
+            return None;
+        }
+        let stable = self.stable.read().expect("no writer panics");
+        Some(stable[id as usize].clone())
     }
 
     /// The stable ids are those below this number.
     pub fn stable_count(&self) -> u32 {
         self.stable_count
+    }
+
+    /// The same stable strings with other local ones, for a batch that is made from earlier rows.
+    pub fn with_local(&self, local: Vec<Arc<str>>) -> Strings {
+        Strings {
+            local: local.into(),
+            ..self.clone()
+        }
     }
 
     /// The batch-local strings; the first has the id [`LOCAL_STRING`].
@@ -99,27 +111,32 @@ impl Interner {
 
     /// The id of `text`. One with [`LOCAL_STRING`] set lasts until [`Interner::finish_batch`].
     pub fn intern(&mut self, text: &str) -> StringId {
-        if let Some(&id) = self
-            .stable_ids
-            .get(text)
-            .or_else(|| self.local_ids.get(text))
-        {
+        if let Some(&id) = self.stable_ids.get(text) {
             return id;
         }
-        let text: Arc<str> = text.into();
-        let Some(room) = self.room.checked_sub(text.len() + BOOKKEEPING_BYTES) else {
-            let id = LOCAL_STRING | self.local.len() as StringId;
-            self.local.push(text.clone());
-            self.local_ids.insert(text, id);
+        if let Some(&id) = self.local_ids.get(text) {
             return id;
-        };
-        self.room = room;
+        }
+        let bytes = text.len() + BOOKKEEPING_BYTES;
+        if bytes > self.room {
+            return self.add_local(text.into());
+        }
+        self.room -= bytes;
+        self.add_stable(text.into())
+    }
+
+    fn add_stable(&mut self, text: Arc<str>) -> StringId {
         let id = self.stable_ids.len() as StringId;
-        self.stable
-            .write()
-            .expect("no writer panics")
-            .push(text.clone());
+        let mut stable = self.stable.write().expect("no writer panics");
+        stable.push(text.clone());
         self.stable_ids.insert(text, id);
+        id
+    }
+
+    fn add_local(&mut self, text: Arc<str>) -> StringId {
+        let id = LOCAL_STRING | self.local.len() as StringId;
+        self.local.push(text.clone());
+        self.local_ids.insert(text, id);
         id
     }
 

@@ -109,37 +109,31 @@ impl Table {
         self
     }
 
-    /// Takes the rows so far, and leaves room for as many again.
+    /// Takes the rows so far. The next batch is likely to be alike, so the columns that were used
+    /// get room for as many rows again, and are not grown step by step.
     pub(crate) fn take(&mut self) -> Table {
-        let with_room = |data: &ColumnData| {
-            let mut values = Values::zeros(data.values.width(), 0);
-            values.reserve(self.rows);
-            values.into()
-        };
-        let columns = self.columns.iter().map(|data| {
-            data.as_ref()
-                .filter(|data| !data.values.is_empty())
-                .map(with_room)
-        });
-        let next = Table {
-            kind: self.kind,
-            rows: 0,
-            columns: columns.collect(),
-        };
+        let mut next = Table::new(self.kind, 0);
+        for (column, data) in self.columns() {
+            if !data.values.is_empty() {
+                let mut values = Values::zeros(data.values.width(), 0);
+                values.reserve(self.rows);
+                next.columns[column.index()] = Some(values.into());
+            }
+        }
         std::mem::replace(self, next)
     }
 
-    /// Pads every column that was written to the table's length.
+    /// Pads every column that was written to the table's length, and drops the others.
     pub(crate) fn seal(&mut self) {
-        self.columns
-            .iter_mut()
-            .for_each(|data| drop(data.take_if(|data| data.values.is_empty())));
-        self.columns
-            .iter_mut()
-            .flatten()
-            .for_each(|data| data.pad(self.rows));
+        for slot in &mut self.columns {
+            match slot {
+                Some(data) if !data.values.is_empty() => data.pad(self.rows),
+                _ => *slot = None,
+            }
+        }
     }
 
+    /// The rows whose byte in `mask` is not 0.
     pub(crate) fn compact(&self, mask: &[u8]) -> Table {
         Table {
             kind: self.kind,
@@ -152,10 +146,13 @@ impl Table {
         }
     }
 
+    /// The memory that it holds. A table of one row is mostly the slots of its columns.
     pub fn byte_size(&self) -> usize {
-        self.columns()
-            .map(|(_, data)| data.values.bytes().len() + data.validity.len())
-            .sum()
+        let mut bytes = size_of_val(self.columns.as_slice());
+        for data in self.columns.iter().flatten() {
+            bytes += data.values.bytes().len() + data.validity.len();
+        }
+        bytes
     }
 }
 
@@ -172,6 +169,7 @@ impl RowWriter<'_> {
 
     #[inline(always)]
     pub fn set<T: Scalar>(&mut self, column: Col<T>, value: T) -> &mut Self {
+        // Nearly every column has a value in every row, and then this is a plain push.
         match &mut self.table.columns[column.id.index()] {
             Some(data) if data.validity.is_empty() && T::view(&data.values).len() == self.row => {
                 T::extend(&mut data.values, [value]);

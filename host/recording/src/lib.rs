@@ -1,18 +1,7 @@
-//! Events at rest: the recording format, typed scenarios, merging, views and export.
+//! The recording format: [`Writer`] and [`Reader`] for any stream, and [`RecordingFile`] as a source.
 
-#[cfg(feature = "export")]
-mod export;
+mod file;
 mod format;
-mod paths;
-mod remap;
-mod replay;
-mod scenario;
-mod view;
 
-#[cfg(feature = "export")]
-pub use export::{Exported, export};
-pub use format::{ReadError, Reader, Writer};
-pub use paths::{create_unique, expand_path};
-pub use replay::Replay;
-pub use scenario::{Recorded, Scenario, ScenarioError};
-pub use view::{RenameRule, View, ViewOptions};
+pub use file::RecordingFile;
+pub use format::{MAGIC, ReadError, Reader, Writer};

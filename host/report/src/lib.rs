@@ -39,6 +39,31 @@ pub enum Format {
     Html,
 }
 
+impl Format {
+    const ALL: [Format; 5] = [
+        Format::Table,
+        Format::Json,
+        Format::Csv,
+        Format::Markdown,
+        Format::Html,
+    ];
+
+    /// The word for it after `--format`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Format::Table => "table",
+            Format::Json => "json",
+            Format::Csv => "csv",
+            Format::Markdown => "markdown",
+            Format::Html => "html",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Format> {
+        Format::ALL.into_iter().find(|format| format.name() == name)
+    }
+}
+
 /// The report as text that ends in a newline. Only [`Format::Table`] looks at `style`.
 pub fn render(report: &Report, format: Format, style: &Style) -> String {
     match format {

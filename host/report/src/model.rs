@@ -45,9 +45,42 @@ pub struct ProcessSummary {
     pub host: String,
     pub rank: Option<u32>,
     pub name: String,
-    /// `running`, `complete`, `partial` or `not_collected`.
-    pub status: String,
+    pub status: ProcessStatus,
     pub reason: Option<String>,
+}
+
+/// How much of a process's work was collected.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProcessStatus {
+    #[default]
+    Running,
+    Complete,
+    NotCollected,
+    Partial,
+}
+
+impl ProcessStatus {
+    pub const ALL: [Self; 4] = [
+        Self::Running,
+        Self::Complete,
+        Self::Partial,
+        Self::NotCollected,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Complete => "complete",
+            Self::NotCollected => "not_collected",
+            Self::Partial => "partial",
+        }
+    }
+
+    /// Whether all of its work so far has been seen.
+    pub fn is_whole(self) -> bool {
+        matches!(self, Self::Running | Self::Complete)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

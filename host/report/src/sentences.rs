@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::units::{self, bytes, counted, duration};
-use crate::{Finding, PluginCost, PluginReport, ProcessSummary, RunSummary, Severity, Status};
+use crate::{
+    Finding, PluginCost, PluginReport, ProcessStatus, ProcessSummary, RunSummary, Severity, Status,
+};
 
 /// Processes with one status and reason share a sentence, which names this many.
 const NAMED_PROCESSES: usize = 4;
@@ -40,7 +42,7 @@ fn incompleteness(run: &RunSummary) -> Option<String> {
         return Some(format!("the report is incomplete: {}", losses(run)));
     }
     // A report on an app that still runs is not complete either, but that needs no warning.
-    let is_running = |process: &ProcessSummary| process.status == "running";
+    let is_running = |process: &ProcessSummary| process.status == ProcessStatus::Running;
     if run.complete || run.processes.iter().any(is_running) {
         return None;
     }
@@ -82,7 +84,7 @@ fn anomalies(run: &RunSummary) -> Option<String> {
 fn troubled_processes(run: &RunSummary) -> Vec<String> {
     let mut groups: BTreeMap<_, Vec<&ProcessSummary>> = BTreeMap::new();
     for process in &run.processes {
-        if !matches!(process.status.as_str(), "complete" | "running") {
+        if !process.status.is_whole() {
             let trouble = (&process.status, &process.reason);
             groups.entry(trouble).or_default().push(process);
         }
@@ -93,7 +95,7 @@ fn troubled_processes(run: &RunSummary) -> Vec<String> {
     for ((status, reason), processes) in groups {
         let subject = name_processes(&processes, hosts.len() > 1);
         let verb = if processes.len() == 1 { "is" } else { "are" };
-        let mut sentence = format!("{subject} {verb} {}", status.replace('_', " "));
+        let mut sentence = format!("{subject} {verb} {}", status.name().replace('_', " "));
         if let Some(reason) = reason {
             sentence += &format!(": {reason}");
         }

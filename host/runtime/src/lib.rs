@@ -15,7 +15,7 @@ mod manifest;
 mod narrow;
 mod pipeline;
 mod plugin;
-mod queue;
+pub mod queue;
 mod sandbox;
 mod state;
 mod worker;
@@ -25,9 +25,10 @@ pub use files::OutputFolder;
 pub use limits::Limits;
 pub use log::{LogLine, LogListener};
 pub use manifest::{Manifest, OptionDeclaration, Wants};
-pub use pipeline::{Pace, Pipeline, Viewer};
+pub use pipeline::{Pipeline, Viewer};
 pub use plugin::{DirGrant, Plugin, Settings};
-pub use worker::Outcome;
+pub use queue::Pace;
+pub use worker::{Outcome, spool_loss};
 
 /// The version of the `cuhost:plugin` package that this build serves.
 pub const INTERFACE_VERSION: &str = "0.1.1";

@@ -1,7 +1,6 @@
 //! Runs one plugin on its queue, and keeps its last good report.
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -12,51 +11,68 @@ use cuhost_report::{PluginCost, PluginReport, Severity, Status};
 use crate::Plugin;
 use crate::narrow::Narrower;
 use crate::pipeline::Feed;
-use crate::queue::{Next, Queue};
+use crate::queue::{Ending, Next, Queue};
 
-/// A report is saved, in case the plugin fails later, after each of its first batches with events...
+// A plugin that traps can't be called again, so its report is saved from time to time: after each
+// of its first batches with events, and then once a period, as long as that stays a small share of
+// its time.
 const EARLY_CHECKPOINTS: u64 = 4;
-/// ...and then this often, as long as that takes less than a fiftieth of the time.
 const CHECKPOINT_PERIOD: Duration = Duration::from_secs(1);
-const CHECKPOINT_SHARE: u32 = 50;
+const WORK_PER_CHECKPOINT: u32 = 50;
 
+/// What came of running one plugin.
 #[derive(Clone, Debug, Default)]
 pub struct Outcome {
     pub report: PluginReport,
     pub cost: PluginCost,
-    /// Events that it didn't get because its spool was full.
+    /// How many events it didn't get, because its spool was full or could not be written.
     pub dropped: u64,
+    /// Why its spool could not be written.
+    pub spool_failure: Option<String>,
 }
 
 /// A worker's latest outcome, for other threads.
-#[derive(Default)]
 pub(crate) struct Published {
     latest: Mutex<Latest>,
     changed: Condvar,
 }
 
-#[derive(Default)]
 struct Latest {
     outcome: Outcome,
     /// How many requests for a report have been answered.
     answers: u64,
-    last: bool,
+    is_final: bool,
 }
 
 impl Published {
-    /// Calls `ask`, and gives the answer, or the latest outcome if none comes in time.
-    pub fn fresh(&self, ask: impl FnOnce(), patience: Duration) -> Outcome {
-        let latest = self.latest.lock().expect("no holder panics");
-        let seen = latest.answers;
-        ask();
-        let waited = self.changed.wait_timeout_while(latest, patience, |latest| {
-            latest.answers == seen && !latest.last
-        });
-        waited.expect("no holder panics").0.outcome.clone()
+    /// Asks for a report, and gives the answer, or the latest outcome if none comes in time.
+    pub fn fresh(&self, queue: &Queue, patience: Duration) -> Outcome {
+        // Asking under the lock keeps the answer from coming before it is waited for.
+        let latest = self.lock();
+        let answers_before = latest.answers;
+        queue.ask_for_report();
+        let is_unanswered =
+            |latest: &mut Latest| latest.answers == answers_before && !latest.is_final;
+        let waited = self
+            .changed
+            .wait_timeout_while(latest, patience, is_unanswered);
+        let (latest, _) = waited.expect("no holder panics");
+        latest.outcome.clone()
+    }
+
+    pub fn wait_for_end(&self) -> Outcome {
+        let waited = self
+            .changed
+            .wait_while(self.lock(), |latest| !latest.is_final);
+        waited.expect("no holder panics").outcome.clone()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Latest> {
+        self.latest.lock().expect("no holder panics")
     }
 
     fn change(&self, change: impl FnOnce(&mut Latest)) {
-        change(&mut self.latest.lock().expect("no holder panics"));
+        change(&mut self.lock());
         self.changed.notify_all();
     }
 }
@@ -75,35 +91,27 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub fn new(
-        plugin: Plugin,
-        queue: Arc<Queue>,
-        published: Arc<Published>,
-        downstream: Vec<Feed>,
-    ) -> Self {
-        let (name, version) = (
-            plugin.manifest().name.clone(),
-            plugin.manifest().version.clone(),
-        );
-        let cost = PluginCost {
-            name: name.clone(),
-            ..PluginCost::default()
+    pub fn new(plugin: Plugin, queue: Arc<Queue>, downstream: Vec<Feed>) -> Self {
+        let manifest = plugin.manifest();
+        let mut outcome = Outcome::default();
+        outcome.report.name = manifest.name.clone();
+        outcome.report.version = manifest.version.clone();
+        outcome.cost.name = manifest.name.clone();
+
+        let latest = Latest {
+            outcome: outcome.clone(),
+            answers: 0,
+            is_final: false,
         };
-        let outcome = Outcome {
-            report: PluginReport {
-                name,
-                version,
-                ..PluginReport::default()
-            },
-            cost,
-            dropped: 0,
+        let published = Published {
+            latest: Mutex::new(latest),
+            changed: Condvar::new(),
         };
-        published.change(|latest| latest.outcome = outcome.clone());
         Worker {
             narrower: Narrower::new(&plugin.wants().all),
             plugin,
             queue,
-            published,
+            published: Arc::new(published),
             downstream,
             outcome,
             watermark: 0,
@@ -112,49 +120,60 @@ impl Worker {
         }
     }
 
+    pub fn published(&self) -> Arc<Published> {
+        self.published.clone()
+    }
+
     pub fn run(mut self) -> Outcome {
-        let ended = self.serve();
+        let served = self.serve();
         let report = &mut self.outcome.report;
-        let failed_filter = match ended {
-            Ok(None) => None,
-            Ok(Some(filter)) => {
+        let ending_downstream = match served {
+            Ok(Ending::Complete) => Ending::Complete,
+            Ok(Ending::FilterFailed(filter)) => {
                 report.status = Status::FilterFailed;
                 report.error = Some(format!(
                     "the filter {filter} failed, so this covers only the events before that"
                 ));
-                Some(filter)
+                Ending::FilterFailed(filter)
             }
             Err(error) => {
+                tracing::warn!(
+                    plugin = report.name,
+                    error = format!("{error:#}"),
+                    "stopped"
+                );
                 self.queue.abandon();
-                (report.status, report.error) = (Status::Failed, Some(format!("{error:#}")));
-                Some(report.name.clone())
+                report.status = Status::Failed;
+                report.error = Some(format!("{error:#}"));
+                Ending::FilterFailed(report.name.clone())
             }
         };
         self.publish();
-        self.published.change(|latest| latest.last = true);
-        self.downstream
-            .into_iter()
-            .for_each(|feed| feed.end(failed_filter.clone()));
+        self.published.change(|latest| latest.is_final = true);
+        for feed in self.downstream {
+            feed.end(ending_downstream.clone());
+        }
         self.outcome
     }
 
-    /// Gives the name of a filter whose failure ended the events early, if any.
-    fn serve(&mut self) -> Result<Option<String>> {
+    /// Serves the queue until it ends, or the plugin fails.
+    fn serve(&mut self) -> Result<Ending> {
         loop {
             match self.queue.next() {
                 Next::Batch(batch) => self.deliver(&batch)?,
                 Next::Dropped(events) => {
                     self.outcome.dropped += events;
-                    self.deliver(&loss_batch(events, self.watermark))?;
+                    self.deliver(&spool_loss(events, self.watermark))?;
                 }
+                Next::Mark => {}
                 Next::Report => {
                     self.checkpoint()?;
                     self.published.change(|latest| latest.answers += 1);
                 }
-                Next::End(failed_filter) => {
+                Next::End(ending) => {
                     self.plugin.finish()?;
                     self.take_report()?;
-                    return Ok(failed_filter);
+                    return Ok(ending);
                 }
             }
         }
@@ -162,21 +181,25 @@ impl Worker {
 
     fn deliver(&mut self, batch: &Batch) -> Result<()> {
         self.watermark = batch.watermark;
-        let view = self.narrower.view(batch);
-        let events = view.events();
+        let subscribed = self.narrower.view(batch);
+        let events = subscribed.events();
         self.outcome.cost.events += events;
-        if let Some(selection) = self.plugin.feed(view)? {
-            let kept = selection
-                .widened(&self.narrower.selection(batch), batch)
-                .apply(batch);
-            self.downstream.iter().for_each(|feed| feed.send(&kept));
+
+        if let Some(chosen) = self.plugin.feed(subscribed)? {
+            // A filter chose among the rows that it saw, but those after it may want others too.
+            let seen = self.narrower.selection(batch);
+            let kept = chosen.widened(&seen, batch).apply(batch);
+            for feed in &self.downstream {
+                feed.send(&kept);
+            }
         }
-        self.batches_with_events += u64::from(events > 0);
-        if events > 0
-            && (self.batches_with_events <= EARLY_CHECKPOINTS
-                || Instant::now() >= self.next_checkpoint)
-        {
-            self.checkpoint()?;
+
+        if events > 0 {
+            self.batches_with_events += 1;
+            let is_early = self.batches_with_events <= EARLY_CHECKPOINTS;
+            if is_early || Instant::now() >= self.next_checkpoint {
+                self.checkpoint()?;
+            }
         }
         Ok(())
     }
@@ -185,39 +208,42 @@ impl Worker {
         let began = Instant::now();
         self.take_report()?;
         self.publish();
-        self.next_checkpoint =
-            Instant::now() + CHECKPOINT_PERIOD.max(began.elapsed() * CHECKPOINT_SHARE);
+        let pause = CHECKPOINT_PERIOD.max(began.elapsed() * WORK_PER_CHECKPOINT);
+        self.next_checkpoint = Instant::now() + pause;
         Ok(())
     }
 
     fn take_report(&mut self) -> Result<()> {
-        let report = &mut self.outcome.report;
-        (report.tables, report.findings) = self.plugin.report()?;
-        let check_failed = report
-            .findings
+        let (tables, findings) = self.plugin.report()?;
+        let check_failed = findings
             .iter()
             .any(|finding| finding.severity == Severity::Error);
+        let report = &mut self.outcome.report;
         report.status = if check_failed {
             Status::CheckFailed
         } else {
             Status::Ok
         };
+        report.tables = tables;
+        report.findings = findings;
         Ok(())
     }
 
     fn publish(&mut self) {
-        let Outcome { report, cost, .. } = &mut self.outcome;
-        report.files = self.plugin.files();
-        cost.time_ns = self.plugin.busy().as_nanos() as u64;
-        cost.memory_bytes = self.plugin.memory_bytes();
-        cost.spooled_bytes = self.queue.spooled_bytes.load(Relaxed);
+        let spool = self.queue.spool_use();
+        let outcome = &mut self.outcome;
+        outcome.report.files = self.plugin.files();
+        outcome.cost.time_ns = self.plugin.busy().as_nanos() as u64;
+        outcome.cost.memory_bytes = self.plugin.memory_bytes();
+        outcome.cost.spooled_bytes = spool.bytes;
+        outcome.spool_failure = spool.failure;
         self.published
-            .change(|latest| latest.outcome = self.outcome.clone());
+            .change(|latest| latest.outcome = outcome.clone());
     }
 }
 
-/// Tells a plugin that events were dropped on the way to it.
-fn loss_batch(events: u64, time: u64) -> Batch {
+/// The `loss` row that tells a reader of events that a full spool dropped on their way to it.
+pub fn spool_loss(events: u64, time: u64) -> Batch {
     let mut builder = BatchBuilder::standalone();
     let cause = builder.intern("spool_full");
     builder

@@ -8,8 +8,10 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use cuhost_engine::{View, ViewOptions};
 use cuhost_events::{Batch, Projection};
-use cuhost_recording::{Reader, Scenario, View, ViewOptions, Writer};
+use cuhost_import::Scenario;
+use cuhost_recording::{Reader, Writer};
 
 const PREAMBLE_BYTES: usize = 12;
 const HEAD_BYTES: usize = 9;

@@ -3,7 +3,8 @@
 #![no_main]
 
 use cuhost_events::Projection;
-use cuhost_recording::{Reader, Scenario};
+use cuhost_import::Scenario;
+use cuhost_recording::Reader;
 
 /// Longer scenarios are only slower.
 const MAX_LINES_RUN: u64 = 500;

@@ -6,6 +6,7 @@ use clap_complete::Shell;
 use cuhost_report::Stream;
 
 use crate::args::Cli;
+use crate::{exit_status, output};
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
@@ -30,6 +31,6 @@ pub fn run(args: Args) -> Result<u8> {
             clap_mangen::Man::new(command).render(&mut text)?;
         }
     }
-    crate::output::print(Stream::Stdout, &String::from_utf8(text)?)?;
-    Ok(0)
+    output::print(Stream::Stdout, &String::from_utf8(text)?)?;
+    Ok(exit_status::SUCCESS)
 }

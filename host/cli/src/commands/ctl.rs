@@ -1,13 +1,13 @@
 //! `cuhost ctl`: steers a running cuhost of the same user.
 
-use std::io::Write;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::ValueEnum;
 use cuhost_capture::control::{self, Action};
 use cuhost_report::Stream;
 
-use crate::output::{self, OutputArgs};
+use crate::exit_status;
+use crate::flags::report::ReportFlags;
+use crate::output::Destination;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:
@@ -23,7 +23,7 @@ pub struct Args {
     pid: Option<u32>,
 
     #[command(flatten)]
-    output: OutputArgs,
+    report: ReportFlags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -37,35 +37,15 @@ enum Verb {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let format = name_of(args.output.format);
+    let format = args.report.format().name().to_owned();
     let action = match args.verb {
         Verb::Start => Action::Start,
         Verb::Stop => Action::Stop(format),
         Verb::Report => Action::Report(format),
     };
     // A path that can't be written is refused before the window closes.
-    let file = args
-        .output
-        .output
-        .as_deref()
-        .filter(|_| action != Action::Start)
-        .map(output::create)
-        .transpose()?;
-    let answer = control::send(args.pid, &action)?;
-    match file {
-        Some((mut file, path)) => {
-            file.write_all(answer.as_bytes())
-                .with_context(|| format!("cannot write {}", path.display()))?;
-        }
-        None => output::print(Stream::Stdout, &answer)?,
-    }
-    Ok(0)
-}
-
-fn name_of(format: crate::flags::format::FormatFlag) -> String {
-    format
-        .to_possible_value()
-        .expect("no format is hidden")
-        .get_name()
-        .into()
+    let output_path = args.report.output.filter(|_| action != Action::Start);
+    let mut destination = Destination::open(output_path.as_deref(), Stream::Stdout)?;
+    destination.write_text(&control::send(args.pid, &action)?)?;
+    Ok(exit_status::SUCCESS)
 }

@@ -1,14 +1,16 @@
 //! `cuhost diff`.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
+use cuhost_engine::{Engine, Options};
 use cuhost_report::diff::{self, Diff, DiffFormat};
-use cuhost_report::{Report, Stream, Style};
+use cuhost_report::{Report, Stream};
 
-use crate::analysis::{self, AnalysisArgs};
-use crate::output;
+use crate::flags::analysis::AnalysisFlags;
+use crate::flags::diff::{DiffFlags, DiffFormatFlag};
+use crate::output::{self, Destination};
+use crate::{exit_status, progress};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -26,89 +28,63 @@ pub struct Args {
     after: PathBuf,
 
     #[command(flatten)]
-    options: crate::flags::diff::DiffFlags,
+    options: DiffFlags,
 
     /// The comparison's format
     #[arg(long, value_enum, default_value_t)]
-    format: crate::flags::diff::DiffFormatFlag,
+    format: DiffFormatFlag,
 
     /// Write the comparison to this file [default: stdout]
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
 
     #[command(flatten)]
-    analysis: AnalysisArgs,
+    analysis: AnalysisFlags,
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let (before, after) = (files(&args.before), files(&args.after));
-    if let Some(Ok(output)) = args.output.as_ref().map(|path| path.canonicalize()) {
-        let is_input = before
-            .iter()
-            .chain(&after)
-            .any(|file| file.canonicalize().is_ok_and(|file| file == output));
-        ensure!(
-            !is_input,
-            "--output would overwrite {}, which is being compared",
-            output.display()
-        );
-    }
-    let diff = Diff::new(
-        &replay(&before, "before", &args)?,
-        &replay(&after, "after", &args)?,
-        &args.options.clone().into(),
-    );
+    let before = matching_files(&args.before);
+    let after = matching_files(&args.after);
+    let output_path = args.output.as_deref();
+    output::ensure_not_an_input(output_path, &before, "compared")?;
+    output::ensure_not_an_input(output_path, &after, "compared")?;
+    let mut destination = Destination::open(output_path, Stream::Stdout)?;
 
-    if let Some(path) = &args.output {
-        let (mut file, path) = output::create(path)?;
-        let text = diff::render(&diff, DiffFormat::from(args.format), &Style::default());
-        file.write_all(text.as_bytes())
-            .with_context(|| format!("cannot write {}", path.display()))?;
-    } else {
-        output::print(
-            Stream::Stdout,
-            &diff::render(
-                &diff,
-                DiffFormat::from(args.format),
-                &Style::for_stream(Stream::Stdout),
-            ),
-        )?;
-    }
+    let engine = args.analysis.engine()?;
+    let options = args.analysis.options();
+    let before = replay(&engine, &before, &options, "before")?;
+    let after = replay(&engine, &after, &options, "after")?;
+    let diff = Diff::new(&before, &after, &args.options.into());
+
+    let format = DiffFormat::from(args.format);
+    destination.write_text(&diff::render(&diff, format, &destination.style()))?;
     // A CI log should say why the step failed, wherever the comparison went.
-    if diff.failed()
-        && (args.output.is_some() || DiffFormat::from(args.format) != DiffFormat::Table)
-    {
-        crate::complain(diff.conclusion());
+    let is_in_the_log = output_path.is_none() && format == DiffFormat::Table;
+    if diff.failed() && !is_in_the_log {
+        output::tell(diff.conclusion());
     }
-    Ok(if diff.failed() {
-        crate::CHECK_FAILED
-    } else {
-        0
-    })
+    Ok(exit_status::of_check(!diff.failed()))
 }
 
 /// The matches of a glob; else the path itself, which the replay then opens or reports as missing.
-fn files(path: &Path) -> Vec<PathBuf> {
-    let pattern = path
-        .to_str()
-        .filter(|_| !path.exists())
-        .and_then(|pattern| glob::glob(pattern).ok());
-    let matches: Vec<PathBuf> = pattern.into_iter().flatten().flatten().collect();
-    if matches.is_empty() {
-        vec![path.to_owned()]
-    } else {
-        matches
+fn matching_files(path: &Path) -> Vec<PathBuf> {
+    if !path.exists()
+        && let Some(pattern) = path.to_str()
+        && let Ok(matches) = glob::glob(pattern)
+    {
+        let matches: Vec<PathBuf> = matches.flatten().collect();
+        if !matches.is_empty() {
+            return matches;
+        }
     }
+    vec![path.to_owned()]
 }
 
 /// Each side's plugins write their files to a folder of their own.
-fn replay(files: &[PathBuf], side: &str, args: &Args) -> Result<Report> {
-    let output_dir = args.analysis.output_dir.join(side);
-    analysis::replay(
-        files,
-        &AnalysisArgs {
-            output_dir,
-            ..args.analysis.clone()
-        },
-    )
+fn replay(engine: &Engine, files: &[PathBuf], options: &Options, side: &str) -> Result<Report> {
+    let options = Options {
+        output_dir: options.output_dir.join(side),
+        ..options.clone()
+    };
+    engine.replay(progress::open(files)?, &options)
 }

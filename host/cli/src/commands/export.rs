@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use cuhost_report::{Stream, plain};
 
-use crate::analysis::progress_bar;
+use crate::flags::view::ViewFlags;
+use crate::{exit_status, output, progress};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:
@@ -21,29 +21,21 @@ pub struct Args {
     output: PathBuf,
 
     #[command(flatten)]
-    view: crate::flags::view::ViewFlags,
+    view: ViewFlags,
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let mut bar = None;
-    let exported = cuhost_recording::export(
-        &args.files,
-        &args.view.into(),
-        &args.output,
-        |(done, total)| {
-            bar.get_or_insert_with(|| progress_bar(total))
-                .set_position(done);
-        },
-    )?;
-    drop(bar);
-    exported.warnings.iter().for_each(crate::complain);
-    let line = |(kind, rows): (&cuhost_events::KindId, &u64)| {
-        format!(
-            "{rows:>12}  {}\n",
-            plain(&args.output.join(kind.name()).to_string_lossy())
-        )
-    };
-    let lines: String = exported.rows.iter().map(line).collect();
-    crate::output::print(Stream::Stdout, &format!("{:>12}  dataset\n{lines}", "rows"))?;
-    Ok(0)
+    let sources = progress::open(&args.files)?;
+    let exported = cuhost_engine::export(sources, &args.view.into(), &args.output)?;
+    for warning in &exported.warnings {
+        output::tell(warning);
+    }
+
+    let mut lines = vec![format!("{:>12}  dataset", "rows")];
+    for (kind, rows) in &exported.rows {
+        let dataset = args.output.join(kind.name());
+        lines.push(format!("{rows:>12}  {}", dataset.display()));
+    }
+    output::print_lines(lines)?;
+    Ok(exit_status::SUCCESS)
 }

@@ -1,16 +1,14 @@
 //! `cuhost metrics`: lists and describes the hardware metrics that can be sampled.
 
 use std::fmt::Write;
-use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use cuhost_cupti::Search;
 use cuhost_cupti::metrics::{Catalog, Metric, Profiler};
-use cuhost_report::Stream;
 use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
-use crate::output::print;
+use crate::exit_status;
+use crate::flags::cupti::CuptiFlags;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,189 +33,156 @@ pub struct Args {
     chips: bool,
 
     #[command(flatten)]
-    common: CommonArgs,
+    cupti: CuptiFlags,
 }
 
-/// The flags that `doctor` has too.
-#[derive(clap::Args)]
-pub struct CommonArgs {
-    /// The libcupti to load, in place of a search
-    #[arg(long, value_name = "PATH", env = "CUHOST_CUPTI")]
-    cupti: Option<PathBuf>,
+/// A longer name does not widen the listing's first column.
+const WIDEST_NAME: usize = 60;
 
-    /// The output's format
-    #[arg(long, value_enum, default_value_t)]
-    format: Format,
-}
-
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
-enum Format {
-    #[default]
-    Table,
-    Json,
-}
-
-impl CommonArgs {
-    pub fn search(&self) -> Search {
-        Search {
-            explicit: self.cupti.clone(),
-            cuhost: std::env::current_exe().ok(),
-        }
-    }
-
-    pub fn print(&self, table: &str, json: &Value) -> Result<()> {
-        match self.format {
-            Format::Table => print(Stream::Stdout, table),
-            Format::Json => print(Stream::Stdout, &format!("{json:#}\n")),
-        }
-    }
-}
-
-/// A metric, with its suffixes where it was asked for by its base name.
 struct Entry {
     metric: Metric,
-    suffixes: Option<Vec<String>>,
-    detailed: bool,
+    asked_by: AskedBy,
+}
+
+enum AskedBy {
+    Glob,
+    BaseName {
+        suffixes: Vec<String>,
+    },
+    /// A name with its suffix, which is what can be sampled.
+    FullName(String),
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let profiler = Profiler::load_for_listing(&args.common.search())?;
+    let profiler = Profiler::load_for_listing(&args.cupti.search())?;
     if args.chips {
         let chips = profiler.chips()?;
-        args.common
-            .print(&(chips.join("\n") + "\n"), &json!({ "chips": chips }))?;
-        return Ok(0);
+        let table = chips.join("\n") + "\n";
+        args.cupti.print(&table, &json!({ "chips": chips }))?;
+        return Ok(exit_status::SUCCESS);
     }
+
     let chip = match args.chip {
         Some(chip) => chip,
-        None => {
-            let advice = "there is no GPU here, so name a chip with --chip; `cuhost metrics --chips` lists them";
-            profiler.chip_of(profiler.devices()?.first().context(advice)?)?
-        }
+        None => first_chip(&profiler)?,
     };
     let catalog = Catalog::of(&profiler, &chip)?;
-    let names = if args.names.is_empty() {
-        vec!["*".into()]
-    } else {
-        args.names
-    };
-    let (entries, sampled) = look_up(&catalog, &names)?;
-    let passes = if sampled.is_empty() {
-        None
-    } else {
-        Some(catalog.passes(&sampled)?)
-    };
+    let mut names = args.names;
+    if names.is_empty() {
+        names.push("*".into());
+    }
+    let entries = look_up(&catalog, &names)?;
+    let passes = passes(&catalog, &entries)?;
 
-    let mut table = describe(&entries);
+    let chip = catalog.chip();
+    let mut table = describe(&entries)?;
     match passes {
         None => {}
         Some(..=1) => writeln!(
             table,
-            "These fit in one pass on {}, so they can be sampled together.",
-            catalog.chip()
+            "These fit in one pass on {chip}, so they can be sampled together."
         )?,
         Some(passes) => writeln!(
             table,
-            "These need {passes} passes on {}; sampling has only one.",
-            catalog.chip()
+            "These need {passes} passes on {chip}; sampling has only one."
         )?,
     }
-    let metrics: Vec<_> = entries.iter().map(to_json).collect();
-    args.common.print(
-        &table,
-        &json!({ "chip": catalog.chip(), "passes": passes, "metrics": metrics }),
-    )?;
-    Ok(if passes > Some(1) {
-        crate::CHECK_FAILED
-    } else {
-        0
-    })
+    let metrics: Vec<Value> = entries.iter().map(to_json).collect();
+    let json = json!({ "chip": chip, "passes": passes, "metrics": metrics });
+    args.cupti.print(&table, &json)?;
+    Ok(exit_status::of_check(
+        passes.is_none_or(|passes| passes <= 1),
+    ))
 }
 
-/// The metrics that the arguments name, and those arguments that have a suffix.
-fn look_up(catalog: &Catalog, names: &[String]) -> Result<(Vec<Entry>, Vec<String>)> {
+fn first_chip(profiler: &Profiler) -> Result<String> {
+    let devices = profiler.devices()?;
+    let first = devices.first().context(
+        "there is no GPU here, so name a chip with --chip; `cuhost metrics --chips` lists them",
+    )?;
+    Ok(profiler.chip_of(first)?)
+}
+
+fn look_up(catalog: &Catalog, names: &[String]) -> Result<Vec<Entry>> {
     let bases = catalog.names()?;
-    let (mut entries, mut sampled) = (Vec::new(), Vec::new());
+    let mut entries = Vec::new();
     for name in names {
         if name.contains(['*', '?']) {
-            let (glob, before) = (WildMatch::new(name), entries.len());
-            for base in bases.iter().filter(|base| glob.matches(base)) {
-                entries.push(Entry {
-                    metric: catalog.describe(base)?,
-                    suffixes: None,
-                    detailed: false,
-                });
-            }
+            let glob = WildMatch::new(name);
+            let matches: Vec<&String> = bases.iter().filter(|base| glob.matches(base)).collect();
             ensure!(
-                entries.len() > before,
+                !matches.is_empty(),
                 "no metric of {} matches {name}",
                 catalog.chip()
             );
+            for base in matches {
+                entries.push(Entry {
+                    metric: catalog.describe(base)?,
+                    asked_by: AskedBy::Glob,
+                });
+            }
+            continue;
+        }
+        let metric = catalog.describe(name)?;
+        let asked_by = if bases.contains(name) {
+            AskedBy::BaseName {
+                suffixes: catalog.suffixes(&metric)?,
+            }
         } else {
-            let metric = catalog.describe(name)?;
-            let suffixes = bases
-                .contains(name)
-                .then(|| catalog.suffixes(&metric))
-                .transpose()?;
-            sampled.extend(suffixes.is_none().then(|| name.clone()));
-            entries.push(Entry {
-                metric,
-                suffixes,
-                detailed: true,
-            });
+            AskedBy::FullName(name.clone())
+        };
+        entries.push(Entry { metric, asked_by });
+    }
+    Ok(entries)
+}
+
+/// How many passes the metrics with full names take together, if there are any.
+fn passes(catalog: &Catalog, entries: &[Entry]) -> Result<Option<usize>> {
+    let mut sampled = Vec::new();
+    for entry in entries {
+        if let AskedBy::FullName(name) = &entry.asked_by {
+            sampled.push(name.clone());
         }
     }
-    Ok((entries, sampled))
+    if sampled.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(catalog.passes(&sampled)?))
 }
 
-fn describe(entries: &[Entry]) -> String {
-    const WIDEST_NAME: usize = 60;
-    let width = entries
-        .iter()
-        .map(|entry| entry.metric.name.len())
-        .max()
-        .unwrap_or(0)
-        .min(WIDEST_NAME);
-    let text = |Entry {
-                    metric,
-                    suffixes,
-                    detailed,
-                }: &Entry| {
-        let (
-            Metric {
-                name,
-                description,
-                hardware_unit,
-                dimension,
-                ..
-            },
-            metric_type,
-        ) = (metric, metric.metric_type.name());
-        if !detailed {
-            return format!("{name:width$}  {metric_type:10}  {description}\n");
+fn describe(entries: &[Entry]) -> Result<String> {
+    let longest_name = entries.iter().map(|entry| entry.metric.name.len()).max();
+    let width = longest_name.unwrap_or(0).min(WIDEST_NAME);
+    let mut text = String::new();
+    for Entry { metric, asked_by } in entries {
+        let Metric {
+            name, description, ..
+        } = metric;
+        let metric_type = metric.metric_type.name();
+        if matches!(asked_by, AskedBy::Glob) {
+            writeln!(text, "{name:width$}  {metric_type:10}  {description}")?;
+            continue;
         }
-        let unit = if dimension.is_empty() {
-            String::new()
-        } else {
-            format!(", in {dimension}")
-        };
-        let full_names: String = suffixes
-            .iter()
-            .flatten()
-            .map(|suffix| format!("    {name}{suffix}\n"))
-            .collect();
-        format!(
-            "{name}\n  {description}\n  a {metric_type} of the {hardware_unit}{unit}\n{full_names}"
-        )
-    };
-    entries.iter().map(text).collect()
+        writeln!(text, "{name}\n  {description}")?;
+        write!(text, "  a {metric_type} of the {}", metric.hardware_unit)?;
+        if !metric.dimension.is_empty() {
+            write!(text, ", in {}", metric.dimension)?;
+        }
+        writeln!(text)?;
+        if let AskedBy::BaseName { suffixes } = asked_by {
+            for suffix in suffixes {
+                writeln!(text, "    {name}{suffix}")?;
+            }
+        }
+    }
+    Ok(text)
 }
 
-fn to_json(
-    Entry {
-        metric, suffixes, ..
-    }: &Entry,
-) -> Value {
+fn to_json(Entry { metric, asked_by }: &Entry) -> Value {
+    let suffixes = match asked_by {
+        AskedBy::BaseName { suffixes } => Some(suffixes),
+        AskedBy::Glob | AskedBy::FullName(_) => None,
+    };
     json!({
         "name": metric.name,
         "type": metric.metric_type.name(),

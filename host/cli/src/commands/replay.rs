@@ -2,11 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use cuhost_engine::Options;
 use cuhost_report::Stream;
 
-use crate::analysis::{self, AnalysisArgs, Windows};
-use crate::output::{Destination, OutputArgs};
+use crate::flags::analysis::AnalysisFlags;
+use crate::flags::report::ReportFlags;
+use crate::output::{self, Destination};
+use crate::{exit_status, progress};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,38 +22,24 @@ pub struct Args {
     window: Option<u32>,
 
     #[command(flatten)]
-    output: OutputArgs,
+    report: ReportFlags,
 
     #[command(flatten)]
-    analysis: AnalysisArgs,
+    analysis: AnalysisFlags,
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    if let Some(Ok(output)) = args.output.output.as_ref().map(|path| path.canonicalize()) {
-        let is_input = args
-            .files
-            .iter()
-            .any(|file| file.canonicalize().is_ok_and(|file| file == output));
-        ensure!(
-            !is_input,
-            "--output would overwrite {}, which is being replayed",
-            output.display()
-        );
-    }
-    let report = analysis::replay_windows(
-        &args.files,
-        &args.analysis,
-        args.window.map_or(Windows::Together, Windows::Only),
-    )?;
-    let mut destination = args
-        .output
-        .output
-        .as_deref()
-        .map_or(Ok(Destination::Stream(Stream::Stdout)), Destination::create)?;
-    destination.write(&report, args.output.format.into())?;
-    Ok(if analysis::has_failure(&report) {
-        crate::CHECK_FAILED
-    } else {
-        0
-    })
+    let output_path = args.report.output.as_deref();
+    output::ensure_not_an_input(output_path, &args.files, "replayed")?;
+    let sources = progress::open(&args.files)?;
+    let mut destination = Destination::open(output_path, Stream::Stdout)?;
+
+    let options = Options {
+        window: args.window,
+        ..args.analysis.options()
+    };
+    let report = args.analysis.engine()?.replay(sources, &options)?;
+
+    destination.write_report(&report, args.report.format())?;
+    Ok(exit_status::of_check(exit_status::passes(&report)))
 }

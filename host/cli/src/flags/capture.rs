@@ -226,16 +226,12 @@ fn positive_duration(text: &str) -> Result<Duration, String> {
 
 fn size_within(text: &str, least: usize, most: usize) -> Result<usize, String> {
     let size = text.parse::<ByteSize>()?.as_u64() as usize;
-    let refusal = || {
-        format!(
-            "it must be from {} to {}",
-            ByteSize(least as u64),
-            ByteSize(most as u64)
-        )
-    };
-    Some(size)
-        .filter(|size| (least..=most).contains(size))
-        .ok_or_else(refusal)
+    if (least..=most).contains(&size) {
+        return Ok(size);
+    }
+    let least = ByteSize(least as u64);
+    let most = ByteSize(most as u64);
+    Err(format!("it must be from {least} to {most}"))
 }
 
 fn queue_size(text: &str) -> Result<usize, String> {

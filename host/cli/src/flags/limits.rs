@@ -1,10 +1,11 @@
 //! The flags that limit each plugin.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use cuhost_runtime::Limits;
+use cuhost_engine::{Catalog, Limits};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Limits on each plugin")]
@@ -88,6 +89,18 @@ pub struct LimitFlags {
     /// Where those events wait [default: the temporary folder]
     #[arg(long, value_name = "DIR", hide_short_help = true)]
     spool_dir: Option<PathBuf>,
+}
+
+impl LimitFlags {
+    /// Where plugins come from, under these limits.
+    pub fn catalog(&self) -> Catalog {
+        Catalog {
+            limits: self.clone().into(),
+            on_compile: crate::progress::compiling,
+            on_log: Arc::new(crate::output::print_log_line),
+            ..Catalog::default()
+        }
+    }
 }
 
 impl From<LimitFlags> for Limits {

@@ -1,9 +1,15 @@
 //! Groups of flags. Each turns into the plain options that a library takes.
 
+pub mod analysis;
 #[cfg(capture)]
 pub mod capture;
+#[cfg(capture)]
+pub mod collect;
+#[cfg(capture)]
+pub mod cupti;
 pub mod diff;
-pub mod format;
 pub mod language;
 pub mod limits;
+pub mod plugins;
+pub mod report;
 pub mod view;

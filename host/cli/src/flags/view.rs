@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cuhost_recording::{RenameRule, ViewOptions};
+use cuhost_engine::{RenameRule, ViewOptions};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Choosing events")]

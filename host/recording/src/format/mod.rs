@@ -15,7 +15,8 @@ pub use reader::Reader;
 pub(crate) use reader::{Decoder, Scratch};
 pub use writer::Writer;
 
-pub(crate) const MAGIC: [u8; 8] = *b"\x89CUHOST\n";
+/// The bytes that every recording starts with.
+pub const MAGIC: [u8; 8] = *b"\x89CUHOST\n";
 const VERSION: u32 = 1;
 
 // These limits keep a file's claims from exhausting memory. The writer observes them too.

@@ -4,7 +4,7 @@ use cuhost_events::{Batch, ColumnId, Projection};
 use cuhost_recording::ReadError;
 use proptest::prelude::*;
 
-use crate::support::{cell, column, play, read, record, seeded};
+use cuhost_test_batches::{cell, column, play, read, record, seeded};
 
 const PREAMBLE: &[u8] = b"\x89CUHOST\n\x01\0\0\0";
 

@@ -2,12 +2,12 @@ use std::io::{self, Write};
 
 use cuhost_events::kinds::{api_call, api_parameter, kernel, launch};
 use cuhost_events::{Batch, BatchBuilder, ColumnId, Interner, Projection, RunHeader, Table};
-use cuhost_recording::{ReadError, Reader, Replay, Writer};
+use cuhost_recording::{ReadError, Reader, Writer};
 use proptest::prelude::*;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::support::{column, drain, play, read, record, save, seeded};
+use cuhost_test_batches::{column, open, play, read, record, seeded};
 
 fn tables(batches: &[Batch]) -> Vec<(u64, Vec<&Table>)> {
     batches
@@ -138,32 +138,6 @@ fn a_cut_or_a_flipped_bit_anywhere_gives_the_batches_before_it() {
 }
 
 #[test]
-fn a_replay_names_the_damaged_file_and_goes_on_with_the_others() {
-    let (_, whole) = three_batches();
-    let (_folder, paths) = save(
-        &[&whole[..whole.len() - 20], &whole, &whole.repeat(2)],
-        "cuhost",
-    );
-    let mut replay = Replay::open(&paths).unwrap();
-    let batches = drain(&mut replay);
-    assert_eq!(
-        (
-            column(&batches, "kernel.name").len(),
-            column(&batches, "api_call.name").len()
-        ),
-        (120, 2)
-    );
-    let [cut, doubled] = replay.damage() else {
-        panic!("{:?}", replay.damage())
-    };
-    assert!(cut.contains("0.cuhost: cut off after byte"), "{cut}");
-    assert!(
-        doubled.contains("2.cuhost: damaged") && doubled.contains("more data follows"),
-        "{doubled}"
-    );
-}
-
-#[test]
 fn other_files_are_refused_by_name() {
     let newer = [&three_batches().1[..8], &[2, 0, 0, 0]].concat();
     for (bytes, expected) in [
@@ -178,10 +152,7 @@ fn other_files_are_refused_by_name() {
             "written in format 2, and this cuhost reads format 1; install a newer cuhost",
         ),
     ] {
-        let message = format!(
-            "{:#}",
-            Replay::open(&save(&[bytes], "cuhost").1).err().unwrap()
-        );
+        let message = open(bytes, "cuhost").err().unwrap();
         assert!(message.contains(expected), "{message}");
     }
 }

@@ -5,7 +5,9 @@ use std::hash::Hash;
 
 use super::naming::{Labels, identifier, label, label_names, metric_name};
 use super::samples::Samples;
-use crate::{Cell, PluginReport, Report, Role, RunSummary, Severity, Status, Table, Unit};
+use crate::{
+    Cell, PluginReport, ProcessStatus, Report, Role, RunSummary, Severity, Status, Table, Unit,
+};
 
 /// How many rows of one table ever get series of their own.
 const MAX_ROWS: usize = 200;
@@ -163,10 +165,10 @@ fn add_run(samples: &mut Samples, run: &RunSummary) {
         let help = "Events before any filter";
         samples.add("events_total", help, labels, count as f64);
     }
-    for status in ["running", "complete", "partial", "not_collected"] {
+    for status in ProcessStatus::ALL {
         let processes = run.processes.iter();
         let count = processes.filter(|process| process.status == status).count();
-        let labels = vec![label("status", status)];
+        let labels = vec![label("status", status.name())];
         samples.add("processes", "Processes of the app", labels, count as f64);
     }
 }

@@ -119,7 +119,7 @@ fn lower_can_be_worse() {
 fn incomplete_data_fails_only_a_check() {
     let spoilers: [fn(&mut Report); 5] = [
         |report| report.run.complete = false,
-        |report| report.run.processes[0].status = "not_collected".to_owned(),
+        |report| report.run.processes[0].status = cuhost_report::ProcessStatus::NotCollected,
         |report| report.run.exit_code = Some(1),
         |report| report.run.steps = Some(0),
         |report| report.plugins[0].tables[0].rows.clear(),

@@ -66,7 +66,7 @@ fn kernels(rows: &[(&str, u64, u64)]) -> Report {
     let process = ProcessSummary {
         pid: 41,
         name: "app".to_owned(),
-        status: "complete".to_owned(),
+        status: ProcessStatus::Complete,
         ..ProcessSummary::default()
     };
     Report {
@@ -101,7 +101,7 @@ fn saturated(text: &str) -> Report {
     report.run.notes.push(text());
     report.run.processes[0] = ProcessSummary {
         name: text(),
-        status: "partial".to_owned(),
+        status: ProcessStatus::Partial,
         reason: Some(text()),
         ..ProcessSummary::default()
     };

@@ -93,7 +93,7 @@ fn trouble_is_spelled_out() {
     let killed = |pid| ProcessSummary {
         pid,
         name: "app".to_owned(),
-        status: "partial".to_owned(),
+        status: ProcessStatus::Partial,
         reason: Some("killed".to_owned()),
         ..ProcessSummary::default()
     };

@@ -1,161 +1,111 @@
-//! `cuhost plugin inspect` and `cuhost plugin list`.
+//! `cuhost plugin inspect`.
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use cuhost_report::{Stream, plain};
-use cuhost_runtime::{Compiled, OutputFolder, Plugin, Settings};
+use cuhost_engine::{Compiler, PluginChoice};
+use cuhost_runtime::{Compiled, OutputFolder, Plugin};
 
-use crate::catalog::{self, BUILT_IN, Catalog};
+use crate::flags::limits::LimitFlags;
+use crate::{exit_status, output};
 
 #[derive(clap::Args)]
-pub struct InspectArgs {
+pub struct Args {
     #[arg(value_name = "NAME|PATH")]
     plugin: String,
 
     #[command(flatten)]
-    limits: crate::flags::limits::LimitFlags,
+    limits: LimitFlags,
 }
 
-#[derive(clap::Args)]
-pub struct ListArgs {
-    #[command(flatten)]
-    limits: crate::flags::limits::LimitFlags,
-}
-
-/// Whatever the plugin writes goes to `scratch`.
-fn describe(catalog: &Catalog, name: &str, scratch: &Path) -> Result<(Compiled, Plugin)> {
-    let compiled = catalog.compile(name, Path::new(""))?;
-    let plugin = Plugin::describe(
-        &compiled,
-        name,
-        &Settings::default(),
-        OutputFolder::new(scratch.into()),
-    )?;
-    Ok((compiled, plugin))
-}
-
-fn print(lines: Vec<String>) -> Result<u8> {
-    crate::output::print(
-        Stream::Stdout,
-        &lines
-            .iter()
-            .map(|line| format!("{}\n", plain(line)))
-            .collect::<String>(),
-    )?;
-    Ok(0)
-}
-
-pub fn inspect(args: InspectArgs) -> Result<u8> {
+pub fn run(args: Args) -> Result<u8> {
+    let catalog = args.limits.catalog();
     let scratch = tempfile::tempdir()?;
-    let described = describe(
-        &Catalog::new(&args.limits.into())?,
-        &args.plugin,
-        scratch.path(),
-    );
-    let (compiled, mut plugin) =
-        described.with_context(|| format!("cannot load the plugin {}", args.plugin))?;
+    let (compiled, mut plugin) = describe(&catalog.compiler()?, &args.plugin, scratch.path())?;
+    // A plugin may subscribe as it starts.
     let started = plugin.start();
-    let (manifest, wants) = (plugin.manifest(), plugin.wants());
 
-    let mut lines = vec![
-        format!("{} {}: {}", manifest.name, manifest.version, manifest.about),
-        String::new(),
-    ];
-    let needs = manifest
-        .needs_interface
-        .as_ref()
-        .map(|version| format!(", needs {version}"))
-        .unwrap_or_default();
-    lines.push(format!(
-        "Interface: built for {}{needs}",
-        compiled.interface_version
-    ));
-    lines.push(format!(
-        "Filter: {}",
-        if manifest.filter { "yes" } else { "no" }
-    ));
-
-    lines.push(format!(
-        "Options:{}",
-        if manifest.options.is_empty() {
-            " none"
-        } else {
-            ""
-        }
-    ));
-    for option in &manifest.options {
-        let default = option
-            .default
-            .as_ref()
-            .map(|value| format!(" [default: {value}]"))
-            .unwrap_or_default();
-        lines.push(format!(
-            "  {}={}  {}{default}",
-            option.name,
-            if option.file { "FILE" } else { "VALUE" },
-            option.help
-        ));
-    }
-
-    lines.push("Subscription, with default options:".into());
-    for (kind, functions) in &wants.all.kinds {
-        let optional = if wants.required.kinds.contains_key(kind) {
-            ""
-        } else {
-            " (optional)"
-        };
-        let functions: String = functions.iter().map(|glob| format!(" {glob}")).collect();
-        lines.push(format!("  {kind}{optional}{functions}"));
-    }
-    lines.extend(
-        wants
-            .all
-            .metrics
-            .iter()
-            .map(|metric| format!("  metric {metric}")),
-    );
+    let mut lines = heading(&compiled, &plugin);
+    lines.extend(options(&plugin));
+    lines.extend(subscription(&plugin));
     if let Err(error) = started {
-        lines.push(format!(
-            "  (perhaps more: with no options, {})",
-            error.to_string().lines().next().unwrap_or_default()
-        ));
+        let error = error.to_string();
+        let first_line = error.lines().next().unwrap_or_default();
+        lines.push(format!("  (perhaps more: with no options, {first_line})"));
     }
-
     lines.push("Imports:".into());
-    lines.extend(compiled.imports.iter().map(|import| {
-        format!(
+    for import in &compiled.imports {
+        lines.push(format!(
             "  {} ({} functions)",
             import.interface,
             import.functions.len()
-        )
-    }));
-    print(lines)
+        ));
+    }
+    output::print_lines(lines)?;
+    Ok(exit_status::SUCCESS)
 }
 
-pub fn list(args: ListArgs) -> Result<u8> {
-    let (catalog, scratch) = (Catalog::new(&args.limits.into())?, tempfile::tempdir()?);
-    let files = catalog::search_path()
-        .into_iter()
-        .flat_map(|folder| folder.read_dir().into_iter().flatten().flatten());
-    let wasm = files
-        .map(|file| file.path())
-        .filter(|path| path.extension().is_some_and(|ending| ending == "wasm"));
-    let mut installed: Vec<String> = wasm.map(|path| path.display().to_string()).collect();
-    installed.sort();
-    let names: Vec<&str> = BUILT_IN
-        .iter()
-        .map(|(name, _)| *name)
-        .chain(installed.iter().map(String::as_str))
-        .collect();
-    let width = names
-        .iter()
-        .map(|name| name.chars().count())
-        .max()
-        .unwrap_or(0);
-    let line = |name: &&str| match describe(&catalog, name, scratch.path()) {
-        Ok((_, plugin)) => format!("{name:width$}  {}", plugin.manifest().about),
-        Err(error) => format!("{name:width$}  cannot be loaded: {error:#}"),
-    };
-    print(names.iter().map(line).collect())
+/// Has a plugin describe itself. Whatever it writes goes to `scratch`.
+pub(super) fn describe(
+    compiler: &Compiler,
+    name: &str,
+    scratch: &Path,
+) -> Result<(Compiled, Plugin)> {
+    let choice = PluginChoice::new(name);
+    let compiled = compiler.compile(&choice)?;
+    let output = OutputFolder::new(scratch.into());
+    let plugin = Plugin::describe(&compiled, name, &choice.settings, output)
+        .with_context(|| format!("cannot load the plugin {name}"))?;
+    Ok((compiled, plugin))
+}
+
+fn heading(compiled: &Compiled, plugin: &Plugin) -> Vec<String> {
+    let manifest = plugin.manifest();
+    let mut interface = format!("Interface: built for {}", compiled.interface_version);
+    if let Some(version) = &manifest.needs_interface {
+        interface += &format!(", needs {version}");
+    }
+    let is_filter = if manifest.filter { "yes" } else { "no" };
+    vec![
+        format!("{} {}: {}", manifest.name, manifest.version, manifest.about),
+        String::new(),
+        interface,
+        format!("Filter: {is_filter}"),
+    ]
+}
+
+fn options(plugin: &Plugin) -> Vec<String> {
+    let options = &plugin.manifest().options;
+    if options.is_empty() {
+        return vec!["Options: none".into()];
+    }
+    let mut lines = vec!["Options:".into()];
+    for option in options {
+        let value = if option.file { "FILE" } else { "VALUE" };
+        let mut line = format!("  {}={value}  {}", option.name, option.help);
+        if let Some(default) = &option.default {
+            line += &format!(" [default: {default}]");
+        }
+        lines.push(line);
+    }
+    lines
+}
+
+fn subscription(plugin: &Plugin) -> Vec<String> {
+    let wants = plugin.wants();
+    let mut lines = vec!["Subscription, with default options:".into()];
+    for (kind, functions) in &wants.all.kinds {
+        let mut line = format!("  {kind}");
+        if !wants.required.kinds.contains_key(kind) {
+            line += " (optional)";
+        }
+        for glob in functions {
+            line += &format!(" {glob}");
+        }
+        lines.push(line);
+    }
+    for metric in &wants.all.metrics {
+        lines.push(format!("  metric {metric}"));
+    }
+    lines
 }

@@ -2,7 +2,9 @@
 
 mod build;
 mod inspect;
+mod list;
 mod new;
+mod saved_report;
 mod test;
 
 #[derive(clap::Subcommand)]
@@ -15,9 +17,9 @@ pub enum Command {
     /// Run a plugin on its recordings and scenarios, and compare with its saved reports
     Test(test::Args),
     /// Show a plugin's options, subscription, interface version and imports
-    Inspect(inspect::InspectArgs),
+    Inspect(inspect::Args),
     /// List the built-in plugins, and those in CUHOST_PLUGIN_PATH
-    List(inspect::ListArgs),
+    List(list::Args),
 }
 
 impl Command {
@@ -26,8 +28,8 @@ impl Command {
             Command::New(args) => new::run(args),
             Command::Build(args) => build::run(args),
             Command::Test(args) => test::run(args),
-            Command::Inspect(args) => inspect::inspect(args),
-            Command::List(args) => inspect::list(args),
+            Command::Inspect(args) => inspect::run(args),
+            Command::List(args) => list::run(args),
         }
     }
 }

@@ -4,6 +4,9 @@ use std::path::PathBuf;
 
 use cuhost_scaffold::Language;
 
+use crate::exit_status;
+use crate::flags::language::LanguageFlag;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The plugin's name, and the folder to make
@@ -11,18 +14,21 @@ pub struct Args {
 
     /// The language to write it in
     #[arg(long, value_enum, default_value = "rust")]
-    lang: crate::flags::language::LanguageFlag,
+    lang: LanguageFlag,
 }
 
 pub fn run(args: Args) -> anyhow::Result<u8> {
     let language = Language::from(args.lang);
     let project = cuhost_scaffold::create(&args.name, language)?;
-    let (folder, source, name) = (args.name.display(), language.source_file(), project.name);
+    let folder = args.name.display();
+    let source = language.source_file();
+    eprintln!("Made {folder}, a {language} plugin. Its code is in {source}. Next:\n");
+    eprintln!("  cd {folder}");
+    eprintln!("  cuhost plugin build");
+    eprintln!("  cuhost plugin test");
     eprintln!(
-        "Made {folder}, a {} plugin. Its code is in {source}. Next:\n",
-        language
+        "  cuhost replay tests/saxpy.cuhost --plugin {}.wasm",
+        project.name
     );
-    eprintln!("  cd {folder}\n  cuhost plugin build\n  cuhost plugin test");
-    eprintln!("  cuhost replay tests/saxpy.cuhost --plugin {name}.wasm");
-    Ok(0)
+    Ok(exit_status::SUCCESS)
 }

@@ -1,24 +1,31 @@
 //! `cuhost -- COMMAND` and `cuhost listen`: a live run.
 
-mod collect;
-mod recorder;
-mod session;
+mod reports;
 mod watch;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
 use anyhow::Result;
+use crossbeam_channel::RecvTimeoutError;
 use cuhost_capture::{Capture, Request};
-use cuhost_events::{Projection, Subscription};
+use cuhost_engine::{LastReport, LiveRun, Needs, Recorder};
+use cuhost_events::{Projection, RunHeader, Subscription};
 
-use crate::analysis::{AnalysisArgs, Intake, Plugins, Windows};
-use crate::output::OutputArgs;
-use recorder::Recorder;
-use session::Session;
-use watch::{WatchArgs, Watchers};
+use crate::exit_status;
+use crate::flags::analysis::AnalysisFlags;
+use crate::flags::capture::CaptureFlags;
+use crate::flags::collect;
+use crate::flags::report::ReportFlags;
+use crate::output::{self, OutputFile};
+use reports::WindowReports;
+use watch::{WatchFlags, Watchers};
 
-const COLLECTOR: &[u8] = include_bytes!(env!("CUHOST_COLLECTOR"));
+/// How long plugins may go on after the app before the user is told.
+const QUIET_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -28,88 +35,106 @@ pub struct Args {
     record: Option<PathBuf>,
 
     /// What to collect beyond the plugins' needs: kinds, api_call=GLOB, default, all or none [default: default]
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = collect::parse, help_heading = "Recording")]
+    #[arg(long, value_name = "LIST", help_heading = "Recording")]
+    #[arg(value_delimiter = ',', value_parser = collect::parse)]
     collect: Vec<Subscription>,
 
     #[command(flatten)]
-    output: OutputArgs,
+    report: ReportFlags,
 
     #[command(flatten)]
-    watch: WatchArgs,
+    watch: WatchFlags,
 
     #[command(flatten)]
-    analysis: AnalysisArgs,
+    analysis: AnalysisFlags,
 
     #[command(flatten)]
-    capture: crate::flags::capture::CaptureFlags,
+    capture: CaptureFlags,
 }
 
-pub fn run(mut args: Args, command: Vec<OsString>) -> Result<u8> {
-    let host = cuhost_wire::host_name();
-    let expand = |path: &Path| {
-        cuhost_recording::expand_path(path, &host, cuhost_wire::rank(), std::process::id())
-    };
-    args.output.output = args.output.output.as_deref().map(expand);
-    args.analysis.output_dir = expand(&args.analysis.output_dir);
-
-    if command
-        .first()
-        .is_some_and(|program| which::which(program).is_err())
-    {
-        // The launch will fail and say why. A mistyped command should not cost the user an earlier run's files.
-        (args.record, args.output.output) = (None, None);
+impl Args {
+    /// What the plugins need, and what the user wants kept for other plugins later.
+    fn to_collect(&self, of_plugins: &Needs) -> Needs {
+        let mut needs = of_plugins.clone();
+        for more in &self.collect {
+            needs.subscription.extend(more);
+        }
+        if self.record.is_some() {
+            needs.projection = Projection::everything();
+            if self.collect.is_empty() {
+                needs.subscription.extend(&collect::default());
+            }
+        }
+        needs
     }
+}
 
-    let plugins = Plugins::compile(&args.analysis)?;
-    let started = plugins.start(args.analysis.output_dir.clone())?;
-    let intake = Intake::new(&args.analysis, &started, Windows::EachApart)?;
+pub fn run(args: Args, command: Vec<OsString>) -> Result<u8> {
+    let mut options = args.analysis.options();
+    options.output_dir = output::fill_in(&options.output_dir);
+    let prepared = args.analysis.engine()?.prepare_live(&options)?;
 
-    let mut collected = intake.subscription.clone();
-    let by_default = (args.record.is_some() && args.collect.is_empty()).then(collect::default);
-    args.collect
-        .iter()
-        .chain(&by_default)
-        .for_each(|more| collected.extend(more));
-    let projection = if args.record.is_some() {
-        Projection::everything()
-    } else {
-        intake.projection.clone()
-    };
+    let needs = args.to_collect(prepared.needs());
     let capture = Capture::prepare(Request {
         command,
         options: args.capture.into(),
-        collected,
-        projection,
-        collector: COLLECTOR,
+        collected: needs.subscription,
+        projection: needs.projection,
+        collector: cuhost_embedded::COLLECTOR,
     })?;
 
-    let watchers = Watchers::start(&args.watch, args.output.format.into(), &intake.summary)?;
-    let recorder = args
-        .record
-        .map(|path| Recorder::start(&expand(&path), capture.header()))
-        .transpose()?;
-    let mut session = Session::new(
-        plugins,
-        started,
-        intake,
-        recorder,
-        watchers,
-        args.output,
-        args.analysis.output_dir,
-    )?;
-    match capture.run(&mut session) {
-        Ok(app_status) => {
-            let failed = session.finish()?;
-            Ok(if app_status == 0 && failed {
-                crate::CHECK_FAILED
-            } else {
-                app_status as u8
-            })
-        }
+    let format = args.report.format();
+    let report_path = args.report.output.as_deref().map(output::fill_in);
+    let reports = Arc::new(WindowReports::open(report_path, format)?);
+    let recorder = match &args.record {
+        Some(template) => Some(open_recording(template, capture.header(), &reports)?),
+        None => None,
+    };
+    let watchers = Watchers::start(&args.watch, format, &prepared.observer())?;
+    let mut live = prepared.start(recorder, reports.clone())?;
+
+    let app_status = match capture.run(&mut live) {
+        Ok(status) => status as u8,
         Err(error) => {
-            drop(session);
-            crate::complain(&error);
-            Ok(error.exit_code() as u8)
+            live.cancel();
+            drop(watchers);
+            output::tell(&error);
+            return Ok(error.exit_code() as u8);
         }
+    };
+    let last_report = finish_interruptibly(live);
+    // The live view must give the terminal back before the report is printed.
+    drop(watchers);
+    let all_passed = reports.finish(last_report)?;
+    if app_status != exit_status::SUCCESS {
+        return Ok(app_status);
     }
+    Ok(exit_status::of_check(all_passed))
+}
+
+fn open_recording(
+    template: &Path,
+    header: &RunHeader,
+    reports: &Arc<WindowReports>,
+) -> Result<Recorder> {
+    let file = OutputFile::open(&output::fill_in(template))?;
+    let name = file.path().display().to_string();
+    Recorder::new(file, name, header.clone(), reports.clone())
+}
+
+/// If the plugins take long to catch up, this says so, and lets signals end cuhost again. No app is
+/// left to pass them to.
+fn finish_interruptibly(live: LiveRun) -> LastReport {
+    let (_dropped_when_finished, finished) = crossbeam_channel::bounded::<()>(0);
+    thread::spawn(move || {
+        if finished.recv_timeout(QUIET_WAIT) != Err(RecvTimeoutError::Timeout) {
+            return;
+        }
+        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGTERM] {
+            // SAFETY: the default action runs no code of ours.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
+        output::tell("waiting for plugins to catch up; Ctrl-C ends cuhost with no report");
+    });
+    live.finish()
 }

@@ -1,24 +1,22 @@
 //! Reports while the app runs: the live view, periodic reports and Prometheus.
 
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::Result;
 use crossbeam_channel::{RecvTimeoutError, Sender};
+use cuhost_engine::Observer;
 use cuhost_report::{Format, LiveView, MetricsServer, Report, Stream};
-use cuhost_runtime::Viewer;
 
-use crate::output::Destination;
-use crate::summary::Summary;
+use crate::output::{Destination, tell};
 
 const LIVE_PERIOD: Duration = Duration::from_millis(500);
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Report")]
-pub struct WatchArgs {
+pub struct WatchFlags {
     /// Show the plugins' tables in the terminal while the app runs
     #[arg(long)]
     live: bool,
@@ -41,75 +39,79 @@ fn interval(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// The run so far, for other threads.
-#[derive(Clone)]
-struct Current(Arc<Mutex<(Summary, Viewer)>>);
-
-impl Current {
-    fn report(&self) -> Report {
-        let (summary, viewer) = self.0.lock().expect("no holder panics").clone();
-        summary.report(viewer.snapshot())
-    }
-}
-
 /// Dropping this stops them, and gives the terminal back.
 pub struct Watchers {
-    current: Current,
-    ticker: Option<(Sender<()>, JoinHandle<()>)>,
-    server: Option<MetricsServer>,
+    _ticker: Option<Ticker>,
+    _server: Option<MetricsServer>,
 }
 
 impl Watchers {
-    pub fn start(args: &WatchArgs, format: Format, summary: &Summary) -> Result<Watchers> {
-        let current = Current(Arc::new(Mutex::new((summary.clone(), Viewer::default()))));
-        let mut watchers = Watchers {
-            current: current.clone(),
-            ticker: None,
-            server: None,
+    pub fn start(flags: &WatchFlags, format: Format, observer: &Observer) -> Result<Watchers> {
+        let server = match flags.metrics_listen {
+            Some(address) => Some(serve_metrics(address, observer.clone())?),
+            None => None,
         };
-        if let Some(address) = args.metrics_listen {
-            let current = current.clone();
-            let server = MetricsServer::start(address, move || current.report())?;
-            crate::complain(format_args!(
-                "serving metrics at http://{}/metrics",
-                server.address()
-            ));
-            watchers.server = Some(server);
-        }
-        if let Some(period) = args.interval.or(args.live.then_some(LIVE_PERIOD)) {
-            let mut view = args.live.then(LiveView::start).transpose()?;
-            let (stop, stopped) = crossbeam_channel::bounded(0);
-            let tick = move || {
-                while stopped.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
-                    match &mut view {
-                        Some(view) => view.show(&current.report()),
-                        None => drop(
-                            Destination::Stream(Stream::Stderr).write(&current.report(), format),
-                        ),
-                    }
-                }
+        let ticker = if flags.live {
+            let view = LiveView::start()?;
+            let period = flags.interval.unwrap_or(LIVE_PERIOD);
+            Some(Ticker::start(period, observer.clone(), move |report| {
+                view.show(report)
+            })?)
+        } else if let Some(period) = flags.interval {
+            let print = move |report: &Report| {
+                // A failed write must not disturb the run, whose last report will show it again.
+                let _ = Destination::Stream(Stream::Stderr).write_report(report, format);
             };
-            watchers.ticker = Some((
-                stop,
-                thread::Builder::new().name("watch".into()).spawn(tick)?,
-            ));
-        }
-        Ok(watchers)
-    }
-
-    pub fn any(&self) -> bool {
-        self.ticker.is_some() || self.server.is_some()
-    }
-
-    pub fn update(&self, summary: &Summary, viewer: &Viewer) {
-        *self.current.0.lock().expect("no holder panics") = (summary.clone(), viewer.clone());
+            Some(Ticker::start(period, observer.clone(), print)?)
+        } else {
+            None
+        };
+        Ok(Watchers {
+            _ticker: ticker,
+            _server: server,
+        })
     }
 }
 
-impl Drop for Watchers {
+fn serve_metrics(address: SocketAddr, observer: Observer) -> Result<MetricsServer> {
+    let server = MetricsServer::start(address, move || observer.report())?;
+    tell(format_args!(
+        "serving metrics at http://{}/metrics",
+        server.address()
+    ));
+    Ok(server)
+}
+
+/// A thread that shows the report so far, at intervals.
+struct Ticker {
+    stop: Sender<()>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Ticker {
+    fn start(
+        period: Duration,
+        observer: Observer,
+        mut show: impl FnMut(&Report) + Send + 'static,
+    ) -> Result<Ticker> {
+        let (stop, stopped) = crossbeam_channel::bounded(1);
+        let tick = move || {
+            while stopped.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
+                show(&observer.report());
+            }
+        };
+        let thread = thread::Builder::new().name("watch".into()).spawn(tick)?;
+        Ok(Ticker {
+            stop,
+            thread: Some(thread),
+        })
+    }
+}
+
+impl Drop for Ticker {
     fn drop(&mut self) {
-        if let Some((stop, thread)) = self.ticker.take() {
-            drop(stop);
+        let _ = self.stop.send(());
+        if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }
     }

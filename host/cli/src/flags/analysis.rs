@@ -1,0 +1,68 @@
+//! The flags that every command with plugins has.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use cuhost_engine::{Engine, Options, PluginChoice};
+
+use super::limits::LimitFlags;
+use super::plugins::{DEFAULT_PLUGIN, PluginFlags};
+use super::view::ViewFlags;
+use crate::config;
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct AnalysisFlags {
+    #[command(flatten)]
+    pub plugins: PluginFlags,
+
+    /// Take plugins, options and grants from this file [default, without grants: the nearest cuhost.toml]
+    #[arg(long, value_name = "FILE", help_heading = "Plugins")]
+    pub config: Option<PathBuf>,
+
+    /// The folder for plugins' output files
+    #[arg(
+        long,
+        value_name = "DIR",
+        default_value = "cuhost-output",
+        help_heading = "Plugins"
+    )]
+    pub output_dir: PathBuf,
+
+    #[command(flatten)]
+    pub view: ViewFlags,
+
+    #[command(flatten)]
+    pub limits: LimitFlags,
+}
+
+impl AnalysisFlags {
+    /// The plugins that the user chose, if any. A named configuration's come first. One that was
+    /// only found applies where no plugin is named.
+    pub fn chosen_plugins(&self) -> Result<Vec<PluginChoice>> {
+        let named = &self.plugins.choices;
+        let mut choices = match &self.config {
+            Some(path) => config::named(path)?,
+            None if named.is_empty() => config::nearest()?,
+            None => Vec::new(),
+        };
+        choices.extend(named.iter().cloned());
+        Ok(choices)
+    }
+
+    /// Compiles the chosen plugins, or else the default one.
+    pub fn engine(&self) -> Result<Engine> {
+        let mut choices = self.chosen_plugins()?;
+        if choices.is_empty() {
+            choices.push(PluginChoice::new(DEFAULT_PLUGIN));
+        }
+        Engine::new(&self.limits.catalog(), &choices)
+    }
+
+    pub fn options(&self) -> Options {
+        Options {
+            view: self.view.clone().into(),
+            output_dir: self.output_dir.clone(),
+            ..Options::default()
+        }
+    }
+}

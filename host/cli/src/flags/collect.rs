@@ -1,0 +1,66 @@
+//! The words of `--collect`.
+
+use cuhost_events::calls::BLOCKING_CALLS;
+use cuhost_events::{Collected, KindId, Subscription};
+
+/// What the built-in tracing plugins need, and `--record` therefore adds.
+pub fn default() -> Subscription {
+    let blocking_calls: Vec<String> = BLOCKING_CALLS.iter().map(|&call| call.into()).collect();
+    let mut kinds = Subscription::default();
+    for kind in KindId::all() {
+        let schema = kind.schema();
+        if schema.collected != Collected::ByDefault {
+            continue;
+        }
+        // Following every API call costs too much to do unasked.
+        let functions = if schema.by_function {
+            &blocking_calls[..]
+        } else {
+            &[]
+        };
+        kinds.add(kind, functions);
+    }
+    kinds
+}
+
+/// Every kind but the metrics, which need a plugin to name them.
+fn all() -> Subscription {
+    let mut kinds = Subscription::default();
+    for kind in KindId::all().filter(|kind| !is_metric(*kind)) {
+        kinds.add(kind, &[]);
+    }
+    kinds
+}
+
+pub fn parse(word: &str) -> Result<Subscription, String> {
+    match word.trim() {
+        "default" => Ok(default()),
+        "all" => Ok(all()),
+        "none" => Ok(Subscription::default()),
+        word => match word.split_once('=') {
+            Some((name, glob)) => one_kind(name, &[glob.into()]),
+            None => one_kind(word, &[]),
+        },
+    }
+}
+
+fn one_kind(name: &str, functions: &[String]) -> Result<Subscription, String> {
+    let Some(kind) = KindId::named(name) else {
+        let kinds = KindId::all().filter(|kind| !kind.always_passes());
+        let names: Vec<&str> = kinds.map(KindId::name).collect();
+        return Err(format!("the kinds are {}", names.join(", ")));
+    };
+    if is_metric(kind) {
+        return Err("metrics are collected for a plugin, such as --plugin gpu_metrics".into());
+    }
+    if !functions.is_empty() && !kind.schema().by_function {
+        return Err("only the api_ kinds take a function's name".into());
+    }
+    let mut kinds = Subscription::default();
+    kinds.add(kind, functions);
+    Ok(kinds)
+}
+
+fn is_metric(kind: KindId) -> bool {
+    kind.schema().collected == Collected::AsMetrics
+}

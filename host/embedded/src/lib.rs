@@ -1,0 +1,10 @@
+//! What cuhost carries inside itself, so that one file is the whole installation.
+//!
+//! The build script builds all of it from source, with a nested cargo.
+
+/// Each built-in plugin's name and WebAssembly, in the order of their names.
+pub const PLUGINS: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/plugins.rs"));
+
+/// The shared library that is injected into a traced program.
+#[cfg(all(feature = "collector", target_os = "linux"))]
+pub const COLLECTOR: &[u8] = include_bytes!(env!("CUHOST_COLLECTOR"));

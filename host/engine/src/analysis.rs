@@ -1,0 +1,130 @@
+//! The making of one report: batches go through the view to the summary and the plugins.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Instant;
+
+use anyhow::Result;
+use cuhost_events::{Batch, Projection, Subscription};
+use cuhost_report::Report;
+use cuhost_runtime::{Pace, Pipeline, Plugin, Viewer};
+
+use crate::summary::Summary;
+use crate::{View, ViewOptions};
+
+/// How to analyse a run, whichever plugins do it.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub view: ViewOptions,
+    /// The folder for plugins' output files. It is made by the first write.
+    pub output_dir: PathBuf,
+    /// In a replay, the one capture window to report on, from 1. Without it, all are taken together.
+    pub window: Option<u32>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Options {
+            view: ViewOptions::default(),
+            output_dir: "cuhost-output".into(),
+            window: None,
+        }
+    }
+}
+
+/// The kinds and columns that somebody reads.
+#[derive(Clone, Debug)]
+pub struct Needs {
+    pub subscription: Subscription,
+    pub projection: Projection,
+}
+
+impl Needs {
+    pub(crate) fn of_plugins(started: &[Plugin]) -> Needs {
+        let mut subscription = Subscription::default();
+        for plugin in started {
+            subscription.extend(&plugin.wants().all);
+        }
+        Needs {
+            subscription,
+            projection: Pipeline::projection(started),
+        }
+    }
+
+    pub(crate) fn with_view(mut self, view: &View) -> Needs {
+        view.needs(&mut self.subscription, &mut self.projection);
+        self
+    }
+}
+
+pub(crate) struct Analysis {
+    pipeline: Pipeline,
+    handle: ReportHandle,
+}
+
+impl Analysis {
+    /// `began` is when cuhost began to work on the run, for the report's account of its cost.
+    pub fn new(started: Vec<Plugin>, pace: Pace, began: Instant) -> Result<Analysis> {
+        let summary = Summary::new(Needs::of_plugins(&started), began);
+        let pipeline = Pipeline::new(started, pace)?;
+        let handle = ReportHandle {
+            summary: Arc::new(Mutex::new(summary)),
+            plugins: pipeline.viewer(),
+        };
+        Ok(Analysis { pipeline, handle })
+    }
+
+    /// The view is lent, because one view serves all of a run's windows.
+    pub fn push(&mut self, batch: Batch, view: &mut View) {
+        let batch = view.apply(batch);
+        let mut summary = self.handle.summary();
+        summary.observe(&batch);
+        summary.steps = view.steps();
+        drop(summary);
+        self.pipeline.push(&batch);
+    }
+
+    /// Says that no more batches come. The plugins go on until they have caught up.
+    pub fn close(&mut self, view: &View) {
+        self.pipeline.close();
+        let mut summary = self.handle.summary();
+        summary.is_closed = true;
+        if let Some(shortfall) = view.shortfall() {
+            summary.note(shortfall);
+        }
+    }
+
+    pub fn handle(&self) -> &ReportHandle {
+        &self.handle
+    }
+}
+
+/// Gives an analysis's report, from any thread and at any time.
+#[derive(Clone)]
+pub(crate) struct ReportHandle {
+    summary: Arc<Mutex<Summary>>,
+    plugins: Viewer,
+}
+
+impl ReportHandle {
+    pub fn summary(&self) -> MutexGuard<'_, Summary> {
+        self.summary.lock().expect("no holder panics")
+    }
+
+    /// The report so far. Once the analysis is closed, this waits for the plugins' last word.
+    pub fn report(&self) -> Report {
+        // A copy, so that waiting for the plugins keeps no batch from being added.
+        let summary = self.summary().clone();
+        if summary.is_closed {
+            summary.report(self.plugins.wait_for_end())
+        } else {
+            summary.report(self.plugins.snapshot())
+        }
+    }
+
+    /// The report so far, without waiting long for a plugin that is behind.
+    pub fn snapshot(&self) -> Report {
+        let summary = self.summary().clone();
+        summary.report(self.plugins.snapshot())
+    }
+}

@@ -1,0 +1,196 @@
+//! Runs plugins on an app while it runs.
+//!
+//! The thread that takes in the app's events must never wait, or the app's queues fill and events
+//! are lost. So it only hands each batch on, and all else happens on other threads:
+//!
+//! ```text
+//! capture -> LiveRun -+-> "record": the recording
+//!                     +-> "windows": the gate, and each window's plugins -> "report": closed windows
+//! ```
+//!
+//! The `windows` thread may wait, for plugins to start or for earlier reports to be written. Its
+//! queue spools to disk meanwhile, as a plugin's does.
+
+mod recorder;
+mod windows;
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use anyhow::Result;
+use cuhost_events::{Batch, PendingReport, Sink};
+use cuhost_report::{Format, Report, Style};
+use cuhost_runtime::queue::{Queue, Sender};
+use cuhost_runtime::{Limits, Pace};
+
+use crate::analysis::{Analysis, ReportHandle};
+use crate::{Engine, Needs, Options, View};
+pub use recorder::Recorder;
+use windows::{LastWindow, WindowRunner};
+
+/// Is told what happens during a live run, from the engine's own threads.
+pub trait LiveListener: Send + Sync {
+    /// A capture window has closed, and its plugins have finished. Windows come in order.
+    fn window_closed(&self, report: &Report);
+
+    /// Something went wrong that the user should hear of now. The run goes on.
+    fn warn(&self, message: &str);
+}
+
+/// The report with which a live run ends.
+pub enum LastReport {
+    /// On a run, or a window, that was still being collected.
+    New(Report),
+    /// On a window that the listener has had. It now also says how the app ended.
+    Revised(Report),
+}
+
+/// A live run whose plugins have started, and have said what they need.
+pub struct PreparedRun {
+    engine: Engine,
+    options: Options,
+    view: View,
+    needs: Needs,
+    first_window: Analysis,
+    observer: Observer,
+    began: Instant,
+}
+
+impl Engine {
+    /// Does all that can fail before the app starts.
+    pub fn prepare_live(&self, options: &Options) -> Result<PreparedRun> {
+        let began = Instant::now();
+        let plugins = self.start_plugins(&options.output_dir)?;
+        let view = View::new(&options.view)?;
+        let needs = Needs::of_plugins(&plugins).with_view(&view);
+        let first_window = Analysis::new(plugins, Pace::Live, began)?;
+        let observer = Observer(Arc::new(Mutex::new(first_window.handle().clone())));
+        Ok(PreparedRun {
+            engine: self.clone(),
+            options: options.clone(),
+            view,
+            needs,
+            first_window,
+            observer,
+            began,
+        })
+    }
+}
+
+impl PreparedRun {
+    /// What the capture must collect.
+    pub fn needs(&self) -> &Needs {
+        &self.needs
+    }
+
+    pub fn observer(&self) -> Observer {
+        self.observer.clone()
+    }
+
+    /// The recording gets every batch, before any window or view is applied.
+    pub fn start(
+        self,
+        recorder: Option<Recorder>,
+        listener: Arc<dyn LiveListener>,
+    ) -> Result<LiveRun> {
+        // The user's limits are for plugins. A small one must not cost every plugin its events here.
+        let limits = Limits {
+            spool_dir: self.engine.limits().spool_dir.clone(),
+            ..Limits::default()
+        };
+        let (batches, queue) = Queue::open(Pace::Live, &limits);
+        let (requests, requested) = crossbeam_channel::unbounded();
+        let runner = WindowRunner::new(self, listener)?;
+        let windows = thread::Builder::new()
+            .name("windows".into())
+            .spawn(move || runner.run(&queue, &requested))?;
+        Ok(LiveRun {
+            recorder,
+            batches,
+            requests,
+            windows,
+        })
+    }
+}
+
+/// Gives reports on the latest window of a live run, from any thread.
+#[derive(Clone)]
+pub struct Observer(Arc<Mutex<ReportHandle>>);
+
+impl Observer {
+    /// The report so far. A plugin that is far behind gives what it has.
+    pub fn report(&self) -> Report {
+        let latest = self.latest().clone();
+        latest.snapshot()
+    }
+
+    fn latest(&self) -> MutexGuard<'_, ReportHandle> {
+        self.0.lock().expect("no holder panics")
+    }
+}
+
+/// Where the answer to one request for a report goes.
+type Request = crossbeam_channel::Sender<ReportHandle>;
+
+/// The sink of a live run.
+pub struct LiveRun {
+    recorder: Option<Recorder>,
+    batches: Sender,
+    /// Each request has a mark among the batches, which tells the window that it is about.
+    requests: crossbeam_channel::Sender<Request>,
+    windows: JoinHandle<LastWindow>,
+}
+
+impl LiveRun {
+    /// Call this after the last batch. It waits for the recording and the plugins to catch up.
+    pub fn finish(self) -> LastReport {
+        let recorded = self.recorder.map(Recorder::finish);
+        drop(self.batches);
+        let last = self.windows.join().expect("a plugin's failure is no panic");
+
+        let mut summary = last.handle.summary();
+        match recorded {
+            Some(Ok(bytes)) => summary.recording_bytes = Some(bytes),
+            Some(Err(message)) => summary.note(message),
+            None => {}
+        }
+        summary.end_run();
+        drop(summary);
+
+        let report = last.handle.report();
+        if last.was_reported {
+            LastReport::Revised(report)
+        } else {
+            LastReport::New(report)
+        }
+    }
+
+    /// Ends a run whose app never started. Its recording is left unwritten.
+    pub fn cancel(self) {
+        if let Some(recorder) = self.recorder {
+            recorder.cancel();
+        }
+    }
+}
+
+impl Sink for LiveRun {
+    fn batch(&mut self, batch: Batch) {
+        if let Some(recorder) = &self.recorder {
+            recorder.record(&batch);
+        }
+        self.batches.send(batch);
+    }
+
+    fn request_report(&mut self, format: &str) -> PendingReport {
+        let format = Format::named(format).unwrap_or_default();
+        let (request, answer) = crossbeam_channel::bounded(1);
+        // Both ends of this fail only if the thread has panicked, which `finish` makes known.
+        let _ = self.requests.send(request);
+        self.batches.mark();
+        Box::new(move || match answer.recv() {
+            Ok(handle) => cuhost_report::render(&handle.report(), format, &Style::default()),
+            Err(_) => String::new(),
+        })
+    }
+}

@@ -1,0 +1,161 @@
+//! Gives each capture window of a live run its own plugins, and reports on it as it closes.
+
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use anyhow::Result;
+use crossbeam_channel::{Receiver, Sender};
+use cuhost_events::Batch;
+use cuhost_runtime::queue::{Next, Queue};
+use cuhost_runtime::{Pace, spool_loss};
+
+use super::{LiveListener, Observer, PreparedRun, Request};
+use crate::analysis::{Analysis, ReportHandle};
+use crate::windows::WindowGate;
+use crate::{Engine, Options, Passage, Span, View, Windows};
+
+/// How many closed windows may wait for their plugins or their report. Each holds a copy of every
+/// plugin, so past this the next window waits, with its events in the spool.
+const MAX_UNREPORTED: usize = 4;
+
+/// The window with which a run ends.
+pub(super) struct LastWindow {
+    pub handle: ReportHandle,
+    /// Whether it had closed, so that the listener has had its report.
+    pub was_reported: bool,
+}
+
+pub(super) struct WindowRunner {
+    engine: Engine,
+    options: Options,
+    began: Instant,
+    gate: WindowGate,
+    view: View,
+    /// `None` between windows, and in a window whose plugins failed to start.
+    open: Option<Analysis>,
+    observer: Observer,
+    listener: Arc<dyn LiveListener>,
+    closed: Sender<ReportHandle>,
+    reporting: JoinHandle<()>,
+}
+
+impl WindowRunner {
+    pub fn new(run: PreparedRun, listener: Arc<dyn LiveListener>) -> Result<Self> {
+        let (closed, unreported) = crossbeam_channel::bounded::<ReportHandle>(MAX_UNREPORTED);
+        let reporting = thread::Builder::new().name("report".into()).spawn({
+            let listener = listener.clone();
+            move || {
+                for window in unreported {
+                    listener.window_closed(&window.report());
+                }
+            }
+        })?;
+        Ok(WindowRunner {
+            engine: run.engine,
+            options: run.options,
+            began: run.began,
+            gate: WindowGate::new(Windows::EachApart),
+            view: run.view,
+            open: Some(run.first_window),
+            observer: run.observer,
+            listener,
+            closed,
+            reporting,
+        })
+    }
+
+    pub fn run(mut self, queue: &Queue, requests: &Receiver<Request>) -> LastWindow {
+        let mut watermark = 0;
+        loop {
+            match queue.next() {
+                Next::Batch(batch) => {
+                    watermark = batch.watermark;
+                    self.admit(batch);
+                }
+                Next::Dropped(events) => self.admit(spool_loss(events, watermark)),
+                Next::Mark => {
+                    let request = requests.recv().expect("each mark has its request");
+                    // The one who asked may have gone.
+                    let _ = request.send(self.observer.latest().clone());
+                }
+                Next::Report => {}
+                Next::End(_) => return self.finish(),
+            }
+        }
+    }
+
+    fn admit(&mut self, batch: Batch) {
+        self.gate.admit(batch);
+        while let Some(passage) = self.gate.next_passage() {
+            self.follow(passage);
+        }
+        if let Some(analysis) = &self.open {
+            analysis.handle().summary().span = self.gate.span();
+        }
+    }
+
+    fn follow(&mut self, passage: Passage) {
+        match passage {
+            Passage::Batch(batch) => {
+                if let Some(analysis) = &mut self.open {
+                    analysis.push(batch, &mut self.view);
+                }
+            }
+            Passage::Epilogue(batch) => self.observer.latest().summary().observe(&batch),
+            Passage::Reopened(span) => {
+                if let Err(error) = self.reopen(span) {
+                    self.listener
+                        .warn(&format!("no report for this window: {error:#}"));
+                }
+            }
+            Passage::Closed(span) => self.close(span),
+        }
+    }
+
+    /// Starts the plugins anew. Their files go to a folder with the window's number.
+    fn reopen(&mut self, span: Span) -> Result<()> {
+        let folder = format!("window{}", span.window.unwrap_or(1));
+        let plugins = self
+            .engine
+            .start_plugins(&self.options.output_dir.join(folder))?;
+        let analysis = Analysis::new(plugins, Pace::Live, self.began)?;
+        analysis.handle().summary().span = span;
+        self.view.begin_window();
+        *self.observer.latest() = analysis.handle().clone();
+        self.open = Some(analysis);
+        Ok(())
+    }
+
+    fn close(&mut self, span: Span) {
+        let Some(mut analysis) = self.open.take() else {
+            return;
+        };
+        analysis.handle().summary().span = span;
+        analysis.close(&self.view);
+        let handle = analysis.handle().clone();
+        self.closed
+            .send(handle)
+            .expect("the listener does not panic");
+    }
+
+    fn finish(mut self) -> LastWindow {
+        let was_reported = self.open.is_none();
+        if let Some(analysis) = &mut self.open {
+            analysis.close(&self.view);
+        }
+        // The listener gets each window as it stood when it closed, so the epilogue comes after.
+        drop(self.closed);
+        self.reporting.join().expect("the listener does not panic");
+
+        let handle = self.observer.latest().clone();
+        self.gate.end();
+        while let Some(Passage::Epilogue(batch)) = self.gate.next_passage() {
+            handle.summary().observe(&batch);
+        }
+        LastWindow {
+            handle,
+            was_reported,
+        }
+    }
+}

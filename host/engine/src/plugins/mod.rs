@@ -1,0 +1,80 @@
+//! The plugins that an engine runs.
+
+mod catalog;
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use cuhost_runtime::{Compiled, Limits, OutputFolder, Plugin, Settings};
+
+pub use catalog::{Catalog, CompileListener, Compiler};
+
+/// A plugin, with what the user gives it.
+#[derive(Clone, Debug)]
+pub struct PluginChoice {
+    /// A built-in or installed plugin's name, or a path.
+    pub name: String,
+    pub settings: Settings,
+}
+
+impl PluginChoice {
+    pub fn new(name: &str) -> Self {
+        PluginChoice {
+            name: name.into(),
+            settings: Settings::default(),
+        }
+    }
+}
+
+/// Plugins that have been compiled, in pipeline order. Every report starts them anew, so one engine
+/// can serve any number of runs and capture windows.
+#[derive(Clone)]
+pub struct Engine {
+    plugins: Vec<CompiledChoice>,
+    limits: Limits,
+}
+
+#[derive(Clone)]
+struct CompiledChoice {
+    choice: PluginChoice,
+    compiled: Compiled,
+}
+
+impl Engine {
+    pub fn new(catalog: &Catalog, choices: &[PluginChoice]) -> Result<Engine> {
+        let compiler = catalog.compiler()?;
+        let mut plugins = Vec::new();
+        for choice in choices {
+            let compiled = compiler.compile(choice)?;
+            plugins.push(CompiledChoice {
+                choice: choice.clone(),
+                compiled,
+            });
+        }
+        Ok(Engine {
+            plugins,
+            limits: catalog.limits.clone(),
+        })
+    }
+
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    /// Starts a fresh copy of each plugin. Their files go to `output_dir`.
+    pub(crate) fn start_plugins(&self, output_dir: &Path) -> Result<Vec<Plugin>> {
+        let output = OutputFolder::new(output_dir.into());
+        let mut started = Vec::new();
+        for CompiledChoice { choice, compiled } in &self.plugins {
+            let mut plugin =
+                Plugin::describe(compiled, &choice.name, &choice.settings, output.clone())
+                    .with_context(|| format!("cannot load the plugin {}", choice.name))?;
+            let title = format!("{} {}", plugin.manifest().name, plugin.manifest().version);
+            plugin
+                .start()
+                .with_context(|| format!("cannot start the plugin {}", title.trim_end()))?;
+            started.push(plugin);
+        }
+        Ok(started)
+    }
+}

@@ -1,0 +1,204 @@
+//! Runs plugins on sources that wait to be read.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use anyhow::{Result, bail, ensure};
+use cuhost_events::enums::coverage_state;
+use cuhost_events::kinds::{coverage, loss, notice};
+use cuhost_events::{Batch, BatchBuilder, Collected, KindId, Source, Subscription};
+use cuhost_report::Report;
+use cuhost_runtime::{Pace, Plugin};
+
+use crate::analysis::{Analysis, Needs};
+use crate::summary::Summary;
+use crate::{Engine, Merge, Options, Passage, View, Windows};
+
+impl Engine {
+    /// Merges `sources` on one time axis, and gives the plugins' report on them.
+    ///
+    /// A damaged source is no error: it is read up to the damage, and the report is not `complete`.
+    pub fn replay(&self, sources: Vec<Box<dyn Source>>, options: &Options) -> Result<Report> {
+        let began = Instant::now();
+        let reported = options.window.map_or(Windows::Together, Windows::Only);
+        let mut merge = Merge::new(sources, reported)?;
+        let collected = merge.header().collected.clone();
+
+        let plugins = self.start_plugins(&options.output_dir)?;
+        for plugin in &plugins {
+            check_collected(plugin, &collected)?;
+        }
+        let mut view = View::new(&options.view)?;
+        let needs = Needs::of_plugins(&plugins).with_view(&view);
+        merge.set_projection(needs.projection);
+
+        let mut analysis = Analysis::new(plugins, Pace::Replay, began)?;
+        if let Some(batch) = not_recorded(&needs.subscription, &collected) {
+            analysis.push(batch, &mut view);
+        }
+        let mut watermark = 0;
+        while let Some(passage) = merge.next_passage() {
+            match passage {
+                Passage::Batch(batch) => {
+                    watermark = batch.watermark;
+                    analysis.push(batch, &mut view);
+                }
+                Passage::Epilogue(batch) => analysis.handle().summary().observe(&batch),
+                Passage::Reopened(_) | Passage::Closed(_) => {}
+            }
+        }
+        if !merge.damage().is_empty() {
+            analysis.push(damaged(merge.damage(), watermark), &mut view);
+        }
+
+        describe_windows(&merge, options.window, &mut analysis.handle().summary())?;
+        analysis.close(&view);
+        analysis.handle().summary().end_run();
+        Ok(analysis.handle().report())
+    }
+}
+
+fn describe_windows(merge: &Merge, wanted: Option<u32>, summary: &mut Summary) -> Result<()> {
+    summary.span = merge.span();
+    let count = merge.window_count();
+    match wanted {
+        Some(wanted) => {
+            ensure!(
+                wanted <= count,
+                "there is no window {wanted}: the recording has {count}"
+            );
+            for name in merge.sources_without_the_window() {
+                summary.note(format!("{name} has no window {wanted}."));
+            }
+        }
+        None if count > 1 => summary.note(format!(
+            "This covers {count} capture windows together; --window N picks one."
+        )),
+        None => {}
+    }
+    Ok(())
+}
+
+/// Something that is wanted, but was not collected.
+struct Lack<'a> {
+    kind: KindId,
+    /// One function, or glob of them; `None` for the whole kind.
+    function: Option<&'a str>,
+}
+
+impl Lack<'_> {
+    fn is_metric(&self) -> bool {
+        self.kind.schema().collected == Collected::AsMetrics
+    }
+
+    /// The word for `--collect` that would add it.
+    fn word(&self) -> String {
+        match self.function {
+            Some(function) => format!("{}={function}", self.kind.name()),
+            None => self.kind.name().into(),
+        }
+    }
+}
+
+fn lacks<'a>(wanted: &'a Subscription, collected: &Subscription) -> Vec<Lack<'a>> {
+    let mut lacks = Vec::new();
+    for (kind, functions) in wanted.known_kinds() {
+        let has_every_function = collected
+            .kinds
+            .get(kind.name())
+            .is_some_and(BTreeSet::is_empty);
+        let is_derived = kind.schema().collected == Collected::Derived;
+        if kind.always_passes() || is_derived || has_every_function {
+            continue;
+        }
+        if functions.is_empty() {
+            lacks.push(Lack {
+                kind,
+                function: None,
+            });
+        }
+        for function in functions {
+            if !collected.has_function(kind, function) {
+                lacks.push(Lack {
+                    kind,
+                    function: Some(function),
+                });
+            }
+        }
+    }
+    lacks
+}
+
+/// Refuses a plugin that would report on nothing, because what it requires was not recorded.
+fn check_collected(plugin: &Plugin, collected: &Subscription) -> Result<()> {
+    let name = &plugin.manifest().name;
+    let required = &plugin.wants().required;
+    let lacks = lacks(required, collected);
+
+    let has_other_metrics =
+        !collected.metrics.is_empty() && !required.metrics.is_subset(&collected.metrics);
+    if has_other_metrics || lacks.iter().any(Lack::is_metric) {
+        bail!(
+            "the plugin {name} needs hardware metrics that were not recorded: \
+             record with --plugin {name}"
+        );
+    }
+    let words: Vec<String> = lacks.iter().map(Lack::word).collect();
+    ensure!(
+        words.is_empty(),
+        "the plugin {name} needs events that were not recorded: record with --collect 'default,{}'",
+        words.join(",")
+    );
+    Ok(())
+}
+
+/// Tells plugins which of the kinds that they can do without are missing.
+fn not_recorded(wanted: &Subscription, collected: &Subscription) -> Option<Batch> {
+    let is_missed = |kind: &KindId| match kind.schema().collected {
+        Collected::InAMode | Collected::Derived => false,
+        Collected::AsMetrics => !wanted.metrics.is_empty(),
+        Collected::OnRequest | Collected::ByDefault => true,
+    };
+    let lacking_kinds = lacks(wanted, collected).into_iter().map(|lack| lack.kind);
+    let names: BTreeSet<&str> = lacking_kinds.filter(is_missed).map(KindId::name).collect();
+    if names.is_empty() {
+        return None;
+    }
+
+    let mut builder = BatchBuilder::standalone();
+    for name in names {
+        let reason = if collected.kinds.contains_key(name) {
+            "recorded for some functions only; see --collect"
+        } else {
+            "not recorded; see --collect"
+        };
+        let subject = builder.intern(name);
+        let reason = builder.intern(reason);
+        builder
+            .row(coverage::KIND)
+            .set(coverage::TIME, 0)
+            .set(coverage::STATE, coverage_state::UNAVAILABLE)
+            .set(coverage::SUBJECT, subject)
+            .set(coverage::REASON, reason);
+    }
+    Some(builder.finish(0))
+}
+
+/// Damage loses an unknown number of events, so the loss has a count of 0.
+fn damaged(messages: &[String], time: u64) -> Batch {
+    let mut builder = BatchBuilder::standalone();
+    let cause = builder.intern("damaged_recording");
+    builder
+        .row(loss::KIND)
+        .set(loss::TIME, time)
+        .set(loss::COUNT, 0)
+        .set(loss::CAUSE, cause);
+    for message in messages {
+        let text = builder.intern(message);
+        builder
+            .row(notice::KIND)
+            .set(notice::TIME, time)
+            .set(notice::TEXT, text);
+    }
+    builder.finish(time)
+}

@@ -1,0 +1,260 @@
+//! The `run` part of a report. Its cost aside, it follows from the batches alone, so a replay gives
+//! what the live run gave.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use cuhost_events::enums::{coverage_state, process_status};
+use cuhost_events::kinds::{anomaly, app_exit, coverage, loss, notice, process};
+use cuhost_events::{Batch, Col, ColumnId, KindId, Role, Row, StringId};
+use cuhost_report::{Cost, Loss, ProcessStatus, ProcessSummary, Report, RunSummary};
+use cuhost_runtime::Outcome;
+
+use crate::{Needs, Span};
+
+/// An app can raise any number of notices. No more notes than this are kept.
+const MAX_NOTES: usize = 100;
+
+/// The summary of one report: a whole run, or one capture window.
+#[derive(Clone)]
+pub(crate) struct Summary {
+    /// What the plugins read. Only that is worth a note where it is unavailable.
+    used: Needs,
+    began: Instant,
+    processes: BTreeMap<u64, ProcessSummary>,
+    exit_code: Option<i32>,
+    notes: Vec<String>,
+    /// Kinds and columns, under the reason that they are unavailable.
+    unavailable: BTreeMap<String, BTreeSet<String>>,
+    events: BTreeMap<KindId, u64>,
+    losses: BTreeMap<LossKey, u64>,
+    anomalies: BTreeMap<String, u64>,
+    pub span: Span,
+    pub steps: Option<u64>,
+    pub recording_bytes: Option<u64>,
+    /// Whether the plugins have been given their last batch.
+    pub is_closed: bool,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct LossKey {
+    kind: Option<String>,
+    cause: String,
+}
+
+impl Summary {
+    pub fn new(used: Needs, began: Instant) -> Self {
+        Summary {
+            used,
+            began,
+            processes: BTreeMap::new(),
+            exit_code: None,
+            notes: Vec::new(),
+            unavailable: BTreeMap::new(),
+            events: BTreeMap::new(),
+            losses: BTreeMap::new(),
+            anomalies: BTreeMap::new(),
+            span: Span::default(),
+            steps: None,
+            recording_bytes: None,
+            is_closed: false,
+        }
+    }
+
+    pub fn note(&mut self, text: String) {
+        if self.notes.len() < MAX_NOTES && !self.notes.contains(&text) {
+            self.notes.push(text);
+        }
+    }
+
+    /// Counts a batch's events, and reads its rows about the run.
+    pub fn observe(&mut self, batch: &Batch) {
+        for table in batch.tables().filter(|table| !table.kind().always_passes()) {
+            *self.events.entry(table.kind()).or_default() += table.rows() as u64;
+        }
+        for row in batch.each_row(process::KIND) {
+            self.processes
+                .insert(row.get(process::ID).unwrap_or(0), process_summary(row));
+        }
+        for row in batch.each_row(app_exit::KIND) {
+            // Of several ranks, the first that failed speaks for the job.
+            if matches!(self.exit_code, None | Some(0)) {
+                self.exit_code = row.get(app_exit::CODE).map(|code| code as i32);
+            }
+        }
+        for row in batch.each_row(loss::KIND) {
+            let key = LossKey {
+                kind: text(row, loss::SUBJECT),
+                cause: text(row, loss::CAUSE).unwrap_or_default(),
+            };
+            add(self.losses.entry(key).or_default(), row.get(loss::COUNT));
+        }
+        for row in batch.each_row(anomaly::KIND) {
+            let name = text(row, anomaly::NAME).unwrap_or_default();
+            add(
+                self.anomalies.entry(name).or_default(),
+                row.get(anomaly::COUNT),
+            );
+        }
+        for row in batch.each_row(notice::KIND) {
+            self.note(text(row, notice::TEXT).unwrap_or_default());
+        }
+        for row in batch.each_row(coverage::KIND) {
+            self.observe_coverage(row);
+        }
+    }
+
+    fn observe_coverage(&mut self, row: Row) {
+        let is_unavailable = row.get(coverage::STATE) == Some(coverage_state::UNAVAILABLE);
+        if !is_unavailable || self.unavailable.len() >= MAX_NOTES {
+            return;
+        }
+        let subject = text(row, coverage::SUBJECT).unwrap_or_default();
+        if self.is_used(&subject) {
+            let reason = text(row, coverage::REASON).unwrap_or_default();
+            self.unavailable.entry(reason).or_default().insert(subject);
+        }
+    }
+
+    /// Whether a plugin reads `subject`, which is a kind or a column.
+    fn is_used(&self, subject: &str) -> bool {
+        let kinds = &self.used.subscription.kinds;
+        match ColumnId::named(subject) {
+            Some(column) => {
+                kinds.contains_key(column.kind.name()) && self.used.projection.has(column)
+            }
+            None => kinds.contains_key(subject),
+        }
+    }
+
+    /// Nothing more will be heard of the run, so a process that is still running ended early.
+    pub fn end_run(&mut self) {
+        for process in self.processes.values_mut() {
+            if process.status == ProcessStatus::Running {
+                process.status = ProcessStatus::Partial;
+                process.reason = Some("the recording ends before it does".into());
+            }
+        }
+    }
+
+    pub fn report(&self, outcomes: Vec<Outcome>) -> Report {
+        let losses = self.losses(&outcomes);
+        let lost_events = losses
+            .iter()
+            .map(|loss| loss.count)
+            .fold(0, u64::saturating_add);
+        let are_whole = self
+            .processes
+            .values()
+            .all(|process| process.status.is_whole());
+        let events = self
+            .events
+            .iter()
+            .map(|(kind, rows)| (kind.name().into(), *rows));
+        let run = RunSummary {
+            exit_code: self.exit_code,
+            complete: losses.is_empty() && are_whole,
+            lost_events,
+            duration_ns: self.span.end.saturating_sub(self.span.start),
+            window: self.span.window,
+            steps: self.steps,
+            processes: self.processes.values().cloned().collect(),
+            events: events.collect(),
+            losses,
+            anomalies: self.anomalies.clone(),
+            notes: self.notes(&outcomes),
+            cost: self.cost(&outcomes),
+        };
+        let plugins = outcomes.into_iter().map(|outcome| outcome.report).collect();
+        Report { run, plugins }
+    }
+
+    fn losses(&self, outcomes: &[Outcome]) -> Vec<Loss> {
+        let mut losses = Vec::new();
+        for (key, &count) in &self.losses {
+            losses.push(Loss {
+                kind: key.kind.clone(),
+                cause: key.cause.clone(),
+                count,
+            });
+        }
+        for outcome in outcomes.iter().filter(|outcome| outcome.dropped > 0) {
+            losses.push(Loss {
+                kind: None,
+                cause: format!(
+                    "the spool of {} was full (--max-spool)",
+                    outcome.report.name
+                ),
+                count: outcome.dropped,
+            });
+        }
+        losses
+    }
+
+    fn notes(&self, outcomes: &[Outcome]) -> Vec<String> {
+        let mut notes = self.notes.clone();
+        for (reason, subjects) in &self.unavailable {
+            let subjects = Vec::from_iter(subjects.iter().map(String::as_str));
+            notes.push(format!("{} unavailable: {reason}", subjects.join(", ")));
+        }
+        notes.extend(
+            outcomes
+                .iter()
+                .find_map(|outcome| outcome.spool_failure.clone()),
+        );
+        notes
+    }
+
+    fn cost(&self, outcomes: &[Outcome]) -> Cost {
+        let events = self
+            .events
+            .iter()
+            .filter(|(kind, _)| kind.role() == Role::Event);
+        Cost {
+            events: events.map(|(_, rows)| rows).sum(),
+            wall_ns: self.began.elapsed().as_nanos() as u64,
+            peak_memory_bytes: peak_memory_bytes(),
+            recording_bytes: self.recording_bytes,
+            plugins: outcomes
+                .iter()
+                .map(|outcome| outcome.cost.clone())
+                .collect(),
+        }
+    }
+}
+
+fn process_summary(row: Row) -> ProcessSummary {
+    let status = match row.get(process::STATUS) {
+        None | Some(process_status::RUNNING) => ProcessStatus::Running,
+        Some(process_status::COMPLETE) => ProcessStatus::Complete,
+        Some(process_status::NOT_COLLECTED) => ProcessStatus::NotCollected,
+        // A status from a later release can't be vouched for.
+        Some(_) => ProcessStatus::Partial,
+    };
+    ProcessSummary {
+        pid: row.get(process::PID).unwrap_or(0),
+        host: text(row, process::HOST).unwrap_or_default(),
+        rank: row.get(process::RANK),
+        name: text(row, process::NAME).unwrap_or_default(),
+        status,
+        reason: text(row, process::REASON),
+    }
+}
+
+fn text(row: Row, column: Col<StringId>) -> Option<String> {
+    row.text(column).map(|text| text.to_string())
+}
+
+fn add(total: &mut u64, count: Option<u64>) {
+    *total = total.saturating_add(count.unwrap_or(0));
+}
+
+/// Known on Linux only.
+fn peak_memory_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let value = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:"))?;
+    let kibibytes: u64 = value.trim().strip_suffix(" kB")?.parse().ok()?;
+    Some(kibibytes << 10)
+}

@@ -1,0 +1,5 @@
+mod live;
+mod merge;
+mod support;
+mod view;
+mod windows;

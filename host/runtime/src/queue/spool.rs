@@ -1,0 +1,175 @@
+//! The part of a queue that is on disk: recordings with no name, which vanish with the process.
+
+use std::fs::File;
+use std::io::{self, BufReader};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use cuhost_events::{Batch, Projection, Role, RunHeader};
+use cuhost_recording::{Reader, Writer};
+
+use super::{Item, Queue};
+use crate::Limits;
+
+/// The spool is up to this many files, so that those already read give their space back.
+const SPOOL_FILES: u64 = 16;
+
+/// How many items may wait while one is being compressed and written.
+const THREAD_BACKLOG: usize = 32;
+
+/// Writes the spool away from the sender's thread. It ends once it is dropped and has caught up.
+pub(super) struct SpoolThread(crossbeam_channel::Sender<Item>);
+
+impl SpoolThread {
+    pub fn start(queue: Arc<Queue>, limits: &Limits) -> Self {
+        let (sender, items) = crossbeam_channel::bounded(THREAD_BACKLOG);
+        let mut spool = Spool::new(queue, limits);
+        let write = move || {
+            for item in items {
+                spool.add(item);
+            }
+        };
+        let started = thread::Builder::new().name("spool".into()).spawn(write);
+        started.expect("the system has room for a thread");
+        SpoolThread(sender)
+    }
+
+    pub fn send(&self, item: Item) {
+        self.0.send(item).expect("the thread outlives its sender");
+    }
+}
+
+pub(super) struct SpoolFile {
+    reader: Mutex<Reader<BufReader<File>>>,
+    bytes: AtomicU64,
+    /// The size of all the spool's files, from which this one's is taken as it is dropped.
+    spool_bytes: Arc<AtomicU64>,
+}
+
+impl SpoolFile {
+    /// The next batch that was written, unless the disk fails to give it back.
+    pub fn read_batch(&self) -> Option<Batch> {
+        let mut reader = self.reader.lock().expect("no holder panics");
+        reader.next_batch().ok()?
+    }
+}
+
+impl Drop for SpoolFile {
+    fn drop(&mut self) {
+        self.spool_bytes.fetch_sub(*self.bytes.get_mut(), Relaxed);
+    }
+}
+
+struct OpenFile {
+    writer: Writer<File>,
+    file: Arc<SpoolFile>,
+}
+
+pub(super) struct Spool {
+    queue: Arc<Queue>,
+    max_memory_bytes: u64,
+    max_disk_bytes: u64,
+    folder: PathBuf,
+    newest: Option<OpenFile>,
+    disk_bytes: Arc<AtomicU64>,
+}
+
+impl Spool {
+    pub fn new(queue: Arc<Queue>, limits: &Limits) -> Self {
+        Spool {
+            queue,
+            max_memory_bytes: limits.max_queue.as_u64(),
+            max_disk_bytes: limits.max_spool.as_u64(),
+            folder: limits.spool_dir.clone().unwrap_or_else(std::env::temp_dir),
+            newest: None,
+            disk_bytes: Arc::default(),
+        }
+    }
+
+    /// Adds an item that the sender has counted as in transit.
+    pub fn add(&mut self, item: Item) {
+        // The reader may have made room since the sender looked.
+        let has_room = self.queue.lock().bytes <= self.max_memory_bytes;
+        let items = match item {
+            Item::Batch(batch) if !has_room => self.store(batch),
+            other => vec![other],
+        };
+        self.queue.change(|contents| {
+            for item in items {
+                contents.add(item);
+            }
+            contents.in_transit -= 1;
+        });
+    }
+
+    /// Returns what stands for `batch` in the queue.
+    fn store(&mut self, mut batch: Batch) -> Vec<Item> {
+        let events = batch.events();
+        if self.disk_bytes.load(Relaxed) < self.max_disk_bytes {
+            match self.write(&batch) {
+                Ok(file) => {
+                    return vec![Item::Spooled {
+                        file,
+                        batches: 1,
+                        events,
+                    }];
+                }
+                Err(error) => self.note_failure(&error),
+            }
+        }
+
+        let mut items = Vec::new();
+        if events > 0 {
+            items.push(Item::Dropped(events));
+        }
+        // The rows that describe the run are few, and later events can't be understood without them.
+        batch.retain(|kind| kind.role() == Role::Run);
+        if batch.tables().next().is_some() {
+            items.push(Item::Batch(batch));
+        }
+        items
+    }
+
+    fn write(&mut self, batch: &Batch) -> io::Result<Arc<SpoolFile>> {
+        // A file is put back only after a good write, since nothing can follow half a batch.
+        let mut open = match self.newest.take() {
+            Some(open) => open,
+            None => self.create_file()?,
+        };
+        open.writer.write(batch)?;
+
+        let file_bytes = open.writer.bytes_written();
+        let added_bytes = file_bytes - open.file.bytes.swap(file_bytes, Relaxed);
+        self.disk_bytes.fetch_add(added_bytes, Relaxed);
+        self.queue.lock().spool.bytes += added_bytes;
+
+        let file = open.file.clone();
+        if file_bytes < self.max_disk_bytes / SPOOL_FILES {
+            self.newest = Some(open);
+        }
+        Ok(file)
+    }
+
+    fn create_file(&self) -> io::Result<OpenFile> {
+        // It has a name just long enough to be opened twice, which gives each side its own position.
+        let named = tempfile::NamedTempFile::new_in(&self.folder)?;
+        let reading = BufReader::new(named.reopen()?);
+        let writer = Writer::new(named.into_file(), &RunHeader::default())?;
+        let reader = Reader::new(reading, Projection::everything()).map_err(io::Error::other)?;
+        let file = Arc::new(SpoolFile {
+            reader: Mutex::new(reader),
+            bytes: AtomicU64::new(0),
+            spool_bytes: self.disk_bytes.clone(),
+        });
+        Ok(OpenFile { writer, file })
+    }
+
+    fn note_failure(&self, error: &io::Error) {
+        let folder = self.folder.display();
+        let describe =
+            || format!("cannot spool a slow plugin's events in {folder} (--spool-dir): {error}");
+        self.queue.lock().spool.failure.get_or_insert_with(describe);
+    }
+}
