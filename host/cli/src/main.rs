@@ -5,9 +5,12 @@ mod commands;
 mod config;
 mod exit_status;
 mod flags;
+#[cfg(capture)]
+mod live;
 mod log;
 mod output;
 mod progress;
+mod terminal;
 
 use std::process::ExitCode;
 

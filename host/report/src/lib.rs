@@ -1,27 +1,26 @@
 //! The model of a [`Report`], and its forms for the terminal, JSON, CSV, Markdown, HTML and Prometheus.
 //!
 //! Names in a report come from the app and its plugins, so every form escapes them in its own way.
-//! [`diff`] compares two reports.
+//! [`diff`] compares two reports. [`grid`] and [`sentences`] are for displays outside this crate,
+//! which itself only makes text and knows no terminal.
 
 mod csv;
 pub mod diff;
-mod grid;
+pub mod grid;
 mod html;
 mod json;
-mod live;
 mod markdown;
 mod metrics;
 mod model;
 mod names;
-mod sentences;
+pub mod sentences;
 mod terminal;
 mod text;
 mod units;
 
-pub use live::LiveView;
 pub use metrics::MetricsServer;
 pub use model::*;
-pub use terminal::{Stream, Style};
+pub use terminal::Style;
 pub use text::plain;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

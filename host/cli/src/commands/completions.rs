@@ -3,9 +3,9 @@
 use anyhow::Result;
 use clap::CommandFactory;
 use clap_complete::Shell;
-use cuhost_report::Stream;
 
 use crate::args::Cli;
+use crate::terminal::Stream;
 use crate::{exit_status, output};
 
 #[derive(clap::Args)]

@@ -3,11 +3,11 @@
 use anyhow::Result;
 use clap::ValueEnum;
 use cuhost_capture::control::{self, Action};
-use cuhost_report::Stream;
 
 use crate::exit_status;
 use crate::flags::report::ReportFlags;
 use crate::output::Destination;
+use crate::terminal::Stream;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:

@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use cuhost_engine::{Engine, Options};
+use cuhost_report::Report;
 use cuhost_report::diff::{self, Diff, DiffFormat};
-use cuhost_report::{Report, Stream};
 
 use crate::flags::analysis::AnalysisFlags;
 use crate::flags::diff::{DiffFlags, DiffFormatFlag};
 use crate::output::{self, Destination};
+use crate::terminal::Stream;
 use crate::{exit_status, progress};
 
 const EXAMPLES: &str = "\

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use cuhost_engine::Options;
-use cuhost_report::Stream;
 
 use crate::flags::analysis::AnalysisFlags;
 use crate::flags::report::ReportFlags;
 use crate::output::{self, Destination};
+use crate::terminal::Stream;
 use crate::{exit_status, progress};
 
 #[derive(clap::Args)]

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use cuhost_cupti::Search;
-use cuhost_report::Stream;
 use serde_json::Value;
 
 use crate::output::print;
+use crate::terminal::Stream;
 
 #[derive(clap::Args)]
 pub struct CuptiFlags {

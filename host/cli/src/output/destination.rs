@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use anyhow::Result;
-use cuhost_report::{Format, Report, Stream, Style};
+use cuhost_report::{Format, Report, Style};
 
 use super::{OutputFile, print};
+use crate::terminal::Stream;
 
 pub enum Destination {
     Stream(Stream),
@@ -29,7 +30,7 @@ impl Destination {
 
     pub fn style(&self) -> Style {
         match self {
-            Destination::Stream(stream) => Style::for_stream(*stream),
+            Destination::Stream(stream) => stream.style(),
             Destination::File(_) => Style::default(),
         }
     }

@@ -8,8 +8,10 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
-use cuhost_report::{Stream, plain};
+use cuhost_report::plain;
 use cuhost_runtime::LogLine;
+
+use crate::terminal::Stream;
 
 pub use destination::Destination;
 pub use file::OutputFile;

@@ -1,16 +1,20 @@
 //! `--format table`: the report for a terminal.
 
 mod page;
-mod style;
 
 pub(crate) use page::Page;
-pub(crate) use style::is_dumb;
-pub use style::{Stream, Style};
 
 use crate::grid::Grid;
 use crate::{PluginReport, Report, Severity, sentences};
 
 pub(crate) const MAX_ROWS: usize = 25;
+
+/// The default suits a file: no limit on width, and no colour.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Style {
+    pub width: Option<u16>,
+    pub color: bool,
+}
 
 pub(crate) fn render(report: &Report, style: &Style) -> String {
     let mut page = Page::new(style);

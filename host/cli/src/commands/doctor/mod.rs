@@ -7,11 +7,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use cuhost_cupti::{Candidate, Device, Driver, DriverVersion, Search, install_command, uuid_text};
-use cuhost_report::Stream;
 use cuhost_scaffold::{Language, Readiness};
 use serde_json::json;
 
 use crate::flags::cupti::CuptiFlags;
+use crate::terminal::Stream;
 use crate::{exit_status, output};
 use check::{Check, Status};
 

@@ -8,10 +8,11 @@ use std::sync::{Mutex, MutexGuard};
 
 use anyhow::Result;
 use cuhost_engine::{LastReport, LiveListener};
-use cuhost_report::{Format, Report, Stream};
+use cuhost_report::{Format, Report};
 
 use crate::exit_status;
 use crate::output::{self, Destination, OutputFile};
+use crate::terminal::Stream;
 
 pub struct WindowReports {
     path: Option<PathBuf>,

@@ -7,9 +7,11 @@ use std::time::Duration;
 use anyhow::Result;
 use crossbeam_channel::{RecvTimeoutError, Sender};
 use cuhost_engine::Observer;
-use cuhost_report::{Format, LiveView, MetricsServer, Report, Stream};
+use cuhost_report::{Format, MetricsServer, Report};
 
+use crate::live::LiveView;
 use crate::output::{Destination, tell};
+use crate::terminal::Stream;
 
 const LIVE_PERIOD: Duration = Duration::from_millis(500);
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
