@@ -6,123 +6,30 @@
 //! 1. The launch was not seen. The cause is unknown.
 //! 2. The work was queued, and the gap is tiny. This is the GPU moving on from one piece of work to the next, which no
 //!    program can avoid.
-//! 3. Calls that block the host cover a third of the gap. They are to blame.
+//! 3. Calls that block the host cover a third of the gap. They are to blame. Failing that, if the gap is very long and
+//!    code was loaded in it, the host was compiling.
 //! 4. The host was late, and had recently waited for the GPU. That wait is to blame: see [`LostLead`].
 //! 5. The host was late, or was still inside the launching call. It launches too slowly or, if the gap is long, was
-//!    busy with something other than CUDA.
+//!    busy with something other than CUDA. Nothing is blamed for the launch of a large graph, which tracing slows.
 //! 6. The work is a kernel's first run. The driver was loading it.
 //! 7. The work's stream had been told to wait for an event. That wait is to blame.
-//! 8. The work is a node of a graph, and waited for the nodes that it depends on.
 //!
-//! If none fits, the cause is unknown.
+//! If none fits, the cause is unknown. That includes queued work that waited for no visible reason, as it does while
+//! another process has the GPU.
 
-use crate::history::{Activity, HostHistory, HostSpan, MAX_SPANS, RECENT_SPANS};
+use crate::gap::{Blame, IdleInterval, LONG_GAP_NS, LaunchTiming, Verdict};
+use crate::history::HostHistory;
 use crate::places::CallSite;
-use crate::problem::{Cause, Culprit, Problem};
+use crate::problem::{Culprit, Problem, Reason};
+use crate::steps::RecentSteps;
+use crate::survey::{GpuWait, HostDuringGap};
 use crate::work::Work;
-
-/// A launch takes about this long to reach the GPU, so until then its work does not count as queued.
-const LAUNCH_LATENCY_NS: u64 = 25_000;
 
 /// Queued work that follows this soon waited only for the work ahead of it in its stream.
 const TURNAROUND_NS: u64 = 25_000;
 
-/// A longer wait for a launch is the app doing something else, rather than the cost of launching.
-pub const LONG_GAP_NS: u64 = 1_000_000;
-
-/// The GPU's clock may run this far ahead of the host's, so a sync can seem to return before the work that it waited for ends.
-const CLOCK_SLACK_NS: u64 = 5_000;
-
 /// The driver's queue holds about this many launches, so a host can get no further ahead.
 const QUEUE_DEPTH: u32 = 1024;
-
-/// A gap that has yet to be explained.
-pub struct IdleInterval<'a> {
-    pub start: u64,
-    /// The work whose start ends the gap.
-    pub next: &'a Work,
-    /// Whether `next` is a kernel that has not run on this GPU before.
-    pub is_first_run: bool,
-    /// Whether `next` is a later node of a graph that has already begun.
-    pub is_mid_graph: bool,
-    /// When the work ahead of `next` in its stream was launched.
-    pub previous_launch_time: u64,
-}
-
-impl IdleInterval<'_> {
-    pub fn ns(&self) -> u64 {
-        self.next.start - self.start
-    }
-
-    /// How much of a span lies in the gap.
-    fn overlap_ns(&self, span: &HostSpan) -> u64 {
-        let start = span.start.max(self.start);
-        let end = span.end.min(self.next.start);
-        end.saturating_sub(start)
-    }
-
-    /// Whether so much time is enough to take the blame for the whole gap.
-    fn is_explained_by(&self, ns: u64) -> bool {
-        ns >= self.ns().div_ceil(3)
-    }
-}
-
-/// A call, and when it was made. The later of two is the greater.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct TimedCall {
-    pub time: u64,
-    pub call: CallSite,
-}
-
-#[derive(Clone, Copy)]
-pub struct Blame {
-    pub culprit: Culprit,
-    /// How much of the gap would go if the culprit were cured.
-    pub recoverable_ns: u64,
-}
-
-#[derive(Default)]
-pub struct Verdict {
-    pub cause: Cause,
-    /// There is none where the user could change nothing, or the cause is unknown.
-    pub blame: Option<Blame>,
-    /// A blocking call at this gap, to be counted as one occurrence whether or not it is to blame.
-    pub blocking_call: Option<Culprit>,
-    /// The launching thread's last call before the middle of the gap, which tells the user where the gap begins.
-    pub call_before: Option<TimedCall>,
-}
-
-/// When the work that ended a gap was launched, relative to the gap.
-#[derive(Clone, Copy)]
-struct LaunchTiming {
-    time: u64,
-    /// The part of the gap during which the work had not yet reached the GPU's queue.
-    unlaunched_ns: u64,
-    was_late: bool,
-}
-
-impl LaunchTiming {
-    fn of(idle: &IdleInterval) -> Option<LaunchTiming> {
-        let time = idle.next.launch_time?;
-        let queued_at = time.saturating_add(LAUNCH_LATENCY_NS);
-        let unlaunched_ns = queued_at.clamp(idle.start, idle.next.start) - idle.start;
-        // A graph is launched whole, so once it has begun the host can't be late for any of its nodes.
-        let was_late = !idle.is_mid_graph && unlaunched_ns >= idle.ns().div_ceil(2);
-        Some(LaunchTiming {
-            time,
-            unlaunched_ns,
-            was_late,
-        })
-    }
-}
-
-/// A call in which the launching thread waited until the GPU had nothing left to do.
-#[derive(Clone, Copy)]
-struct GpuWait {
-    culprit: Culprit,
-    /// How long it waited while the GPU was still busy.
-    ns: u64,
-}
 
 /// How far ahead of the GPU a thread would be, had it not waited for the GPU.
 ///
@@ -141,6 +48,7 @@ struct LostLead {
 #[derive(Default)]
 pub struct GapExplainer {
     pub history: HostHistory,
+    pub steps: RecentSteps,
     lost_lead: Option<LostLead>,
 }
 
@@ -166,12 +74,14 @@ impl GapExplainer {
             return verdict;
         };
         if !launch.was_late && idle.ns() <= TURNAROUND_NS {
-            verdict.cause = Cause::StreamDependency;
+            verdict.reason = Reason::Turnaround;
             return verdict;
         }
 
         let host = HostDuringGap::survey(&self.history, idle, launch);
         verdict.call_before = host.call_before;
+        verdict.outside_cuda_ns = launch.unlaunched_ns.saturating_sub(host.covered_ns());
+        verdict.had_slack = launch.was_late && host.gpu_wait.is_none();
         if let Some(wait) = host.gpu_wait {
             verdict.blocking_call = Some(wait.culprit);
             self.lose_lead(wait);
@@ -180,19 +90,20 @@ impl GapExplainer {
         if let Some(blame) = host.blame_blocking_calls(idle) {
             verdict.blocking_call = Some(blame.culprit);
             verdict.blame = Some(blame);
+        } else if host.was_compiling(idle, launch) {
+            let culprit = self.culprit_outside_cuda(idle, Problem::Recompilation);
+            verdict.blame_whole_gap(idle, culprit);
         } else if let Some(blame) = self.blame_lost_lead(idle, launch) {
             verdict.blame = Some(blame);
+        } else if host.was_launching_large_graph(idle) {
+            verdict.reason = Reason::GraphLaunch;
         } else if let Some(culprit) = self.culprit_of_delay(idle, launch, &host) {
-            verdict.blame = Some(Blame {
-                culprit,
-                recoverable_ns: idle.ns(),
-            });
+            verdict.blame_whole_gap(idle, culprit);
         }
-        verdict.cause = match verdict.blame {
-            Some(blame) => blame.culprit.problem.cause(),
-            None if idle.next.in_graph => Cause::StreamDependency,
-            None => Cause::Unknown,
-        };
+        if let Some(blame) = verdict.blame {
+            verdict.reason = Reason::Problem(blame.culprit.problem);
+            verdict.remainder = self.blame_remainder(idle, blame, verdict.outside_cuda_ns);
+        }
 
         if let Some(lead) = &mut self.lost_lead {
             lead.ns = lead.ns.saturating_sub(idle.ns());
@@ -225,6 +136,43 @@ impl GapExplainer {
         })
     }
 
+    /// Blames the host's own work for the part of a long gap that would be left if `blame`'s culprit were cured.
+    fn blame_remainder(
+        &self,
+        idle: &IdleInterval,
+        blame: Blame,
+        outside_cuda_ns: u64,
+    ) -> Option<Blame> {
+        let left_ns = outside_cuda_ns.min(idle.ns() - blame.recoverable_ns);
+        if idle.next.phase.is_none() || left_ns < LONG_GAP_NS {
+            return None;
+        }
+        Some(Blame {
+            culprit: self.culprit_outside_cuda(idle, Problem::HostGap),
+            recoverable_ns: left_ns,
+        })
+    }
+
+    /// The work after a long gap may be in a range that began only as the gap ended, and so has nothing to do with it.
+    /// The culprit gets the range in which the gap was spent instead.
+    fn culprit_outside_cuda(&self, idle: &IdleInterval, problem: Problem) -> Culprit {
+        let next = idle.next;
+        // Autograd's threads work inside the ranges of the thread that called `backward`.
+        let holder = next
+            .outermost_range
+            .map_or(next.launch_thread, |range| range.thread);
+        let ended_range =
+            self.history
+                .range_during([next.launch_thread, holder], idle.start, next.start);
+        // A range arrives when it ends, so one that is still open is known only from the work in it.
+        let open_range = next
+            .outermost_range
+            .filter(|range| range.start <= idle.middle());
+        let mut call = next.call;
+        call.place.path = ended_range.or(open_range.map(|range| range.path));
+        Culprit { problem, call }
+    }
+
     /// Applies rules 5 to 7, where no blocking call is to blame.
     fn culprit_of_delay(
         &self,
@@ -233,10 +181,11 @@ impl GapExplainer {
         host: &HostDuringGap,
     ) -> Option<Culprit> {
         let call = idle.next.call;
-        if launch.was_late || host.was_still_launching {
-            let problem = if launch.unlaunched_ns >= LONG_GAP_NS {
-                Problem::HostGap
-            } else if idle.next.in_graph {
+        if launch.was_late || host.slow_launch_ns.is_some() {
+            if launch.unlaunched_ns >= LONG_GAP_NS {
+                return Some(self.culprit_outside_cuda(idle, Problem::HostGap));
+            }
+            let problem = if idle.next.in_graph {
                 Problem::ShortGraphs
             } else {
                 Problem::LaunchBound
@@ -259,127 +208,6 @@ impl GapExplainer {
                 kernel: call.kernel,
                 ..wait.call
             },
-        })
-    }
-}
-
-/// The part of a gap that the calls with one problem cover.
-struct Cover {
-    problem: Problem,
-    total_ns: u64,
-    longest_ns: u64,
-    longest_call: CallSite,
-}
-
-/// What the host's threads did around one gap.
-#[derive(Default)]
-struct HostDuringGap {
-    covers: Vec<Cover>,
-    gpu_wait: Option<GpuWait>,
-    /// Whether the call that launched the next work itself took up half of the gap, as a large graph's launch can.
-    was_still_launching: bool,
-    call_before: Option<TimedCall>,
-}
-
-impl HostDuringGap {
-    fn survey(history: &HostHistory, idle: &IdleInterval, launch: LaunchTiming) -> HostDuringGap {
-        // One long call on another thread must not make every short gap read the whole history.
-        let reach = if idle.ns() < LONG_GAP_NS {
-            RECENT_SPANS
-        } else {
-            MAX_SPANS
-        };
-        let start = idle.start.saturating_sub(CLOCK_SLACK_NS);
-        let mut host = HostDuringGap::default();
-        for span in history.touching(start, idle.next.start, reach) {
-            host.add(span, idle, launch);
-        }
-        host
-    }
-
-    fn add(&mut self, span: &HostSpan, idle: &IdleInterval, launch: LaunchTiming) {
-        let is_the_launch = span.correlation_id == Some(idle.next.correlation_id);
-        let on_launching_thread = span.thread == idle.next.launch_thread;
-        let is_beside_the_launch = on_launching_thread && !is_the_launch;
-        let overlap_ns = idle.overlap_ns(span);
-
-        let middle = idle.start + idle.ns() / 2;
-        let is_call = span.correlation_id.is_some();
-        if is_call && is_beside_the_launch && span.start < launch.time.min(middle) {
-            self.call_before = self.call_before.max(Some(TimedCall {
-                time: span.start,
-                call: span.call,
-            }));
-        }
-
-        let Activity::Blocked(problem) = span.activity else {
-            if is_the_launch && overlap_ns >= idle.ns() / 2 {
-                self.was_still_launching = true;
-            }
-            return;
-        };
-
-        // A call that merely happens during the gap is not its cause. It must be the launch itself, or have kept the
-        // launching thread from launching. The exception is a module load, which holds up even work that is queued.
-        let delayed_the_launch =
-            launch.was_late && (on_launching_thread || problem.stops_all_threads());
-        if is_the_launch || delayed_the_launch || problem == Problem::ModuleLoadInLoop {
-            self.add_cover(problem, overlap_ns, span.call);
-        }
-
-        let came_before_the_launch = is_beside_the_launch && span.end <= launch.time;
-        if launch.was_late && came_before_the_launch && problem.waits_for_gpu() {
-            let call = span.call;
-            let wait = GpuWait {
-                culprit: Culprit { problem, call },
-                ns: idle.start.saturating_sub(span.start),
-            };
-            if self.gpu_wait.is_none_or(|longest| wait.ns >= longest.ns) {
-                self.gpu_wait = Some(wait);
-            }
-        }
-    }
-
-    fn add_cover(&mut self, problem: Problem, ns: u64, call: CallSite) {
-        let known = self.covers.iter_mut().find(|c| c.problem == problem);
-        let Some(cover) = known else {
-            self.covers.push(Cover {
-                problem,
-                total_ns: ns,
-                longest_ns: ns,
-                longest_call: call,
-            });
-            return;
-        };
-        cover.total_ns += ns;
-        if ns > cover.longest_ns {
-            cover.longest_ns = ns;
-            cover.longest_call = call;
-        }
-    }
-
-    /// Applies rule 3. It picks the most specific problem that covers half of the gap, or else the one that covers most.
-    fn blame_blocking_calls(&self, idle: &IdleInterval) -> Option<Blame> {
-        let short_of_half = |cover: &Cover| (idle.ns() / 2).saturating_sub(cover.total_ns);
-        let cover = self
-            .covers
-            .iter()
-            .min_by_key(|cover| (short_of_half(cover), cover.problem))?;
-        if !idle.is_explained_by(cover.total_ns) {
-            return None;
-        }
-
-        // Where the same problem also emptied the queue, the rest of the gap is its fault too.
-        let lost_lead_ns = match self.gpu_wait {
-            Some(wait) if wait.culprit.problem == cover.problem => wait.ns,
-            _ => 0,
-        };
-        Some(Blame {
-            culprit: Culprit {
-                problem: cover.problem,
-                call: cover.longest_call,
-            },
-            recoverable_ns: idle.ns().min(cover.total_ns + lost_lead_ns),
         })
     }
 }

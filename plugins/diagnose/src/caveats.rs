@@ -3,7 +3,7 @@
 use cuhost_sdk::prelude::*;
 
 use crate::ledger::Ledger;
-use crate::problem::Cause;
+use crate::problem::{Cause, Reason};
 
 pub struct Caveats<'a> {
     /// The steady state of all GPUs together.
@@ -33,11 +33,21 @@ impl Caveats<'_> {
 
         let unknown_ns = self.steady.idle(Cause::Unknown).ns;
         if unknown_ns > steady_ns / 10 {
-            let text = "Work was queued, or its launch was not seen, yet the GPU ran none of it. An untraced process, \
-                        a host function or a wait on memory may have held it.";
+            let text = "Work was queued, or its launch was not seen, yet the GPU ran none of it. Another process on the \
+                        GPU, a host function, or work that the GPU launched itself may have held it.";
             report
                 .finding(Severity::Info, "unexplained_idle", text)
                 .evidence("total_ns", unknown_ns, Unit::Nanoseconds);
+        }
+
+        let launching = self.steady.idle_by_reason.get(&Reason::GraphLaunch);
+        let launching_ns = launching.map_or(0, |idle| idle.ns);
+        if launching_ns > steady_ns / 20 {
+            let text = "The GPU waits while the host launches a large graph. Tracing each node slows that launch, so \
+                        see whether the wait is still there with --graphs graph.";
+            report
+                .finding(Severity::Info, "traced_graph_launch", text)
+                .evidence("total_ns", launching_ns, Unit::Nanoseconds);
         }
 
         if self.lost_events > 0 || self.untimed_work > 0 || self.late_ns > steady_ns / 100 {

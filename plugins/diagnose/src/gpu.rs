@@ -5,13 +5,18 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::blame::{GapExplainer, IdleInterval, TimedCall, Verdict};
+use crate::accounts::Accounts;
+use crate::blame::GapExplainer;
+use crate::copy_out::CopyOut;
+use crate::gap::{IdleInterval, LONG_GAP_NS, TimedCall, Verdict};
 use crate::ledger::Gap;
-use crate::phases::Stretches;
 use crate::places::{NameId, PathId};
-use crate::problem::{Cause, Culprit, Problem};
+use crate::problem::{Culprit, Problem, Reason};
 use crate::range_runs::{Contribution, RangeRuns};
-use crate::work::{ByClass, Work, WorkClass};
+use crate::running::{Begun, Running, Waste};
+use crate::slow_start::Preparation;
+use crate::steps::{Phase, StepRow};
+use crate::work::{Work, WorkClass};
 
 /// Past this many streams, their latest launches are forgotten.
 const MAX_STREAMS: usize = 4096;
@@ -19,27 +24,25 @@ const MAX_STREAMS: usize = 4096;
 /// A shorter kernel would gain nothing from more blocks.
 const SHORTEST_SMALL_GRID_NS: u64 = 20_000;
 
-/// Work that keeps the GPU busy, yet wastes some of that time.
-#[derive(Clone, Copy)]
-struct Waste {
-    culprit: Culprit,
-    recoverable_share: f64,
-}
-
 #[derive(Default)]
 pub struct Gpu {
     pub multiprocessors: u32,
-    pub stretches: Stretches,
+    pub accounts: Accounts,
+    pub has_worked: bool,
     pub range_runs: FxHashMap<PathId, RangeRuns>,
     /// The time of work that arrived after its turn, and that the accounts therefore lack.
     pub late_ns: u64,
     /// All time before this is accounted for. There is none before the first work, and between capture windows.
     cursor: Option<u64>,
-    busy_until: ByClass,
+    running: Running,
+    /// When the latest gap ended.
+    busy_since: u64,
     /// The kernel that has the GPU to itself, if it can't fill it.
     small_grid: Option<Waste>,
     /// The latest copy, if it blocks the host.
     blocking_copy: Option<Waste>,
+    copy_out: CopyOut,
+    preparation: Preparation,
     kernels_seen: FxHashSet<NameId>,
     /// By stream: when its latest work was launched.
     stream_launch_times: FxHashMap<u64, u64>,
@@ -47,23 +50,21 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    pub fn has_worked(&self) -> bool {
-        self.stretches.current.operations > 0
-    }
-
     /// Accounts for the time up to the start of `work`, and for the gap that it ends, if any.
     pub fn add(&mut self, work: &Work, explainer: &mut GapExplainer) {
         // The accounts open at the process's first call, so that start-up includes the time before the first work.
         let first_call = explainer.history.first_start().unwrap_or(work.start);
+        let is_first_work = self.cursor.is_none();
         let cursor = *self.cursor.get_or_insert(first_call.min(work.start));
-        let idle_from = self.end_of_all_work().max(cursor);
+        let idle_from = self.running.end_of_all_work().max(cursor);
         self.late_ns += cursor.min(work.end).saturating_sub(work.start);
         self.advance(work.start);
 
         let is_first_run = self.note_kernel(work);
         if is_first_run {
-            self.stretches.cut();
+            self.accounts.unlabelled.cut();
         }
+        self.accounts.count_step(work, explainer.steps.main_loop());
         let launch_time = work.launch_time.unwrap_or(0);
         let previous_launch_time = self.note_launch(work.stream, launch_time);
         explainer.observe(work);
@@ -79,20 +80,30 @@ impl Gpu {
                 previous_launch_time,
             };
             let verdict = explainer.explain(&idle);
-            self.add_gap(&idle, &verdict);
-            let problem = verdict.blame.map(|blame| blame.culprit.problem);
-            if problem.is_some_and(Problem::is_launch_overhead) {
+            if is_first_work {
+                let gap = self.gap_of(&idle, &verdict);
+                self.accounts.lead_in.add_gap(gap);
+                self.preparation.add_gap(gap, verdict.outside_cuda_ns);
+            } else {
+                self.add_gap(&idle, verdict, explainer.steps.at(idle.middle()));
+            }
+            if matches!(verdict.reason, Reason::Problem(problem) if problem.is_launch_overhead()) {
                 launch_overhead_ns = idle_ns;
             }
+            self.busy_since = work.start;
         }
 
-        self.begin(work);
+        if is_first_run {
+            self.preparation.forget();
+        }
+        self.begin(work, idle_from);
         self.latest_launch = self.latest_launch.max(TimedCall {
             time: launch_time,
             call: work.call,
         });
 
-        if let Some(range) = work.outermost_range {
+        let is_steady = work.phase.is_none_or(|phase| phase == Phase::Steady);
+        if is_steady && let Some(range) = work.outermost_range {
             let contribution = Contribution {
                 span_ns: work.end.saturating_sub(idle_from),
                 idle_ns,
@@ -106,12 +117,8 @@ impl Gpu {
 
     /// Ends the accounts at the end of the last work.
     pub fn close(&mut self) {
-        self.advance(self.end_of_all_work());
+        self.advance(self.running.end_of_all_work());
         self.cursor = None;
-    }
-
-    fn end_of_all_work(&self) -> u64 {
-        self.busy_until.0.into_iter().max().unwrap_or(0)
     }
 
     /// Returns whether the work is a kernel that has not run on this GPU before.
@@ -135,64 +142,85 @@ impl Gpu {
         let Some(mut cursor) = self.cursor else {
             return;
         };
-        let ledger = &mut self.stretches.current;
         // All known work has started by the cursor, so each class is busy from there without a break.
         for class in WorkClass::BY_PRIORITY {
-            let ns = self.busy_until[class].min(time).saturating_sub(cursor);
-            if ns == 0 {
-                continue;
-            }
-            cursor += ns;
-            ledger.busy_ns[class] += ns;
-
             let waste = match class {
                 WorkClass::Compute => self.small_grid,
                 WorkClass::Communication => None,
                 WorkClass::Copy => self.blocking_copy,
             };
-            if let Some(waste) = waste {
-                let recoverable_ns = (ns as f64 * waste.recoverable_share) as u64;
-                ledger.cost(waste.culprit).recoverable_ns += recoverable_ns;
+            while cursor < time {
+                let Some(work) = self.running.at(class, cursor) else {
+                    break;
+                };
+                let ns = work.end.min(time) - cursor;
+                cursor += ns;
+                let ledger = self.accounts.ledger(work.phase);
+                ledger.add_busy(class, work.owner, ns);
+                if let Some(waste) = waste {
+                    let recoverable_ns = (ns as f64 * waste.recoverable_share) as u64;
+                    ledger.cost(waste.culprit).recoverable_ns += recoverable_ns;
+                }
             }
         }
         self.cursor = Some(cursor.max(time));
     }
 
-    fn add_gap(&mut self, idle: &IdleInterval, verdict: &Verdict) {
+    fn gap_of(&self, idle: &IdleInterval, verdict: &Verdict) -> Gap {
         let call_before = verdict.call_before.unwrap_or_default();
-        let gap = Gap {
+        Gap {
             start: idle.start,
             ns: idle.ns(),
-            cause: verdict.cause,
+            reason: verdict.reason,
             before: call_before.max(self.latest_launch).call,
             after: idle.next.call,
-        };
-        let ledger = self.stretches.ledger_for_gap();
-        ledger.add_gap(gap);
-
-        // A large copy is counted as it begins, whether or not there is a gap.
-        if let Some(culprit) = verdict.blocking_call
-            && !culprit.problem.is_large_copy()
-        {
-            ledger.cost(culprit).occurrences += 1;
-        }
-        if let Some(blame) = verdict.blame {
-            let cost = ledger.cost(blame.culprit);
-            cost.recoverable_ns += blame.recoverable_ns;
-            cost.note_gap(gap);
-            // These have no blocking call to count, so each gap is an occurrence.
-            if matches!(gap.cause, Cause::Launch | Cause::StreamDependency) {
-                cost.occurrences += 1;
-            }
         }
     }
 
-    /// Makes `work` one of the things that are running.
-    fn begin(&mut self, work: &Work) {
-        let ledger = &mut self.stretches.current;
+    /// `row` is the step, or the stretch between steps, that most of the gap lies in.
+    fn add_gap(&mut self, idle: &IdleInterval, mut verdict: Verdict, row: Option<&StepRow>) {
+        // The wait before teardown holds up no step.
+        let phase = match (idle.next.phase, row) {
+            (Some(Phase::Teardown), _) => Some(Phase::Teardown),
+            (Some(_), Some(row)) => Some(row.phase),
+            (label, _) => label,
+        };
+        if let Some(culprit) = self.copy_out.culprit
+            && idle.ns() >= LONG_GAP_NS
+        {
+            verdict.blame_whole_gap(idle, culprit);
+        }
+        let gap = self.gap_of(idle, &verdict);
+        if phase.is_some_and(Phase::is_before_loop) {
+            self.preparation.add_gap(gap, verdict.outside_cuda_ns);
+        }
+
+        let ledger = self.accounts.ledger_for_gap(phase);
+        ledger.add_gap(gap);
+        ledger.charge(gap, &verdict, row.map(|row| row.begin));
+
+        let busy_before_ns = idle.start.saturating_sub(self.busy_since);
+        if verdict.had_slack {
+            ledger.busy_with_slack_ns += busy_before_ns;
+        }
+        if let Some(delay_ns) = idle.launch_delay_ns()
+            && verdict.reason == Reason::Problem(Problem::LaunchBound)
+        {
+            ledger.launch_pace.add_late(busy_before_ns, delay_ns);
+        }
+    }
+
+    /// Makes `work` one of the things that are running. Earlier work lasts until `busy_until`.
+    fn begin(&mut self, work: &Work, busy_until: u64) {
+        self.has_worked = true;
+        let ledger = self.accounts.ledger(work.phase);
         ledger.operations += 1;
         if work.call.kernel.is_some() {
             ledger.kernels += 1;
+            self.copy_out.end();
+            if !work.in_graph && work.launch_time.is_some_and(|time| time < busy_until) {
+                ledger.launch_pace.add_early();
+            }
         }
 
         match work.class {
@@ -200,13 +228,19 @@ impl Gpu {
             WorkClass::Communication => {}
             WorkClass::Copy => self.blocking_copy = self.count_blocking_copy(work),
         }
-        self.busy_until[work.class] = self.busy_until[work.class].max(work.end);
+        let begun = Begun {
+            end: work.end,
+            owner: work.owner,
+            phase: work.phase,
+        };
+        self.running.add(work.class, begun);
     }
 
     /// A kernel that runs alone, with blocks for at most half of the SMs, wastes the share of the SMs that it leaves out.
     fn count_small_grid(&mut self, kernel: &Work) -> Option<Waste> {
-        let is_alone = self.busy_until[WorkClass::Compute] <= kernel.start;
-        let is_small = (1..=self.multiprocessors / 2).contains(&kernel.blocks);
+        let multiprocessors = kernel.partition.unwrap_or(self.multiprocessors);
+        let is_alone = self.running.busy_until(WorkClass::Compute) <= kernel.start;
+        let is_small = (1..=multiprocessors / 2).contains(&kernel.blocks);
         let is_long = kernel.end - kernel.start >= SHORTEST_SMALL_GRID_NS;
         if !(is_alone && is_small && is_long) {
             return None;
@@ -214,26 +248,33 @@ impl Gpu {
 
         // The grid was chosen where the kernel was captured, not where its graph was replayed.
         let mut call = kernel.call;
-        call.place.path = kernel.innermost_path;
+        call.place.path = kernel.owner.path;
         let problem = Problem::SmallGrid;
         let culprit = Culprit { problem, call };
 
-        let cost = self.stretches.current.cost(culprit);
+        let cost = self.accounts.ledger(kernel.phase).cost(culprit);
         cost.occurrences += 1;
         cost.most_blocks = cost.most_blocks.max(kernel.blocks);
+        cost.multiprocessors = cost.multiprocessors.max(multiprocessors);
         Some(Waste {
             culprit,
-            recoverable_share: 1.0 - f64::from(kernel.blocks) / f64::from(self.multiprocessors),
+            recoverable_share: 1.0 - f64::from(kernel.blocks) / f64::from(multiprocessors),
         })
     }
 
     /// A large copy that blocks the host wastes all of its time in which no kernel runs, since one could have.
     fn count_blocking_copy(&mut self, copy: &Work) -> Option<Waste> {
-        let culprit = Culprit {
-            problem: copy.blocking.filter(|problem| problem.is_large_copy())?,
-            call: copy.call,
-        };
-        let cost = self.stretches.current.cost(culprit);
+        let problem = copy.blocking.filter(|problem| problem.is_large_copy())?;
+        let ledger = self.accounts.ledger(copy.phase);
+        if copy.is_to_host {
+            self.copy_out.add(copy);
+        } else if copy.phase.is_some_and(Phase::is_before_loop) {
+            self.preparation.charge(copy, ledger);
+        }
+
+        let call = copy.call;
+        let culprit = self.copy_out.culprit.unwrap_or(Culprit { problem, call });
+        let cost = ledger.cost(culprit);
         cost.occurrences += 1;
         cost.bytes = cost.bytes.saturating_add(copy.bytes);
         Some(Waste {

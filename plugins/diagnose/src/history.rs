@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::places::CallSite;
+use crate::places::{CallSite, PathId};
 use crate::problem::Problem;
 
 /// Older spans are forgotten.
@@ -19,9 +19,11 @@ pub enum Activity {
     Launching,
     /// The thread tells a stream to wait for an event, and itself goes on.
     StreamWait,
+    /// The thread is in a range that lasts long enough to hold a long gap.
+    InRange,
 }
 
-/// The time that a thread spent in one CUDA call, or in a range that marks a wait.
+/// The time that a thread spent in one CUDA call, or in one range.
 #[derive(Clone, Copy)]
 pub struct HostSpan {
     pub process: u64,
@@ -31,6 +33,8 @@ pub struct HostSpan {
     pub start: u64,
     pub end: u64,
     pub activity: Activity,
+    /// Whether the call loads or links code, rather than looks it up.
+    pub loads_code: bool,
     pub call: CallSite,
 }
 
@@ -43,15 +47,20 @@ struct Entry {
 
 #[derive(Default)]
 pub struct HostHistory {
-    /// In order of start, as are `stream_waits`.
+    /// In order of start, as are `stream_waits` and `ranges`.
     entries: VecDeque<Entry>,
     stream_waits: VecDeque<HostSpan>,
+    ranges: VecDeque<HostSpan>,
     first_start: Option<u64>,
 }
 
 impl HostHistory {
     /// Spans must come in order of start.
     pub fn add(&mut self, span: HostSpan) {
+        if span.activity == Activity::InRange {
+            push_bounded(&mut self.ranges, span);
+            return;
+        }
         self.first_start.get_or_insert(span.start);
         if span.activity == Activity::StreamWait {
             push_bounded(&mut self.stream_waits, span);
@@ -86,6 +95,22 @@ impl HostHistory {
             .take_while(move |entry| entry.latest_end >= start)
             .map(|entry| &entry.span)
             .filter(move |span| span.end >= start && span.start < end)
+    }
+
+    /// The innermost range in which one of `threads` spent most of the time from `start` to `end`.
+    pub fn range_during(&self, threads: [u32; 2], start: u64, end: u64) -> Option<PathId> {
+        let holds_most = |range: &&HostSpan| {
+            let overlap_ns = range.end.min(end).saturating_sub(range.start.max(start));
+            threads.contains(&range.thread) && overlap_ns > (end - start) / 2
+        };
+        // Two such ranges overlap, so the one that starts later is inside the other.
+        let range = self
+            .ranges
+            .iter()
+            .rev()
+            .take(RECENT_SPANS)
+            .find(holds_most)?;
+        range.call.place.path
     }
 
     /// The latest `cuStreamWaitEvent` that was called by `time`.

@@ -1,13 +1,19 @@
-//! Turns rows into the two things that the analysis knows: work on a GPU, and what a host thread spent time on.
+//! Turns rows into what the analysis knows: work on a GPU, what a host thread spent time on, and steps.
 
-use cuhost_sdk::GpuWork;
-use cuhost_sdk::events::{ApiCall, CopyDirection, Kernel, MemoryCopy, MemoryKind, Range};
+use cuhost_sdk::events::{
+    self, ApiCall, CopyDirection, Kernel, MemoryCopy, MemoryKind, Range, Step,
+};
 use cuhost_sdk::prelude::*;
+use cuhost_sdk::{CallCategory, GpuWork, KernelClass, is_compiler_range, kernel_class};
 
+use rustc_hash::FxHashMap;
+
+use crate::gap::LONG_GAP_NS;
 use crate::history::{Activity, HostSpan};
-use crate::places::{CallSite, NameId, Places};
+use crate::places::{CallSite, Places};
 use crate::problem::Problem;
-use crate::work::{Work, WorkClass};
+use crate::steps::{Phase, StepRow};
+use crate::work::{Owner, Task, Work, WorkClass};
 
 /// A smaller copy costs only the wait for it, so it counts as a sync.
 const LARGE_COPY_BYTES: u64 = 64 << 10;
@@ -35,12 +41,17 @@ const WAITING_RANGES: [(&str, Problem); 7] = [
     ("gc: generation 2", Problem::GcPause),
 ];
 
-/// Parts of the names of the kernels that NCCL, NVSHMEM, vLLM and DeepEP communicate with.
-const COMMUNICATION_MARKS: [&str; 4] = ["nccl", "nvshmem", "cross_device_reduce", "deep_ep::"];
-
 pub enum Event {
     Work(Work),
     Host(HostSpan),
+    Step(StepRow),
+}
+
+/// What a CUDA function does.
+#[derive(Clone, Copy)]
+struct Function {
+    activity: Activity,
+    loads_code: bool,
 }
 
 #[derive(Default)]
@@ -50,29 +61,39 @@ pub struct Input {
     pub waiting: InOrder<Event>,
     pub untimed_work: u64,
     pub saw_calls: bool,
+    /// By process id: when its first steady step began.
+    loop_starts: FxHashMap<u64, u64>,
+    /// By context id: how many SMs a green context has.
+    partitions: FxHashMap<u64, u32>,
     /// What each name has turned out to mean, so that its text is read only once.
     kernel_classes: ByName<Option<WorkClass>>,
-    activities: ByName<Option<Activity>>,
+    functions: ByName<Option<Function>>,
+    waiting_ranges: ByName<Option<Problem>>,
 }
 
 impl Input {
     pub fn new() -> Input {
-        // These names get the first ids, so that a range's id is enough to find its entry.
+        // These names go in first, so that they are known however many other names a run has.
         let mut input = Input::default();
-        for (name, _) in WAITING_RANGES {
-            input.places.ranges.id_of(name);
+        for (name, problem) in WAITING_RANGES {
+            *input.waiting_ranges.entry_of(name) = Some(problem);
         }
         input
     }
 
     pub fn read(&mut self, batch: &Batch) {
-        self.places.read_scopes(batch);
+        self.places.begin_batch(batch);
+        self.read_partitions(batch);
+        for step in batch.steps() {
+            self.read_step(step);
+        }
         for kernel in batch.kernels() {
             self.read_kernel(kernel);
         }
         for graph in batch.graph_traces() {
-            if let Some(mut work) = self.read_work(graph, WorkClass::Compute) {
+            if let Some(mut work) = self.read_work(graph, WorkClass::Compute, None) {
                 work.call.kernel = self.places.kernels.id_of("a graph");
+                work.owner.task = Task::Kernel(work.call.kernel);
                 self.push_work(work);
             }
         }
@@ -80,7 +101,7 @@ impl Input {
             self.read_copy(copy);
         }
         for memset in batch.memsets() {
-            if let Some(work) = self.read_work(memset, WorkClass::Copy) {
+            if let Some(work) = self.read_work(memset, WorkClass::Copy, memset.capture_scope()) {
                 self.push_work(work);
             }
         }
@@ -90,6 +111,37 @@ impl Input {
         for range in batch.ranges() {
             self.read_range(range);
         }
+    }
+
+    fn read_partitions(&mut self, batch: &Batch) {
+        for context in batch.contexts() {
+            if let (Some(true), Some(count)) = (context.green(), context.multiprocessors()) {
+                self.partitions.insert(context.id(), count);
+            }
+        }
+        for green in batch.green_contexts() {
+            self.partitions
+                .insert(green.context(), green.multiprocessors());
+        }
+    }
+
+    fn read_step(&mut self, step: Step) {
+        if step.phase() == events::Phase::STEADY {
+            self.loop_starts
+                .entry(step.process())
+                .or_insert(step.start());
+        }
+        let phase = self.phase_at(step.phase(), step.process(), step.start());
+        let row = StepRow::new(step, phase);
+        self.waiting.push(row.begin, Event::Step(row));
+    }
+
+    fn phase_at(&self, label: events::Phase, process: u64, time: u64) -> Phase {
+        let is_in_loop = self
+            .loop_starts
+            .get(&process)
+            .is_some_and(|&start| start <= time);
+        Phase::of(label, is_in_loop)
     }
 
     fn push_work(&mut self, work: Work) {
@@ -103,14 +155,34 @@ impl Input {
     }
 
     /// Reads what all kinds of work have in common. Work that has no times is only counted.
-    fn read_work<'a>(&mut self, row: impl GpuWork<'a>, class: WorkClass) -> Option<Work> {
+    fn read_work<'a>(
+        &mut self,
+        row: impl GpuWork<'a>,
+        class: WorkClass,
+        capture_scope: Option<Scope<'a>>,
+    ) -> Option<Work> {
         let (Some(start), Some(end)) = (row.start(), row.end()) else {
             self.untimed_work += 1;
             return None;
         };
-        let scope = row.scope();
+        let launched = row.launch_time().unwrap_or(start);
+        let phase = row
+            .phase()
+            .map(|label| self.phase_at(label, row.process(), launched));
+        // Compilers make thousands of ranges as a run starts. No finding needs them, and they would crowd out the rest.
+        let (scope, capture_scope) = if phase.is_some_and(Phase::is_before_loop) {
+            (None, None)
+        } else {
+            (row.scope(), capture_scope)
+        };
         Some(Work {
             class,
+            owner: Owner {
+                task: Task::DeviceCopy,
+                path: self.places.path(capture_scope.or(scope)),
+            },
+            step: row.step(),
+            phase,
             device: row.device(),
             process: row.process(),
             stream: row.stream(),
@@ -122,9 +194,10 @@ impl Input {
             call: self.places.call_site(row.launch_call(), scope, row.line()),
             outermost_range: self.places.outermost_range(scope),
             in_graph: row.graph_id().is_some(),
-            innermost_path: None,
             blocks: 0,
+            partition: None,
             bytes: 0,
+            is_to_host: false,
             blocking: None,
         })
     }
@@ -133,11 +206,14 @@ impl Input {
         let name = kernel.name();
         let known_class = self.kernel_classes.entry(name);
         let class = *known_class.get_or_insert_with(|| class_of_kernel(&name));
-        let Some(mut work) = self.read_work(kernel, class) else {
+        let Some(mut work) = self.read_work(kernel, class, kernel.capture_scope()) else {
             return;
         };
         work.call.kernel = self.places.kernels.id(name);
-        work.innermost_path = self.places.path(kernel.innermost_range());
+        work.owner.task = Task::Kernel(work.call.kernel);
+        if !self.partitions.is_empty() {
+            work.partition = self.partitions.get(&kernel.context()).copied();
+        }
         work.blocks = kernel
             .grid_x()
             .saturating_mul(kernel.grid_y())
@@ -146,14 +222,18 @@ impl Input {
     }
 
     fn read_copy(&mut self, copy: MemoryCopy) {
-        let class = if copy.direction() == CopyDirection::PEER_TO_PEER {
-            WorkClass::Communication
-        } else {
-            WorkClass::Copy
+        let (class, task) = match copy.direction() {
+            CopyDirection::PEER_TO_PEER => (WorkClass::Communication, Task::PeerCopy),
+            CopyDirection::HOST_TO_DEVICE | CopyDirection::DEVICE_TO_HOST => {
+                (WorkClass::Copy, Task::HostCopy)
+            }
+            _ => (WorkClass::Copy, Task::DeviceCopy),
         };
-        let Some(mut work) = self.read_work(copy, class) else {
+        let Some(mut work) = self.read_work(copy, class, copy.capture_scope()) else {
             return;
         };
+        work.owner.task = task;
+        work.is_to_host = copy.direction() == CopyDirection::DEVICE_TO_HOST;
         work.bytes = copy.bytes();
         // No thread waits for one node of a graph.
         if !work.in_graph {
@@ -168,8 +248,11 @@ impl Input {
             return;
         };
         let name = call.name();
-        let known_activity = self.activities.entry(name);
-        let activity = *known_activity.get_or_insert_with(|| activity_of(&name));
+        let known = self.functions.entry(name);
+        let Function {
+            activity,
+            loads_code,
+        } = *known.get_or_insert_with(|| function_named(&name));
 
         // A pool is the cure for allocating in a loop, so a call that the pool served is not held against the program.
         let allocates = activity == Activity::Blocked(Problem::AllocationInLoop);
@@ -178,7 +261,12 @@ impl Input {
             return;
         }
 
-        let site = self.places.call_site(Some(name), call.scope(), call.line());
+        let scope = if self.is_before_loop(call.phase(), call.process(), call.start()) {
+            None
+        } else {
+            call.scope()
+        };
+        let site = self.places.call_site(Some(name), scope, call.line());
         self.push_span(HostSpan {
             process: call.process(),
             thread: call.thread(),
@@ -186,42 +274,40 @@ impl Input {
             start: call.start(),
             end,
             activity,
+            loads_code,
             call: site,
         });
     }
 
+    fn is_before_loop(&self, label: Option<events::Phase>, process: u64, time: u64) -> bool {
+        label.is_some_and(|label| self.phase_at(label, process, time).is_before_loop())
+    }
+
     fn read_range(&mut self, range: Range) {
-        let name = self.places.ranges.id(range.name());
-        let Some(problem) = name.and_then(problem_of_range) else {
-            return;
+        let is_long = range.end().saturating_sub(range.start()) >= LONG_GAP_NS / 2;
+        let activity = match *self.waiting_ranges.entry(range.name()) {
+            Some(problem) => Activity::Blocked(problem),
+            None if is_long && !is_compiler_range(&range.name()) => Activity::InRange,
+            None => return,
         };
         let outer = self.places.path(range.scope());
         let mut site = CallSite::default();
-        site.place.path = self.places.path_inside(outer, name);
+        site.place.path = self.places.path_inside(outer, range.name());
         self.push_span(HostSpan {
             process: range.process(),
             thread: range.thread(),
             correlation_id: None,
             start: range.start(),
             end: range.end(),
-            activity: Activity::Blocked(problem),
+            activity,
+            loads_code: false,
             call: site,
         });
     }
 }
 
-fn problem_of_range(name: NameId) -> Option<Problem> {
-    let (_, problem) = WAITING_RANGES.get(name.get() as usize - 1)?;
-    Some(*problem)
-}
-
 fn class_of_kernel(name: &str) -> WorkClass {
-    // A compute kernel may take NCCL's types as arguments, so only the function's own name counts.
-    let function = name.split(['(', '<']).next().unwrap_or(name);
-    if COMMUNICATION_MARKS
-        .iter()
-        .any(|mark| function.contains(mark))
-    {
+    if kernel_class(name) == KernelClass::Communication {
         WorkClass::Communication
     } else {
         WorkClass::Compute
@@ -258,26 +344,20 @@ fn is_synchronous_copy(function: &str) -> bool {
     function.contains("Memcpy") && !function.contains("Async")
 }
 
-fn activity_of(function: &str) -> Activity {
-    let has = |parts: &[&str]| parts.iter().any(|part| function.contains(part));
-    if has(&["Synchronize"]) {
-        Activity::Blocked(Problem::SyncInLoop)
-    } else if has(&["StreamWaitEvent"]) {
-        Activity::StreamWait
-    } else if has(&["Memcpy", "GraphLaunch"]) {
-        Activity::Launching
-    } else if has(&["cuMem"]) {
-        Activity::Blocked(Problem::AllocationInLoop)
-    } else if has(&[
-        "Module",
-        "Library",
-        "cuLink",
-        "Instantiate",
-        "CtxCreate",
-        "CtxRetain",
-    ]) {
-        Activity::Blocked(Problem::ModuleLoadInLoop)
-    } else {
-        Activity::Launching
+fn function_named(name: &str) -> Function {
+    let category = CallCategory::of(name);
+    let activity = match category {
+        CallCategory::Sync => Activity::Blocked(Problem::SyncInLoop),
+        CallCategory::StreamWait => Activity::StreamWait,
+        CallCategory::Allocation => Activity::Blocked(Problem::AllocationInLoop),
+        CallCategory::ModuleLoad | CallCategory::GraphBuild | CallCategory::Context => {
+            Activity::Blocked(Problem::ModuleLoadInLoop)
+        }
+        _ => Activity::Launching,
+    };
+    let is_lookup = name.contains("Get");
+    Function {
+        activity,
+        loads_code: category == CallCategory::ModuleLoad && !is_lookup,
     }
 }

@@ -1,10 +1,18 @@
 //! The accounts of a GPU's time: what it was busy with, why it was idle, and what each culprit cost.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
 
+use crate::gap::{LONG_GAP_NS, Verdict};
+use crate::groups::GroupKey;
+use crate::launch_pace::LaunchPace;
 use crate::places::CallSite;
-use crate::problem::{Cause, Culprit};
-use crate::work::{ByClass, WorkClass};
+use crate::problem::{Cause, Culprit, Reason};
+use crate::work::{ByClass, Owner, WorkClass};
+
+/// Further owners of busy time are counted without their ranges.
+const MAX_OWNERS: usize = 1 << 17;
 
 /// Further culprits are counted under their problem, without their call.
 const MAX_CULPRITS: usize = 4096;
@@ -17,7 +25,7 @@ pub const LONGEST_GAPS: usize = 5;
 pub struct Gap {
     pub start: u64,
     pub ns: u64,
-    pub cause: Cause,
+    pub reason: Reason,
     /// The calls on either side of it. The code between them is where to look.
     pub before: CallSite,
     pub after: CallSite,
@@ -32,6 +40,8 @@ pub struct Cost {
     pub bytes: u64,
     /// The largest grid that a kernel with small grids has had.
     pub most_blocks: u32,
+    /// How many SMs that kernel could have used.
+    pub multiprocessors: u32,
     pub longest_gap: Gap,
 }
 
@@ -48,6 +58,7 @@ impl Cost {
         self.occurrences += other.occurrences;
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.most_blocks = self.most_blocks.max(other.most_blocks);
+        self.multiprocessors = self.multiprocessors.max(other.multiprocessors);
         self.note_gap(other.longest_gap);
     }
 }
@@ -59,10 +70,33 @@ pub struct IdleTotal {
     pub ns: u64,
 }
 
+impl IdleTotal {
+    fn merge(&mut self, other: IdleTotal) {
+        self.gaps += other.gaps;
+        self.ns += other.ns;
+    }
+}
+
+/// The steps, or stretches between steps, in which one finding's culprits caused a long gap.
+#[derive(Clone, Copy, Default)]
+struct StalledRows {
+    count: u64,
+    /// When the latest began.
+    latest: Option<u64>,
+}
+
 #[derive(Clone, Default)]
 pub struct Ledger {
+    /// How many steps of the main loop these accounts cover.
+    pub steps: u64,
     pub busy_ns: ByClass,
-    idle_by_cause: [IdleTotal; Cause::ALL.len()],
+    /// The same time, by what ran and where.
+    pub busy_by_owner: FxHashMap<Owner, u64>,
+    /// The busy time after which the GPU waited for a host that had not waited for it.
+    pub busy_with_slack_ns: u64,
+    pub idle_by_reason: BTreeMap<Reason, IdleTotal>,
+    pub launch_pace: LaunchPace,
+    stalled_rows: BTreeMap<GroupKey, StalledRows>,
     /// How many kernels, copies, memsets and graph runs have begun.
     pub operations: u64,
     /// How many of those were kernels or graph runs.
@@ -73,17 +107,86 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    pub fn sum<'a>(ledgers: impl IntoIterator<Item = &'a Ledger>) -> Ledger {
+        let mut sum = Ledger::default();
+        for ledger in ledgers {
+            sum.merge(ledger);
+        }
+        sum
+    }
+
     pub fn idle(&self, cause: Cause) -> IdleTotal {
-        self.idle_by_cause[cause as usize]
+        let mut total = IdleTotal::default();
+        for (reason, &idle) in &self.idle_by_reason {
+            if reason.cause() == cause {
+                total.merge(idle);
+            }
+        }
+        total
     }
 
     pub fn idle_ns(&self) -> u64 {
-        self.idle_by_cause.iter().map(|idle| idle.ns).sum()
+        self.idle_by_reason.values().map(|idle| idle.ns).sum()
+    }
+
+    pub fn total_busy_ns(&self) -> u64 {
+        self.busy_ns.0.iter().sum()
     }
 
     /// All the time that these accounts cover.
     pub fn span_ns(&self) -> u64 {
-        self.busy_ns.0.iter().sum::<u64>() + self.idle_ns()
+        self.total_busy_ns() + self.idle_ns()
+    }
+
+    pub fn add_busy(&mut self, class: WorkClass, owner: Owner, ns: u64) {
+        self.busy_ns[class] += ns;
+        self.add_to_owner(owner, ns);
+    }
+
+    fn add_to_owner(&mut self, mut owner: Owner, ns: u64) {
+        if self.busy_by_owner.len() >= MAX_OWNERS && !self.busy_by_owner.contains_key(&owner) {
+            owner.path = None;
+        }
+        *self.busy_by_owner.entry(owner).or_default() += ns;
+    }
+
+    /// Charges a gap to the culprits of its verdict. `row_begin` identifies the step or stretch that it is in, if any.
+    pub fn charge(&mut self, gap: Gap, verdict: &Verdict, row_begin: Option<u64>) {
+        // A large copy is counted as it begins, whether or not there is a gap.
+        if let Some(culprit) = verdict.blocking_call
+            && !culprit.problem.is_large_copy()
+        {
+            self.cost(culprit).occurrences += 1;
+        }
+        for blame in [verdict.blame, verdict.remainder].into_iter().flatten() {
+            let cost = self.cost(blame.culprit);
+            cost.recoverable_ns += blame.recoverable_ns;
+            cost.note_gap(gap);
+            if blame.culprit.problem.is_counted_by_gaps() {
+                cost.occurrences += 1;
+            }
+            if let Some(row_begin) = row_begin
+                && blame.recoverable_ns >= LONG_GAP_NS
+            {
+                self.note_stall(&blame.culprit, row_begin);
+            }
+        }
+    }
+
+    /// Notes that a culprit caused a long gap in the row that began at `row_begin`.
+    fn note_stall(&mut self, culprit: &Culprit, row_begin: u64) {
+        if self.stalled_rows.len() >= MAX_CULPRITS {
+            return;
+        }
+        let rows = self.stalled_rows.entry(GroupKey::of(culprit)).or_default();
+        if rows.latest != Some(row_begin) {
+            rows.latest = Some(row_begin);
+            rows.count += 1;
+        }
+    }
+
+    pub fn stalled_rows(&self, key: &GroupKey) -> u64 {
+        self.stalled_rows.get(key).map_or(0, |rows| rows.count)
     }
 
     pub fn cost(&mut self, mut culprit: Culprit) -> &mut Cost {
@@ -94,9 +197,11 @@ impl Ledger {
     }
 
     pub fn add_gap(&mut self, gap: Gap) {
-        let idle = &mut self.idle_by_cause[gap.cause as usize];
-        idle.gaps += 1;
-        idle.ns += gap.ns;
+        let idle = self.idle_by_reason.entry(gap.reason).or_default();
+        idle.merge(IdleTotal {
+            gaps: 1,
+            ns: gap.ns,
+        });
         self.keep_if_among_longest(gap);
     }
 
@@ -114,10 +219,18 @@ impl Ledger {
         for class in WorkClass::BY_PRIORITY {
             self.busy_ns[class] += other.busy_ns[class];
         }
-        for (idle, more) in self.idle_by_cause.iter_mut().zip(other.idle_by_cause) {
-            idle.gaps += more.gaps;
-            idle.ns += more.ns;
+        for (&owner, &ns) in &other.busy_by_owner {
+            self.add_to_owner(owner, ns);
         }
+        for (&reason, &idle) in &other.idle_by_reason {
+            self.idle_by_reason.entry(reason).or_default().merge(idle);
+        }
+        for (&key, rows) in &other.stalled_rows {
+            self.stalled_rows.entry(key).or_default().count += rows.count;
+        }
+        self.launch_pace.merge(&other.launch_pace);
+        self.busy_with_slack_ns += other.busy_with_slack_ns;
+        self.steps += other.steps;
         self.operations += other.operations;
         self.kernels += other.kernels;
         for (&culprit, cost) in &other.costs {

@@ -25,24 +25,40 @@
 //! - Busy time can be recoverable too: a blocking copy could overlap with kernels, and a kernel with a small grid leaves
 //!   most of the GPU unused.
 //!
-//! It is an upper bound, because another bottleneck may be next.
+//! It is an upper bound. A finding's *saving* is what the usual cure would take off each step: see [`savings`]. Each
+//! nanosecond is charged to one problem at most, so savings can be added up.
 //!
-//! # Start-up
+//! # Phases
 //!
-//! Every program allocates, loads and compiles as it starts, and that is no fault. So the accounts are split into
-//! start-up and steady state (see [`phases`]), and [`findings`] come from steady state alone.
+//! Every program allocates, loads and compiles as it starts, and that is no fault. So each phase of the run has its own
+//! [`accounts`], and findings come from the steady steps, with the exceptions in [`selection`]. [`step_parts`] and
+//! [`step_modules`] divide the mean steady step.
 
+mod accounts;
 mod blame;
 mod caveats;
+mod copy_out;
 mod findings;
+mod gap;
 mod gpu;
+mod groups;
 mod history;
 mod input;
+mod launch_pace;
 mod ledger;
-mod phases;
+mod module_path;
 mod places;
 mod problem;
 mod range_runs;
+mod running;
+mod savings;
+mod selection;
+mod slow_start;
+mod step_modules;
+mod step_parts;
+mod steps;
+mod stretches;
+mod survey;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -54,12 +70,15 @@ use std::collections::BTreeMap;
 use cuhost_sdk::BLOCKING_CALLS;
 use cuhost_sdk::prelude::*;
 
+use accounts::Phases;
 use blame::GapExplainer;
 use caveats::Caveats;
 use findings::Findings;
 use gpu::Gpu;
 use input::{Event, Input};
 use ledger::Ledger;
+use selection::Selection;
+use step_parts::StepTime;
 use tables::GpuSummary;
 
 #[derive(Default)]
@@ -84,6 +103,10 @@ impl Diagnose {
                     let explainer = self.explainers.entry(span.process).or_default();
                     explainer.history.add(span);
                 }
+                Event::Step(row) => {
+                    let explainer = self.explainers.entry(row.process).or_default();
+                    explainer.steps.add(row);
+                }
                 Event::Work(work) => {
                     let explainer = self.explainers.entry(work.process).or_default();
                     let gpu = self.gpus.entry(work.device).or_default();
@@ -106,7 +129,7 @@ impl Diagnose {
     fn summaries(&self) -> Vec<GpuSummary<'_>> {
         let mut summaries = Vec::new();
         for (&id, gpu) in &self.gpus {
-            if !gpu.has_worked() {
+            if !gpu.has_worked {
                 continue;
             }
             let [number, model, uuid] = self.gpu_names.cells(Some(id));
@@ -115,11 +138,34 @@ impl Diagnose {
                 model,
                 uuid,
                 gpu,
-                phases: gpu.stretches.split(),
+                phases: gpu.accounts.phases(),
             });
         }
         summaries.sort_by_key(|summary| summary.number.number().map(|number| number as u64));
         summaries
+    }
+
+    /// Adds the tables that divide a step, for the GPU that works most in the loop.
+    fn add_step_tables(&self, report: &mut Report, summaries: &[GpuSummary]) {
+        let with_steps = summaries
+            .iter()
+            .map(|summary| &summary.phases.steady)
+            .filter(|steady| steady.steps > 0);
+        let time = match with_steps.max_by_key(|steady| steady.total_busy_ns()) {
+            Some(steady) => StepTime {
+                ledger: steady.clone(),
+                steps: steady.steps,
+            },
+            None => {
+                let whole_runs = summaries.iter().map(|summary| summary.phases.whole_run());
+                let Some(ledger) = whole_runs.max_by_key(Ledger::total_busy_ns) else {
+                    return;
+                };
+                StepTime { ledger, steps: 1 }
+            }
+        };
+        step_parts::add_table(report, &time, &self.input.places);
+        step_modules::add_table(report, &time, &self.input.places);
     }
 }
 
@@ -141,7 +187,14 @@ impl Plugin for Diagnose {
 
         setup.subscribe(Kind::Kernel);
         setup.subscribe_functions(Kind::ApiCall, BLOCKING_CALLS, false);
-        for kind in [Kind::Copy, Kind::Memset, Kind::GraphTrace, Kind::Range] {
+        for kind in [
+            Kind::Copy,
+            Kind::Memset,
+            Kind::GraphTrace,
+            Kind::Range,
+            Kind::Step,
+            Kind::GreenContext,
+        ] {
             setup.subscribe_optional(kind);
         }
         Ok(())
@@ -179,23 +232,28 @@ impl Plugin for Diagnose {
         tables::add_ranges(report, &summaries, places);
         tables::add_longest_gaps(report, &summaries, places);
 
-        let mut steady = Ledger::default();
-        let mut multiprocessors = 0;
-        for summary in &summaries {
-            steady.merge(&summary.phases.steady);
-            multiprocessors = multiprocessors.max(summary.gpu.multiprocessors);
-        }
+        self.add_step_tables(report, &summaries);
 
-        let findings = Findings {
-            places,
-            steady: &steady,
-            multiprocessors,
+        let mut phases = Phases::default();
+        for summary in &summaries {
+            phases.merge(&summary.phases);
+            phases.start_up.merge(&summary.gpu.accounts.lead_in);
+        }
+        let selection = Selection {
+            phases: &phases,
+            gpus: summaries.len().max(1) as u64,
             min_share: self.min_share,
         };
-        findings.add_to(report);
+        let findings = Findings {
+            places,
+            steady: &phases.steady,
+        };
+        for selected in selection.select() {
+            findings.add(report, &selected);
+        }
 
         let caveats = Caveats {
-            steady: &steady,
+            steady: &phases.steady,
             saw_work: !summaries.is_empty(),
             saw_calls: self.input.saw_calls,
             lost_events: self.lost_events,

@@ -3,10 +3,19 @@
 use std::num::NonZeroU32;
 
 use cuhost_sdk::prelude::*;
-use rustc_hash::FxHashMap;
+use cuhost_sdk::{fold_all_numbers, is_compiler_range};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Further paths count as the range around them.
 const MAX_PATHS: usize = 1 << 16;
+
+/// The ranges that `--pytorch` puts around the backward pass and the optimizer's step.
+pub const BACKWARD_RANGE: &str = "autograd.backward";
+pub const OPTIMIZER_RANGE: &str = "optimizer.step";
+
+/// From this many paths or range names on, new names lose their counters, so that `step 9000` takes no more room.
+const CROWDED_PATHS: usize = MAX_PATHS / 2;
+const CROWDED_NAMES: u32 = 4096;
 
 /// Stands for a name in a [`NameTable`].
 pub type NameId = NonZeroU32;
@@ -35,6 +44,8 @@ pub struct OutermostRange {
     pub path: PathId,
     /// The range's id, which tells this run from the next.
     pub id: u64,
+    pub start: u64,
+    pub thread: u32,
 }
 
 /// Gives names their ids. An empty name has none.
@@ -72,7 +83,7 @@ struct PathLink {
 }
 
 /// What one row of a batch's scope table stands for.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct ResolvedScope {
     path: Option<PathId>,
     outermost: Option<OutermostRange>,
@@ -86,31 +97,76 @@ pub struct Places {
     /// Paths in the order of their ids, which start at 1.
     paths: Vec<PathLink>,
     path_ids: FxHashMap<PathLink, PathId>,
-    /// By row of the current batch's scope table.
-    scopes: Vec<ResolvedScope>,
+    /// The `optimizer.step` paths that have had a backward pass inside.
+    whole_steps: FxHashSet<PathId>,
+    highest_range_name: u32,
+    /// By row of the current batch's scope table. A row is resolved only when it is needed, because a compiler's
+    /// thousands of ranges would fill the tables before the first step.
+    scopes: Vec<Option<ResolvedScope>>,
 }
 
 impl Places {
     /// Must be called for each batch before any of its scopes is looked up.
-    pub fn read_scopes(&mut self, batch: &Batch) {
+    pub fn begin_batch(&mut self, batch: &Batch) {
         self.scopes.clear();
-        for scope in batch.scopes() {
-            let name = self.ranges.id(scope.name());
-            let path = self.path_inside(self.path(scope.parent()), name);
-            let outermost = match scope.parent() {
-                Some(parent) => self.scopes[parent.row()].outermost,
-                None => path.map(|path| OutermostRange {
-                    path,
-                    id: scope.range(),
-                }),
-            };
-            self.scopes.push(ResolvedScope { path, outermost });
+        self.scopes.resize(batch.scopes().len(), None);
+    }
+
+    #[inline]
+    fn resolve(&mut self, scope: Option<Scope>) -> ResolvedScope {
+        let Some(scope) = scope else {
+            return ResolvedScope::default();
+        };
+        match self.scopes[scope.row()] {
+            Some(resolved) => resolved,
+            None => self.resolve_new(scope),
         }
     }
 
+    /// Resolves a scope and those around it, from the outside in. Scopes can nest too deep for recursion.
+    fn resolve_new(&mut self, innermost: Scope) -> ResolvedScope {
+        let mut resolved = ResolvedScope::default();
+        let mut unresolved = Vec::new();
+        for scope in innermost.outwards() {
+            if let Some(known) = self.scopes[scope.row()] {
+                resolved = known;
+                break;
+            }
+            unresolved.push(scope);
+        }
+        for scope in unresolved.into_iter().rev() {
+            resolved.path = self.path_inside(resolved.path, scope.name());
+            if scope.parent().is_none() {
+                resolved.outermost = resolved.path.map(|path| OutermostRange {
+                    path,
+                    id: scope.range(),
+                    start: scope.start(),
+                    thread: scope.thread(),
+                });
+            }
+            self.scopes[scope.row()] = Some(resolved);
+        }
+        resolved
+    }
+
+    fn range_id(&mut self, name: Text) -> Option<NameId> {
+        let is_crowded =
+            self.paths.len() >= CROWDED_PATHS || self.highest_range_name >= CROWDED_NAMES;
+        let id = if is_crowded && !is_compiler_range(&name) {
+            self.ranges.id_of(&fold_all_numbers(&name))
+        } else {
+            self.ranges.id(name)
+        };
+        self.highest_range_name = self.highest_range_name.max(id.map_or(0, NameId::get));
+        id
+    }
+
     /// The path of a range called `name` that lies directly inside `outer`.
-    pub fn path_inside(&mut self, outer: Option<PathId>, name: Option<NameId>) -> Option<PathId> {
-        let link = PathLink { outer, name };
+    pub fn path_inside(&mut self, outer: Option<PathId>, name: Text) -> Option<PathId> {
+        let link = PathLink {
+            outer,
+            name: self.range_id(name),
+        };
         if let Some(&id) = self.path_ids.get(&link) {
             return Some(id);
         }
@@ -120,15 +176,29 @@ impl Places {
         self.paths.push(link);
         let id = PathId::new(self.paths.len() as u32)?;
         self.path_ids.insert(link, id);
+        if name == BACKWARD_RANGE {
+            let around = Vec::from_iter(self.outwards(outer));
+            for path in around {
+                if self.range_name(Some(path)) == Some(OPTIMIZER_RANGE) {
+                    self.whole_steps.insert(path);
+                }
+            }
+        }
         Some(id)
     }
 
-    pub fn path(&self, scope: Option<Scope>) -> Option<PathId> {
-        self.scopes[scope?.row()].path
+    pub fn path(&mut self, scope: Option<Scope>) -> Option<PathId> {
+        self.resolve(scope).path
     }
 
-    pub fn outermost_range(&self, scope: Option<Scope>) -> Option<OutermostRange> {
-        self.scopes[scope?.row()].outermost
+    pub fn outermost_range(&mut self, scope: Option<Scope>) -> Option<OutermostRange> {
+        self.resolve(scope).outermost
+    }
+
+    /// Whether the path is an `optimizer.step` that runs the whole step as its closure, as under Lightning. Naming it
+    /// would blame the optimizer for everything.
+    pub fn wraps_whole_step(&self, path: PathId) -> bool {
+        self.whole_steps.contains(&path)
     }
 
     /// A call that launched no kernel, or whose kernel the caller fills in.

@@ -62,6 +62,12 @@ pub enum Problem {
     LaunchBound,
     ShortGraphs,
     SmallGrid,
+    Recompilation,
+    /// An outlier copies much data to the host and works on it there, as saving a checkpoint does.
+    PeriodicStall,
+    SlowStart,
+    /// What [`Problem::LaunchBound`] turns out to be where each launch waits for its kernel.
+    BlockingLaunches,
 }
 
 impl Problem {
@@ -69,14 +75,18 @@ impl Problem {
     pub fn cause(self) -> Cause {
         match self {
             Self::GcPause => Cause::GarbageCollection,
-            Self::ModuleLoadInLoop => Cause::ModuleLoad,
+            Self::ModuleLoadInLoop | Self::Recompilation => Cause::ModuleLoad,
             Self::AllocationInLoop => Cause::Allocation,
-            Self::PageableCopy | Self::SynchronousCopy | Self::SyncInLoop => Cause::SyncOrCopy,
+            Self::PageableCopy | Self::SynchronousCopy | Self::SyncInLoop | Self::PeriodicStall => {
+                Cause::SyncOrCopy
+            }
             Self::SlowDataloader => Cause::Dataloader,
             Self::StreamDependency => Cause::StreamDependency,
-            Self::HostGap | Self::LaunchBound | Self::ShortGraphs => Cause::Launch,
-            // It wastes busy time, and is never blamed for a gap.
-            Self::SmallGrid => Cause::Unknown,
+            Self::HostGap | Self::LaunchBound | Self::ShortGraphs | Self::BlockingLaunches => {
+                Cause::Launch
+            }
+            // These are never blamed for a gap.
+            Self::SmallGrid | Self::SlowStart => Cause::Unknown,
         }
     }
 
@@ -96,12 +106,57 @@ impl Problem {
 
     /// Whether it is a copy so large that its own time matters, besides the wait for it.
     pub fn is_large_copy(self) -> bool {
-        matches!(self, Self::PageableCopy | Self::SynchronousCopy)
+        matches!(
+            self,
+            Self::PageableCopy | Self::SynchronousCopy | Self::PeriodicStall
+        )
     }
 
     /// Whether it is the cost of launching itself, which shows as many short gaps.
     pub fn is_launch_overhead(self) -> bool {
-        matches!(self, Self::LaunchBound | Self::ShortGraphs)
+        matches!(
+            self,
+            Self::LaunchBound | Self::ShortGraphs | Self::BlockingLaunches
+        )
+    }
+
+    /// Whether the host is held up by something other than a CUDA call.
+    pub fn stalls_outside_cuda(self) -> bool {
+        matches!(self, Self::HostGap | Self::GcPause | Self::SlowDataloader)
+    }
+
+    /// Whether it has no blocking call to count, so that each of its gaps is an occurrence.
+    pub fn is_counted_by_gaps(self) -> bool {
+        matches!(self.cause(), Cause::Launch | Cause::StreamDependency)
+            || self == Self::Recompilation
+    }
+
+    /// Whether its call is only the first one after the code that has the problem.
+    pub fn lies_between_calls(self) -> bool {
+        matches!(self, Self::HostGap | Self::SlowStart)
+    }
+}
+
+/// What a gap is put down to. This is finer than its [`Cause`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    Problem(Problem),
+    /// The GPU moved on from one piece of queued work to the next.
+    Turnaround,
+    /// The host was inside the launch of a large graph, which tracing its nodes makes slow.
+    GraphLaunch,
+    #[default]
+    Unknown,
+}
+
+impl Reason {
+    pub fn cause(self) -> Cause {
+        match self {
+            Self::Problem(problem) => problem.cause(),
+            Self::Turnaround => Cause::StreamDependency,
+            Self::GraphLaunch => Cause::Launch,
+            Self::Unknown => Cause::Unknown,
+        }
     }
 }
 

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 
 use cuhost_sdk::prelude::*;
 
-use crate::blame::LONG_GAP_NS;
+use crate::accounts::Phases;
+use crate::gap::LONG_GAP_NS;
 use crate::gpu::Gpu;
 use crate::ledger::{LONGEST_GAPS, Ledger};
-use crate::phases::Phases;
 use crate::places::Places;
 use crate::problem::Cause;
 use crate::work::WorkClass;
@@ -19,19 +19,28 @@ pub struct GpuSummary<'a> {
     pub model: Cell,
     pub uuid: Cell,
     pub gpu: &'a Gpu,
+    /// Without the wait for the first work.
     pub phases: Phases,
 }
 
 impl GpuSummary<'_> {
     /// The name and accounts of each phase that has any time, steady state first.
-    fn named_phases(&self) -> impl Iterator<Item = (&'static str, &Ledger)> {
-        let phases = [
-            ("steady", &self.phases.steady),
-            ("start_up", &self.phases.start_up),
+    fn named_phases(&self) -> impl Iterator<Item = (&'static str, Ledger)> {
+        let phases = &self.phases;
+        let named = [
+            ("steady", Ledger::sum([&phases.steady])),
+            (
+                "start_up",
+                Ledger::sum([&phases.start_up, &self.gpu.accounts.lead_in]),
+            ),
+            (
+                "compilation",
+                Ledger::sum([&phases.compilation, &phases.recompilation]),
+            ),
+            ("outlier", Ledger::sum([&phases.outlier])),
+            ("teardown", Ledger::sum([&phases.teardown])),
         ];
-        phases
-            .into_iter()
-            .filter(|(_, ledger)| ledger.span_ns() > 0)
+        named.into_iter().filter(|(_, ledger)| ledger.span_ns() > 0)
     }
 }
 
@@ -158,11 +167,13 @@ pub fn add_ranges(report: &mut Report, gpus: &[GpuSummary], places: &Places) {
     table.sort_descending("idle_ns");
 }
 
-/// Adds the longest gaps of steady state, if any is long enough to look into.
+/// Adds the longest gaps of the loop, if any is long enough to look into.
 pub fn add_longest_gaps(report: &mut Report, gpus: &[GpuSummary], places: &Places) {
     let mut gaps = Vec::new();
     for gpu in gpus {
-        for gap in &gpu.phases.steady.longest_gaps {
+        let phases = &gpu.phases;
+        let ledgers = [&phases.steady, &phases.outlier, &phases.recompilation];
+        for gap in ledgers.into_iter().flat_map(|ledger| &ledger.longest_gaps) {
             if gap.ns >= LONG_GAP_NS {
                 gaps.push((gpu, gap));
             }
@@ -190,7 +201,7 @@ pub fn add_longest_gaps(report: &mut Report, gpus: &[GpuSummary], places: &Place
             gpu.number.clone(),
             gap.start,
             gap.ns,
-            gap.cause.name(),
+            gap.reason.cause().name(),
             places.describe(&gap.before),
             places.describe(&gap.after),
         ]);

@@ -2,8 +2,9 @@
 
 use std::ops::{Index, IndexMut};
 
-use crate::places::{CallSite, OutermostRange, PathId};
+use crate::places::{CallSite, NameId, OutermostRange, PathId};
 use crate::problem::Problem;
+use crate::steps::Phase;
 
 /// What a GPU's busy time is spent on.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,14 +37,38 @@ impl IndexMut<WorkClass> for ByClass {
     }
 }
 
+/// What a piece of work does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Task {
+    /// A kernel or a whole graph, by name.
+    Kernel(Option<NameId>),
+    /// A copy to or from the host.
+    HostCopy,
+    /// A copy within the GPU, or a memset.
+    DeviceCopy,
+    PeerCopy,
+}
+
+/// What busy time is counted under.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Owner {
+    pub task: Task,
+    /// The ranges closest to the work, which in a graph are those of its capture.
+    pub path: Option<PathId>,
+}
+
 /// A kernel, copy, memset or whole graph run that has its times.
 pub struct Work {
     pub class: WorkClass,
+    pub owner: Owner,
     pub device: u64,
     pub process: u64,
     pub stream: u64,
     pub start: u64,
     pub end: u64,
+    /// There are none where no loop has been found.
+    pub step: Option<u64>,
+    pub phase: Option<Phase>,
 
     /// When the launching call was entered, if that was seen.
     pub launch_time: Option<u64>,
@@ -54,13 +79,14 @@ pub struct Work {
     pub outermost_range: Option<OutermostRange>,
     pub in_graph: bool,
 
-    /// The ranges closest to a kernel, which in a graph are those of its capture.
-    pub innermost_path: Option<PathId>,
     /// The size of a kernel's grid.
     pub blocks: u32,
+    /// How many SMs its context has, if that is only a part of the GPU.
+    pub partition: Option<u32>,
 
     /// The size of a copy.
     pub bytes: u64,
+    pub is_to_host: bool,
     /// How a copy holds up the thread that asked for it.
     pub blocking: Option<Problem>,
 }

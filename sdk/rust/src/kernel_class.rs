@@ -73,7 +73,7 @@ const RULES: [Rule; 16] = [
     ),
     (
         Convolution,
-        "_conv_ convolution convolve _fprop_ dgrad wgrad winograd _scudnn_ _hcudnn_ _cask_cudnn _im_2col _col_2im",
+        "_conv_ convolution convolve fprop dgrad wgrad winograd _scudnn_ _hcudnn_ _cask_cudnn _im_2col _col_2im",
     ),
     (
         MatrixProduct,

@@ -1,7 +1,7 @@
 //! What the kinds of GPU work have in common, so that one function can read them all.
 
 use crate::Text;
-use crate::events::{self, Kernel, Scope};
+use crate::events::{self, Kernel, Phase, Scope};
 
 /// A kernel, copy, memset or whole graph run. Each method reads the row's column of the same name.
 pub trait GpuWork<'a>: Copy {
@@ -20,6 +20,8 @@ pub trait GpuWork<'a>: Copy {
     fn line(self) -> Option<Text<'a>>;
     fn scope(self) -> Option<Scope<'a>>;
     fn graph_id(self) -> Option<u32>;
+    fn step(self) -> Option<u64>;
+    fn phase(self) -> Option<Phase>;
 }
 
 macro_rules! impl_gpu_work {
@@ -42,6 +44,8 @@ macro_rules! impl_gpu_work {
                 line: Option<Text<'a>>,
                 scope: Option<Scope<'a>>,
                 graph_id: Option<u32>,
+                step: Option<u64>,
+                phase: Option<Phase>,
             }
         }
     )*};

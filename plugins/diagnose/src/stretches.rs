@@ -1,9 +1,10 @@
-//! Tells start-up from steady state, with no help from the program.
+//! Tells start-up from steady state, in a run where the host has found no loop.
 //!
 //! A program that keeps meeting new kernels is starting up, and one that goes a long way without is in a loop. So a GPU's
 //! time is cut into *stretches*, at each kernel that runs for the first time. A stretch is steady if it holds a twentieth
 //! of the run's kernels. That bar rises as the run goes on, so a stretch that clears it now may have to be judged again.
 
+use crate::accounts::Phases;
 use crate::ledger::Ledger;
 
 /// A steady stretch holds at least one in this many of the run's kernels.
@@ -14,12 +15,6 @@ const FEWEST_STEADY_KERNELS: u64 = 10;
 
 /// A stretch with this many kernels is always steady, however long the run.
 const ALWAYS_STEADY_KERNELS: u64 = 5000;
-
-#[derive(Clone, Default)]
-pub struct Phases {
-    pub start_up: Ledger,
-    pub steady: Ledger,
-}
 
 #[derive(Default)]
 pub struct Stretches {

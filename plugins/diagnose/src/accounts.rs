@@ -1,0 +1,141 @@
+//! One GPU's ledgers, with one for each phase of the run.
+//!
+//! Where the host has found a loop, it labels all work with its step and phase. Work without a label goes to
+//! [`Stretches`], which makes a rougher split of its own. That split is used only if no work had a label.
+
+use rustc_hash::FxHashMap;
+
+use crate::ledger::Ledger;
+use crate::steps::Phase;
+use crate::stretches::Stretches;
+use crate::work::Work;
+
+/// The ledgers of a run. One with no loop has only `steady` and `start_up`.
+#[derive(Clone, Default)]
+pub struct Phases {
+    pub start_up: Ledger,
+    pub compilation: Ledger,
+    pub steady: Ledger,
+    pub outlier: Ledger,
+    pub recompilation: Ledger,
+    pub teardown: Ledger,
+}
+
+impl Phases {
+    fn get_mut(&mut self, phase: Phase) -> &mut Ledger {
+        match phase {
+            Phase::StartUp => &mut self.start_up,
+            Phase::Compilation => &mut self.compilation,
+            Phase::Steady => &mut self.steady,
+            Phase::Outlier => &mut self.outlier,
+            Phase::Recompilation => &mut self.recompilation,
+            Phase::Teardown => &mut self.teardown,
+        }
+    }
+
+    pub fn merge(&mut self, other: &Phases) {
+        self.start_up.merge(&other.start_up);
+        self.compilation.merge(&other.compilation);
+        self.steady.merge(&other.steady);
+        self.outlier.merge(&other.outlier);
+        self.recompilation.merge(&other.recompilation);
+        self.teardown.merge(&other.teardown);
+    }
+
+    /// All that interrupts the steady steps.
+    pub fn irregular(&self) -> Ledger {
+        Ledger::sum([&self.outlier, &self.recompilation])
+    }
+
+    pub fn whole_run(&self) -> Ledger {
+        Ledger::sum([
+            &self.start_up,
+            &self.compilation,
+            &self.steady,
+            &self.irregular(),
+            &self.teardown,
+        ])
+    }
+}
+
+/// How many steps of one process have had work on the GPU.
+#[derive(Clone, Copy, Default)]
+struct StepCount {
+    main_loop: Option<u32>,
+    highest_number: Option<u64>,
+    steady: u64,
+    irregular: u64,
+}
+
+#[derive(Default)]
+pub struct Accounts {
+    pub unlabelled: Stretches,
+    /// The wait for the first work, in each capture window. It is start-up, but no part of the span of the GPU's work.
+    pub lead_in: Ledger,
+    labelled: Phases,
+    has_loop: bool,
+    /// By process id.
+    step_counts: FxHashMap<u64, StepCount>,
+}
+
+impl Accounts {
+    pub fn ledger(&mut self, phase: Option<Phase>) -> &mut Ledger {
+        match phase {
+            Some(phase) => self.labelled.get_mut(phase),
+            None => &mut self.unlabelled.current,
+        }
+    }
+
+    pub fn ledger_for_gap(&mut self, phase: Option<Phase>) -> &mut Ledger {
+        match phase {
+            Some(phase) => self.labelled.get_mut(phase),
+            None => self.unlabelled.ledger_for_gap(),
+        }
+    }
+
+    /// Counts the step that `work` is in, unless earlier work has.
+    pub fn count_step(&mut self, work: &Work, main_loop: Option<u32>) {
+        let Some(phase) = work.phase else {
+            return;
+        };
+        self.has_loop = true;
+        let count = self.step_counts.entry(work.process).or_default();
+        if count.main_loop.is_some() && main_loop.is_some() && count.main_loop != main_loop {
+            // A later loop has taken the place of the main one, which has turned out to be start-up.
+            *count = StepCount::default();
+            for phase in [Phase::Steady, Phase::Outlier, Phase::Recompilation] {
+                let ledger = std::mem::take(self.labelled.get_mut(phase));
+                self.labelled.start_up.merge(&ledger);
+            }
+        }
+        count.main_loop = main_loop.or(count.main_loop);
+
+        // With several streams, a step's last work may start after the next step's first.
+        if work.step <= count.highest_number {
+            return;
+        }
+        count.highest_number = work.step;
+        if phase == Phase::Steady {
+            count.steady += 1;
+        } else if phase.is_irregular() {
+            count.irregular += 1;
+        }
+    }
+
+    /// The ledgers as they would be if the run ended now, without the lead-in.
+    pub fn phases(&self) -> Phases {
+        let unlabelled = self.unlabelled.split();
+        if !self.has_loop {
+            return unlabelled;
+        }
+        let mut phases = self.labelled.clone();
+        phases.start_up.merge(&unlabelled.whole_run());
+
+        // Processes that share a GPU step side by side, so their counts don't add up.
+        if let Some(count) = self.step_counts.values().max_by_key(|count| count.steady) {
+            phases.steady.steps = count.steady;
+            phases.outlier.steps = count.irregular;
+        }
+        phases
+    }
+}

@@ -1,0 +1,151 @@
+//! Gathers the culprits that one change would cure, and finds the place where most of their cost falls.
+
+use std::collections::BTreeMap;
+
+use crate::ledger::{Cost, Ledger};
+use crate::places::{CallSite, NameId, PathId, Place, Places};
+use crate::problem::{Culprit, Problem};
+
+/// A range or line that holds this share of a finding is named without saying how much it holds.
+const NEARLY_ALL: f64 = 0.8;
+
+/// Culprits that have the same key would be cured by one change, so they share a finding.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct GroupKey {
+    pub problem: Problem,
+    kernel: Option<NameId>,
+    place: Place,
+}
+
+impl GroupKey {
+    /// The key of a problem that has one finding, wherever it occurs.
+    pub fn of_problem(problem: Problem) -> GroupKey {
+        GroupKey {
+            problem,
+            kernel: None,
+            place: Place::default(),
+        }
+    }
+
+    pub fn of(culprit: &Culprit) -> GroupKey {
+        let mut key = GroupKey::of_problem(culprit.problem);
+        match culprit.problem {
+            // The change is to the kernel, wherever it is launched.
+            Problem::SmallGrid => key.kernel = culprit.call.kernel,
+            // The change is to one line, whichever ranges it runs in. Without lines, the ranges must tell.
+            Problem::SyncInLoop
+            | Problem::PageableCopy
+            | Problem::SynchronousCopy
+            | Problem::StreamDependency
+            | Problem::PeriodicStall
+            | Problem::HostGap => match culprit.call.place.line {
+                Some(line) => key.place.line = Some(line),
+                None => key.place.path = culprit.call.place.path,
+            },
+            // The change is to the program as a whole, such as using graphs or a memory pool.
+            Problem::GcPause
+            | Problem::ModuleLoadInLoop
+            | Problem::AllocationInLoop
+            | Problem::SlowDataloader
+            | Problem::LaunchBound
+            | Problem::BlockingLaunches
+            | Problem::Recompilation
+            | Problem::SlowStart
+            | Problem::ShortGraphs => {}
+        }
+        key
+    }
+}
+
+/// Something with its part of a group's cost.
+#[derive(Clone, Copy, Default)]
+pub struct Weighted<T> {
+    pub value: T,
+    pub weight: u64,
+}
+
+/// The culprits of one finding.
+#[derive(Default)]
+pub struct Group {
+    pub cost: Cost,
+    calls: Vec<Weighted<CallSite>>,
+    weight: u64,
+}
+
+impl Group {
+    fn add(&mut self, call: CallSite, cost: &Cost) {
+        // Time decides. The rest keeps a call that has cost no time from weighing nothing.
+        let weight = cost.recoverable_ns + cost.occurrences + 1;
+        self.cost.merge(cost);
+        self.weight += weight;
+        self.calls.push(Weighted {
+            value: call,
+            weight,
+        });
+    }
+
+    pub fn merge(&mut self, other: Group) {
+        self.cost.merge(&other.cost);
+        self.weight += other.weight;
+        self.calls.extend(other.calls);
+    }
+
+    /// The function, kernel or line under which most of the cost falls.
+    pub fn heaviest(&self, name_of: fn(&CallSite) -> Option<NameId>) -> Weighted<Option<NameId>> {
+        let mut weights = BTreeMap::new();
+        for call in &self.calls {
+            *weights.entry(name_of(&call.value)).or_default() += call.weight;
+        }
+        let mut heaviest = Weighted::default();
+        for (value, weight) in weights {
+            if weight > heaviest.weight {
+                heaviest = Weighted { value, weight };
+            }
+        }
+        heaviest
+    }
+
+    /// The range to name. An outer range always holds the most and says the least, so this is the innermost one that
+    /// holds four fifths as much. There is none if that is under a fifth of the whole.
+    pub fn main_range(&self, places: &Places) -> Weighted<Option<PathId>> {
+        let mut weights = BTreeMap::<PathId, u64>::new();
+        for call in &self.calls {
+            for path in places.outwards(call.value.place.path) {
+                if !places.wraps_whole_step(path) {
+                    *weights.entry(path).or_default() += call.weight;
+                }
+            }
+        }
+        let most = weights.values().copied().max().unwrap_or(0);
+        // Inner paths have the larger ids.
+        let innermost = weights
+            .into_iter()
+            .rfind(|&(_, weight)| weight >= most - most / 5);
+        match innermost {
+            Some((path, weight)) if weight >= self.weight / 5 => Weighted {
+                value: Some(path),
+                weight,
+            },
+            _ => Weighted::default(),
+        }
+    }
+
+    /// Such as "40% of it ", for a place that holds only part of the cost.
+    pub fn qualifier(&self, weight: u64) -> String {
+        let share = weight as f64 / self.weight as f64;
+        if share >= NEARLY_ALL {
+            String::new()
+        } else {
+            format!("{:.0}% of it ", share * 100.0)
+        }
+    }
+}
+
+pub fn groups_of(ledger: &Ledger) -> BTreeMap<GroupKey, Group> {
+    let mut groups = BTreeMap::<GroupKey, Group>::new();
+    for (culprit, cost) in &ledger.costs {
+        let group = groups.entry(GroupKey::of(culprit)).or_default();
+        group.add(culprit.call, cost);
+    }
+    groups
+}

@@ -1,0 +1,125 @@
+//! Reads, from the ranges around a piece of work, which pass of training and which modules it belongs to.
+
+use cuhost_sdk::{KernelClass, is_compiler_range};
+
+use crate::places::{BACKWARD_RANGE, OPTIMIZER_RANGE, PathId, Places};
+
+/// Ranges that lie deeper than this count as the one around them.
+const MAX_DEPTH: usize = 32;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Pass {
+    /// Also all work of a program that does not train.
+    Forward,
+    Backward,
+    Optimizer,
+}
+
+const BACKWARD: &str = "backward";
+const OPTIMIZER: &str = "optimizer";
+
+pub struct ModulePath {
+    pass: Pass,
+    /// From the outermost inwards.
+    modules: Vec<String>,
+}
+
+impl ModulePath {
+    pub fn of(path: Option<PathId>, class: KernelClass, places: &Places) -> ModulePath {
+        let mut ranges = Vec::from_iter(places.outwards(path));
+        ranges.reverse();
+        ranges.truncate(MAX_DEPTH);
+
+        let mut found = ModulePath {
+            pass: Pass::Forward,
+            modules: Vec::new(),
+        };
+        for range in ranges {
+            let name = places.range_name(Some(range)).unwrap_or_default();
+            // Where the optimizer runs the whole step as its closure, only a kernel's name tells its own work apart.
+            if places.wraps_whole_step(range) && class != KernelClass::Optimizer {
+                continue;
+            }
+            found.enter(name);
+        }
+        found
+    }
+
+    /// Whether a label stands for a whole pass.
+    pub fn is_pass(label: &str) -> bool {
+        label == BACKWARD || label == OPTIMIZER
+    }
+
+    /// The labels of the nodes from a tree's root to this work. Each makes sense on its own, as a row's name.
+    pub fn labels(self) -> Vec<String> {
+        let pass = match self.pass {
+            Pass::Forward => return self.modules,
+            Pass::Backward => BACKWARD,
+            Pass::Optimizer => OPTIMIZER,
+        };
+        let mut labels = vec![pass.to_string()];
+        for module in self.modules {
+            labels.push(format!("{pass}: {module}"));
+        }
+        labels
+    }
+
+    fn enter(&mut self, range: &str) {
+        if range == BACKWARD_RANGE || range.starts_with("autograd::engine::") {
+            self.begin_pass(Pass::Backward);
+        } else if range == OPTIMIZER_RANGE || range.starts_with("Optimizer.step#") {
+            self.begin_pass(Pass::Optimizer);
+        } else if let Some(function) = xla_detail(range, "XlaModule", "hlo_module") {
+            self.modules.push(function.to_string());
+        } else if let Some(operation) = xla_detail(range, "Thunk", "name") {
+            self.enter_xla_operation(operation);
+        } else if !range.is_empty() && !is_compiler_range(range) && !is_operator(range) {
+            self.modules.push(range.to_string());
+        }
+    }
+
+    /// The ranges around a pass are dropped, so that it is one node wherever it is run.
+    fn begin_pass(&mut self, pass: Pass) {
+        if self.pass != pass {
+            self.pass = pass;
+            self.modules.clear();
+        }
+    }
+
+    /// JAX names an operation by its path, as in `jit(step)/transpose(jvp(Net))/block2/up/dot_general`. The parts with
+    /// parentheses are transformations, of which `transpose` makes the backward pass.
+    fn enter_xla_operation(&mut self, operation: &str) {
+        if operation.contains("transpose(") {
+            self.begin_pass(Pass::Backward);
+        }
+        let mut path = String::new();
+        let parts = operation.split('/').filter(|part| !part.contains('('));
+        // A fusion is named by what its operations' paths have in common, so the last part may be either a module or
+        // the primitive. A primitive is taken for a module: it is small or, if it is large, worth naming.
+        for part in parts.take(MAX_DEPTH) {
+            if !path.is_empty() {
+                path.push('/');
+            }
+            path.push_str(part);
+            self.modules.push(path.clone());
+        }
+    }
+}
+
+/// Whether the range is around one of PyTorch's operators, or a library's function, rather than a module.
+fn is_operator(range: &str) -> bool {
+    ["aten::", "cub::", "thrust::"]
+        .iter()
+        .any(|prefix| range.starts_with(prefix))
+}
+
+/// Reads one value from a name of the form `Activity:#key=value,key=value#`.
+fn xla_detail<'a>(range: &'a str, activity: &str, key: &str) -> Option<&'a str> {
+    let details = range
+        .strip_prefix(activity)?
+        .strip_prefix(":#")?
+        .strip_suffix('#')?;
+    details
+        .split(',')
+        .find_map(|detail| detail.strip_prefix(key)?.strip_prefix('='))
+}
