@@ -57,7 +57,7 @@ impl Source for RecordingFile {
     }
 
     fn header(&self) -> &RunHeader {
-        &self.decoder.run
+        self.decoder.run()
     }
 
     fn next_batch(&mut self, projection: &Projection) -> Result<Option<Batch>, SourceError> {

@@ -14,6 +14,7 @@ pub const FOR_PATTERNS: i32 = 6;
 /// Below this length, a zstd frame's own header outweighs what it saves.
 const SHORTEST_COMPRESSED: usize = 32;
 
+/// Writes blocks.
 pub struct Packer {
     zstd: zstd::bulk::Compressor<'static>,
     packed: Vec<u8>,
@@ -27,15 +28,17 @@ impl Packer {
         })
     }
 
+    /// Appends the shortest form of `bytes`. The reader tells the forms apart by their length.
     pub fn put(&mut self, out: &mut Vec<u8>, bytes: &[u8]) -> io::Result<()> {
         let mut stored = bytes;
-        if bytes.len() > 1 && bytes[1..] == bytes[..bytes.len() - 1] {
+        if bytes.len() > 1 && repeats_its_start(bytes, 1) {
             stored = &bytes[..1];
         } else if bytes.len() >= SHORTEST_COMPRESSED {
+            let most_bytes = zstd::zstd_safe::compress_bound(bytes.len());
             self.packed.clear();
-            self.packed
-                .reserve(zstd::zstd_safe::compress_bound(bytes.len()));
-            if self.zstd.compress_to_buffer(bytes, &mut self.packed)? < bytes.len() {
+            self.packed.reserve(most_bytes);
+            self.zstd.compress_to_buffer(bytes, &mut self.packed)?;
+            if self.packed.len() < bytes.len() {
                 stored = &self.packed;
             }
         }
@@ -44,6 +47,13 @@ impl Packer {
     }
 }
 
+/// Whether `bytes` is its first `period` bytes over and over. That holds exactly when it equals
+/// itself shifted by `period`, which takes one `memcmp`.
+pub fn repeats_its_start(bytes: &[u8], period: usize) -> bool {
+    bytes[period..] == bytes[..bytes.len() - period]
+}
+
+/// Reads blocks. What it returns lasts until its next use.
 #[derive(Default)]
 pub struct Unpacker {
     zstd: zstd::bulk::Decompressor<'static>,
@@ -66,7 +76,8 @@ impl Unpacker {
             self.bytes.resize(length, *byte);
         } else {
             self.bytes.reserve(length);
-            if self.zstd.decompress_to_buffer(stored, &mut self.bytes).ok() != Some(length) {
+            let unpacked = self.zstd.decompress_to_buffer(stored, &mut self.bytes);
+            if unpacked.ok() != Some(length) {
                 return Err(Malformed("a block does not decompress to its stated size"));
             }
         }

@@ -1,102 +1,53 @@
-//! One column's values. Whatever their type, they are coded as 64-bit integers, in wrapping arithmetic:
-//! less a sibling column, less the previous row, less the minimum, and then split into byte planes.
+//! One column's values.
+//!
+//! Whatever their type, they are coded as 64-bit integers, in wrapping arithmetic. The writer
+//! subtracts a base column, then the previous row, and then the minimum. The small numbers that are
+//! left are split into planes: every row's lowest byte, every row's next byte, and so on. The
+//! higher planes are nearly constant, so they compress to almost nothing.
 
 use std::io;
 
 use cuhost_events::{ColumnData, ColumnType, Values};
 
-use super::block::{FOR_NOISE, FOR_PATTERNS, Packer, Unpacker};
+use super::block::{self, FOR_NOISE, FOR_PATTERNS, Packer, Unpacker};
+use super::coding::{Coding, significant_bits};
 use super::varint::{self, Input};
 use super::{Parsed, require};
 
-const HAS_NULLS: u8 = 1;
-const DELTA: u8 = 2;
-const PLANES_SHIFT: u8 = 4;
-
-/// How many rows are looked at to choose a coding.
-const SAMPLES: usize = 48;
-
-pub struct ColumnWriter {
-    pub packer: Packer,
-    time_packer: Packer,
-    residuals: Vec<u64>,
-    plane: Vec<u8>,
-}
-
-/// How a column is to be coded.
-#[derive(Clone, Copy)]
-pub struct Coding<'a> {
-    pub base: Option<&'a Values>,
+/// A column's first byte, which says how the rest is coded.
+#[derive(Default)]
+struct Flags {
+    has_nulls: bool,
     delta: bool,
+    planes: u8,
 }
 
-impl<'a> Coding<'a> {
-    pub fn copy_of(base: &'a Values) -> Self {
-        Coding {
-            base: Some(base),
-            delta: false,
+impl Flags {
+    const HAS_NULLS: u8 = 0b0001;
+    const DELTA: u8 = 0b0010;
+    const RESERVED: u8 = 0b1100;
+    const PLANES_SHIFT: u8 = 4;
+
+    fn to_byte(&self) -> u8 {
+        let mut byte = self.planes << Self::PLANES_SHIFT;
+        if self.has_nulls {
+            byte |= Self::HAS_NULLS;
         }
-    }
-
-    /// The coding that leaves the fewest bits in a sample of the rows.
-    pub fn choose(data: &ColumnData, sibling: Option<&'a Values>, drifts: bool) -> Self {
-        let plain = Coding {
-            base: None,
-            delta: false,
-        };
-        if !drifts {
-            return plain;
+        if self.delta {
+            byte |= Self::DELTA;
         }
-        let with = |base| [false, true].map(|delta| Coding { base, delta });
-        let candidates = with(None)
-            .into_iter()
-            .chain(sibling.into_iter().flat_map(|base| with(Some(base))));
-        candidates
-            .min_by_key(|coding| coding.cost(data))
-            .unwrap_or(plain)
+        byte
     }
 
-    fn cost(&self, data: &ColumnData) -> u32 {
-        let residual = |row| {
-            data.values
-                .bits(row)
-                .wrapping_sub(self.base.map_or(0, |base| base.bits(row)))
-        };
-        let rows = data.values.len();
-        let sample = (1..rows)
-            .step_by((rows / SAMPLES) | 1)
-            .filter(|&row| data.is_valid(row) && data.is_valid(row - 1));
-        let mut first = None;
-        let bits = |row| {
-            let reference = if self.delta {
-                residual(row - 1)
-            } else {
-                *first.get_or_insert(residual(row))
-            };
-            // Differences widen a small alphabet, so they have to earn their place.
-            significant_bits(varint::zigzag(residual(row).wrapping_sub(reference) as i64))
-                + 3 * u32::from(self.delta)
-        };
-        sample.map(bits).sum()
-    }
-}
-
-fn significant_bits(value: u64) -> u32 {
-    u64::BITS - value.leading_zeros()
-}
-
-/// Calls `apply` on each slot with the value of the same row.
-fn combine(slots: &mut [u64], values: &Values, apply: impl Fn(u64, u64) -> u64) {
-    fn each<T: Copy + Into<u64>>(slots: &mut [u64], values: &[T], apply: impl Fn(u64, u64) -> u64) {
-        slots
-            .iter_mut()
-            .zip(values)
-            .for_each(|(slot, &value)| *slot = apply(*slot, value.into()));
-    }
-    match values {
-        Values::W8(values) => each(slots, values, apply),
-        Values::W32(values) => each(slots, values, apply),
-        Values::W64(values) => each(slots, values, apply),
+    fn from_byte(byte: u8) -> Parsed<Flags> {
+        let planes = byte >> Self::PLANES_SHIFT;
+        let is_known = planes <= 8 && byte & Self::RESERVED == 0;
+        require(is_known, "a column has an unknown coding")?;
+        Ok(Flags {
+            has_nulls: byte & Self::HAS_NULLS != 0,
+            delta: byte & Self::DELTA != 0,
+            planes,
+        })
     }
 }
 
@@ -104,24 +55,40 @@ fn combine(slots: &mut [u64], values: &Values, apply: impl Fn(u64, u64) -> u64) 
 pub fn constant(data: &ColumnData) -> Option<u64> {
     let bytes = data.values.bytes();
     let width = bytes.len() / data.values.len();
-    (data.validity.is_empty() && bytes[width..] == bytes[..bytes.len() - width])
-        .then(|| data.values.bits(0))
+    if data.validity.is_empty() && block::repeats_its_start(bytes, width) {
+        Some(data.values.bits(0))
+    } else {
+        None
+    }
 }
 
+/// A constant is a minimum with no planes.
 pub fn put_constant(out: &mut Vec<u8>, value: u64) {
-    out.push(0);
+    out.push(Flags::default().to_byte());
     varint::put_signed(out, value as i64);
+}
+
+/// Codes columns, and keeps its buffers from one to the next.
+pub struct ColumnWriter {
+    packer: Packer,
+    time_packer: Packer,
+    residuals: Vec<u64>,
+    plane: Vec<u8>,
 }
 
 impl ColumnWriter {
     pub fn new() -> io::Result<Self> {
-        let (packer, time_packer) = (Packer::new(FOR_PATTERNS)?, Packer::new(FOR_NOISE)?);
         Ok(ColumnWriter {
-            packer,
-            time_packer,
+            packer: Packer::new(FOR_PATTERNS)?,
+            time_packer: Packer::new(FOR_NOISE)?,
             residuals: Vec::new(),
             plane: Vec::new(),
         })
+    }
+
+    /// The packer that suits text too. Each takes megabytes, so it is worth sharing.
+    pub fn packer(&mut self) -> &mut Packer {
+        &mut self.packer
     }
 
     pub fn put(
@@ -135,65 +102,105 @@ impl ColumnWriter {
         residuals.resize(data.values.len(), 0);
         combine(residuals, &data.values, |_, value| value);
         if let Some(base) = coding.base {
-            combine(residuals, base, u64::wrapping_sub);
+            combine(residuals, base.values, u64::wrapping_sub);
         }
         let has_nulls = data.validity.contains(&0);
         if has_nulls {
-            let mut validity = data.validity.iter();
-            residuals.retain(|_| validity.next() != Some(&0));
+            drop_nulls(residuals, &data.validity);
         }
-
-        // The first difference is made to equal the second, so that a steady stride needs no planes.
-        let origin = match residuals[..] {
-            [first, second, ..] if coding.delta => {
-                Some(first.wrapping_sub(second.wrapping_sub(first)))
-            }
-            _ => None,
+        let origin = if coding.delta {
+            take_differences(residuals)
+        } else {
+            None
         };
-        if let Some(mut previous) = origin {
-            residuals.iter_mut().for_each(|value| {
-                *value = value.wrapping_sub(std::mem::replace(&mut previous, *value))
-            });
-        }
-        let minimum = residuals
-            .iter()
-            .map(|&value| value as i64)
-            .min()
-            .unwrap_or(0);
-        residuals
-            .iter_mut()
-            .for_each(|value| *value = value.wrapping_sub(minimum as u64));
-        let planes =
-            significant_bits(residuals.iter().fold(0, |all, value| all | value)).div_ceil(8) as u8;
+        let minimum = subtract_minimum(residuals);
 
-        out.push(
-            planes << PLANES_SHIFT
-                | if has_nulls { HAS_NULLS } else { 0 }
-                | origin.map_or(0, |_| DELTA),
-        );
+        let flags = Flags {
+            has_nulls,
+            delta: origin.is_some(),
+            planes: significant_bits(union_of_bits(residuals)).div_ceil(8) as u8,
+        };
+        out.push(flags.to_byte());
         varint::put_signed(out, minimum);
         if let Some(origin) = origin {
             varint::put_signed(out, origin as i64);
         }
         if has_nulls {
+            let validity = data.validity.iter().map(|&valid| u8::from(valid != 0));
             self.plane.clear();
-            self.plane
-                .extend(data.validity.iter().map(|&valid| u8::from(valid != 0)));
+            self.plane.extend(validity);
             self.packer.put(out, &self.plane)?;
         }
-        let packer = if ty == ColumnType::Timestamp {
-            &mut self.time_packer
-        } else {
-            &mut self.packer
+
+        let packer = match ty {
+            ColumnType::Timestamp => &mut self.time_packer,
+            _ => &mut self.packer,
         };
-        for plane in 0..planes {
+        for plane in 0..flags.planes {
+            let bytes = residuals.iter().map(|value| (value >> (8 * plane)) as u8);
             self.plane.clear();
-            self.plane
-                .extend(residuals.iter().map(|value| (value >> (8 * plane)) as u8));
+            self.plane.extend(bytes);
             packer.put(out, &self.plane)?;
         }
         Ok(())
     }
+}
+
+/// Replaces each slot with `apply` of itself and the value in the same row.
+fn combine(slots: &mut [u64], values: &Values, apply: impl Fn(u64, u64) -> u64) {
+    fn each<T: Copy + Into<u64>>(slots: &mut [u64], values: &[T], apply: impl Fn(u64, u64) -> u64) {
+        for (slot, &value) in slots.iter_mut().zip(values) {
+            *slot = apply(*slot, value.into());
+        }
+    }
+    match values {
+        Values::W8(values) => each(slots, values, apply),
+        Values::W32(values) => each(slots, values, apply),
+        Values::W64(values) => each(slots, values, apply),
+    }
+}
+
+fn drop_nulls(values: &mut Vec<u64>, validity: &[u8]) {
+    let mut kept = 0;
+    for (row, &valid) in validity.iter().enumerate() {
+        if valid != 0 {
+            values[kept] = values[row];
+            kept += 1;
+        }
+    }
+    values.truncate(kept);
+}
+
+/// Replaces each value with its difference from the one before. Returns the origin, which stands
+/// before the first, or `None` where there are too few values.
+fn take_differences(values: &mut [u64]) -> Option<u64> {
+    let [first, second, ..] = *values else {
+        return None;
+    };
+    // The first difference is made to equal the second, so that a steady stride needs no planes.
+    let origin = first.wrapping_sub(second.wrapping_sub(first));
+    let mut previous = origin;
+    for value in values {
+        let present = *value;
+        *value = present.wrapping_sub(previous);
+        previous = present;
+    }
+    Some(origin)
+}
+
+/// Subtracts the least value, and returns it. Differences can be negative, so values count as signed.
+fn subtract_minimum(values: &mut [u64]) -> i64 {
+    let signed = values.iter().map(|&value| value as i64);
+    let minimum = signed.min().unwrap_or(0);
+    for value in values {
+        *value = value.wrapping_sub(minimum as u64);
+    }
+    minimum
+}
+
+/// Every bit that is set in some value. It is as wide as the maximum, and quicker to find.
+pub fn union_of_bits(values: &[u64]) -> u64 {
+    values.iter().fold(0, |all, value| all | value)
 }
 
 /// A column before it is cut to the width of its type. Null rows hold 0.
@@ -202,90 +209,97 @@ pub struct Decoded {
     pub validity: Vec<u8>,
 }
 
-/// A quicker way for the commonest column: one with no nulls, differences or base, that must fit in 32 bits.
+/// A quicker way to read the commonest column: one with no nulls, differences or base, whose values
+/// are sure to fit in 32 bits. Returns `None` for any other.
 pub fn get_small(
     mut input: Input,
     unpacker: &mut Unpacker,
     rows: usize,
 ) -> Parsed<Option<Vec<u32>>> {
-    let (flags, minimum) = (input.byte()?, input.signed()?);
-    let planes = flags >> PLANES_SHIFT;
-    if flags != planes << PLANES_SHIFT || planes > 3 || !(0..1 << 31).contains(&minimum) {
+    let flags = Flags::from_byte(input.byte()?)?;
+    let minimum = input.signed()?;
+    let must_fit = flags.planes <= 3 && (0..1 << 31).contains(&minimum);
+    if flags.has_nulls || flags.delta || !must_fit {
         return Ok(None);
     }
     let mut values = vec![minimum as u32; rows];
-    for plane in 0..planes {
-        for (value, &byte) in values.iter_mut().zip(unpacker.get(&mut input, rows)?) {
+    for plane in 0..flags.planes {
+        let bytes = unpacker.get(&mut input, rows)?;
+        for (value, &byte) in values.iter_mut().zip(bytes) {
             *value += u32::from(byte) << (8 * plane);
         }
     }
     Ok(Some(values))
 }
 
+/// Reads any column, by undoing the writer's steps from the last to the first.
 pub fn get(
     mut input: Input,
     unpacker: &mut Unpacker,
     rows: usize,
     base: Option<&[u64]>,
 ) -> Parsed<Decoded> {
-    let flags = input.byte()?;
-    let planes = flags >> PLANES_SHIFT;
-    require(
-        planes <= 8 && flags & 0xf & !(HAS_NULLS | DELTA) == 0,
-        "a column has an unknown coding",
-    )?;
+    let flags = Flags::from_byte(input.byte()?)?;
     let minimum = input.signed()? as u64;
-    let origin = (flags & DELTA != 0).then(|| input.signed()).transpose()?;
-    let validity = if flags & HAS_NULLS != 0 {
-        unpacker.get(&mut input, rows)?.to_vec()
+    let origin = if flags.delta {
+        Some(input.signed()? as u64)
     } else {
-        Vec::new()
-    };
-    require(
-        validity.iter().fold(0, |all, valid| all | valid) <= 1,
-        "a validity byte is neither 0 nor 1",
-    )?;
-    let present = if validity.is_empty() {
-        rows
-    } else {
-        validity.iter().map(|&valid| usize::from(valid)).sum()
+        None
     };
 
-    let mut values = vec![minimum; present];
-    for plane in 0..planes {
-        for (value, &byte) in values.iter_mut().zip(unpacker.get(&mut input, present)?) {
+    let mut validity = Vec::new();
+    let mut valid_rows = rows;
+    if flags.has_nulls {
+        validity = unpacker.get(&mut input, rows)?.to_vec();
+        let all_bits = validity.iter().fold(0, |all, valid| all | valid);
+        require(all_bits <= 1, "a validity byte is neither 0 nor 1")?;
+        valid_rows = validity.iter().map(|&valid| usize::from(valid)).sum();
+    }
+
+    let mut values = vec![minimum; valid_rows];
+    for plane in 0..flags.planes {
+        let bytes = unpacker.get(&mut input, valid_rows)?;
+        for (value, &byte) in values.iter_mut().zip(bytes) {
             *value = value.wrapping_add(u64::from(byte) << (8 * plane));
         }
     }
     if let Some(origin) = origin {
-        let mut sum = origin as u64;
-        for value in &mut values {
-            sum = sum.wrapping_add(*value);
-            *value = sum;
-        }
+        sum_differences(&mut values, origin);
     }
-    if present < rows {
-        let mut dense = values.into_iter();
-        values = validity
-            .iter()
-            .map(|&valid| {
-                if valid == 0 {
-                    0
-                } else {
-                    dense.next().unwrap_or(0)
-                }
-            })
-            .collect();
+    if valid_rows < rows {
+        values = restore_nulls(values, &validity);
     }
     if let Some(base) = base {
-        values
-            .iter_mut()
-            .zip(base)
-            .for_each(|(value, base)| *value = value.wrapping_add(*base));
-        values
-            .iter_mut()
-            .zip(&validity)
-            .for_each(|(value, &valid)| *value *= u64::from(valid));
+        add_base(&mut values, base, &validity);
     }
     Ok(Decoded { values, validity })
+}
+
+fn sum_differences(values: &mut [u64], origin: u64) {
+    let mut sum = origin;
+    for value in values {
+        sum = sum.wrapping_add(*value);
+        *value = sum;
+    }
+}
+
+fn restore_nulls(valid_values: Vec<u64>, validity: &[u8]) -> Vec<u64> {
+    let mut valid_values = valid_values.into_iter();
+    let mut values = vec![0; validity.len()];
+    for (value, &valid) in values.iter_mut().zip(validity) {
+        if valid != 0 {
+            *value = valid_values.next().unwrap_or(0);
+        }
+    }
+    values
+}
+
+fn add_base(values: &mut [u64], base: &[u64], validity: &[u8]) {
+    for (value, base) in values.iter_mut().zip(base) {
+        *value = value.wrapping_add(*base);
+    }
+    // Null rows go back to 0 in a pass of their own, so that neither loop has a branch.
+    for (value, &valid) in values.iter_mut().zip(validity) {
+        *value *= u64::from(valid);
+    }
 }

@@ -1,10 +1,18 @@
-//! The recording format, which docs/reference/recording-format.md specifies. Every later version must read it.
+//! The recording format, which docs/reference/recording-format.md specifies. Every later
+//! version must read it.
+//!
+//! From the outside in: a file is a series of checksummed [`frame`]s. The first holds the
+//! [`header`], and each later one a batch, which is its new [`text`] and then each [`table`]. A table
+//! stores each [`column`] apart, in compressed [`block`]s, so a reader skips those that nobody wants.
 
 mod block;
+mod coding;
 mod column;
 mod frame;
 mod header;
 mod reader;
+mod references;
+mod table;
 mod text;
 mod varint;
 mod writer;
@@ -23,10 +31,12 @@ const VERSION: u32 = 1;
 const MAX_FRAME_BYTES: usize = 256 << 20;
 const MAX_HEADER_BYTES: usize = 4 << 20;
 const MAX_TABLE_ROWS: usize = 1 << 20;
+const MAX_TABLE_COLUMNS: usize = 4096;
 const MAX_BATCH_VALUES: usize = 1 << 24;
 const MAX_BATCH_TEXT_BYTES: usize = 128 << 20;
 const MAX_STABLE_TEXT_BYTES: usize = 64 << 20;
 
+/// Why a recording could not be read to its end.
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
     #[error("not a cuhost recording")]
@@ -46,6 +56,14 @@ pub enum ReadError {
 /// What is wrong with a frame's contents.
 #[derive(Debug)]
 struct Malformed(&'static str);
+
+impl Malformed {
+    /// The error for a frame that starts at byte `offset`.
+    fn at(self, offset: u64) -> ReadError {
+        let cause = self.0;
+        ReadError::Damaged { offset, cause }
+    }
+}
 
 type Parsed<T> = Result<T, Malformed>;
 

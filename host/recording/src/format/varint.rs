@@ -25,8 +25,13 @@ pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     out.extend_from_slice(bytes);
 }
 
+/// Makes numbers near zero small, whatever their sign: 0, -1, 1, -2 become 0, 1, 2, 3.
 pub fn zigzag(value: i64) -> u64 {
-    (value << 1 ^ value >> 63) as u64
+    ((value << 1) ^ (value >> 63)) as u64
+}
+
+fn unzigzag(value: u64) -> i64 {
+    (value >> 1) as i64 ^ -((value & 1) as i64)
 }
 
 /// The unread part of a frame.
@@ -51,10 +56,10 @@ impl<'a> Input<'a> {
     }
 
     pub fn signed(&mut self) -> Parsed<i64> {
-        self.unsigned()
-            .map(|value| (value >> 1) as i64 ^ -((value & 1) as i64))
+        self.unsigned().map(unzigzag)
     }
 
+    /// Reads a count, a length or an index, which may be `limit` at most.
     pub fn size(&mut self, limit: usize) -> Parsed<usize> {
         let size = self.unsigned()?;
         require(size <= limit as u64, "a size is past the format's limit")?;
