@@ -166,6 +166,11 @@ impl KindId {
         });
         PARENTS[self.index()]
     }
+
+    /// The child table whose rows belong to this kind's, if there is one.
+    pub fn child(self) -> Option<KindId> {
+        Self::all().find(|kind| kind.parent().is_some_and(|(_, parent)| parent == self))
+    }
 }
 
 impl ColumnId {

@@ -1,13 +1,20 @@
 //! Runs typed by hand, in the language that docs/reference/scenarios.md describes.
+//!
+//! [`syntax`] makes a tree of lines, each split into [`words`]. [`player`] carries the lines out. It
+//! makes a [`row`] from what a line states, and completes it as a real run would, with its
+//! [`places`], its [`launches`] and its [`timing`]. [`output`] packs the rows into batches.
 
 mod file;
+mod launches;
 mod output;
 mod places;
+mod player;
 mod row;
-mod run;
+mod statement;
 mod syntax;
 mod timing;
 mod values;
+mod words;
 
 use cuhost_events::RunHeader;
 
@@ -17,11 +24,18 @@ use syntax::Line;
 /// How many lines a scenario may come to, repeats included.
 const MAX_LINES_RUN: u64 = 20_000_000;
 
+/// How alike a mistyped word and a choice must be, from 0 to 1, for the choice to be suggested.
+const LEAST_SIMILARITY: f64 = 0.85;
+
+/// How much of the user's text a message shows.
+const SHOWN_CHARACTERS: usize = 60;
+
 /// A parsed scenario. [`open`](crate::open) plays one from a file.
 pub struct Scenario {
     lines: Vec<Line>,
 }
 
+/// A mistake in a scenario.
 #[derive(Debug, thiserror::Error)]
 #[error("line {line}: {message}")]
 pub struct ScenarioError {
@@ -46,9 +60,9 @@ impl Scenario {
         for line in &lines {
             total = total.saturating_add(line.lines_run());
             if total > MAX_LINES_RUN {
-                return Err(line.error(format!(
-                    "with its repeats, a scenario can have {MAX_LINES_RUN} lines at most"
-                )));
+                let message =
+                    format!("with its repeats, a scenario can have {MAX_LINES_RUN} lines at most");
+                return Err(line.error(message));
             }
         }
         Ok(Scenario { lines })
@@ -60,29 +74,30 @@ impl Scenario {
     }
 
     pub fn record(&self) -> Result<Recorded, ScenarioError> {
-        run::record(&self.lines)
+        player::record(&self.lines)
     }
 }
 
 /// Names the choice closest to a mistyped word, or else lists them all.
 fn suggest<'a>(word: &str, choices: impl IntoIterator<Item = &'a str>) -> String {
     let choices: Vec<&str> = choices.into_iter().collect();
+    // Scoring takes time with the word's length, and no choice is this long.
     let word: String = word.to_lowercase().chars().take(64).collect();
-    let scored = choices
+    let similarity = |choice: &str| strsim::jaro_winkler(&word, choice);
+    let closest = choices
         .iter()
-        .map(|choice| (strsim::jaro_winkler(&word, choice), choice));
-    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((score, closest)) if score > 0.85 => format!("did you mean `{closest}`?"),
+        .max_by(|a, b| similarity(a).total_cmp(&similarity(b)));
+    match closest {
+        Some(choice) if similarity(choice) > LEAST_SIMILARITY => {
+            format!("did you mean `{choice}`?")
+        }
         _ => format!("use one of: {}", choices.join(", ")),
     }
 }
 
 /// The user's text, made short and safe for a message.
 fn shown(text: &str) -> String {
-    let head: String = text.chars().take(60).collect();
-    format!(
-        "`{}{}`",
-        head.escape_debug(),
-        if head.len() < text.len() { "..." } else { "" }
-    )
+    let head: String = text.chars().take(SHOWN_CHARACTERS).collect();
+    let ellipsis = if head.len() < text.len() { "..." } else { "" };
+    format!("`{}{ellipsis}`", head.escape_debug())
 }

@@ -12,8 +12,12 @@ use super::output::Output;
 use super::row::{OpenRange, Row};
 
 const FIRST_PID: u64 = 1000;
+const DEFAULT_HOST: &str = "host";
 const DEFAULT_STREAM: u32 = 7;
 const MAX_PROCESSES: usize = 1 << 16;
+
+/// The kinds that say where something happens. A row links to each by a column of the same name.
+pub const PLACE_KINDS: [KindId; 3] = [device::KIND, context::KIND, stream::KIND];
 
 /// What a line says of where it happens, or takes from the blocks around it.
 #[derive(Clone, Copy, Default)]
@@ -23,27 +27,44 @@ pub struct Place {
     pub stream: Option<u32>,
 }
 
-pub struct Process {
-    pub id: u64,
-    pub pid: u32,
+/// A stream of a process.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Stream {
+    pub device: u32,
+    pub number: u32,
+}
+
+/// Identifies a range in which a graph was captured, so that every replay names the same one.
+#[derive(PartialEq, Eq, Hash)]
+pub struct CaptureKey {
+    pub line: usize,
+    pub outer_range: Option<u64>,
+    pub name: String,
+}
+
+/// A process of the scenario, with all that its lines have done so far.
+pub struct PlayedProcess {
+    id: u64,
+    pid: u32,
+    /// What is added to each of its times.
     pub skew: u64,
     /// Where its clock stood when its latest block ended.
     pub clock: u64,
-    /// When each stream, by device and number, runs out of work.
-    pub busy_until: FxHashMap<(u32, u32), u64>,
-    pub correlation_id: u32,
-    /// The id of the graph that each `graph` line replays.
+    /// When each stream runs out of work.
+    pub busy_until: FxHashMap<Stream, u64>,
+    pub last_correlation_id: u32,
+    /// The id of the graph that each `graph` line replays, by the line's number.
     pub graphs: FxHashMap<usize, u32>,
-    /// The ranges in which graphs were captured, by line, outer range and name.
-    pub captures: FxHashMap<(usize, Option<u64>, String), Rc<OpenRange>>,
+    pub captures: FxHashMap<CaptureKey, Rc<OpenRange>>,
     /// The row that it ends with.
     last_row: Row,
+    /// The devices, contexts and streams that have a row already, by kind and id.
     announced: FxHashSet<(KindId, u64)>,
 }
 
-impl Process {
-    /// The process that `row` states, which is `number`th to start.
-    pub fn start(mut row: Row, number: usize, skew: u64, output: &mut Output) -> Checked<Process> {
+impl PlayedProcess {
+    /// Starts the process that `row` states, which is the `number`th to start.
+    pub fn start(mut row: Row, number: usize, skew: u64, output: &mut Output) -> Checked<Self> {
         if number >= MAX_PROCESSES {
             return Err(format!(
                 "a scenario can have {MAX_PROCESSES} processes at most"
@@ -51,22 +72,26 @@ impl Process {
         }
         let id = number as u64 + 1;
         row.values[process::ID.id.index()] = Some(id.into());
-        row.fill("pid", FIRST_PID + number as u64)
-            .fill("name", "app")
-            .fill("host", "host")
-            .fill("start", 0u64);
-        let mut running = row.clone();
+        row.fill("pid", FIRST_PID + number as u64);
+        row.fill("name", "app");
+        row.fill("host", DEFAULT_HOST);
+        row.fill("start", 0u64);
+
+        // What the line says of the process's end is kept for its last row.
+        let mut first_row = row.clone();
         for column in [process::STATUS.id, process::END.id, process::REASON.id] {
-            running.values[column.index()] = None;
+            first_row.values[column.index()] = None;
         }
-        output.add(running.fill("status", process_status::RUNNING), skew)?;
-        Ok(Process {
+        first_row.fill("status", process_status::RUNNING);
+        output.add(&first_row, skew)?;
+
+        Ok(PlayedProcess {
             id,
-            pid: row.bits("pid").unwrap_or(0) as u32,
+            pid: row.number("pid").unwrap_or(0),
             skew,
             clock: row.bits("start").unwrap_or(0),
             busy_until: FxHashMap::default(),
-            correlation_id: 0,
+            last_correlation_id: 0,
             graphs: FxHashMap::default(),
             captures: FxHashMap::default(),
             last_row: row,
@@ -76,21 +101,24 @@ impl Process {
 
     /// Whether `row` names this process again, by its pid and host.
     pub fn is_named_by(&self, row: &Row) -> bool {
-        row.bits("pid") == Some(self.pid.into())
-            && Some(row.text("host").unwrap_or("host")) == self.last_row.text("host")
+        let host = row.text("host").unwrap_or(DEFAULT_HOST);
+        row.number("pid") == Some(self.pid) && host == self.host()
     }
 
-    pub fn end(mut self, time: u64, output: &mut Output) -> Checked<()> {
+    fn host(&self) -> &str {
+        self.last_row.text("host").unwrap_or_default()
+    }
+
+    /// Adds its last row. Unless its line says otherwise, it ends with the run, at `run_end`.
+    pub fn end(mut self, run_end: u64, output: &mut Output) -> Checked<()> {
         let start = self.last_row.bits("start").unwrap_or(0);
-        let stated = self.last_row.duration.map(|duration| start + duration);
-        self.last_row.fill(
-            "end",
-            stated.unwrap_or(time.saturating_sub(self.skew).max(start)),
-        );
-        output.add(
-            self.last_row.fill("status", process_status::COMPLETE),
-            self.skew,
-        )
+        let end = match self.last_row.duration {
+            Some(duration) => start + duration,
+            None => run_end.saturating_sub(self.skew).max(start),
+        };
+        self.last_row.fill("end", end);
+        self.last_row.fill("status", process_status::COMPLETE);
+        output.add(&self.last_row, self.skew)
     }
 
     pub fn thread(&self, place: Place) -> u32 {
@@ -98,32 +126,36 @@ impl Process {
     }
 
     /// As in a real job, each rank has a GPU of its own.
-    pub fn device(&self, place: Place) -> u32 {
+    fn device(&self, place: Place) -> u32 {
         place
             .device
-            .unwrap_or(self.last_row.bits("rank").unwrap_or(0) as u32)
+            .or_else(|| self.last_row.number("rank"))
+            .unwrap_or(0)
     }
 
-    /// The device, and the stream's number.
-    pub fn stream(&self, place: Place) -> (u32, u32) {
-        (self.device(place), place.stream.unwrap_or(DEFAULT_STREAM))
-    }
-
-    fn uuid(&self, device: u32) -> u128 {
-        let host = crc32fast::hash(self.last_row.text("host").unwrap_or_default().as_bytes());
-        u128::from(host) << 16 ^ u128::from(device)
-    }
-
-    fn id_of(&self, kind: KindId, place: Place) -> u64 {
-        let (device, stream) = self.stream(place);
-        match kind {
-            device::KIND => id::of_device(self.uuid(device).to_be_bytes()),
-            context::KIND => id::within_process(self.id, device.wrapping_add(1)),
-            _ => id::within_process(self.id, device << 20 ^ stream),
+    pub fn stream(&self, place: Place) -> Stream {
+        Stream {
+            device: self.device(place),
+            number: place.stream.unwrap_or(DEFAULT_STREAM),
         }
     }
 
-    /// The id of the device, context or stream at `place`.
+    /// Processes on one host share their devices, so a UUID follows from the host's name.
+    fn uuid(&self, device: u32) -> u128 {
+        let host = crc32fast::hash(self.host().as_bytes());
+        (u128::from(host) << 16) ^ u128::from(device)
+    }
+
+    fn id_of(&self, kind: KindId, place: Place) -> u64 {
+        let Stream { device, number } = self.stream(place);
+        match kind {
+            device::KIND => id::of_device(self.uuid(device).to_be_bytes()),
+            context::KIND => id::within_process(self.id, context_number(device)),
+            _ => id::within_process(self.id, (device << 20) ^ number),
+        }
+    }
+
+    /// The id of the device, context or stream at `place`. Its row is added if it has none yet.
     pub fn refer_to(&mut self, kind: KindId, place: Place, output: &mut Output) -> Checked<u64> {
         let id = self.id_of(kind, place);
         if !self.announced.contains(&(kind, id)) {
@@ -135,53 +167,67 @@ impl Process {
     /// Adds the row of the device, context or stream at `place`.
     pub fn announce(&mut self, mut row: Row, place: Place, output: &mut Output) -> Checked<()> {
         let id = self.id_of(row.kind, place);
-        if !self.announced.insert((row.kind, id)) {
+        let is_new = self.announced.insert((row.kind, id));
+        if !is_new {
+            let kind = row.kind.name();
             return Err(format!(
-                "this {} is already in use; describe it once, before its first use",
-                row.kind.name()
+                "this {kind} is already in use; describe it once, before its first use"
             ));
         }
         row.fill("id", id);
         if row.kind == device::KIND {
-            let index = self.device(place);
-            row.fill("index", index)
-                .fill("uuid", &format!("GPU-{:032x}", self.uuid(index))[..])
-                .fill("name", "GPU");
-            row.fill("multiprocessors", 132u32)
-                .fill("max_warps_per_multiprocessor", 64u32)
-                .fill("memory_bytes", 80u64 << 30);
+            self.fill_usual_device(&mut row, self.device(place));
         }
         self.locate(&mut row, place, output)?;
         output.add(&row, self.skew)
     }
 
+    /// The sizes are an H100's.
+    fn fill_usual_device(&self, row: &mut Row, index: u32) {
+        let uuid = format!("GPU-{:032x}", self.uuid(index));
+        row.fill("index", index);
+        row.fill("uuid", uuid.as_str());
+        row.fill("name", "GPU");
+        row.fill("multiprocessors", 132u32);
+        row.fill("max_warps_per_multiprocessor", 64u32);
+        row.fill("memory_bytes", 80u64 << 30);
+    }
+
     /// Fills in the columns that say where a row happened.
     pub fn locate(&mut self, row: &mut Row, place: Place, output: &mut Output) -> Checked<()> {
-        let (device, stream) = self.stream(place);
-        row.fill("process", self.id)
-            .fill("thread", self.thread(place))
-            .fill("device_index", device);
-        row.fill("context_id", device.wrapping_add(1));
-        let is_on_a_stream = |name| {
-            row.column(name)
-                .is_some_and(|column| !column.schema().optional)
-        };
-        let has_stream =
-            place.stream.is_some() || is_on_a_stream("stream") || is_on_a_stream("stream_id");
-        for kind in [device::KIND, context::KIND, stream::KIND] {
-            let column = row
-                .column(kind.name())
-                .filter(|column| column.schema().ty == ColumnType::Id(kind.name()));
-            if column.is_some()
-                && row.get(kind.name()).is_none()
-                && (kind != stream::KIND || has_stream)
-            {
-                row.fill(kind.name(), self.refer_to(kind, place, output)?);
+        let stream = self.stream(place);
+        row.fill("process", self.id);
+        row.fill("thread", self.thread(place));
+        row.fill("device_index", stream.device);
+        row.fill("context_id", context_number(stream.device));
+
+        // A wait, for one, is on a stream only if its line names one.
+        let is_on_a_stream =
+            place.stream.is_some() || row.requires("stream") || row.requires("stream_id");
+        for kind in PLACE_KINDS {
+            let applies = kind != stream::KIND || is_on_a_stream;
+            if applies && lacks_link(row, kind) {
+                let id = self.refer_to(kind, place, output)?;
+                row.fill(kind.name(), id);
             }
         }
-        if has_stream {
-            row.fill("stream_id", stream);
+        if is_on_a_stream {
+            row.fill("stream_id", stream.number);
         }
         Ok(())
     }
+}
+
+/// A process has one context on each device, and CUPTI numbers contexts from 1.
+fn context_number(device: u32) -> u32 {
+    device.wrapping_add(1)
+}
+
+/// Whether the row has a column for the id of a device, context or stream, and no value in it yet.
+fn lacks_link(row: &Row, kind: KindId) -> bool {
+    let name = kind.name();
+    let has_column = row
+        .column(name)
+        .is_some_and(|column| column.schema().ty == ColumnType::Id(name));
+    has_column && row.get(name).is_none()
 }

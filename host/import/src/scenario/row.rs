@@ -1,27 +1,56 @@
 //! One row as a line states it, before it joins a batch.
+//!
+//! The line's own words go in first, and [`Row::fill`] never replaces a value. So each later stage
+//! can offer its defaults without asking what was stated, or even which kind the row has.
 
 use std::rc::Rc;
 use std::sync::LazyLock;
 
-use cuhost_events::enums::value_type;
-use cuhost_events::{ColumnId, ColumnType, Enumeration, KindId};
+use cuhost_events::{ColumnId, ColumnType, KindId};
 use rustc_hash::FxHashMap;
 
-use super::syntax::Word;
-use super::{Checked, shown, suggest, values};
-
-/// Keys that any line takes, beside its kind's columns.
-pub const COMMON_KEYS: [&str; 5] = ["at", "duration", "thread", "device", "stream"];
+/// Each kind's columns by name. A row looks up dozens, and a scenario can have millions of rows.
+static COLUMNS: LazyLock<Vec<FxHashMap<&str, ColumnId>>> = LazyLock::new(|| {
+    let by_name = |kind: KindId| {
+        kind.columns()
+            .map(|column| (column.name(), column))
+            .collect()
+    };
+    KindId::all().map(by_name).collect()
+});
 
 #[derive(Clone)]
 pub enum Value {
     Null,
     Bits(u64),
     Text(String),
-    /// The ranges that are open, as this thread sees them.
-    Scope(Rc<OpenRange>, u32),
+    /// The ranges that are open, as one thread sees them.
+    Scope {
+        innermost: Rc<OpenRange>,
+        thread: u32,
+    },
 }
 
+impl Value {
+    /// The value of a scope column, which is null where no range is open.
+    pub fn scope(innermost: &Option<Rc<OpenRange>>, thread: u32) -> Value {
+        match innermost.clone() {
+            Some(innermost) => Value::Scope { innermost, thread },
+            None => Value::Null,
+        }
+    }
+
+    fn suits(&self, ty: ColumnType) -> bool {
+        match self {
+            Value::Null => true,
+            Value::Bits(_) => !matches!(ty, ColumnType::String | ColumnType::Row(_)),
+            Value::Text(_) => ty == ColumnType::String,
+            Value::Scope { .. } => matches!(ty, ColumnType::Row(_)),
+        }
+    }
+}
+
+/// A range whose block is being played.
 pub struct OpenRange {
     pub outer: Option<Rc<OpenRange>>,
     pub id: u64,
@@ -30,6 +59,21 @@ pub struct OpenRange {
     pub start: u64,
     pub process: u64,
     pub thread: u32,
+}
+
+impl OpenRange {
+    /// How many ranges of the same thread and domain are around it.
+    pub fn depth(&self) -> u32 {
+        let mut depth = 0;
+        let mut next = &self.outer;
+        while let Some(outer) = next {
+            if outer.thread == self.thread && outer.domain == self.domain {
+                depth += 1;
+            }
+            next = &outer.outer;
+        }
+        depth
+    }
 }
 
 #[derive(Clone)]
@@ -51,6 +95,12 @@ impl From<u64> for Value {
 impl From<u32> for Value {
     fn from(bits: u32) -> Self {
         Value::Bits(bits.into())
+    }
+}
+
+impl From<bool> for Value {
+    fn from(truth: bool) -> Self {
+        Value::Bits(truth.into())
     }
 }
 
@@ -76,210 +126,67 @@ impl Row {
         }
     }
 
-    /// A field, parameter or metric value, from `name=value`.
-    pub fn child(kind: KindId, word: &Word) -> Checked<Row> {
-        let name = word
-            .key
-            .as_deref()
-            .ok_or_else(|| format!("write {} as `name=value`", shown(&word.text)))?;
-        let mut row = Row::new(kind);
-        row.fill("name", name);
-        if let Some(column) = kind.column("value") {
-            row.fill("value", values::bits(word, column.schema().ty, 0)?);
-        }
-        match values::typed(word) {
-            (ty, None) => row.fill("value_type", ty).fill("text", &word.text[..]),
-            (ty @ value_type::REAL, bits) => row.fill("value_type", ty).fill("real", bits),
-            (ty, bits) => row.fill("value_type", ty).fill("integer", bits),
+    /// Gives a column a value, if the kind has that column, of such a type, and nothing has been
+    /// said of it.
+    pub fn fill(&mut self, name: &str, value: impl Into<Value>) {
+        let Some(column) = self.column(name) else {
+            return;
         };
-        Ok(row)
+        let value = value.into();
+        if value.suits(column.schema().ty) {
+            self.values[column.index()].get_or_insert(value);
+        }
     }
 
-    /// Gives a column a value, if the kind has that column, of such a type, and nothing has been said of it.
-    pub fn fill(&mut self, name: &str, value: impl Into<Value>) -> &mut Self {
-        if let Some(column) = self.column(name) {
-            let value = value.into();
-            let fits = match (&value, column.schema().ty) {
-                (Value::Null, _)
-                | (Value::Text(_), ColumnType::String)
-                | (Value::Scope(..), ColumnType::Row(_)) => true,
-                (Value::Bits(_), ty) => !matches!(ty, ColumnType::String | ColumnType::Row(_)),
-                _ => false,
-            };
-            if fits {
-                self.values[column.index()].get_or_insert(value);
-            }
-        }
-        self
+    /// Fills a column with the value of one in `other`, or with a null where that has none.
+    pub fn fill_from(&mut self, name: &str, other: &Row, other_name: &str) {
+        self.fill(name, other.get(other_name).cloned());
     }
 
     pub fn column(&self, name: &str) -> Option<ColumnId> {
-        static BY_NAME: LazyLock<Vec<FxHashMap<&str, ColumnId>>> = LazyLock::new(|| {
-            KindId::all()
-                .map(|kind| {
-                    kind.columns()
-                        .map(|column| (column.name(), column))
-                        .collect()
-                })
-                .collect()
-        });
-        BY_NAME[self.kind.index()].get(name).copied()
+        COLUMNS[self.kind.index()].get(name).copied()
     }
 
     pub fn has(&self, name: &str) -> bool {
         self.column(name).is_some()
     }
 
+    /// Whether the kind has this column, and it cannot be null.
+    pub fn requires(&self, name: &str) -> bool {
+        self.column(name)
+            .is_some_and(|column| !column.schema().optional)
+    }
+
+    /// Whether the kind has a start and an end.
+    pub fn is_span(&self) -> bool {
+        self.has("start") && self.has("end")
+    }
+
     pub fn get(&self, name: &str) -> Option<&Value> {
         self.values[self.column(name)?.index()].as_ref()
     }
 
+    /// Whether the column was given a null, which is more than having no value yet.
     pub fn is_null(&self, name: &str) -> bool {
         matches!(self.get(name), Some(Value::Null))
     }
 
     pub fn bits(&self, name: &str) -> Option<u64> {
-        if let Value::Bits(bits) = self.get(name)? {
-            Some(*bits)
-        } else {
-            None
+        match self.get(name)? {
+            Value::Bits(bits) => Some(*bits),
+            _ => None,
         }
+    }
+
+    /// The value of a column of 32 bits, such as an enumeration.
+    pub fn number(&self, name: &str) -> Option<u32> {
+        self.bits(name).map(|bits| bits as u32)
     }
 
     pub fn text(&self, name: &str) -> Option<&str> {
-        if let Value::Text(text) = self.get(name)? {
-            Some(text)
-        } else {
-            None
+        match self.get(name)? {
+            Value::Text(text) => Some(text),
+            _ => None,
         }
     }
-
-    /// Takes a word with no key: a duration, a size, the name of an enumeration's value, or the row's name.
-    pub fn state_bare(&mut self, word: &Word) -> Checked<()> {
-        let kind = self.kind.name();
-        if let Some(text) = word.bare() {
-            if let Some(duration) = values::duration(text) {
-                return self.state_duration(duration);
-            }
-            if let Some((size, column)) = values::size(text).zip(self.column("bytes")) {
-                return self.state(column, size.into());
-            }
-            if text.replace(',', ".").parse::<f64>().is_ok()
-                && text.contains(|digit: char| digit.is_ascii_digit())
-            {
-                let text = shown(text);
-                return Err(format!(
-                    "{text} needs a unit, as in 1.5ms, a column, as in grid=8, or quotes to be a name"
-                ));
-            }
-        }
-        let is_text = |column: &ColumnId| column.schema().ty == ColumnType::String;
-        let is_named = |column: &ColumnId| !column.schema().optional || self.has("call");
-        let name = ["name", "text", "subject", "message"]
-            .iter()
-            .filter_map(|name| self.column(name))
-            .find(is_text);
-        if let Some((column, value)) = self
-            .enumerated(word)
-            .filter(|_| !name.as_ref().is_some_and(is_named))
-        {
-            return self.state(column, value.into());
-        }
-        match name {
-            Some(column) if self.values[column.index()].is_none() => {
-                self.state(column, word.text[..].into())
-            }
-            Some(_) => Err(format!(
-                "{} would be a second name; put a name that has spaces in quotes, and write a duration as 1.5ms",
-                shown(&word.text)
-            )),
-            None => {
-                let names = self
-                    .enumerations()
-                    .flat_map(|(_, enumeration)| enumeration.values)
-                    .map(|value| value.1);
-                let hint = suggest(&word.text, names.chain(["column=value"]));
-                Err(format!(
-                    "a {kind} has no name, so {} means nothing; {hint}",
-                    shown(&word.text)
-                ))
-            }
-        }
-    }
-
-    /// The columns of enumerations that are still to be stated.
-    fn enumerations(&self) -> impl Iterator<Item = (ColumnId, &'static Enumeration)> {
-        self.kind
-            .columns()
-            .filter(|column| self.values[column.index()].is_none())
-            .filter_map(|column| {
-                let ColumnType::Enum(name) = column.schema().ty else {
-                    return None;
-                };
-                Some((column, Enumeration::named(name)?))
-            })
-    }
-
-    fn enumerated(&self, word: &Word) -> Option<(ColumnId, u32)> {
-        self.enumerations()
-            .find_map(|(column, enumeration)| Some((column, enumeration.value_of(word.bare()?)?)))
-    }
-
-    pub fn state_duration(&mut self, duration: u64) -> Checked<()> {
-        if !(self.has("start") && self.has("end")) {
-            return Err(format!(
-                "a {} has no duration; place it with `at=`, or `wait` after it",
-                self.kind.name()
-            ));
-        }
-        self.duration
-            .replace(duration)
-            .map_or(Ok(()), |_| Err("it has two durations; remove one".into()))
-    }
-
-    pub fn state(&mut self, column: ColumnId, value: Value) -> Checked<()> {
-        let earlier = self.values[column.index()].replace(value);
-        earlier.map_or(Ok(()), |_| {
-            Err(format!("`{}` is given twice; remove one", column.name()))
-        })
-    }
-}
-
-/// The columns that `key=word` sets, each with its own word: `grid=4,2` sets `grid_x` and `grid_y`.
-pub fn columns_for(kind: KindId, key: &str, word: &Word) -> Checked<Vec<(ColumnId, Word)>> {
-    if let Some(column) = kind.column(key) {
-        return Ok(vec![(column, word.clone())]);
-    }
-    let axes: Vec<ColumnId> = ["x", "y", "z"]
-        .iter()
-        .filter_map(|axis| kind.column(&format!("{key}_{axis}")))
-        .collect();
-    if axes.is_empty() {
-        let keys = kind
-            .schema()
-            .columns
-            .iter()
-            .map(|column| column.name)
-            .chain(COMMON_KEYS);
-        return Err(format!(
-            "a {} has no column {}; {}",
-            kind.name(),
-            shown(key),
-            suggest(key, keys)
-        ));
-    }
-    let parts: Vec<Word> = word
-        .text
-        .split(',')
-        .map(|part| Word {
-            text: part.into(),
-            ..word.clone()
-        })
-        .collect();
-    if parts.len() > axes.len() {
-        return Err(format!(
-            "`{key}` takes up to three numbers, as in {key}=8,4,1"
-        ));
-    }
-    Ok(axes.into_iter().zip(parts).collect())
 }
