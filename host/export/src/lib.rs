@@ -1,17 +1,22 @@
 //! Events as Parquet: a dataset for each kind, partitioned by rank.
+//!
+//! Parquet is written a row group at a time, so rows are held until there are enough. All partitions
+//! share one limit on that memory, which therefore does not grow with the number of ranks.
 
+mod cells;
 mod fields;
-mod part;
+mod partition;
+mod resolver;
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::Path;
+use std::{fs, mem};
 
 use anyhow::{Context, Result, ensure};
-use cuhost_events::{Batch, KindId, Role};
+use cuhost_events::{Batch, KindId, Role, Table};
 
-use fields::Resolver;
-use part::Partition;
+use partition::Partition;
+use resolver::Resolver;
 
 /// When this much is held, the largest partition is written out as a row group.
 const BUFFER_BYTES: usize = 64 << 20;
@@ -23,125 +28,121 @@ const MAX_OPEN_FILES: usize = 32;
 
 /// Writes `FOLDER/KIND/rank=N/part-M.parquet`, from one source after another.
 pub struct Exporter<'a> {
-    datasets: Datasets<'a>,
+    folder: &'a Path,
     resolver: Resolver,
+    /// By kind and rank.
+    partitions: BTreeMap<(KindId, Option<u32>), Partition>,
+    row_counts: BTreeMap<KindId, u64>,
+    /// The bytes of the partitions' cells.
+    held_cell_bytes: usize,
+    /// The bytes of batch-local text, which those cells may keep alive.
+    held_text_bytes: usize,
 }
 
 impl<'a> Exporter<'a> {
     /// Makes `folder`, which must be new or empty.
     pub fn new(folder: &'a Path) -> Result<Self> {
-        let mut old_files = fs::create_dir_all(folder)
-            .and_then(|()| fs::read_dir(folder))
-            .with_context(|| format!("cannot make the folder {}", folder.display()))?;
+        let complaint = || format!("cannot make the folder {}", folder.display());
+        fs::create_dir_all(folder).with_context(complaint)?;
+        let old_file = fs::read_dir(folder).with_context(complaint)?.next();
         ensure!(
-            old_files.next().is_none(),
+            old_file.is_none(),
             "{} is not empty, and queries would count old files with the new; name a new folder",
             folder.display()
         );
-        let datasets = Datasets {
-            folder,
-            partitions: BTreeMap::new(),
-            rows: BTreeMap::new(),
-            held_bytes: 0,
-        };
         Ok(Exporter {
-            datasets,
+            folder,
             resolver: Resolver::default(),
+            partitions: BTreeMap::new(),
+            row_counts: BTreeMap::new(),
+            held_cell_bytes: 0,
+            held_text_bytes: 0,
         })
     }
 
     /// The batches that follow come from the source with this name.
     pub fn begin_source(&mut self, name: &str) -> Result<()> {
-        self.datasets.close()?;
-        self.resolver.begin_file(name);
+        self.close_partitions()?;
+        self.resolver.begin_source(name);
         Ok(())
     }
 
     pub fn add(&mut self, batch: &Batch) -> Result<()> {
-        self.datasets.add(batch, &mut self.resolver)
+        self.resolver.begin_batch(batch);
+        for text in batch.strings.local() {
+            self.held_text_bytes += text.len();
+        }
+        for table in batch.tables() {
+            // A lookup table means something only in its own batch, so its rows are written into
+            // those that point at them.
+            if table.kind().role() != Role::Lookup {
+                self.add_table(batch, table)?;
+            }
+        }
+        self.resolver.end_batch(batch);
+        Ok(())
     }
 
     /// Closes the files, and returns how many rows each dataset got.
     pub fn finish(mut self) -> Result<BTreeMap<KindId, u64>> {
-        self.datasets.close()?;
-        Ok(self.datasets.rows)
+        self.close_partitions()?;
+        Ok(self.row_counts)
     }
-}
 
-struct Datasets<'a> {
-    folder: &'a Path,
-    partitions: BTreeMap<(KindId, Option<u32>), Partition>,
-    rows: BTreeMap<KindId, u64>,
-    held_bytes: usize,
-}
-
-impl Datasets<'_> {
-    fn add(&mut self, batch: &Batch, resolver: &mut Resolver) -> Result<()> {
-        resolver.begin_batch(batch);
-        self.held_bytes += batch
-            .strings
-            .local()
-            .iter()
-            .map(|text| text.len())
-            .sum::<usize>();
-        for table in batch
-            .tables()
-            .filter(|table| table.kind().role() != Role::Lookup)
-        {
-            let kind = table.kind();
-            let mut by_rank: BTreeMap<Option<u32>, Vec<usize>> = BTreeMap::new();
-            for (row, rank) in resolver.ranks(batch, table).into_iter().enumerate() {
-                by_rank.entry(rank).or_default().push(row);
-            }
-            for (rank, rows) in by_rank {
-                for rows in rows.chunks(ROWS_AT_ONCE) {
-                    let partition = self.partitions.entry((kind, rank));
-                    let partition =
-                        partition.or_insert_with(|| Partition::new(self.folder, kind, rank));
-                    self.held_bytes += partition
-                        .add(|field, cells| resolver.append(batch, table, rows, field, cells));
-                    if self.held_bytes > BUFFER_BYTES {
-                        self.make_room()?;
-                    }
+    fn add_table(&mut self, batch: &Batch, table: &Table) -> Result<()> {
+        let ranks = self.resolver.ranks(batch, table);
+        let mut rows_by_rank: BTreeMap<Option<u32>, Vec<usize>> = BTreeMap::new();
+        for (row, rank) in ranks.into_iter().enumerate() {
+            rows_by_rank.entry(rank).or_default().push(row);
+        }
+        for (rank, rows) in rows_by_rank {
+            for rows in rows.chunks(ROWS_AT_ONCE) {
+                self.add_rows(batch, table, rows, rank);
+                if self.held_cell_bytes + self.held_text_bytes > BUFFER_BYTES {
+                    self.make_room()?;
                 }
             }
-            *self.rows.entry(kind).or_default() += table.rows() as u64;
         }
-        resolver.end_batch(batch);
+        *self.row_counts.entry(table.kind()).or_default() += table.rows() as u64;
         Ok(())
+    }
+
+    fn add_rows(&mut self, batch: &Batch, table: &Table, rows: &[usize], rank: Option<u32>) {
+        let kind = table.kind();
+        let new_partition = || Partition::new(self.folder, kind, rank);
+        let partition = self
+            .partitions
+            .entry((kind, rank))
+            .or_insert_with(new_partition);
+        let added_bytes = partition.add(|field, cells| {
+            self.resolver.append(batch, table, rows, field, cells);
+        });
+        self.held_cell_bytes += added_bytes;
     }
 
     fn make_room(&mut self) -> Result<()> {
-        let open_files = self
-            .partitions
-            .values()
-            .filter(|partition| partition.is_open())
+        let partitions = self.partitions.values();
+        let open_files = partitions
+            .filter(|partition| partition.has_open_file())
             .count();
-        let local_text = self.held_bytes
-            - self
-                .partitions
-                .values()
-                .map(Partition::held_bytes)
-                .sum::<usize>();
         // Local text is shared between partitions, so only writing them all is sure to release it.
-        if open_files >= MAX_OPEN_FILES || local_text > BUFFER_BYTES / 2 {
-            return self.close();
+        if open_files >= MAX_OPEN_FILES || self.held_text_bytes > BUFFER_BYTES / 2 {
+            return self.close_partitions();
         }
-        if let Some(largest) = self
-            .partitions
-            .values_mut()
-            .max_by_key(|partition| partition.held_bytes())
-        {
-            self.held_bytes -= largest.held_bytes();
-            largest.write_row_group()?;
+        let partitions = self.partitions.values_mut();
+        if let Some(largest) = partitions.max_by_key(|partition| partition.held_bytes()) {
+            self.held_cell_bytes -= largest.held_bytes();
+            largest.flush()?;
         }
         Ok(())
     }
 
-    fn close(&mut self) -> Result<()> {
-        self.held_bytes = 0;
-        std::mem::take(&mut self.partitions)
-            .into_values()
-            .try_for_each(|mut partition| partition.close())
+    fn close_partitions(&mut self) -> Result<()> {
+        self.held_cell_bytes = 0;
+        self.held_text_bytes = 0;
+        for partition in mem::take(&mut self.partitions).into_values() {
+            partition.close()?;
+        }
+        Ok(())
     }
 }
