@@ -1,19 +1,15 @@
 //! `cuhost ctl`: one request and one answer, each a line of JSON, on a socket in the run's folder.
+//!
+//! This is the protocol and the client. The supervisor has the server.
 
 use std::io::{BufReader, Write};
-use std::path::{Path, PathBuf};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
-use crossbeam_channel::Sender;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
-use tokio::net::UnixStream;
-use tokio::sync::oneshot;
 
-use crate::folder;
-use crate::ingest::Command;
-
-const MAX_REQUEST_BYTES: u64 = 4096;
+use crate::supervisor::{RunningHost, running_hosts};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -29,59 +25,41 @@ pub enum Action {
 /// The text to print, or why the action was refused.
 pub(crate) type Answer = Result<String, String>;
 
-pub(crate) fn socket_in(run_folder: &Path) -> PathBuf {
-    run_folder.join("control")
-}
-
 /// Asks a running cuhost of this user, which `pid` picks where there are several.
 pub fn send(pid: Option<u32>, action: &Action) -> Result<String> {
-    let mut runs = folder::running();
-    runs.retain(|run| pid.is_none_or(|pid| run.0 == pid));
-    runs.sort();
-    let (pid, run_folder) = match (&runs[..], pid) {
-        ([run], _) => run,
-        ([], Some(pid)) => {
-            bail!("process {pid} is not a running cuhost of this user, with this TMPDIR")
-        }
-        ([], None) => bail!("this user has no running cuhost, with this TMPDIR"),
-        _ => {
-            let pids = Vec::from_iter(runs.iter().map(|run| run.0.to_string()));
-            bail!(
-                "{} cuhosts are running; pick one with --pid: {}",
-                runs.len(),
-                pids.join(", ")
-            )
-        }
-    };
-    let ask = || -> Result<Answer> {
-        let mut stream = std::os::unix::net::UnixStream::connect(socket_in(run_folder))?;
-        stream.write_all(format!("{}\n", serde_json::to_string(action)?).as_bytes())?;
-        Ok(serde_json::from_reader(BufReader::new(stream))?)
-    };
-    ask()
-        .with_context(|| format!("cuhost {pid} did not answer"))?
-        .map_err(|refusal| anyhow!(refusal))
+    let host = find_host(pid)?;
+    let answer = ask(&host.control_socket, action)
+        .with_context(|| format!("cuhost {} did not answer", host.pid))?;
+    answer.map_err(|refusal| anyhow!(refusal))
 }
 
-pub(crate) async fn serve(mut stream: UnixStream, commands: Sender<Command>) -> Result<()> {
-    if stream.peer_cred()?.uid() != rustix::process::geteuid().as_raw() {
-        bail!("the client belongs to another user");
+fn find_host(pid: Option<u32>) -> Result<RunningHost> {
+    let mut hosts = running_hosts();
+    if let Some(pid) = pid {
+        hosts.retain(|host| host.pid == pid);
     }
-    let mut line = String::new();
-    tokio::io::BufReader::new((&mut stream).take(MAX_REQUEST_BYTES))
-        .read_line(&mut line)
-        .await?;
-    let answer: Answer = match serde_json::from_str(&line) {
-        Ok(action) => {
-            let (reply, answer) = oneshot::channel();
-            let _ = commands.send(Command::Control(action, reply));
-            answer
-                .await
-                .unwrap_or_else(|_| Err("the run ended first".into()))
+    match (hosts.len(), pid) {
+        (1, _) => Ok(hosts.remove(0)),
+        (0, Some(pid)) => {
+            bail!("process {pid} is not a running cuhost of this user, with this TMPDIR")
         }
-        Err(cause) => Err(format!("this cuhost does not know that request: {cause}")),
-    };
-    Ok(stream
-        .write_all(format!("{}\n", serde_json::to_string(&answer)?).as_bytes())
-        .await?)
+        (0, None) => bail!("this user has no running cuhost, with this TMPDIR"),
+        (count, _) => {
+            hosts.sort_by_key(|host| host.pid);
+            let pids = Vec::from_iter(hosts.iter().map(|host| host.pid.to_string()));
+            let pids = pids.join(", ");
+            bail!("{count} cuhosts are running; pick one with --pid: {pids}")
+        }
+    }
+}
+
+fn ask(socket: &Path, action: &Action) -> Result<Answer> {
+    let mut connection = UnixStream::connect(socket)?;
+    connection.write_all(json_line(action).as_bytes())?;
+    Ok(serde_json::from_reader(BufReader::new(connection))?)
+}
+
+pub(crate) fn json_line(message: &impl Serialize) -> String {
+    let json = serde_json::to_string(message).expect("messages hold only text");
+    json + "\n"
 }

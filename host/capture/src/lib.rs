@@ -1,59 +1,60 @@
-//! The host's side of a live run: launches the app, accepts its processes, and decodes and joins their events.
+//! The host's side of a live run: starts the app, accepts its processes, and decodes their events.
 //!
-//! The calling thread waits for the app, its signals and new connections ([`server`]). A second thread ([`ingest`])
-//! polls each process's shared memory, and hands batches to the [`Sink`].
+//! ```text
+//! supervisor   on the calling thread: the app, its signals, and new connections
+//!     |
+//! ingest       on a thread of its own: polls each process's shared memory, and keeps the windows
+//!     |-- decode   turns one process's events into rows, with the help of `cuhost_join`
+//!     |-- probes   what is collected by other means than the collector's events
+//!     v
+//! the caller's Sink
+//! ```
 #![cfg(target_os = "linux")]
 
-mod activity;
-mod calls;
-mod captures;
-mod clock;
 pub mod control;
+mod decode;
 mod error;
-mod folder;
-mod hardware;
 mod ingest;
-mod lanes;
-mod launcher;
-mod launches;
-mod layouts;
-mod listen;
-mod nvtx;
 mod options;
-mod output;
-mod peer;
 mod plan;
-mod process;
-pub mod pytorch;
-mod scopes;
-mod server;
-mod status;
-#[cfg(test)]
-mod tests;
-mod text;
-mod values;
-mod windows;
+mod probes;
+mod supervisor;
+mod switches;
 
 use std::ffi::OsString;
-use std::os::unix::net::UnixListener;
+use std::thread;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow};
 use cuhost_events::{Projection, RunHeader, Sink, Subscription};
-use cuhost_wire::Listener;
+use tracing::debug;
 
 pub use error::Error;
 pub use options::{CaptureOptions, Graphs, UnifiedMemoryCounter};
+pub use probes::pytorch;
 
-use crate::folder::RunFolder;
-use crate::hardware::Hardware;
-use crate::ingest::Command;
+use crate::ingest::Input;
 use crate::plan::Plan;
-use crate::server::Sockets;
+use crate::probes::Probes;
+use crate::supervisor::{RunFolder, Sockets, Supervisor};
+
+/// Variables to add to the app's environment, by name.
+type Environment = Vec<(OsString, OsString)>;
+
+/// Where a run's processes come from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// Start this program, which is looked for as `execvp` does. The run ends when it does.
+    Command {
+        program: OsString,
+        arguments: Vec<OsString>,
+    },
+    /// Print the variables with which other processes can join. The run ends at a signal.
+    Listen,
+}
 
 pub struct Request {
-    /// The app and its arguments; empty for `cuhost listen`.
-    pub command: Vec<OsString>,
+    pub target: Target,
     pub options: CaptureOptions,
     pub collected: Subscription,
     /// The columns to decode.
@@ -64,14 +65,15 @@ pub struct Request {
 
 /// A run that is ready to start.
 pub struct Capture {
-    command: Vec<OsString>,
-    environment: Vec<(OsString, OsString)>,
+    target: Target,
+    environment: Environment,
     plan: Plan,
     header: RunHeader,
     /// `CLOCK_MONOTONIC` at timestamp 0.
     origin: u64,
     sockets: Sockets,
-    folder: RunFolder,
+    /// Removed as it is dropped.
+    _folder: RunFolder,
 }
 
 impl Capture {
@@ -79,43 +81,37 @@ impl Capture {
     pub fn prepare(request: Request) -> Result<Capture> {
         let plan = Plan::new(request.options, request.collected, request.projection)?;
         let mut folder = RunFolder::create()?;
+        debug!(folder = ?folder.path(), config = ?plan.config, "planned the capture");
+
         let collector = folder.unpack_collector(request.collector)?;
-        let socket = folder.path().join("events");
-        let bind = || -> std::io::Result<Sockets> {
-            let control = UnixListener::bind(control::socket_in(folder.path()))?;
-            Ok(Sockets {
-                processes: Listener::bind(socket.as_os_str())?,
-                control,
-            })
-        };
-        let sockets = bind()
+        let sockets = Sockets::bind(&folder)
             .with_context(|| format!("cannot make a socket in {}", folder.path().display()))?;
 
-        let joining = cuhost_wire::environment(&collector, socket.as_os_str());
-        let mut environment = Vec::from(joining.map(|(name, value)| (name.into(), value)));
-        environment.extend(
-            pytorch::environment(&plan.options.pytorch, folder.path())
-                .context("cannot set up the Python hook")?,
-        );
+        let mut environment = Environment::new();
+        for (name, value) in cuhost_wire::environment(&collector, folder.event_socket().as_ref()) {
+            environment.push((name.into(), value));
+        }
+        let hook_variables = pytorch::environment(&plan.options.pytorch, folder.path())
+            .context("cannot set up the Python hook")?;
+        environment.extend(hook_variables);
 
-        let (origin, wall_clock) = (cuhost_wire::monotonic_ns(), SystemTime::now());
+        // The two clocks are read together, since the header ties one to the other.
+        let origin = cuhost_wire::monotonic_ns();
+        let start_unix_ns = wall_clock_ns();
         let header = RunHeader {
             cuhost_version: env!("CARGO_PKG_VERSION").into(),
             host: cuhost_wire::host_name(),
-            start_unix_ns: wall_clock
-                .duration_since(UNIX_EPOCH)
-                .unwrap_or_default()
-                .as_nanos() as u64,
+            start_unix_ns,
             collected: plan.collected.clone(),
         };
         Ok(Capture {
-            command: request.command,
+            target: request.target,
             environment,
             plan,
             header,
             origin,
             sockets,
-            folder,
+            _folder: folder,
         })
     }
 
@@ -123,35 +119,48 @@ impl Capture {
         &self.header
     }
 
-    /// Runs the app to its end, and gives its exit status. It takes over this process's signals, and reaps all of
-    /// its children.
+    /// Runs the app to its end, and gives its exit status. Where the app cannot be started, `sink`
+    /// gets no batch.
+    ///
+    /// This takes over the calling process's signals, and reaps all of its children.
     pub fn run(self, sink: &mut (dyn Sink + Send)) -> Result<i32, Error> {
-        let Capture {
-            command,
-            environment,
-            plan,
-            origin,
-            sockets,
-            folder: _folder,
-            ..
-        } = self;
-        let hardware = Hardware::start(&plan);
-        std::thread::scope(|threads| {
-            let (commands, received) = crossbeam_channel::unbounded();
-            let ingest = std::thread::Builder::new().name("ingest".into());
-            let ingest = ingest.spawn_scoped(threads, || {
-                ingest::run(&plan, hardware, origin, received, sink)
-            });
-            let ingest = ingest.context("cannot start a thread")?;
-            let ending = server::serve(&command, &environment, sockets, &commands)?;
-            let _ = commands.send(Command::Finish(ending));
-            ingest.join().map_err(|_| {
-                anyhow!(
-                    "reading the app's events failed; the app ended with {}",
-                    ending.exit_code()
-                )
-            })?;
-            Ok(ending.exit_code())
+        let plan = &self.plan;
+        let origin = self.origin;
+        let probes = Probes::start(plan);
+        thread::scope(|threads| {
+            let (inputs, received) = crossbeam_channel::unbounded();
+            let (tell_started, started) = crossbeam_channel::bounded(1);
+
+            // The thread comes first, so that a failure to make it leaves no app behind.
+            let ingest_once_started = move || {
+                if started.recv().is_ok() {
+                    ingest::run(plan, probes, origin, &received, sink);
+                }
+            };
+            let ingest = thread::Builder::new()
+                .name("ingest".into())
+                .spawn_scoped(threads, ingest_once_started)
+                .context("cannot start a thread")?;
+
+            let supervisor =
+                Supervisor::start(&self.target, &self.environment, self.sockets, &inputs)?;
+            // These sends fail only if the thread has panicked, which `join` makes known.
+            let _ = tell_started.send(());
+            let end = supervisor.wait();
+            let _ = inputs.send(Input::Finish(end));
+
+            let code = end.exit_code();
+            if ingest.join().is_err() {
+                let failure = anyhow!("reading the app's events failed; the app ended with {code}");
+                return Err(failure.into());
+            }
+            Ok(code)
         })
     }
+}
+
+/// Nanoseconds since 1970.
+fn wall_clock_ns() -> u64 {
+    let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH);
+    since_epoch.unwrap_or_default().as_nanos() as u64
 }

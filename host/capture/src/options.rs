@@ -77,12 +77,18 @@ pub struct CaptureOptions {
 
     /// The time between flushes of CUPTI's finished buffers [default: 100ms]
     pub flush_period: Option<Duration>,
+
     pub pytorch: PytorchOptions,
 }
 
 impl CaptureOptions {
     pub(crate) fn queue_bytes(&self) -> usize {
         self.queue_size.unwrap_or(cuhost_wire::DEFAULT_BYTES)
+    }
+
+    pub(crate) fn time_between_flushes(&self) -> Duration {
+        self.flush_period
+            .unwrap_or(cuhost_wire::DEFAULT_FLUSH_PERIOD)
     }
 
     /// Whether nothing is collected until something opens a window.
@@ -93,8 +99,10 @@ impl CaptureOptions {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Graphs {
+    /// A record for each node.
     #[default]
     Node,
+    /// One record for each replay.
     Graph,
 }
 

@@ -79,7 +79,7 @@ impl Cli {
     pub fn run(self) -> Result<u8> {
         let Some(subcommand) = self.subcommand else {
             #[cfg(capture)]
-            return commands::trace::run(self.trace, self.app);
+            return commands::trace::launch(self.trace, &self.app);
             #[cfg(not(capture))]
             anyhow::bail!(
                 "this build can't trace {:?}: that needs Linux and the `capture` feature",
@@ -93,7 +93,7 @@ impl Cli {
             #[cfg(capture)]
             Command::Ctl(args) => commands::ctl::run(args),
             #[cfg(capture)]
-            Command::Listen(args) => commands::trace::run(args, Vec::new()),
+            Command::Listen(args) => commands::trace::listen(args),
             #[cfg(capture)]
             Command::Doctor(args) => commands::doctor::run(args),
             #[cfg(capture)]

@@ -129,6 +129,7 @@ pub struct BatchBuilder {
     pub strings: Interner,
     tables: Vec<Table>,
     watermark: u64,
+    batches_finished: u64,
 }
 
 impl Default for BatchBuilder {
@@ -138,6 +139,7 @@ impl Default for BatchBuilder {
             strings: Interner::default(),
             tables,
             watermark: 0,
+            batches_finished: 0,
         }
     }
 }
@@ -166,6 +168,11 @@ impl BatchBuilder {
         self.table(kind).push_row()
     }
 
+    #[inline]
+    pub fn batches_finished(&self) -> u64 {
+        self.batches_finished
+    }
+
     /// Whether any kind has reached [`BATCH_ROWS`].
     pub fn is_full(&self) -> bool {
         self.tables.iter().any(|table| table.rows() >= BATCH_ROWS)
@@ -174,6 +181,7 @@ impl BatchBuilder {
     /// Takes the rows added so far. A watermark below the previous one is raised to it.
     pub fn finish(&mut self, watermark: u64) -> Batch {
         self.watermark = self.watermark.max(watermark);
+        self.batches_finished += 1;
         let mut batch = Batch::new(self.watermark, self.strings.finish_batch());
         batch.take_rows(&mut self.tables);
         batch

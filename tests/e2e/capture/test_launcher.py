@@ -165,3 +165,10 @@ def test_as_a_containers_first_process_it_reaps_orphans_and_forwards_signals(cuh
         os.kill(int(first_process), signal.SIGTERM)
         assert live.read() == "handled"
         assert calls(live.finish(5)) == {"work": 1}
+
+
+def test_without_a_path_the_command_is_looked_for_as_execvp_does(cuhost):
+    command = [cuhost.path, "--record", "bare.cuhost", "--", "true"]
+    env = {name: value for name, value in cuhost.env.items() if name != "PATH"}
+    subprocess.run(command, cwd=cuhost.folder, env=env, check=True, capture_output=True)
+    assert "no process used CUDA" in cuhost.replay("bare.cuhost")["run"]["notes"][0]

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use crossbeam_channel::RecvTimeoutError;
-use cuhost_capture::{Capture, Request};
+use cuhost_capture::{Capture, Request, Target};
 use cuhost_engine::{LastReport, LiveRun, Needs, Recorder};
 use cuhost_events::{Projection, RunHeader, Subscription};
 
@@ -69,14 +69,28 @@ impl Args {
     }
 }
 
-pub fn run(args: Args, command: Vec<OsString>) -> Result<u8> {
+/// `command` is the app and its arguments.
+pub fn launch(args: Args, command: &[OsString]) -> Result<u8> {
+    let (program, arguments) = command.split_first().context("no command was given")?;
+    let target = Target::Command {
+        program: program.clone(),
+        arguments: arguments.to_vec(),
+    };
+    run(args, target)
+}
+
+pub fn listen(args: Args) -> Result<u8> {
+    run(args, Target::Listen)
+}
+
+fn run(args: Args, target: Target) -> Result<u8> {
     let mut options = args.analysis.options();
     options.output_dir = output::fill_in(&options.output_dir);
     let prepared = args.analysis.engine()?.prepare_live(&options)?;
 
     let needs = args.to_collect(prepared.needs());
     let capture = Capture::prepare(Request {
-        command,
+        target,
         options: args.capture.into(),
         collected: needs.subscription,
         projection: needs.projection,

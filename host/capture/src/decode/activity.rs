@@ -1,0 +1,157 @@
+//! Turns runs of CUPTI's activity records into rows.
+//!
+//! All records of a run have one layout. So they are first joined to their launches, and then read
+//! a column at a time, which decides once for each run where a column comes from.
+
+use std::collections::BTreeMap;
+
+use cuhost_cupti::ActivityKind;
+use cuhost_events::kinds::{device, device_attribute, kernel, kernel_function};
+use cuhost_wire::message::Activity;
+
+use super::columns::{ColumnReader, NewRows, Record, read};
+use super::devices::DeviceIds;
+use super::kernel_functions::KernelFunctions;
+use super::layouts::{Decoding, Versions};
+use super::{CuptiClock, Envelope, ProcessJoin};
+use crate::ingest::RunState;
+
+/// The records came before CUPTI was attached, or are too short for their kind.
+pub struct Malformed;
+
+/// What is odd in a run of kernels, copies, memsets or graphs.
+pub struct WorkCounts {
+    /// How many have no launch.
+    pub unjoined: u64,
+    /// How many have no end. They are counted only under `--stall-timeout`.
+    pub untimed: u64,
+}
+
+#[derive(Default)]
+pub struct ActivityDecoder {
+    pub versions: Option<Versions>,
+    pub clock: CuptiClock,
+    /// By activity kind. `None` for a kind that is passed over.
+    decodings: BTreeMap<u32, Option<Decoding>>,
+    devices: DeviceIds,
+    functions: KernelFunctions,
+}
+
+impl ActivityDecoder {
+    /// Adds the rows of a run of records. It gives counts only where the records are of GPU work.
+    pub(super) fn decode(
+        &mut self,
+        at: Envelope,
+        header: &Activity,
+        bytes: &[u8],
+        join: &mut ProcessJoin,
+        run: &mut RunState,
+    ) -> Result<Option<WorkCounts>, Malformed> {
+        let versions = self.versions.ok_or(Malformed)?;
+        let activity = ActivityKind(header.kind);
+        // An unknown kind may be any number, so it gets no entry.
+        if !ActivityKind::ALL.contains(&activity) {
+            return Ok(None);
+        }
+        let entry = self.decodings.entry(activity.0);
+        let decoding = &*entry.or_insert_with(|| Decoding::new(activity, versions, run.plan));
+        let Some(decoding) = decoding else {
+            return Ok(None);
+        };
+        let stride = header.stride as usize;
+        if stride < decoding.layout.size {
+            return Err(Malformed);
+        }
+
+        let records = join_records(decoding, bytes.chunks_exact(stride), join, run);
+        if decoding.kind == kernel::KIND && run.plan.delivers(kernel_function::KIND) {
+            self.functions
+                .add_new(at, &decoding.layout, &records, &mut run.out)?;
+        }
+        if !records.is_empty() && run.plan.delivers(decoding.kind) {
+            let mut rows = NewRows::add(decoding.kind, &records, &mut run.out);
+            if decoding.kind == device::KIND {
+                fill_device_ids(at, decoding, &mut rows, &mut self.devices, run)?;
+            }
+            let mut reader = ColumnReader {
+                at,
+                clock: &self.clock,
+                devices: &mut self.devices,
+                join,
+            };
+            for &(column, source) in &decoding.columns {
+                reader.fill(column, source, &mut rows, &mut run.out);
+            }
+        }
+        Ok(count_work(decoding, &records, run))
+    }
+}
+
+/// Finds each record's launch, and leaves out the records that belong to no window.
+///
+/// Work belongs to the window in which it was launched, whenever it runs. For a record without a
+/// launch, all that is known is when it came.
+fn join_records<'r>(
+    decoding: &Decoding,
+    records: impl ExactSizeIterator<Item = &'r [u8]>,
+    join: &mut ProcessJoin,
+    run: &RunState,
+) -> Vec<Record<'r>> {
+    let keeps_unjoined = decoding.kind.always_passes() || run.windows.takes_events();
+    let mut kept = Vec::with_capacity(records.len());
+    for bytes in records {
+        let field = decoding.correlation_id.as_ref();
+        let correlation_id = field.and_then(|field| read(field, bytes));
+        let launch = correlation_id.and_then(|id| join.match_work(id as u32, decoding.work_type));
+        let is_kept = match launch {
+            Some(launch) => join.matched_launch(launch).in_window,
+            None => keeps_unjoined,
+        };
+        if is_kept {
+            kept.push(Record { bytes, launch });
+        }
+    }
+    kept
+}
+
+fn count_work(decoding: &Decoding, records: &[Record], run: &RunState) -> Option<WorkCounts> {
+    if !decoding.work_type.is_gpu_work() {
+        return None;
+    }
+    let unjoined = records.iter().filter(|record| record.launch.is_none());
+    let mut counts = WorkCounts {
+        unjoined: unjoined.count() as u64,
+        untimed: 0,
+    };
+    if run.plan.options.stall_timeout.is_some()
+        && let Some(end) = decoding.layout.field("end")
+    {
+        let untimed = records
+            .iter()
+            .filter(|record| end.read(record.bytes).is_none());
+        counts.untimed = untimed.count() as u64;
+    }
+    Some(counts)
+}
+
+/// Learns each device's id from its record, and adds the device's attributes.
+fn fill_device_ids(
+    at: Envelope,
+    decoding: &Decoding,
+    rows: &mut NewRows,
+    devices: &mut DeviceIds,
+    run: &mut RunState,
+) -> Result<(), Malformed> {
+    let number = decoding.layout.field("id").ok_or(Malformed)?;
+    let uuid = decoding.layout.field("uuid").ok_or(Malformed)?;
+    rows.fill(device::ID.id, &mut run.out, |record, out| {
+        let number = number.read(record.bytes)?;
+        let uuid = uuid.bytes(record.bytes)?.try_into().ok();
+        let device = devices.learn(at.process, number, uuid);
+        if run.plan.delivers(device_attribute::KIND) {
+            run.attributes.add_rows(at.process, device, out);
+        }
+        Some(device)
+    });
+    Ok(())
+}

@@ -1,0 +1,40 @@
+//! The ids of a process's GPUs.
+//!
+//! NVIDIA's number for a GPU holds only within one process, since `CUDA_VISIBLE_DEVICES` changes
+//! it. An id follows from the UUID, so that processes which share a GPU agree on it.
+
+use cuhost_events::id;
+
+/// Higher device numbers are not remembered.
+const MAX_DEVICES: u64 = 1024;
+
+#[derive(Default)]
+pub struct DeviceIds {
+    by_number: Vec<Option<u64>>,
+}
+
+impl DeviceIds {
+    #[inline]
+    pub fn get(&mut self, process: u64, number: u64) -> u64 {
+        match self.by_number.get(number as usize) {
+            Some(&Some(id)) => id,
+            _ => self.learn(process, number, None),
+        }
+    }
+
+    /// A device's id is fixed at its first mention, which should be the record with its UUID.
+    pub fn learn(&mut self, process: u64, number: u64, uuid: Option<[u8; 16]>) -> u64 {
+        let id = match uuid {
+            Some(uuid) => id::of_device(uuid),
+            None => id::within_process(process, number as u32),
+        };
+        if number >= MAX_DEVICES {
+            return id;
+        }
+        let place = number as usize;
+        if place >= self.by_number.len() {
+            self.by_number.resize(place + 1, None);
+        }
+        *self.by_number[place].get_or_insert(id)
+    }
+}

@@ -1,0 +1,322 @@
+//! Turns the events of one process into rows.
+//!
+//! [`ProcessDecoder`] holds all that the host keeps for a process, and sends each event to the
+//! part that knows it. All parts share the process's [`Join`], which knows what ranges are open
+//! and what launch a record belongs to.
+
+mod activity;
+mod callbacks;
+mod calls;
+mod clock;
+mod columns;
+mod devices;
+mod kernel_functions;
+mod launches;
+mod layouts;
+mod nvtx;
+mod stall;
+#[cfg(test)]
+mod tests;
+mod text;
+mod values;
+
+use std::mem::take;
+use std::path::PathBuf;
+
+use cuhost_cupti::ActivityKind;
+use cuhost_events::enums::state_severity;
+use cuhost_events::id;
+use cuhost_join::{Join, Text};
+use cuhost_wire::message::{self, ABSENT};
+use cuhost_wire::{Event, Lost, Origin, Reader, TextId, Visitor};
+use tracing::debug;
+
+use crate::ingest::{Edge, Output, ProcessStatus, ProcessWindow, RunState};
+use activity::ActivityDecoder;
+use calls::CallDecoder;
+pub use clock::CuptiClock;
+use launches::LaunchDecoder;
+pub use layouts::{Versions, gaps};
+use nvtx::{NvtxDecoder, RangeDetails};
+use stall::StallWatch;
+pub use text::AppText;
+use text::Texts;
+
+type ProcessJoin = Join<RangeDetails>;
+
+/// What comes with every event: who wrote it and when, and the texts that it may name.
+#[derive(Clone, Copy)]
+struct Envelope<'e> {
+    process: u64,
+    thread: u32,
+    /// A timestamp of the run.
+    time: u64,
+    texts: &'e Texts,
+}
+
+impl<'e> Envelope<'e> {
+    #[inline]
+    fn text(&self, id: TextId) -> Option<&'e Text> {
+        self.texts.get(id).map(AppText::text)
+    }
+
+    /// A missing text reads as empty.
+    fn str(&self, id: TextId) -> &'e str {
+        self.text(id).map_or("", Text::as_str)
+    }
+
+    /// The id of a context or stream that NVIDIA numbers within the process.
+    fn id_of(&self, number: u32) -> Option<u64> {
+        present(number).map(|number| id::within_process(self.process, number))
+    }
+}
+
+fn present(number: u32) -> Option<u32> {
+    Some(number).filter(|&number| number != ABSENT)
+}
+
+pub struct ProcessDecoder {
+    pub status: ProcessStatus,
+    pub window: ProcessWindow,
+    pub stall: StallWatch,
+    /// The ticket of the latest flush that the process has answered.
+    pub answered_flush: u32,
+    join: ProcessJoin,
+    activity: ActivityDecoder,
+    launches: LaunchDecoder,
+    nvtx: NvtxDecoder,
+    calls: CallDecoder,
+    last_trigger: Option<Edge>,
+    has_noted_whole_graphs: bool,
+    /// How many records of work had no launch, since the last `anomaly` row.
+    unjoined_work: u64,
+    cupti_path: Option<PathBuf>,
+}
+
+impl ProcessDecoder {
+    pub fn new(status: ProcessStatus, run: &RunState) -> ProcessDecoder {
+        // A process's id is also that of its main thread.
+        let join = Join::new(status.id, status.hello.pid);
+        ProcessDecoder {
+            window: ProcessWindow::settled(run.windows.is_open()),
+            stall: StallWatch::default(),
+            answered_flush: 0,
+            join,
+            activity: ActivityDecoder::default(),
+            launches: LaunchDecoder::default(),
+            nvtx: NvtxDecoder::default(),
+            calls: CallDecoder::new(status.id),
+            last_trigger: None,
+            has_noted_whole_graphs: false,
+            unjoined_work: 0,
+            cupti_path: None,
+            status,
+        }
+    }
+
+    /// Decodes all that the process has written, and says how many bytes that was.
+    pub fn read(&mut self, reader: &mut Reader<AppText>, run: &mut RunState) -> usize {
+        self.join.set_time(run.out.now());
+        reader.poll(&mut Delivery { decoder: self, run })
+    }
+
+    /// Whether some launch has yet to give its record.
+    pub fn awaits_work(&self) -> bool {
+        self.join.waiting_launches() > 0
+    }
+
+    /// The libcupti that the process has loaded. It is given once.
+    pub fn take_cupti_path(&mut self) -> Option<PathBuf> {
+        self.cupti_path.take()
+    }
+
+    /// Adds a row for each oddity that has been counted since the last time.
+    pub fn add_anomalies(&mut self, out: &mut Output) {
+        let process = self.status.id;
+        out.anomaly(process, "unjoined_work", take(&mut self.unjoined_work));
+        for (name, count) in self.join.take_anomalies() {
+            out.anomaly(process, name, count);
+        }
+        out.anomaly(process, "stray_pops", self.nvtx.take_stray_pops());
+    }
+
+    /// Accounts for all that is still open at `time`, as the process or a window ends.
+    pub fn add_unfinished(&mut self, time: u64, run: &mut RunState) {
+        self.nvtx.add_open(time, &mut self.join, run);
+        self.calls.add_open(&mut self.join, run);
+        self.add_anomalies(&mut run.out);
+        let without_work = self.join.stop_waiting();
+        run.out
+            .anomaly(self.status.id, "launches_without_work", without_work);
+        self.stall.stop();
+    }
+
+    #[inline]
+    fn handle(&mut self, at: Envelope, event: Event, run: &mut RunState) {
+        let join = &mut self.join;
+        match event {
+            // Launches and their work.
+            Event::Launch(call) => self.launches.add(at, call, join, &mut self.stall, run),
+            Event::LaunchFailed(failed) => join.cancel_launch(failed.correlation_id),
+            Event::Activity(header, records) => self.add_records(at, header, records, run),
+            Event::CuptiClock(reading) => self.activity.clock.pair(reading.cupti_ns, at.time),
+            Event::GraphNode(made) if made.original == 0 => join.capture_node(made.node, at.thread),
+            Event::GraphNode(copy) => join.copy_node(copy.node, copy.original),
+            Event::GraphDestroyed(destroyed) => join.destroy_graph(destroyed.graph_id),
+
+            // NVTX.
+            Event::Push(push, fields) => self.nvtx.push(at, push, fields, join, run),
+            Event::Pop(pop, fields) => self.nvtx.pop(at, pop, fields, join, run),
+            Event::PlainPush(&push) => self.nvtx.push(at, &push.into(), &[], join, run),
+            Event::PlainPop(&pop) => self.nvtx.pop(at, &pop.into(), &[], join, run),
+            Event::EmptyRanges { depth, ranges } => {
+                self.nvtx.add_empty_ranges(at, depth, ranges, join, run);
+            }
+            Event::RangeStart(start, fields) => self.nvtx.start(at, start, fields, join, run),
+            Event::RangeEnd(end, fields) => self.nvtx.end(at, end, fields, join, run),
+            Event::Mark(mark, fields) => self.nvtx.mark(at, &mark.annotation, fields, join, run),
+            Event::CategoryName(naming) => self.nvtx.name_category(at, naming),
+            Event::ResourceName(naming) => nvtx::add_resource_name(at, naming, &mut run.out),
+            Event::ThreadEnd => {
+                self.calls.end_thread(at.thread, join, run);
+                self.nvtx.end_thread(at, join, run);
+            }
+
+            // CUPTI's callbacks.
+            Event::ApiEnter(enter, inputs) => self.calls.enter(at, enter, inputs, join, run),
+            Event::ApiExit(exit, outputs) => self.calls.exit(at, exit, outputs, join, run),
+            Event::Resource(resource) => callbacks::add_resource(at, resource, join, run),
+            Event::Synchronized(sync) => callbacks::add_sync(at, sync, join, run),
+            Event::StateCallback(state) => self.note_cupti_state(at, state, run),
+
+            // The collector's own state.
+            Event::Attached(attached) => self.attach(at, attached, run),
+            Event::Deferred(_) => self.status.defer(),
+            Event::NotCollected(refusal) => self.status.not_collected(at.str(refusal.reason), run),
+            Event::Unavailable(refusal) => self.note_refusal(at, refusal, run),
+            Event::Notice(notice) => self.status.notice(at.str(notice.text), &mut run.out),
+            Event::Flushed(flushed) => {
+                self.answered_flush = flushed.ticket;
+                self.stall.note_flush(at, flushed, &mut run.out);
+            }
+            Event::Window(window) => self.follow_window(at, window, run),
+            Event::Finished(_) => self.status.has_finished = true,
+            Event::Resumed(_) => self.status.has_finished = false,
+        }
+    }
+
+    fn add_records(
+        &mut self,
+        at: Envelope,
+        header: &message::Activity,
+        records: &[u8],
+        run: &mut RunState,
+    ) {
+        let join = &mut self.join;
+        let Ok(work) = self.activity.decode(at, header, records, join, run) else {
+            debug!(process = at.process, ?header, "some records make no sense");
+            self.status.lost(Lost::Damaged, 1, run);
+            return;
+        };
+        if let Some(work) = work {
+            self.unjoined_work += work.unjoined;
+            self.stall
+                .note_work(at.time, work.untimed, self.awaits_work());
+        }
+        if header.kind == ActivityKind::GRAPH_TRACE.0 && !self.has_noted_whole_graphs {
+            self.has_noted_whole_graphs = true;
+            let text = "under --graphs graph, the work inside graphs is not listed: each replay is one graph_trace";
+            self.status.notice(text, &mut run.out);
+        }
+    }
+
+    fn attach(&mut self, at: Envelope, attached: &message::Attached, run: &mut RunState) {
+        // A process attaches once, so a second message can only be damage.
+        if self.status.versions().is_some() {
+            self.status.lost(Lost::Damaged, 1, run);
+            return;
+        }
+        let versions = Versions::of(attached);
+        let path = at.str(attached.path);
+        debug!(
+            process = at.process,
+            ?versions,
+            path,
+            "a process attached CUPTI"
+        );
+        self.activity.versions = Some(versions);
+        self.status.attach(versions, run);
+        self.cupti_path = Some(path.into());
+    }
+
+    fn note_refusal(&mut self, at: Envelope, refusal: &message::Unavailable, run: &mut RunState) {
+        let reason = at.str(refusal.reason);
+        let status = &mut self.status;
+        match present(refusal.activity) {
+            Some(activity) => status.activity_refused(ActivityKind(activity), reason, run),
+            None => status.switch_refused(at.str(refusal.switch), reason, &mut run.out),
+        }
+    }
+
+    fn note_cupti_state(
+        &mut self,
+        at: Envelope,
+        state: &message::StateCallback,
+        run: &mut RunState,
+    ) {
+        callbacks::add_state(at, state, run);
+        let message = at.str(state.message);
+        let text = format!("CUPTI reports error {}: {message}", state.result);
+        match state.severity {
+            state_severity::FATAL => self.status.not_collected(&text, run),
+            state_severity::ERROR => self.status.notice(&text, &mut run.out),
+            _ => {}
+        }
+    }
+
+    fn follow_window(&mut self, at: Envelope, window: &message::Window, run: &mut RunState) {
+        let is_open = window.open != 0;
+        self.window = ProcessWindow::settled(is_open);
+        if window.triggered == 0 {
+            return;
+        }
+        let edge = if is_open { Edge::Start } else { Edge::Stop };
+        // A stop may come twice, from the runtime's call and from the driver's. The second would
+        // close a window that other processes still hold.
+        let is_repeated_stop = edge == Edge::Stop && self.last_trigger == Some(Edge::Stop);
+        self.last_trigger = Some(edge);
+        if !is_repeated_stop {
+            run.windows.trigger(at.process, edge, at.time, &mut run.out);
+        }
+    }
+}
+
+/// Hands what a reader finds to a decoder.
+struct Delivery<'d, 'a> {
+    decoder: &'d mut ProcessDecoder,
+    run: &'d mut RunState<'a>,
+}
+
+impl Visitor for Delivery<'_, '_> {
+    type Text = AppText;
+
+    fn text(&mut self, bytes: &[u8]) -> AppText {
+        AppText::new(bytes)
+    }
+
+    #[inline]
+    fn event(&mut self, origin: Origin, event: Event<'_>, texts: &Texts) {
+        let at = Envelope {
+            process: self.decoder.status.id,
+            thread: origin.thread,
+            time: self.run.out.timestamp(origin.time),
+            texts,
+        };
+        self.decoder.handle(at, event, self.run);
+        self.run.out.send_if_full();
+    }
+
+    fn lost(&mut self, what: Lost, count: u64) {
+        self.decoder.status.lost(what, count, self.run);
+    }
+}

@@ -1,0 +1,293 @@
+//! The thread that reads every process, keeps the windows, and feeds the sink.
+//!
+//! The app's queues fill while this thread does anything else, so it never waits for a process, a
+//! plugin or a client. Whatever takes time, such as closing a window, is a state that each pass of
+//! the loop moves on.
+
+mod lanes;
+mod output;
+mod peer;
+mod processes;
+mod requests;
+mod status;
+mod windows;
+
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+use cuhost_events::kinds::app_exit;
+use cuhost_events::{KindId, Sink};
+use cuhost_wire::{Connection, Hello};
+use tracing::debug;
+
+use crate::plan::Plan;
+use crate::probes::{DeviceAttributes, PmSampling, Probes};
+use crate::supervisor::RunEnd;
+pub use output::Output;
+use processes::Processes;
+use requests::RequestQueue;
+pub use requests::{ControlRequest, Outcome};
+pub use status::ProcessStatus;
+pub use windows::{Edge, ProcessWindow, Windows};
+
+const MILLISECOND: u64 = 1_000_000;
+
+// Nothing signals new events, since that would cost the app a system call. So the thread polls: at
+// once after this many bytes, soon after fewer, and later after none.
+const BACKLOG_BYTES: usize = 256 << 10;
+const BUSY_POLL: Duration = Duration::from_millis(2);
+const IDLE_POLL: Duration = Duration::from_millis(10);
+
+/// How often ended processes are looked for, and counts are written.
+const UPKEEP_NS: u64 = 100 * MILLISECOND;
+/// How long a closing window waits for work that is still on the GPU.
+const WORK_PATIENCE_NS: u64 = 1000 * MILLISECOND;
+/// How often a closing window asks for the records of that work.
+const FLUSH_AGAIN_NS: u64 = 10 * MILLISECOND;
+/// How long a process or a probe gets to carry out a command.
+const ANSWER_PATIENCE_NS: u64 = 5000 * MILLISECOND;
+/// How long a process that outlives the app gets to flush.
+const LINGER_PATIENCE_NS: u64 = 1000 * MILLISECOND;
+
+/// What the supervisor tells the ingest thread.
+pub enum Input {
+    NewProcess(Connection, Hello),
+    Notice(String),
+    Control(ControlRequest),
+    Finish(RunEnd),
+}
+
+/// What the decoders of all processes share.
+pub struct RunState<'a> {
+    pub plan: &'a Plan,
+    pub attributes: &'a DeviceAttributes,
+    pub windows: Windows<'a>,
+    pub out: Output<'a>,
+}
+
+impl<'a> RunState<'a> {
+    pub fn new(plan: &'a Plan, attributes: &'a DeviceAttributes, mut out: Output<'a>) -> Self {
+        let windows = Windows::new(plan, &mut out);
+        RunState {
+            plan,
+            attributes,
+            windows,
+            out,
+        }
+    }
+
+    /// Whether an event of this kind and time gets a row.
+    #[inline]
+    pub fn keeps(&self, kind: KindId, time: u64) -> bool {
+        self.plan.delivers(kind) && self.windows.contains(time)
+    }
+}
+
+/// Runs until [`Input::Finish`], or until no sender is left. `origin` is `CLOCK_MONOTONIC` at
+/// timestamp 0.
+pub fn run(
+    plan: &Plan,
+    probes: Probes,
+    origin: u64,
+    inputs: &Receiver<Input>,
+    sink: &mut (dyn Sink + Send),
+) {
+    let mut out = Output::new(sink, origin, plan.watermark_lag().as_nanos() as u64);
+    out.read_clock();
+    let mut ingest = Ingest {
+        run: RunState::new(plan, &probes.attributes, out),
+        processes: Processes::default(),
+        requests: RequestQueue::default(),
+        pm_sampling: probes.pm_sampling,
+        last_upkeep: 0,
+        last_flush: 0,
+    };
+    loop {
+        let pause = ingest.pass();
+        let first = match inputs.recv_timeout(pause) {
+            Ok(input) => input,
+            Err(RecvTimeoutError::Timeout) => continue,
+            Err(RecvTimeoutError::Disconnected) => return,
+        };
+        // Only those that wait now are taken, so that a stream of them can't keep off the polling.
+        let waiting = inputs.try_iter().take(inputs.len());
+        for input in std::iter::once(first).chain(waiting) {
+            ingest.run.out.read_clock();
+            match input {
+                Input::NewProcess(connection, hello) => {
+                    ingest.processes.admit(connection, hello, &mut ingest.run);
+                }
+                Input::Notice(text) => ingest.run.out.notice(None, &text),
+                Input::Control(request) => ingest.requests.push(request),
+                Input::Finish(end) => return ingest.finish(end),
+            }
+        }
+    }
+}
+
+struct Ingest<'a> {
+    run: RunState<'a>,
+    processes: Processes,
+    requests: RequestQueue,
+    pm_sampling: Option<PmSampling>,
+    last_upkeep: u64,
+    last_flush: u64,
+}
+
+impl Ingest<'_> {
+    /// Does all that is due, and says how long to wait before the next pass.
+    fn pass(&mut self) -> Duration {
+        let now = self.run.out.read_clock();
+        let bytes = self.poll();
+        if now - self.last_upkeep >= UPKEEP_NS {
+            self.upkeep();
+        }
+        self.run.windows.follow_timers(&mut self.run.out);
+        for peer in &mut self.processes.peers {
+            peer.send_commands(&self.run);
+        }
+        if let Some(closed_at) = self.run.windows.closing_since() {
+            self.continue_closing(closed_at);
+        }
+        self.serve_request();
+        self.run.out.send_if_due();
+
+        let is_somebody_waiting = !self.requests.is_empty() || self.run.windows.is_closing();
+        if bytes >= BACKLOG_BYTES {
+            Duration::ZERO
+        } else if bytes > 0 || is_somebody_waiting {
+            BUSY_POLL
+        } else {
+            IDLE_POLL
+        }
+    }
+
+    /// Reads all that the processes have written, and says how many bytes that was.
+    fn poll(&mut self) -> usize {
+        let bytes = lanes::poll(&mut self.processes.peers, &mut self.run);
+        if let Some(sampling) = &self.pm_sampling {
+            for peer in &mut self.processes.peers {
+                if let Some(path) = peer.decoder.take_cupti_path() {
+                    sampling.offer_library(path);
+                }
+            }
+        }
+        bytes
+    }
+
+    fn upkeep(&mut self) {
+        self.last_upkeep = self.run.out.now();
+        self.processes.remove_ended(&mut self.run);
+        if let Some(sampling) = &mut self.pm_sampling {
+            sampling.add_rows(&mut self.run);
+        }
+        for peer in &mut self.processes.peers {
+            peer.decoder.add_anomalies(&mut self.run.out);
+        }
+    }
+
+    /// Ends the window once every process has stopped and its work has come, or patience runs out.
+    fn continue_closing(&mut self, closed_at: u64) {
+        let now = self.run.out.now();
+        let waited = now.saturating_sub(closed_at);
+        if let Some(sampling) = &mut self.pm_sampling {
+            sampling.catch_up_with(closed_at);
+            sampling.add_rows(&mut self.run);
+        }
+        let has_samples = self
+            .pm_sampling
+            .as_ref()
+            .is_none_or(PmSampling::has_caught_up);
+        let all_answered = has_samples && self.processes.all_answered();
+        if !all_answered && waited < ANSWER_PATIENCE_NS {
+            return;
+        }
+        if self.processes.any_awaits_work() && waited < WORK_PATIENCE_NS {
+            if now - self.last_flush >= FLUSH_AGAIN_NS {
+                self.last_flush = now;
+                self.processes.flush_those_awaiting_work();
+            }
+            return;
+        }
+
+        debug!(
+            waited_ns = waited,
+            all_answered, "a closing window stops waiting"
+        );
+        self.upkeep();
+        for peer in &mut self.processes.peers {
+            peer.end_window(closed_at, &mut self.run);
+        }
+        self.run.windows.finish_closing(&mut self.run.out);
+    }
+
+    fn serve_request(&mut self) {
+        let Some(request) = self.requests.advance(&mut self.processes, &mut self.run) else {
+            return;
+        };
+        // A report should hold the latest counts, and know which processes have ended.
+        self.upkeep();
+        request.complete(&mut self.run);
+    }
+
+    fn finish(mut self, end: RunEnd) {
+        let ended_at = self.run.out.now();
+        self.drain_processes(ended_at);
+        if let Some(sampling) = self.pm_sampling.take() {
+            sampling.finish(&mut self.run);
+        }
+        self.run.windows.finish_closing(&mut self.run.out);
+        if let Some(text) = self.explain_emptiness() {
+            self.run.out.notice(None, &text);
+        }
+
+        let out = &mut self.run.out;
+        if let RunEnd::AppExited(exit) = end {
+            out.row(app_exit::KIND)
+                .set(app_exit::TIME, ended_at)
+                .set(app_exit::CODE, exit.code as u32)
+                .set_some(app_exit::SIGNAL, exit.signal.map(|signal| signal as u32));
+        }
+        let now = out.read_clock();
+        out.send_up_to(now);
+        debug!("sent the last batch");
+    }
+
+    /// Reads the last events of every process. Those that outlive the app get a moment to flush.
+    fn drain_processes(&mut self, ended_at: u64) {
+        self.upkeep();
+        self.processes.flush_all();
+        while !self.processes.peers.is_empty() {
+            self.poll();
+            self.upkeep();
+            let waited = self.run.out.read_clock() - ended_at;
+            if self.processes.all_answered() || waited >= LINGER_PATIENCE_NS {
+                self.processes.remove_running(&mut self.run);
+            } else {
+                std::thread::sleep(BUSY_POLL);
+            }
+        }
+    }
+
+    /// Why the run has no events, where that is so.
+    fn explain_emptiness(&self) -> Option<String> {
+        if let Some(seen) = self.processes.explain_no_cuda() {
+            return Some(format!(
+                "{seen}. The workers may have run elsewhere, as under Ray, in a service or on \
+                 another machine: see `cuhost listen --help`"
+            ));
+        }
+        if self.run.windows.count() > 0 {
+            return None;
+        }
+        let options = &self.run.plan.options;
+        let cause = if options.capture_range.is_some() {
+            "no process reached the --capture-range"
+        } else if options.delay.is_some() {
+            "the run ended before the --delay did"
+        } else {
+            "`cuhost ctl start` was never run"
+        };
+        Some(format!("nothing was collected, because {cause}"))
+    }
+}

@@ -1,0 +1,134 @@
+//! The processes of a run: who is let in, and who has left.
+
+use std::collections::VecDeque;
+use std::io;
+
+use cuhost_events::id::MAX_PROCESSES;
+use cuhost_wire::{Connection, Hello};
+use tracing::debug;
+
+use super::peer::{Channel, Liveness, Peer};
+use super::{ProcessStatus, RunState};
+
+/// How many ended processes are remembered, in case they come back after `exec`.
+const MAX_ENDED: usize = 1024;
+
+#[derive(Default)]
+pub struct Processes {
+    /// Those that are being read.
+    pub peers: Vec<Peer>,
+    /// Newest first.
+    ended: VecDeque<ProcessStatus>,
+    /// How many have been let in, which is also the latest one's id.
+    admitted: u64,
+    /// How many `--leave-alone` has matched.
+    left_alone: u64,
+    /// Whether any that has left used CUDA.
+    saw_cuda: bool,
+}
+
+impl Processes {
+    /// A process that is not let in finds its connection closed, and runs untraced.
+    pub fn admit(&mut self, connection: Connection, hello: Hello, run: &mut RunState) {
+        if run.plan.leaves_alone(&hello) {
+            debug!(
+                pid = hello.pid,
+                name = hello.name,
+                "leaving a process alone"
+            );
+            self.left_alone += 1;
+            return;
+        }
+        // After an `exec`, the same process introduces itself again.
+        let is_earlier_self = |peer: &Peer| peer.decoder.status.is_of(&hello);
+        self.remove(is_earlier_self, Liveness::Ended, run);
+
+        match self.open_channel(connection, run) {
+            Ok(channel) => {
+                let status = self.status_for(hello, run);
+                self.peers.push(Peer::new(channel, status, run));
+            }
+            Err(cause) => {
+                let text = format!("process {} is not traced: {cause}", hello.pid);
+                run.out.notice(None, &text);
+            }
+        }
+    }
+
+    fn open_channel(&self, connection: Connection, run: &RunState) -> io::Result<Channel> {
+        if self.admitted + 1 >= MAX_PROCESSES {
+            let reason = format!("a run holds at most {MAX_PROCESSES} processes");
+            return Err(io::Error::other(reason));
+        }
+        Channel::open(connection, run)
+    }
+
+    /// A process keeps its id across an `exec`.
+    fn status_for(&mut self, hello: Hello, run: &mut RunState) -> ProcessStatus {
+        let place = self.ended.iter().position(|status| status.is_of(&hello));
+        let earlier = place.and_then(|place| self.ended.remove(place));
+        let status = match earlier {
+            Some(earlier) => earlier.after_exec(hello),
+            None => {
+                self.admitted += 1;
+                ProcessStatus::new(self.admitted, hello, run.out.now())
+            }
+        };
+        status.announce(run);
+        status
+    }
+
+    pub fn remove_ended(&mut self, run: &mut RunState) {
+        self.remove(Peer::has_ended, Liveness::Ended, run);
+    }
+
+    /// Lets go of all that are left, as the run ends.
+    pub fn remove_running(&mut self, run: &mut RunState) {
+        self.remove(|_| true, Liveness::StillRunning, run);
+    }
+
+    fn remove(&mut self, leaves: impl Fn(&Peer) -> bool, liveness: Liveness, run: &mut RunState) {
+        for peer in self.peers.extract_if(.., |peer| leaves(peer)) {
+            let status = peer.close(liveness, run);
+            self.saw_cuda |= status.uses_cuda();
+            self.ended.truncate(MAX_ENDED - 1);
+            self.ended.push_front(status);
+        }
+    }
+
+    pub fn all_answered(&self) -> bool {
+        self.peers.iter().all(Peer::has_answered)
+    }
+
+    pub fn any_awaits_work(&self) -> bool {
+        self.peers.iter().any(Peer::awaits_work)
+    }
+
+    pub fn flush_all(&mut self) {
+        for peer in &mut self.peers {
+            peer.request_flush();
+        }
+    }
+
+    pub fn flush_those_awaiting_work(&mut self) {
+        for peer in &mut self.peers {
+            if peer.awaits_work() {
+                peer.request_flush();
+            }
+        }
+    }
+
+    /// What was seen instead, where no process used CUDA. Ask once all have been removed.
+    pub fn explain_no_cuda(&self) -> Option<String> {
+        if self.saw_cuda {
+            return None;
+        }
+        Some(match (self.admitted, self.left_alone) {
+            (0, 0) => "no process used CUDA or NVTX".into(),
+            (_, 0) => "NVTX was used, but no process started CUDA".into(),
+            (_, count) => {
+                format!("no traced process started CUDA, and --leave-alone matched {count}")
+            }
+        })
+    }
+}

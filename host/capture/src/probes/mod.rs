@@ -1,0 +1,27 @@
+//! What is collected by other means than the collector's events.
+
+mod attributes;
+mod pm_sampling;
+pub mod pytorch;
+
+pub use attributes::DeviceAttributes;
+pub use pm_sampling::PmSampling;
+
+use crate::plan::Plan;
+
+/// The probes that run in cuhost's own process.
+pub struct Probes {
+    pub attributes: DeviceAttributes,
+    /// `None` where nobody asked for metrics.
+    pub pm_sampling: Option<PmSampling>,
+}
+
+impl Probes {
+    /// Returns once they are running, so that they cover the app from its start.
+    pub fn start(plan: &Plan) -> Probes {
+        Probes {
+            attributes: DeviceAttributes::query(plan),
+            pm_sampling: PmSampling::start(plan),
+        }
+    }
+}

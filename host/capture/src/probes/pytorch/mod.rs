@@ -1,0 +1,100 @@
+//! `--pytorch` and `--python-lines`: a start-up hook that the app's Python finds through `PYTHONPATH`.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::{env, fs, io};
+
+const HOOK_FILES: [(&str, &str); 2] = [
+    ("sitecustomize.py", include_str!("sitecustomize.py")),
+    ("cuhost_pytorch.py", include_str!("cuhost_pytorch.py")),
+];
+
+#[derive(Clone, Debug, Default)]
+pub struct PytorchOptions {
+    /// Add NVTX ranges for PyTorch's modules, backward passes, optimizer steps and DataLoader waits, and for Python's
+    /// garbage collection
+    pub pytorch: bool,
+
+    /// As --pytorch, with a range for every operator too
+    pub pytorch_operators: bool,
+
+    /// Add the file:line of your Python code to launches and syncs (CPython 3.9 to 3.14)
+    pub python_lines: bool,
+}
+
+/// Writes the hook into `run_folder`, and returns the variables that switch it on in the app.
+pub fn environment(
+    options: &PytorchOptions,
+    run_folder: &Path,
+) -> io::Result<Vec<(OsString, OsString)>> {
+    let switches = [
+        (
+            "CUHOST_PYTORCH",
+            options.pytorch || options.pytorch_operators,
+        ),
+        ("CUHOST_PYTORCH_OPERATORS", options.pytorch_operators),
+        ("CUHOST_PYTHON_LINES", options.python_lines),
+    ];
+    let mut variables = Vec::new();
+    for (name, is_on) in switches {
+        if is_on {
+            variables.push((name.into(), "1".into()));
+        }
+    }
+    if variables.is_empty() {
+        return Ok(variables);
+    }
+
+    // The collector knows the hook's frames by this folder's name.
+    let folder = run_folder.join("cuhost_hook");
+    fs::create_dir_all(&folder)?;
+    for (name, text) in HOOK_FILES {
+        fs::write(folder.join(name), text)?;
+    }
+    let mut python_path = env::join_paths([&folder]).map_err(|error| {
+        let message = format!("{} can't go in PYTHONPATH: {error}", folder.display());
+        io::Error::new(io::ErrorKind::InvalidInput, message)
+    })?;
+    // An empty entry would put the working folder on the path.
+    let existing = env::var_os("PYTHONPATH").unwrap_or_default();
+    if !existing.is_empty() {
+        python_path.push(":");
+        python_path.push(existing);
+    }
+    variables.push(("PYTHONPATH".into(), python_path));
+    Ok(variables)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn without_a_flag_nothing_is_set_or_written() {
+        let folder = tempfile::tempdir().unwrap();
+        assert!(
+            environment(&PytorchOptions::default(), folder.path())
+                .unwrap()
+                .is_empty()
+        );
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn operators_imply_the_other_ranges() {
+        let folder = tempfile::tempdir().unwrap();
+        let options = PytorchOptions {
+            pytorch_operators: true,
+            ..Default::default()
+        };
+        let names: Vec<_> = environment(&options, folder.path())
+            .unwrap()
+            .into_iter()
+            .map(|(name, _)| name)
+            .collect();
+        assert_eq!(
+            names,
+            ["CUHOST_PYTORCH", "CUHOST_PYTORCH_OPERATORS", "PYTHONPATH"]
+        );
+    }
+}

@@ -1,0 +1,310 @@
+//! Which NVTX ranges are open around each thread of one process.
+//!
+//! Work is often launched by another thread than the one that opened its range: PyTorch runs a backward pass on
+//! threads of its own while the main thread waits. So a thread's scope holds, from the outside in:
+//!
+//! 1. the ranges that it inherits, which are the main thread's ranges and other threads' start/end ranges;
+//! 2. its own ranges.
+//!
+//! Each part is in the order of opening. [`Thread::relink`] is the one place that applies this rule.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use crate::Text;
+use crate::scopes::{LinkKey, Marks, Range, RangeKey, ScopeTree};
+
+/// How many ranges a thread can own, and how many it can inherit. Past it, the older half leaves the scope.
+pub(crate) const MAX_DEPTH: usize = 256;
+
+/// How many start/end ranges of a process may be open.
+const MAX_STARTED: usize = 16_384;
+
+#[derive(Debug)]
+pub(crate) struct OpenRange<D> {
+    pub range: RangeKey,
+    /// The thread's scope just before the range opened.
+    pub around: Option<LinkKey>,
+    /// The place on its domain's stack, from 0. A start/end range has none.
+    pub depth: Option<u32>,
+    pub details: D,
+}
+
+#[derive(Debug)]
+struct Thread<D> {
+    /// The pushed ranges of all domains, oldest first.
+    pushed: Vec<OpenRange<D>>,
+    /// The pushed and started ranges that count in this thread's scope, oldest first.
+    own: Vec<RangeKey>,
+    /// The scope as it was last asked for, outermost first. It is rebuilt only on demand, so a range in which
+    /// nothing happens costs no link.
+    links: Vec<LinkKey>,
+    /// The version of the shared ranges that `links` reflects, or `None` once `own` has changed.
+    linked_at: Option<u64>,
+}
+
+impl<D> Default for Thread<D> {
+    fn default() -> Self {
+        Thread {
+            pushed: Vec::new(),
+            own: Vec::new(),
+            links: Vec::new(),
+            linked_at: None,
+        }
+    }
+}
+
+impl<D> Thread<D> {
+    /// Rebuilds `links`. The outer links that still hold are kept, so that their rows stay shared.
+    fn relink(&mut self, id: u32, shared: &[RangeKey], tree: &mut ScopeTree) {
+        let mut depth = 0;
+        for &range in shared {
+            if tree.range(range).thread != id {
+                link_at(&mut self.links, depth, range, true, tree);
+                depth += 1;
+            }
+        }
+        for &range in &self.own {
+            link_at(&mut self.links, depth, range, false, tree);
+            depth += 1;
+        }
+        self.links.truncate(depth);
+    }
+}
+
+/// Makes `links[depth]` a link of `range`. Where it was not, the deeper links no longer hold, and are dropped.
+#[inline]
+fn link_at(
+    links: &mut Vec<LinkKey>,
+    depth: usize,
+    range: RangeKey,
+    inherited: bool,
+    tree: &mut ScopeTree,
+) {
+    let linked_range = links.get(depth).map(|&link| tree.range_of(link));
+    if linked_range != Some(range) {
+        links.truncate(depth);
+        let outer = links.last().copied();
+        links.push(tree.add_link(outer, range, inherited));
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Ranges<D> {
+    pub tree: ScopeTree,
+    main_thread: u32,
+    threads: FxHashMap<u32, Thread<D>>,
+    /// The open start/end ranges, by the source's handle.
+    started: BTreeMap<u64, OpenRange<D>>,
+    /// The ranges that other threads inherit, oldest first.
+    shared: Vec<RangeKey>,
+    /// Rises with each change of `shared`, so that one comparison tells a thread whether its scope still holds.
+    shared_version: u64,
+    /// Ranges whose ends will not be seen, until the source takes them.
+    pub abandoned: Vec<OpenRange<D>>,
+    /// How many ranges were abandoned to bound memory.
+    pub evicted: u64,
+    /// How many open ranges no longer count in some scope, because it was too deep.
+    pub out_of_scope: u64,
+}
+
+impl<D> Ranges<D> {
+    pub fn new(process: u64, main_thread: u32) -> Self {
+        Ranges {
+            tree: ScopeTree::new(process),
+            main_thread,
+            threads: FxHashMap::default(),
+            started: BTreeMap::new(),
+            shared: Vec::new(),
+            shared_version: 0,
+            abandoned: Vec::new(),
+            evicted: 0,
+            out_of_scope: 0,
+        }
+    }
+
+    #[inline]
+    pub fn scope_of(&mut self, id: u32) -> Option<LinkKey> {
+        let thread = self.threads.entry(id).or_default();
+        if thread.linked_at != Some(self.shared_version) {
+            thread.relink(id, &self.shared, &mut self.tree);
+            thread.linked_at = Some(self.shared_version);
+        }
+        thread.links.last().copied()
+    }
+
+    /// The depth of the innermost range that `thread` has pushed in `domain`.
+    pub fn top_depth(&self, thread: u32, domain: Option<&Text>) -> Option<u32> {
+        let pushed = &self.threads.get(&thread)?.pushed;
+        pushed[top_of(pushed, domain, &self.tree)?].depth
+    }
+
+    pub fn push(&mut self, depth: u32, range: Range, details: D) {
+        let id = range.thread;
+        self.abandon_from(id, range.domain.as_ref(), depth);
+        let open = self.open(range, Some(depth), details);
+        let pushed = &mut self.threads.entry(id).or_default().pushed;
+        pushed.push(open);
+        if pushed.len() > MAX_DEPTH {
+            let older_half = Vec::from_iter(pushed.drain(..MAX_DEPTH / 2));
+            for open in older_half {
+                self.evict(open);
+            }
+        }
+    }
+
+    /// Closes the range at `depth`, unless its push was lost or evicted. Deeper ranges have lost their pops.
+    pub fn pop(&mut self, thread: u32, domain: Option<&Text>, depth: u32) -> Option<OpenRange<D>> {
+        while let Some(open) = self.take_top(thread, domain, depth) {
+            if open.depth == Some(depth) {
+                return Some(open);
+            }
+            self.abandoned.push(open);
+        }
+        None
+    }
+
+    /// Gives up on the ranges at `depth` or deeper, whose pops were lost.
+    pub fn abandon_from(&mut self, thread: u32, domain: Option<&Text>, depth: u32) {
+        while let Some(open) = self.take_top(thread, domain, depth) {
+            self.abandoned.push(open);
+        }
+    }
+
+    /// Takes the innermost range of a domain off its stack, if it is at `least_depth` or deeper.
+    fn take_top(
+        &mut self,
+        thread: u32,
+        domain: Option<&Text>,
+        least_depth: u32,
+    ) -> Option<OpenRange<D>> {
+        let pushed = &mut self.threads.get_mut(&thread)?.pushed;
+        let top = top_of(pushed, domain, &self.tree)?;
+        if pushed[top].depth < Some(least_depth) {
+            return None;
+        }
+        let open = pushed.remove(top);
+        self.leave_scopes(open.range);
+        Some(open)
+    }
+
+    pub fn start(&mut self, handle: u64, range: Range, details: D) {
+        let open = self.open(range, None, details);
+        let replaced = self.started.insert(handle, open);
+        if let Some(replaced) = replaced {
+            self.evict(replaced);
+        }
+        if self.started.len() > MAX_STARTED {
+            // Handles rise, so the lowest is the oldest.
+            let (_, oldest) = self.started.pop_first().expect("the map is full");
+            self.evict(oldest);
+        }
+    }
+
+    pub fn end(&mut self, handle: u64) -> Option<OpenRange<D>> {
+        let open = self.started.remove(&handle)?;
+        self.leave_scopes(open.range);
+        Some(open)
+    }
+
+    /// Abandons a thread's pushed ranges. Its start/end ranges stay open, since any thread may end them.
+    pub fn end_thread(&mut self, id: u32) {
+        let Some(thread) = self.threads.remove(&id) else {
+            return;
+        };
+        for open in thread.pushed.into_iter().rev() {
+            self.leave_scopes(open.range);
+            self.abandoned.push(open);
+        }
+    }
+
+    /// The ranges that are open, each thread's innermost first, and the tree that they point into.
+    pub fn all_open(&mut self) -> (impl Iterator<Item = &mut OpenRange<D>>, &ScopeTree) {
+        let threads = self.threads.values_mut();
+        let pushed = threads.flat_map(|thread| thread.pushed.iter_mut().rev());
+        (pushed.chain(self.started.values_mut()), &self.tree)
+    }
+
+    /// Marks all that the open and abandoned ranges need.
+    pub fn mark(&self, marks: &mut Marks) {
+        let pushed = self.threads.values().flat_map(|thread| &thread.pushed);
+        // `own` and `shared` hold only open ranges, so this covers them too.
+        for open in pushed.chain(self.started.values()).chain(&self.abandoned) {
+            self.tree.mark_range(open.range, marks);
+            self.tree.mark_scope(open.around, marks);
+        }
+        for thread in self.threads.values() {
+            self.tree.mark_scope(thread.links.last().copied(), marks);
+        }
+    }
+
+    /// Adds a range to the scopes in which it counts.
+    fn open(&mut self, range: Range, depth: Option<u32>, details: D) -> OpenRange<D> {
+        let id = range.thread;
+        let around = self.scope_of(id);
+        let range = self.tree.add_range(range);
+
+        let thread = self.threads.entry(id).or_default();
+        thread.linked_at = None;
+        let mut out_of_scope = append_bounded(&mut thread.own, range);
+
+        let is_shared = id == self.main_thread || depth.is_none();
+        if is_shared {
+            self.shared_version += 1;
+            // The two lists mostly lose the same ranges, which should count once.
+            out_of_scope = out_of_scope.max(append_bounded(&mut self.shared, range));
+        }
+        self.out_of_scope += out_of_scope as u64;
+        OpenRange {
+            range,
+            around,
+            depth,
+            details,
+        }
+    }
+
+    fn evict(&mut self, open: OpenRange<D>) {
+        self.leave_scopes(open.range);
+        self.evicted += 1;
+        self.abandoned.push(open);
+    }
+
+    fn leave_scopes(&mut self, range: RangeKey) {
+        if let Some(place) = place_of(&self.shared, range) {
+            self.shared.remove(place);
+            self.shared_version += 1;
+        }
+        let owner = self.tree.range(range).thread;
+        if let Some(thread) = self.threads.get_mut(&owner)
+            && let Some(place) = place_of(&thread.own, range)
+        {
+            thread.own.remove(place);
+            thread.linked_at = None;
+        }
+    }
+}
+
+/// The place of the innermost range of `domain`. Each domain nests alone.
+fn top_of<D>(pushed: &[OpenRange<D>], domain: Option<&Text>, tree: &ScopeTree) -> Option<usize> {
+    let is_of_domain = |open: &OpenRange<D>| tree.range(open.range).domain.as_ref() == domain;
+    pushed.iter().rposition(is_of_domain)
+}
+
+/// Searches from the end, since the newest range is nearly always the one that closes.
+#[inline]
+fn place_of(ranges: &[RangeKey], range: RangeKey) -> Option<usize> {
+    ranges.iter().rposition(|&other| other == range)
+}
+
+/// Appends `range`, and returns how many older ones were dropped to make room for it.
+#[inline]
+fn append_bounded(ranges: &mut Vec<RangeKey>, range: RangeKey) -> usize {
+    let mut dropped = 0;
+    if ranges.len() > MAX_DEPTH {
+        dropped = MAX_DEPTH / 2;
+        ranges.drain(..dropped);
+    }
+    ranges.push(range);
+    dropped
+}
