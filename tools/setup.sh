@@ -66,8 +66,20 @@ node_packages() {
   fi
 }
 
+# Each CPython whose frames the collector reads. Without micromamba, the tests that need them are skipped.
+python_interpreters() {
+  command -v micromamba >/dev/null || return 0
+  for version in 3.9 3.10 3.11 3.12 3.13 3.14; do
+    prefix=$PWD/.tools/python/$version
+    [ -x "$prefix/bin/python" ] ||
+      micromamba create --yes --quiet --no-pyc --prefix "$prefix" --override-channels --channel conda-forge \
+        "python=$version"
+  done
+}
+
 mkdir -p .tools
 python_packages
+python_interpreters
 node_packages
 
 # The headers of every CUPTI version, which the layout tables are checked against.

@@ -14,9 +14,13 @@ pub const RUNTIME: u32 = 2;
 pub const RESOURCE: u32 = 3;
 /// The domain whose data is [`SyncData`].
 pub const SYNCHRONIZE: u32 = 4;
-/// The domain whose data is [`StateData`], from CUPTI 12.2. Its ids are 1 (fatal), 2 (error) and 3 (warning).
+/// The domain of NVTX calls. The collector serves NVTX itself, and only borrows the number.
+pub const NVTX: u32 = 5;
+/// The domain whose data is [`StateData`], from CUPTI 12.2.
 pub const STATE: u32 = 6;
 
+/// The state domain's id for an error that ends CUPTI. The others are 2 (error) and 3 (warning).
+pub const STATE_FATAL: u32 = 1;
 /// The only other site is the exit.
 pub const SITE_ENTER: u32 = 0;
 pub const STREAM_SYNCHRONIZED: u32 = 1;
@@ -45,8 +49,29 @@ pub struct ResourceData {
     pub context: *mut c_void,
     /// Valid for stream callbacks only.
     pub stream: *mut c_void,
-    /// A [`ModuleData`] or [`GraphData`], where [`resource::is_module`] or [`resource::is_graph`] says so.
+    /// See [`module`](Self::module) and [`graph`](Self::graph).
     pub descriptor: *mut c_void,
+}
+
+/// # Safety
+/// For each of these, `self` is the data of a running callback with this id.
+#[allow(clippy::missing_safety_doc)]
+impl ResourceData {
+    pub unsafe fn module(&self, id: u32) -> Option<&ModuleData> {
+        if !resource::is_module(id) {
+            return None;
+        }
+        // SAFETY: the id gives the descriptor's type.
+        unsafe { self.descriptor.cast::<ModuleData>().as_ref() }
+    }
+
+    pub unsafe fn graph(&self, id: u32) -> Option<&GraphData> {
+        if !resource::is_graph(id) {
+            return None;
+        }
+        // SAFETY: the id gives the descriptor's type.
+        unsafe { self.descriptor.cast::<GraphData>().as_ref() }
+    }
 }
 
 /// A `CUpti_ModuleResourceData`.
@@ -90,12 +115,25 @@ macro_rules! resource_ids {
         pub mod resource {
             $(pub const $constant: u32 = $id;)*
 
+            pub const ALL: &[u32] = &[$($constant),*];
+
             pub fn is_module(id: u32) -> bool {
                 matches!(id, MODULE_LOADED..=MODULE_PROFILED)
             }
 
             pub fn is_graph(id: u32) -> bool {
-                matches!(id, GRAPH_CREATED..=GRAPHNODE_CLONED | GRAPH_NODE_UPDATED | GRAPH_NODE_SET_PARAMS)
+                matches!(id, GRAPH_CREATED..=GRAPHNODE_CLONED)
+                    || matches!(id, GRAPH_NODE_UPDATED | GRAPH_NODE_SET_PARAMS)
+            }
+
+            /// Returns whether the callback sets [`GraphData::node`](super::GraphData::node).
+            pub fn has_node(id: u32) -> bool {
+                matches!(id, GRAPHNODE_CREATED..=GRAPHNODE_DEPENDENCY_DESTROY_STARTING)
+                    || id == GRAPHNODE_CLONED
+            }
+
+            pub fn has_stream(id: u32) -> bool {
+                matches!(id, STREAM_CREATED | STREAM_DESTROY_STARTING)
             }
         }
 

@@ -14,7 +14,7 @@ pub struct Driver {
     pub version: DriverVersion,
 }
 
-/// The newest CUDA release that a driver supports, as `cuDriverGetVersion` gives it: 13020 for 13.2.
+/// The newest CUDA release that a driver supports, in `cuDriverGetVersion`'s form: 13020 is 13.2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DriverVersion(pub u32);
 
@@ -30,8 +30,12 @@ pub struct Device {
 pub enum DriverError {
     #[error("the NVIDIA driver's libcuda.so.1 can't be loaded: {0}")]
     Absent(String),
-    #[error("the NVIDIA driver's {function} failed with {} ({code})", api::driver_error_name(*.code).unwrap_or("error"))]
+    #[error("the NVIDIA driver's {function} failed with {} ({code})", error_name(*.code))]
     Failed { function: &'static str, code: u32 },
+}
+
+fn error_name(code: u32) -> &'static str {
+    api::driver_error_name(code).unwrap_or("error")
 }
 
 /// Looks a function up and calls it with arguments of the given types.
@@ -49,23 +53,26 @@ macro_rules! call {
     }};
 }
 
-/// What the dynamic loader said.
+/// Returns what the dynamic loader said.
 pub(crate) fn loader_message(error: &libloading::Error) -> String {
-    std::error::Error::source(error).map_or_else(|| error.to_string(), ToString::to_string)
+    match std::error::Error::source(error) {
+        Some(cause) => cause.to_string(),
+        None => error.to_string(),
+    }
 }
 
-/// Each `CUdevice_attribute`, named in lower case without its prefix: `(16, "multiprocessor_count")`.
+/// Returns each `CUdevice_attribute`, named in lower case without its prefix, as in
+/// `(16, "multiprocessor_count")`.
 pub fn device_attribute_names() -> Vec<(u32, String)> {
-    let short = |(id, name): (u64, &str)| {
-        Some((
-            id as u32,
-            name.strip_prefix("CU_DEVICE_ATTRIBUTE_")?.to_lowercase(),
-        ))
-    };
-    api::enumerators("CUdevice_attribute_enum")
-        .filter_map(short)
-        .filter(|(_, name)| name != "max")
-        .collect()
+    let mut names = Vec::new();
+    for (id, c_name) in api::enumerators("CUdevice_attribute_enum") {
+        if let Some(name) = c_name.strip_prefix("CU_DEVICE_ATTRIBUTE_")
+            && name != "MAX"
+        {
+            names.push((id as u32, name.to_lowercase()));
+        }
+    }
+    names
 }
 
 impl Driver {
@@ -73,9 +80,8 @@ impl Driver {
     pub fn load() -> Result<Driver, DriverError> {
         // SAFETY: the driver's initialisers have no preconditions.
         let library = unsafe { Library::new("libcuda.so.1") };
-        let library = Box::leak(Box::new(
-            library.map_err(|error| DriverError::Absent(loader_message(&error)))?,
-        ));
+        let library = library.map_err(|error| DriverError::Absent(loader_message(&error)))?;
+        let library = Box::leak(Box::new(library));
         let mut version = 0;
         call!(library, cuDriverGetVersion(&mut version => *mut u32))?;
         Ok(Driver {
@@ -92,26 +98,31 @@ impl Driver {
         (0..count).map(|ordinal| self.device(ordinal)).collect()
     }
 
-    /// Every attribute that the driver reports for one of [`devices`](Self::devices): id, name and value.
+    /// Returns the id, name and value of every attribute that the driver reports for one of
+    /// [`devices`](Self::devices).
     pub fn attributes(&self, ordinal: u32) -> Vec<(u32, String, i32)> {
-        let read = |(id, name)| Some((id, name, self.attribute(ordinal, id).ok()?));
-        device_attribute_names()
-            .into_iter()
-            .filter_map(read)
-            .collect()
+        let mut attributes = Vec::new();
+        for (id, name) in device_attribute_names() {
+            if let Ok(value) = self.attribute(ordinal, id) {
+                attributes.push((id, name, value));
+            }
+        }
+        attributes
     }
 
     pub(crate) fn attribute(&self, ordinal: u32, id: u32) -> Result<i32, DriverError> {
         let mut value = 0;
-        call!(self.library, cuDeviceGetAttribute(&mut value => *mut i32, id => u32, ordinal => u32))
-            .map(|()| value)
+        call!(self.library, cuDeviceGetAttribute(&mut value => *mut i32, id => u32, ordinal => u32))?;
+        Ok(value)
     }
 
     fn device(&self, ordinal: u32) -> Result<Device, DriverError> {
         const COMPUTE_CAPABILITY_MAJOR: u32 = 75;
         const COMPUTE_CAPABILITY_MINOR: u32 = 76;
-        let (mut name, mut uuid) = ([0u8; 256], [0; 16]);
-        call!(self.library, cuDeviceGetName(name.as_mut_ptr().cast() => *mut c_char, 255 => c_int, ordinal => u32))?;
+        let mut name = [0u8; 256];
+        let text = name.as_mut_ptr().cast();
+        call!(self.library, cuDeviceGetName(text => *mut c_char, 255 => c_int, ordinal => u32))?;
+        let mut uuid = [0; 16];
         call!(self.library, cuDeviceGetUuid_v2(&mut uuid => *mut [u8; 16], ordinal => u32))?;
         let name = CStr::from_bytes_until_nul(&name)
             .unwrap_or_default()
@@ -129,6 +140,8 @@ impl Driver {
 }
 
 impl DriverVersion {
+    pub const V13_1: DriverVersion = DriverVersion(13010);
+
     pub fn major(self) -> u32 {
         self.0 / 1000
     }

@@ -1,28 +1,34 @@
-//! Everything that knows CUPTI: finding and calling the library, record layouts by version, the driver and runtime
-//! functions with their parameters, and hardware metrics.
+//! Everything that knows CUPTI.
 //!
-//! Nothing here links against NVIDIA's libraries or is built from their headers. The facts come from `tables/`, which
-//! `make cupti-tables` generates.
+//! | Module | Job |
+//! |---|---|
+//! | `library` | Finds a libcupti, loads it, and calls its tracing functions |
+//! | `records` | The layout of each kind of activity record, in each version |
+//! | [`callback`] | What CUPTI passes to a subscriber |
+//! | [`api`] | The driver and runtime functions, with their parameters |
+//! | [`metrics`] | Hardware counters |
+//!
+//! Nothing here links against NVIDIA's libraries or is built from their headers. The facts come
+//! from `tables/`, which `make cupti-tables` generates.
 
-mod activity;
 pub mod api;
 pub mod callback;
 mod driver;
-mod field;
-mod layout;
 mod library;
-mod load;
 pub mod metrics;
-mod search;
+mod records;
 #[cfg(test)]
 mod tests;
 mod version;
 
-pub use activity::ActivityKind;
 pub use driver::{Device, Driver, DriverError, DriverVersion, device_attribute_names};
-pub use field::{Condition, Field, uuid_text};
-pub use layout::{Layout, Pointer, Target};
-pub use library::{BufferCompleted, BufferRequested, Cupti, Error, Records, Subscriber, Switch};
-pub use load::{LoadError, Rejection, install_command};
-pub use search::{Candidate, Origin, Search};
+pub use library::buffer::{BufferCompleted, BufferRequested, Records};
+pub use library::error::Error;
+pub use library::load::{LoadError, Rejection, install_command};
+pub use library::search::{Candidate, Origin, Search};
+pub use library::{Cupti, Subscriber, Switch};
+pub use records::field::{Condition, Field, uuid_text};
+pub use records::kind::ActivityKind;
+pub use records::layout::Layout;
+pub use records::pointer::{Pointer, Target};
 pub use version::Version;

@@ -14,8 +14,8 @@ impl Version {
     pub const V13_0: Version = Version(130000);
     pub const V13_2: Version = Version(130200);
 
-    /// False for a version newer than the tables. Its records are read with the newest known layouts, which CUPTI has
-    /// so far only ever extended.
+    /// Returns false for a version newer than the tables. Its records are read with the newest
+    /// known layouts, which CUPTI has so far only ever extended.
     pub fn is_known(self) -> bool {
         self <= Self::NEWEST
     }
@@ -33,14 +33,15 @@ impl Version {
 
     /// What to tell the user about a version that [`is_known`](Self::is_known) denies.
     pub fn warning(self) -> Option<String> {
-        (!self.is_known()).then(|| {
-            let (Version(number), newest) = (self, Self::NEWEST);
-            format!(
-                "CUPTI {self} (version {number}) is newer than this cuhost knows ({newest}, version {}): \
-                 known fields are decoded, and any new ones are left out",
-                newest.0
-            )
-        })
+        if self.is_known() {
+            return None;
+        }
+        let newest = Self::NEWEST;
+        Some(format!(
+            "CUPTI {self} (version {}) is newer than this cuhost knows ({newest}, version {}): \
+             known fields are decoded, and any new ones are left out",
+            self.0, newest.0
+        ))
     }
 }
 

@@ -1,8 +1,11 @@
 //! The clock that stamps messages, and its conversion to monotonic nanoseconds.
+//!
+//! Reading the clock is most of the cost of an NVTX range. So the app stamps messages with the
+//! processor's raw counter where it can, and the host converts the stamps later.
 
 use std::sync::OnceLock;
 
-/// `CLOCK_MONOTONIC`, the axis of every time that a [`Reader`](crate::Reader) gives.
+/// Reads `CLOCK_MONOTONIC`, the axis of every time that a [`Reader`](crate::Reader) gives.
 #[inline]
 pub fn monotonic_ns() -> u64 {
     let mut now = libc::timespec {
@@ -23,14 +26,14 @@ pub enum Clock {
 }
 
 impl Clock {
-    /// The counter where the kernel trusts it to agree between cores.
+    /// Chooses the counter where it agrees between cores. The kernel tests that, and takes a
+    /// counter that fails off its list of clock sources.
     pub fn fastest() -> Self {
+        const SOURCES: &str = "/sys/devices/system/clocksource/clocksource0/available_clocksource";
         static CHOICE: OnceLock<Clock> = OnceLock::new();
         *CHOICE.get_or_init(|| {
-            let path = "/sys/devices/system/clocksource/clocksource0/available_clocksource";
-            let sources = std::fs::read_to_string(path).unwrap_or_default();
-            let trusted = sources.split_whitespace().any(|source| source == "tsc");
-            if trusted {
+            let sources = std::fs::read_to_string(SOURCES).unwrap_or_default();
+            if sources.split_whitespace().any(|source| source == "tsc") {
                 Self::Counter
             } else {
                 Self::Monotonic
@@ -49,38 +52,49 @@ impl Clock {
     }
 }
 
+/// One moment, on both clocks.
 #[derive(Clone, Copy)]
-struct Pair {
+struct Reading {
     ticks: u64,
     ns: u64,
+    /// How many ticks the reading took, which bounds its error.
+    duration: u64,
 }
 
-impl Pair {
-    /// The tightest of a few readings, since any one may be interrupted.
-    fn read(clock: Clock) -> Self {
-        let readings = (0..3).map(|_| {
-            let (before, ns, after) = (clock.ticks(), monotonic_ns(), clock.ticks());
-            let width = after.wrapping_sub(before);
-            (
-                width,
-                Self {
-                    ticks: before.wrapping_add(width / 2),
-                    ns,
-                },
-            )
-        });
-        readings
-            .min_by_key(|(width, _)| *width)
-            .expect("there are readings")
-            .1
+impl Reading {
+    fn take(clock: Clock) -> Self {
+        let before = clock.ticks();
+        let ns = monotonic_ns();
+        let duration = clock.ticks().wrapping_sub(before);
+        Self {
+            ticks: before.wrapping_add(duration / 2),
+            ns,
+            duration,
+        }
+    }
+
+    /// Takes the quickest of three readings, since the thread may be interrupted in any one.
+    fn take_best(clock: Clock) -> Self {
+        let mut best = Self::take(clock);
+        for _ in 0..2 {
+            let next = Self::take(clock);
+            if next.duration < best.duration {
+                best = next;
+            }
+        }
+        best
     }
 }
 
-/// Converts ticks by interpolating between readings of both clocks on either side of them.
+/// Converts ticks to nanoseconds, by interpolating between a recent reading and the latest one.
+///
+/// A fixed rate would drift, because NTP keeps adjusting the speed of `CLOCK_MONOTONIC`.
 pub(crate) struct Timebase {
     clock: Clock,
-    from: Pair,
-    next_from: Pair,
+    /// The earlier end of the interpolation.
+    anchor: Reading,
+    /// Replaces the anchor once it is [`Self::MIN_SPAN_NS`] old.
+    next_anchor: Reading,
     ns_per_tick: f64,
 }
 
@@ -89,11 +103,11 @@ impl Timebase {
     const MIN_SPAN_NS: u64 = 20_000_000;
 
     pub fn new(clock: Clock) -> Self {
-        let now = Pair::read(clock);
+        let now = Reading::take_best(clock);
         Self {
             clock,
-            from: now,
-            next_from: now,
+            anchor: now,
+            next_anchor: now,
             ns_per_tick: 1.0,
         }
     }
@@ -103,12 +117,14 @@ impl Timebase {
         if self.clock == Clock::Monotonic {
             return;
         }
-        let now = Pair::read(self.clock);
-        if now.ns - self.next_from.ns >= Self::MIN_SPAN_NS {
-            self.from = std::mem::replace(&mut self.next_from, now);
+        let now = Reading::take_best(self.clock);
+        if now.ns - self.next_anchor.ns >= Self::MIN_SPAN_NS {
+            self.anchor = self.next_anchor;
+            self.next_anchor = now;
         }
-        let ticks = now.ticks.wrapping_sub(self.from.ticks).max(1);
-        self.ns_per_tick = (now.ns - self.from.ns) as f64 / ticks as f64;
+        let elapsed_ticks = now.ticks.wrapping_sub(self.anchor.ticks).max(1);
+        let elapsed_ns = now.ns - self.anchor.ns;
+        self.ns_per_tick = elapsed_ns as f64 / elapsed_ticks as f64;
     }
 
     #[inline]
@@ -116,7 +132,9 @@ impl Timebase {
         if self.clock == Clock::Monotonic {
             return ticks;
         }
-        let elapsed = ticks.wrapping_sub(self.from.ticks) as i64 as f64 * self.ns_per_tick;
-        self.from.ns.saturating_add_signed(elapsed as i64)
+        // The difference is signed, since a message that waited may be older than the anchor.
+        let elapsed_ticks = ticks.wrapping_sub(self.anchor.ticks) as i64;
+        let elapsed_ns = elapsed_ticks as f64 * self.ns_per_tick;
+        self.anchor.ns.saturating_add_signed(elapsed_ns as i64)
     }
 }

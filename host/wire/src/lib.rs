@@ -6,25 +6,26 @@
 //!
 //! Each thread of the app has a [`Writer`], which fills chunks taken from one pool and never
 //! waits. The host's [`Reader`] merges the threads by time and trusts nothing that it reads.
+//!
+//! The protocol has no version, because the collector is embedded in the binary that reads it.
 #![cfg(target_os = "linux")]
 
 mod clock;
-mod config;
 pub mod fuzz;
+mod handshake;
 pub mod message;
 pub mod payload;
-mod reader;
-mod region;
-mod socket;
-mod writer;
+mod queue;
 
 pub use clock::{Clock, monotonic_ns};
-pub use config::{
-    Config, DEFAULT_FLUSH_PERIOD, FunctionFilter, Hello, Switches, Trigger, environment, host_name,
-    rank,
-};
+pub use handshake::config::{Config, DEFAULT_FLUSH_PERIOD, FunctionFilter, Switches, Trigger};
+pub use handshake::identity::{Hello, host_name, rank};
+pub use handshake::socket::{Connection, Listener};
+pub use handshake::{SOCKET_VARIABLE, environment};
 pub use message::{Event, TextId};
-pub use reader::{Origin, Reader, Texts, Visitor};
-pub use region::{Commands, DEFAULT_BYTES, Lost, MAX_BYTES, MIN_BYTES, Region};
-pub use socket::{Connection, Listener, SOCKET_VARIABLE};
-pub use writer::{MAX_TAIL_BYTES, MAX_TEXT_BYTES, Writer};
+pub use queue::commands::Commands;
+pub use queue::loss::Lost;
+pub use queue::reader::{Origin, Reader, Visitor};
+pub use queue::region::{DEFAULT_BYTES, MAX_BYTES, MIN_BYTES, Region};
+pub use queue::texts::Texts;
+pub use queue::writer::{MAX_TAIL_BYTES, MAX_TEXT_BYTES, Writer};

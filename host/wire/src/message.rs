@@ -1,5 +1,6 @@
-//! The messages. Each is a header word, a time stamp, a fixed body and an optional tail. A body of four bytes with no
-//! tail travels inside the header.
+//! The messages. Each is a header word, a time stamp, a fixed body and an optional tail, padded to
+//! whole 8-byte words. A "short" message has a body of four bytes and no tail, and that body
+//! travels inside the header.
 //!
 //! Every value comes from the app's memory: the host must treat numbers as arbitrary.
 
@@ -20,6 +21,8 @@ impl TextId {
 /// Marks a `u32` that has no value.
 pub const ABSENT: u32 = u32::MAX;
 
+pub(crate) const WORD_BYTES: usize = size_of::<u64>();
+/// Every message starts with its [`Header`] and its time stamp.
 pub(crate) const HEADER_WORDS: usize = 2;
 pub(crate) const TEXT_TAG: u16 = 0;
 
@@ -30,13 +33,14 @@ pub(crate) struct Header {
     pub tag: u16,
     /// The whole message's length.
     pub words: u16,
-    /// Or the body of a short message.
+    /// The tail's length, or the body of a short message.
     pub tail_bytes: u32,
 }
 
 /// A fixed body, and the type of the items that may follow it.
 pub trait Message: Pod {
     const TAG: u16;
+    /// Whether the body travels inside the header.
     const IS_SHORT: bool = false;
     type Tail: Pod;
 }
@@ -51,6 +55,7 @@ pub(crate) struct TextPart {
 }
 
 impl TextPart {
+    /// Set where another part follows.
     pub const MORE: u32 = 1 << 31;
 }
 
@@ -59,24 +64,24 @@ impl Message for TextPart {
     type Tail = u8;
 }
 
-/// Splits a whole message into body and tail.
+/// Splits a whole message into body and tail. Returns `None` where they don't fit in it.
 #[inline(always)]
 pub(crate) fn split<M: Message>(header: Header, message: &[u64]) -> Option<(&M, &[M::Tail])> {
     let bytes: &[u8] = bytemuck::cast_slice(message);
     if M::IS_SHORT {
-        return Some((
-            bytemuck::try_from_bytes(bytes.get(offset_of!(Header, tail_bytes)..8)?).ok()?,
-            &[],
-        ));
+        let body = bytes.get(offset_of!(Header, tail_bytes)..WORD_BYTES)?;
+        return Some((bytemuck::try_from_bytes(body).ok()?, &[]));
     }
-    let bytes = bytes.get(HEADER_WORDS * 8..)?;
-    let body = bytemuck::try_from_bytes(bytes.get(..size_of::<M>())?).ok()?;
-    let tail = bytes
-        .get(size_of::<M>().next_multiple_of(8)..)?
-        .get(..header.tail_bytes as usize)?;
+    let after_header = bytes.get(HEADER_WORDS * WORD_BYTES..)?;
+    let body = after_header.get(..size_of::<M>())?;
+    let body = bytemuck::try_from_bytes(body).ok()?;
+    let after_body = after_header.get(size_of::<M>().next_multiple_of(WORD_BYTES)..)?;
+    let tail = after_body.get(..header.tail_bytes as usize)?;
     Some((body, bytemuck::try_cast_slice(tail).ok()?))
 }
 
+/// Declares each message's struct and its variant of [`Event`], from `TAG Name [TailItem] { body
+/// }`.
 macro_rules! messages {
     ($(
         $(#[$doc:meta])*
@@ -99,8 +104,9 @@ macro_rules! messages {
         #[derive(Clone, Copy, Debug, PartialEq)]
         pub enum Event<'a> {
             $($name(&'a $name $(, &'a [$tail])?),)*
-            /// Stands for pairs of `PlainPush` and `PlainPop` between which the process did nothing. Only such ranges
-            /// can be made faster than the host could take them one by one.
+            /// Stands for pairs of `PlainPush` and `PlainPop` between which the process did
+            /// nothing. An app can make such ranges faster than the host could take them one by
+            /// one.
             EmptyRanges { depth: u32, ranges: &'a [EmptyRange] },
             /// The thread ended. Ranges that it left open will never be popped.
             ThreadEnd,
@@ -275,7 +281,7 @@ messages! {
     26 StateCallback { severity: u32, result: u32, message: TextId, }
 }
 
-/// Its times are `CLOCK_MONOTONIC` nanoseconds.
+/// A range with nothing inside it. Its times are `CLOCK_MONOTONIC` nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct EmptyRange {
     pub name: TextId,
@@ -283,16 +289,22 @@ pub struct EmptyRange {
     pub end: u64,
 }
 
-/// The push of a whole `PlainPush` and `PlainPop`, where the pop ends it.
+/// The length of a `PlainPush` and a `PlainPop` together.
+pub(crate) const PLAIN_PAIR_WORDS: usize = 2 * HEADER_WORDS;
+
+/// Returns the push, where these words are a `PlainPush` and the `PlainPop` that ends it.
 #[inline(always)]
-pub(crate) fn plain_pair([push, _, pop, _]: [u64; 4]) -> Option<PlainPush> {
+pub(crate) fn plain_pair([push, _, pop, _]: [u64; PLAIN_PAIR_WORDS]) -> Option<PlainPush> {
+    const WORDS: u16 = HEADER_WORDS as u16;
     let [push, pop]: [Header; 2] = bytemuck::cast([push, pop]);
     let body: PlainPush = bytemuck::cast(push.tail_bytes);
     let shape = [push.tag, push.words, pop.tag, pop.words];
-    let words = HEADER_WORDS as u16;
-    (shape == [PlainPush::TAG, words, PlainPop::TAG, words]
-        && pop.tail_bytes == u32::from(body.depth))
-    .then_some(body)
+    let is_pair = shape == [PlainPush::TAG, WORDS, PlainPop::TAG, WORDS];
+    if is_pair && pop.tail_bytes == u32::from(body.depth) {
+        Some(body)
+    } else {
+        None
+    }
 }
 
 impl From<PlainPush> for Push {
@@ -319,6 +331,7 @@ impl From<PlainPop> for Pop {
 }
 
 /// The values of [`Launch::work`], which are those of the schema's `WorkType`.
+/// `tests/schema.rs` holds them to it.
 pub mod work {
     pub const KERNEL: u32 = 0;
     pub const COPY: u32 = 1;
@@ -358,7 +371,8 @@ pub struct Field {
     pub padding: u32,
 }
 
-/// The values of [`Field::value_type`], which are those of the schema's `ValueType`.
+/// The values of [`Field::value_type`], which are those of the schema's `ValueType`. They are
+/// restated here to keep the schema out of the collector, and `tests/schema.rs` holds them to it.
 pub mod value_type {
     pub const UNSIGNED: u32 = 0;
     pub const SIGNED: u32 = 1;

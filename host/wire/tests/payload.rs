@@ -1,4 +1,5 @@
-//! The decoder of NVTX extended payloads. `tests/e2e/capture/test_nvtx.py` checks it against structs that a C compiler laid out.
+//! The decoder of NVTX extended payloads. The end-to-end tests of NVTX also check it against
+//! structs that a C compiler laid out.
 #![cfg(target_os = "linux")]
 
 use cuhost_wire::payload::{Entry, MAX_VALUES, Members, Output, Role, Schema, Value, decode};
@@ -42,12 +43,8 @@ fn members(entries: impl Into<Vec<Entry>>) -> Members {
 
 fn decoded(schemas: &[Schema], bytes: &[u8]) -> Vec<String> {
     let mut lines = Lines(Vec::new());
-    decode(
-        &|id| schemas.get(id.wrapping_sub(FIRST_ID) as usize),
-        FIRST_ID,
-        bytes,
-        &mut lines,
-    );
+    let schema_of = |id: u64| schemas.get(id.wrapping_sub(FIRST_ID) as usize);
+    decode(&schema_of, FIRST_ID, bytes, &mut lines);
     lines.0
 }
 

@@ -39,49 +39,34 @@ impl Visitor for Log {
     }
 
     fn event(&mut self, origin: Origin, event: Event<'_>, texts: &Texts<Vec<u8>>) {
-        let mut add = |seen| self.events.push((origin, seen));
-        match event {
-            Event::Mark(mark, _) => {
-                add(Seen::Mark(texts.get(mark.annotation.name).unwrap().clone()))
-            }
-            Event::Launch(launch) => add(Seen::Launch(launch.correlation_id)),
-            Event::PlainPush(push) => add(Seen::Push(
-                texts.get(TextId(push.name.into())).unwrap().clone(),
-                push.depth.into(),
-            )),
-            Event::PlainPop(pop) => add(Seen::Pop(pop.depth)),
+        let text = |id| texts.get(id).unwrap().clone();
+        let mut add = |time, seen| self.events.push((Origin { time, ..origin }, seen));
+        let seen = match event {
+            Event::Mark(mark, _) => Seen::Mark(text(mark.annotation.name)),
+            Event::Launch(launch) => Seen::Launch(launch.correlation_id),
+            Event::PlainPush(push) => Seen::Push(text(TextId(push.name.into())), push.depth.into()),
+            Event::PlainPop(pop) => Seen::Pop(pop.depth),
+            Event::Window(window) => Seen::Window(window.open),
+            Event::Flushed(flushed) => Seen::Flushed(flushed.ticket),
+            Event::ThreadEnd => Seen::ThreadEnd,
             Event::EmptyRanges { depth, ranges } => {
                 self.empty_ranges += ranges.len();
                 for range in ranges {
-                    let push = Seen::Push(texts.get(range.name).unwrap().clone(), depth);
-                    self.events.push((
-                        Origin {
-                            time: range.start,
-                            ..origin
-                        },
-                        push,
-                    ));
-                    self.events.push((
-                        Origin {
-                            time: range.end,
-                            ..origin
-                        },
-                        Seen::Pop(depth),
-                    ));
+                    add(range.start, Seen::Push(text(range.name), depth));
+                    add(range.end, Seen::Pop(depth));
                 }
+                return;
             }
-            Event::Activity(run, records) => {
-                let words = bytemuck::cast_slice::<u8, u64>(records);
-                words
-                    .iter()
-                    .step_by(run.stride as usize / 8)
-                    .for_each(|&first| add(Seen::Record(first)));
+            Event::Activity(activity, records) => {
+                let words: &[u64] = bytemuck::cast_slice(records);
+                for record in words.chunks(activity.stride as usize / 8) {
+                    add(origin.time, Seen::Record(record[0]));
+                }
+                return;
             }
-            Event::Window(window) => add(Seen::Window(window.open)),
-            Event::Flushed(flushed) => add(Seen::Flushed(flushed.ticket)),
-            Event::ThreadEnd => add(Seen::ThreadEnd),
             other => panic!("nobody sent {other:?}"),
-        }
+        };
+        add(origin.time, seen);
     }
 
     fn lost(&mut self, what: Lost, count: u64) {
@@ -109,13 +94,11 @@ fn mark(writer: &mut Writer, name: &[u8]) -> Option<()> {
 }
 
 fn launch(writer: &mut Writer, correlation_id: u32) -> Option<()> {
-    writer.send(
-        &Launch {
-            correlation_id,
-            ..Default::default()
-        },
-        &[],
-    )
+    let launch = Launch {
+        correlation_id,
+        ..Default::default()
+    };
+    writer.send(&launch, &[])
 }
 
 #[test]
@@ -124,14 +107,13 @@ fn texts_of_any_size_survive_the_reuse_of_their_ids() {
     let mut names: Vec<Vec<u8>> = (0..20_000)
         .map(|number| format!("step {}", number % 9000).into_bytes())
         .collect();
-    names.extend(
-        [0, 1, MAX_TAIL_BYTES, MAX_TAIL_BYTES + 1, MAX_TEXT_BYTES]
-            .map(|size| (0..size).map(|at| at as u8).collect()),
-    );
+    for size in [0, 1, MAX_TAIL_BYTES, MAX_TAIL_BYTES + 1, MAX_TEXT_BYTES] {
+        names.push((0..size).map(|at| at as u8).collect());
+    }
     let mut writer = Writer::new(region, 7);
-    names
-        .iter()
-        .for_each(|name| mark(&mut writer, name).unwrap());
+    for name in &names {
+        mark(&mut writer, name).unwrap();
+    }
     drop(writer);
 
     let mut log = Log::default();
@@ -145,49 +127,40 @@ fn texts_of_any_size_survive_the_reuse_of_their_ids() {
 fn push(writer: &mut Writer, name: &CStr, depth: u16) -> Seen {
     // SAFETY: it is a C string.
     let id = unsafe { writer.c_text(name.as_ptr()) }.unwrap();
-    writer
-        .send(
-            &PlainPush {
-                name: id.0 as u16,
-                depth,
-            },
-            &[],
-        )
-        .unwrap();
+    let push = PlainPush {
+        name: id.0 as u16,
+        depth,
+    };
+    writer.send(&push, &[]).unwrap();
     Seen::Push(name.to_bytes().into(), depth.into())
 }
 
 fn pop(writer: &mut Writer, depth: u16) -> Seen {
-    writer
-        .send(
-            &PlainPop {
-                depth: depth.into(),
-            },
-            &[],
-        )
-        .unwrap();
-    Seen::Pop(depth.into())
+    let depth = depth.into();
+    writer.send(&PlainPop { depth }, &[]).unwrap();
+    Seen::Pop(depth)
 }
 
 #[test]
 fn a_c_string_is_read_anew_when_its_address_is_reused() {
     let (mut reader, region) = shared(DEFAULT_BYTES);
-    let (mut writer, mut place, mut sent) = (Writer::new(region, 1), [0; 16], Vec::new());
+    let mut writer = Writer::new(region, 1);
+    let mut place = [0; 16];
+    let mut sent = Vec::new();
     // Enough names for the writer to forget its texts, some of which begin with the one before.
-    for name in (0..6000).flat_map(|number| {
-        [
-            "".into(),
-            format!("{number}"),
-            format!("{number}x"),
-            format!("{number}"),
-        ]
-    }) {
-        place[..=name.len()].copy_from_slice(format!("{name}\0").as_bytes());
-        for _ in 0..3 {
-            sent.extend([
-                push(&mut writer, CStr::from_bytes_until_nul(&place).unwrap(), 0),
-                pop(&mut writer, 0),
-            ]);
+    for number in 0..6000 {
+        for name in [
+            "",
+            &format!("{number}"),
+            &format!("{number}x"),
+            &format!("{number}"),
+        ] {
+            place[..=name.len()].copy_from_slice(format!("{name}\0").as_bytes());
+            let name = CStr::from_bytes_until_nul(&place).unwrap();
+            for _ in 0..3 {
+                sent.push(push(&mut writer, name, 0));
+                sent.push(pop(&mut writer, 0));
+            }
         }
     }
     let mut log = Log::default();
@@ -213,14 +186,20 @@ fn times_are_monotonic_nanoseconds() {
 fn events_follow_what_led_to_them_on_other_threads() {
     const TURNS: u32 = 20_000;
     let (mut reader, region) = shared(DEFAULT_BYTES);
-    let (turn, mut log) = (AtomicU32::new(0), Log::default());
+    let turn = AtomicU32::new(0);
+    let mut log = Log::default();
     let baton = std::sync::Mutex::new(());
     thread::scope(|scope| {
         for id in 1..=3 {
             let (region, turn, baton) = (region.clone(), &turn, &baton);
             scope.spawn(move || {
                 let mut writer = Writer::new(region, id);
-                while let (_held, next @ ..TURNS) = (baton.lock(), turn.load(Ordering::Acquire)) {
+                loop {
+                    let _held = baton.lock();
+                    let next = turn.load(Ordering::Acquire);
+                    if next == TURNS {
+                        break;
+                    }
                     launch(&mut writer, next).unwrap();
                     turn.store(next + 1, Ordering::Release);
                 }
@@ -242,14 +221,16 @@ fn events_follow_what_led_to_them_on_other_threads() {
 #[test]
 fn a_full_region_counts_each_lost_record_and_recovers() {
     let (mut reader, region) = shared(MIN_BYTES);
-    let (mut writer, mut status) = (Writer::new(region.clone(), 0), Writer::for_status(region));
+    let mut writer = Writer::new(region.clone(), 0);
+    let mut status = Writer::for_status(region);
     let mut log = Log::default();
     for _ in 0..100 {
         writer.send_records(10, 216, &[0; 216 * 100]);
     }
     assert_eq!(mark(&mut status, b"status has room"), Some(()));
     reader.poll(&mut log);
-    let (delivered, lost) = (log.events.len() as u64 - 1, log.lost["Activity(10)"]);
+    let delivered = log.events.len() as u64 - 1;
+    let lost = log.lost["Activity(10)"];
     assert!(
         delivered > 0 && lost > 0 && delivered + lost == 10_000,
         "{delivered} and {lost}"

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -78,6 +79,28 @@ def test_an_app_that_subscribes_later_is_refused_unless_left_alone(cuhost, stand
     assert (traced.done.stdout, calls(traced)) == ("subscribe 39\n", {"k": 2})
     alone = standin.trace(cuhost, script, *KERNELS, "--leave-alone", "app")
     assert (alone.done.stdout, calls(alone)) == ("subscribe 0\n", {})
+
+
+@pytest.mark.parametrize(
+    ("failure", "threads"), [("", 1), ("cuptiSubscribe=15", 0), ("cuptiActivityRegisterCallbacks=15", 0)]
+)
+def test_only_a_collected_process_gets_the_collectors_thread(cuhost, standin, failure, threads):
+    script = "kernel k; sync; pid; await stop"
+    command = [cuhost.path, *KERNELS, *standin.arguments(script)]
+    env = cuhost.env | standin.env | {"STANDIN_FAIL": failure}
+    with subprocess.Popen(command, cwd=cuhost.folder, env=env, stdout=subprocess.PIPE, text=True) as host:
+        try:
+            tasks = Path("/proc", host.stdout.readline().split()[1], "task")
+
+            def collector_threads():
+                return [name.read_text() for name in tasks.glob("*/comm")].count("cuhost\n")
+
+            # A thread names itself once it runs.
+            wait_until(lambda: collector_threads() >= threads)
+            assert collector_threads() == threads
+        finally:
+            (cuhost.folder / "stop").touch()
+    assert host.returncode == 0
 
 
 def test_a_later_profiler_is_named_once(cuhost, standin, tmp_path):

@@ -1,21 +1,20 @@
-//! The functions that NVTX calls, and their places in its tables. Parameters have their C names.
+//! The functions that NVTX calls, and their places in its tables.
+//!
+//! Parameters have their C names, because `api_call` reports them by those.
 #![allow(non_snake_case)]
 
 use std::ffi::{c_int, c_void};
 
-use super::annotate::{
-    Note, end, mark, name_category, name_object, name_resource, pop, push, start,
-};
+use super::description::Description;
+use super::names::{name_category, name_object, name_resource};
 use super::parameters::report_call;
-use super::registry::{register, register_enumeration, register_schema};
-use super::types::{
-    Attributes, DEFAULT, EnumAttributes, Handle, List, Narrow, Payload, Resource, SchemaAttributes,
-    SyncUser, Wide,
-};
-use crate::guarded;
-use crate::thread::{self, Thread};
+use super::ranges::{end, mark, pop, push, start};
+use super::registry::register;
+use super::types::{Attributes, DEFAULT, Handle, Narrow, Resource, SyncUser, Wide};
+use crate::ffi::guarded;
+use crate::process::thread::{self, Thread};
 
-/// `NvtxCallbackModule`.
+// The values of `NvtxCallbackModule`.
 const CORE: u32 = 1;
 const DRIVER: u32 = 2;
 const RUNTIME: u32 = 4;
@@ -25,6 +24,7 @@ const SYNC: u32 = 6;
 /// The handle of an object about which nothing is kept.
 const OPAQUE: Handle = Handle(usize::MAX);
 
+/// A function, and its place in one module's table.
 pub struct Slot {
     pub module: u32,
     pub index: usize,
@@ -34,53 +34,78 @@ pub struct Slot {
     pub address: usize,
 }
 
+/// Runs the body of an NVTX function. A panic or a nested call gives the default value.
 #[inline]
-fn on_thread<T: Default>(body: impl FnOnce(&mut Thread) -> T) -> T {
+pub fn on_thread<T: Default>(body: impl FnOnce(&mut Thread) -> T) -> T {
     guarded(|| thread::with(body)).unwrap_or_default()
 }
 
+fn create_resource(thread: &mut Thread, domain: Handle, resource: Option<&Resource>) -> Handle {
+    let Some(resource) = resource else {
+        return Handle::default();
+    };
+    name_resource(thread, domain, resource);
+    OPAQUE
+}
+
+/// Defines the functions and [`slots`], from `MODULE INDEX, CALLBACK_ID: signature => body;`.
 macro_rules! functions {
     ($(
-        $module:ident $index:literal, $id:literal: $name:ident($($parameter:ident: $type:ty),*) $(-> $result:ty)?
+        $module:ident $index:literal, $id:literal:
+        $name:ident($($parameter:ident: $type:ty),*) $(-> $result:ty)?
             => |$thread:pat_param| $body:expr;
     )*) => {
-        $(#[inline(never)] pub(super) extern "C" fn $name($($parameter: $type),*) $(-> $result)? {
-            on_thread(|state| {
-                if let Some(link) = state.link.as_mut().filter(|link| link.session.nvtx.reported >> $id & 1 == 1) {
-                    report_call(link, $id, stringify!($name), &[$((stringify!($parameter), &$parameter)),*]);
-                }
-                let $thread = state;
-                $body
-            })
-        })*
+        $(
+            #[inline(never)]
+            pub(super) extern "C" fn $name($($parameter: $type),*) $(-> $result)? {
+                on_thread(|thread| {
+                    if let Some(outbox) = &mut thread.outbox
+                        && outbox.collector.nvtx.reported.contains($id)
+                    {
+                        let name = stringify!($name);
+                        report_call(outbox, $id, name, &[$((stringify!($parameter), &$parameter)),*]);
+                    }
+                    let $thread = thread;
+                    $body
+                })
+            }
+        )*
 
-        pub fn core() -> impl Iterator<Item = Slot> {
-            [$(Slot {
+        pub fn slots() -> Vec<Slot> {
+            vec![$(Slot {
                 module: $module,
                 index: $index,
                 callback_id: $id,
                 name: stringify!($name),
                 address: $name as *const () as usize,
             }),*]
-            .into_iter()
         }
     };
 }
 
 functions! {
-    CORE 1, 3: nvtxMarkEx(eventAttrib: Option<&Attributes>) => |thread| mark(thread, DEFAULT, eventAttrib.into());
-    CORE 2, 1: nvtxMarkA(message: Narrow) => |thread| mark(thread, DEFAULT, message.text().into());
-    CORE 3, 2: nvtxMarkW(message: Wide) => |thread| mark(thread, DEFAULT, message.text().into());
+    CORE 1, 3: nvtxMarkEx(eventAttrib: Option<&Attributes>)
+        => |thread| mark(thread, DEFAULT, eventAttrib.into());
+    CORE 2, 1: nvtxMarkA(message: Narrow)
+        => |thread| mark(thread, DEFAULT, message.text().into());
+    CORE 3, 2: nvtxMarkW(message: Wide)
+        => |thread| mark(thread, DEFAULT, message.text().into());
     CORE 4, 6: nvtxRangeStartEx(eventAttrib: Option<&Attributes>) -> u64
         => |thread| start(thread, DEFAULT, eventAttrib.into());
-    CORE 5, 4: nvtxRangeStartA(message: Narrow) -> u64 => |thread| start(thread, DEFAULT, message.text().into());
-    CORE 6, 5: nvtxRangeStartW(message: Wide) -> u64 => |thread| start(thread, DEFAULT, message.text().into());
-    CORE 7, 7: nvtxRangeEnd(id: u64) => |thread| end(thread, DEFAULT, id, Note::default());
+    CORE 5, 4: nvtxRangeStartA(message: Narrow) -> u64
+        => |thread| start(thread, DEFAULT, message.text().into());
+    CORE 6, 5: nvtxRangeStartW(message: Wide) -> u64
+        => |thread| start(thread, DEFAULT, message.text().into());
+    CORE 7, 7: nvtxRangeEnd(id: u64)
+        => |thread| end(thread, DEFAULT, id, Description::default());
     CORE 8, 10: nvtxRangePushEx(eventAttrib: Option<&Attributes>) -> c_int
         => |thread| push(thread, DEFAULT, eventAttrib.into());
-    CORE 9, 8: nvtxRangePushA(message: Narrow) -> c_int => |thread| push(thread, DEFAULT, message.text().into());
-    CORE 10, 9: nvtxRangePushW(message: Wide) -> c_int => |thread| push(thread, DEFAULT, message.text().into());
-    CORE 11, 11: nvtxRangePop() -> c_int => |thread| pop(thread, DEFAULT, Note::default());
+    CORE 9, 8: nvtxRangePushA(message: Narrow) -> c_int
+        => |thread| push(thread, DEFAULT, message.text().into());
+    CORE 10, 9: nvtxRangePushW(message: Wide) -> c_int
+        => |thread| push(thread, DEFAULT, message.text().into());
+    CORE 11, 11: nvtxRangePop() -> c_int
+        => |thread| pop(thread, DEFAULT, Description::default());
     CORE 12, 12: nvtxNameCategoryA(category: u32, name: Narrow)
         => |thread| name_category(thread, DEFAULT, category, name.text());
     CORE 13, 13: nvtxNameCategoryW(category: u32, name: Wide)
@@ -121,13 +146,16 @@ functions! {
         => |thread| mark(thread, domain, eventAttrib.into());
     DOMAINS 2, 31: nvtxDomainRangeStartEx(domain: Handle, eventAttrib: Option<&Attributes>) -> u64
         => |thread| start(thread, domain, eventAttrib.into());
-    DOMAINS 3, 32: nvtxDomainRangeEnd(domain: Handle, id: u64) => |thread| end(thread, domain, id, Note::default());
+    DOMAINS 3, 32: nvtxDomainRangeEnd(domain: Handle, id: u64)
+        => |thread| end(thread, domain, id, Description::default());
     DOMAINS 4, 33: nvtxDomainRangePushEx(domain: Handle, eventAttrib: Option<&Attributes>) -> c_int
         => |thread| push(thread, domain, eventAttrib.into());
-    DOMAINS 5, 34: nvtxDomainRangePop(domain: Handle) -> c_int => |thread| pop(thread, domain, Note::default());
+    DOMAINS 5, 34: nvtxDomainRangePop(domain: Handle) -> c_int
+        => |thread| pop(thread, domain, Description::default());
     DOMAINS 6, 35: nvtxDomainResourceCreate(domain: Handle, attribs: Option<&Resource>) -> Handle
-        => |thread| attribs.map_or(DEFAULT, |resource| { name_resource(thread, domain, resource); OPAQUE });
-    DOMAINS 7, 36: nvtxDomainResourceDestroy(resource: Handle) => |_| ();
+        => |thread| create_resource(thread, domain, attribs);
+    DOMAINS 7, 36: nvtxDomainResourceDestroy(resource: Handle)
+        => |_| ();
     DOMAINS 8, 37: nvtxDomainNameCategoryA(domain: Handle, category: u32, name: Narrow)
         => |thread| name_category(thread, domain, category, name.text());
     DOMAINS 9, 38: nvtxDomainNameCategoryW(domain: Handle, category: u32, name: Wide)
@@ -136,52 +164,22 @@ functions! {
         => |_| register(string.text().as_deref());
     DOMAINS 11, 40: nvtxDomainRegisterStringW(domain: Handle, string: Wide) -> Handle
         => |_| register(string.text().as_deref());
-    DOMAINS 12, 41: nvtxDomainCreateA(name: Narrow) -> Handle => |_| register(name.text().as_deref());
-    DOMAINS 13, 42: nvtxDomainCreateW(name: Wide) -> Handle => |_| register(name.text().as_deref());
-    DOMAINS 14, 43: nvtxDomainDestroy(domain: Handle) => |_| ();
-    SYNC 1, 44: nvtxDomainSyncUserCreate(domain: Handle, attribs: Option<&SyncUser>) -> Handle => |_| OPAQUE;
-    SYNC 2, 45: nvtxDomainSyncUserDestroy(handle: Handle) => |_| ();
-    SYNC 3, 46: nvtxDomainSyncUserAcquireStart(handle: Handle) => |_| ();
-    SYNC 4, 47: nvtxDomainSyncUserAcquireFailed(handle: Handle) => |_| ();
-    SYNC 5, 48: nvtxDomainSyncUserAcquireSuccess(handle: Handle) => |_| ();
-    SYNC 6, 49: nvtxDomainSyncUserReleasing(handle: Handle) => |_| ();
-}
-
-/// The first slots of the payload extension.
-pub fn payload() -> [usize; 8] {
-    extern "C" fn schema(domain: Handle, attributes: Option<&SchemaAttributes>) -> u64 {
-        guarded(|| attributes.map_or(0, |attributes| register_schema(domain, attributes)))
-    }
-    extern "C" fn enumeration(domain: Handle, attributes: Option<&EnumAttributes>) -> u64 {
-        guarded(|| attributes.map_or(0, |attributes| register_enumeration(domain, attributes)))
-    }
-    extern "C" fn mark_with(domain: Handle, payloads: List<Payload>, count: usize) {
-        on_thread(|thread| mark(thread, domain, payloads.items(count).into()))
-    }
-    extern "C" fn push_with(domain: Handle, payloads: List<Payload>, count: usize) -> c_int {
-        on_thread(|thread| push(thread, domain, payloads.items(count).into()))
-    }
-    extern "C" fn pop_with(domain: Handle, payloads: List<Payload>, count: usize) -> c_int {
-        on_thread(|thread| pop(thread, domain, payloads.items(count).into()))
-    }
-    extern "C" fn start_with(domain: Handle, payloads: List<Payload>, count: usize) -> u64 {
-        on_thread(|thread| start(thread, domain, payloads.items(count).into()))
-    }
-    extern "C" fn end_with(domain: Handle, id: u64, payloads: List<Payload>, count: usize) {
-        on_thread(|thread| end(thread, domain, id, payloads.items(count).into()))
-    }
-    extern "C" fn domain_is_enabled(_: Handle) -> u8 {
-        1
-    }
-    [
-        schema as *const (),
-        enumeration as _,
-        mark_with as _,
-        push_with as _,
-        pop_with as _,
-        start_with as _,
-        end_with as _,
-        domain_is_enabled as _,
-    ]
-    .map(|function| function as usize)
+    DOMAINS 12, 41: nvtxDomainCreateA(name: Narrow) -> Handle
+        => |_| register(name.text().as_deref());
+    DOMAINS 13, 42: nvtxDomainCreateW(name: Wide) -> Handle
+        => |_| register(name.text().as_deref());
+    DOMAINS 14, 43: nvtxDomainDestroy(domain: Handle)
+        => |_| ();
+    SYNC 1, 44: nvtxDomainSyncUserCreate(domain: Handle, attribs: Option<&SyncUser>) -> Handle
+        => |_| OPAQUE;
+    SYNC 2, 45: nvtxDomainSyncUserDestroy(handle: Handle)
+        => |_| ();
+    SYNC 3, 46: nvtxDomainSyncUserAcquireStart(handle: Handle)
+        => |_| ();
+    SYNC 4, 47: nvtxDomainSyncUserAcquireFailed(handle: Handle)
+        => |_| ();
+    SYNC 5, 48: nvtxDomainSyncUserAcquireSuccess(handle: Handle)
+        => |_| ();
+    SYNC 6, 49: nvtxDomainSyncUserReleasing(handle: Handle)
+        => |_| ();
 }

@@ -1,153 +1,148 @@
 //! The collector's own implementation of NVTX. It needs neither CUPTI nor a GPU.
+//!
+//! NVTX is a header, so each library of the app has its own copy, with tables of function pointers
+//! that start as no-ops. At its first use, each copy loads the collector and lets it fill them in.
 
-mod annotate;
+mod description;
+mod extension;
 mod functions;
+mod names;
 mod parameters;
-mod quick;
+mod ranges;
 mod registry;
+mod schemas;
+mod short_path;
 mod types;
 
 use std::ffi::{c_int, c_uint, c_void};
-use std::{ptr, slice};
+use std::ptr;
 
 use cuhost_wire::{Config, Trigger};
 use wildmatch::WildMatch;
 
-pub use annotate::Stacks;
+pub use ranges::RangeStacks;
 pub use registry::{lock_for_fork, resend_category_names, unlock_after_fork};
 
-use crate::guarded;
-use crate::session::{self, matcher};
-
-const CALLBACKS_TABLE: u32 = 1;
-const PAYLOAD_MODULE: u16 = 2;
-/// The major version of the payload extension, in the upper byte of its compatibility id.
-const PAYLOAD_VERSION: u16 = 1;
+use crate::ffi::guarded;
+use crate::globs::Globs;
+use crate::process::{self, Collector};
 
 /// What the configuration asks of NVTX, in a form that is quick to test.
 pub struct Settings {
-    /// A bit for each callback id that is reported as an API call, and for those with parameters.
-    reported: u64,
-    with_parameters: u64,
+    /// The functions that are reported as API calls.
+    reported: FunctionSet,
+    /// Those of them whose parameters are reported too.
+    with_parameters: FunctionSet,
+    /// The names of the ranges that open a window.
     trigger: Option<WildMatch>,
 }
 
 impl Settings {
     pub fn new(config: &Config) -> Self {
-        let chosen = |globs| {
-            let matches = matcher(globs);
-            functions::core()
-                .filter(|slot| matches(slot.name))
-                .fold(0, |set, slot| set | 1 << slot.callback_id)
-        };
-        let with_parameters = chosen(&config.api_calls.parameters);
+        let with_parameters = FunctionSet::matching(&config.api_calls.parameters);
+        let named = FunctionSet::matching(&config.api_calls.functions);
         let trigger = match &config.trigger {
             Some(Trigger::Range(glob)) => Some(WildMatch::new(glob)),
             _ => None,
         };
         Self {
-            reported: chosen(&config.api_calls.functions) | with_parameters,
+            reported: FunctionSet(named.0 | with_parameters.0),
             with_parameters,
             trigger,
         }
     }
+
+    /// Returns whether any call has more to do than send its range or mark.
+    fn has_side_effects(&self) -> bool {
+        self.reported.0 != 0 || self.trigger.is_some()
+    }
 }
 
-/// Where nothing needs NVTX, its functions stay the no-ops that they are without a tool.
-fn is_wanted() -> bool {
-    session::current().is_some_and(|session| {
-        session.config.nvtx || session.nvtx.reported != 0 || session.nvtx.trigger.is_some()
-    })
+/// A bit for each callback id.
+#[derive(Clone, Copy)]
+struct FunctionSet(u64);
+
+impl FunctionSet {
+    fn matching(patterns: &[String]) -> Self {
+        let globs = Globs::new(patterns);
+        let mut bits = 0;
+        for slot in functions::slots() {
+            if globs.matches(slot.name) {
+                bits |= 1 << slot.callback_id;
+            }
+        }
+        Self(bits)
+    }
+
+    #[inline(always)]
+    fn contains(self, callback_id: u32) -> bool {
+        self.0 >> callback_id & 1 == 1
+    }
 }
+
+/// Returns the collector if anything needs NVTX. Otherwise its functions stay the no-ops that they
+/// are without a tool.
+fn collector_wanting_nvtx() -> Option<&'static Collector> {
+    process::collector()
+        .filter(|collector| collector.config.nvtx || collector.nvtx.has_side_effects())
+}
+
+/// An `NvtxGetExportTableFunc_t`.
+type GetExportTable = unsafe extern "C" fn(table_id: u32) -> *const c_void;
+
+/// Gives a module's table, whose entries are the addresses of function pointers.
+type GetFunctionTable =
+    unsafe extern "C" fn(module: c_uint, table: *mut *const *mut usize, size: *mut c_uint) -> c_int;
 
 /// An `NvtxExportTableCallbacks`.
 #[repr(C)]
 struct Callbacks {
     size: usize,
-    function_table: Option<
-        unsafe extern "C" fn(
-            module: c_uint,
-            table: *mut *const *mut usize,
-            size: *mut c_uint,
-        ) -> c_int,
-    >,
+    get_function_table: Option<GetFunctionTable>,
 }
 
-/// Called by each copy of NVTX in the process, version 2 or 3, at its first use.
+/// Each copy of NVTX in the process, version 2 or 3, calls this at its first use.
 ///
 /// # Safety
-/// `export_table` is NVTX's `NvtxGetExportTableFunc_t`.
+/// `get_export_table` is NVTX's own function.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn InitializeInjectionNvtx2(
-    export_table: unsafe extern "C" fn(u32) -> *const c_void,
-) -> c_int {
-    // SAFETY: the table's types are NVTX's, and each slot is checked against the size that it gives.
-    let installed = guarded(|| unsafe {
-        let function_table = export_table(CALLBACKS_TABLE)
-            .cast::<Callbacks>()
-            .as_ref()
-            .filter(|_| is_wanted())?
-            .function_table?;
-        let session = session::existing()?;
-        let is_plain =
-            session.config.nvtx && session.nvtx.reported == 0 && session.nvtx.trigger.is_none();
-        for slot in functions::core() {
-            let (mut table, mut size) = (ptr::null(), 0);
-            if function_table(slot.module, &mut table, &mut size) != 0
-                && slot.index < size as usize
-                && let Some(entry) = (*table.add(slot.index)).as_mut()
-            {
-                *entry = quick::replacing(slot.name)
-                    .filter(|_| is_plain)
-                    .unwrap_or(slot.address);
-            }
-        }
+pub unsafe extern "C" fn InitializeInjectionNvtx2(get_export_table: GetExportTable) -> c_int {
+    const CALLBACKS_TABLE: u32 = 1;
+    let installed = guarded(|| {
+        // SAFETY: this table is null or has that type.
+        let callbacks = unsafe {
+            get_export_table(CALLBACKS_TABLE)
+                .cast::<Callbacks>()
+                .as_ref()
+        }?;
+        let collector = collector_wanting_nvtx()?;
+        // SAFETY: the function comes from NVTX.
+        unsafe { install_functions(collector, callbacks.get_function_table?) };
         Some(())
     });
     installed.is_some().into()
 }
 
-/// An `nvtxExtModuleInfo_t`.
-#[repr(C)]
-pub struct Extension {
-    nvtx_version: u16,
-    size: u16,
-    module: u16,
-    compatibility: u16,
-    segment_count: usize,
-    segments: *const Segment,
-}
-
-#[repr(C)]
-struct Segment {
-    id: usize,
-    slot_count: usize,
-    slots: *mut usize,
-}
-
-/// Called for each NVTX extension at its first use. Slots that stay empty become no-ops.
-///
 /// # Safety
-/// `extension` is NVTX's description of one.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn InitializeInjectionNvtxExtension(extension: &Extension) -> c_int {
-    let wanted = guarded(is_wanted);
-    if wanted
-        && extension.module == PAYLOAD_MODULE
-        && extension.compatibility >> 8 == PAYLOAD_VERSION
-        && extension.segment_count > 0
-    {
-        // SAFETY: there is a first segment, with this many slots.
-        let slots = unsafe {
-            slice::from_raw_parts_mut(
-                (*extension.segments).slots,
-                (*extension.segments).slot_count,
-            )
+/// `get_function_table` is NVTX's own function.
+unsafe fn install_functions(collector: &Collector, get_function_table: GetFunctionTable) {
+    let allows_short_path = collector.config.nvtx && !collector.nvtx.has_side_effects();
+    for slot in functions::slots() {
+        let mut table = ptr::null();
+        let mut size = 0;
+        // SAFETY: both out-parameters are valid to write.
+        let found = unsafe { get_function_table(slot.module, &mut table, &mut size) };
+        // An older NVTX lacks some modules and functions.
+        if found == 0 || slot.index >= size as usize {
+            continue;
+        }
+        // SAFETY: the index is inside the table, and an entry is null or leads to a pointer.
+        let Some(function) = (unsafe { (*table.add(slot.index)).as_mut() }) else {
+            continue;
         };
-        slots
-            .iter_mut()
-            .zip(functions::payload())
-            .for_each(|(slot, address)| *slot = address);
+        *function = match short_path::replacement_for(slot.name) {
+            Some(address) if allows_short_path => address,
+            _ => slot.address,
+        };
     }
-    wanted.into()
 }

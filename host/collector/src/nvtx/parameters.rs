@@ -1,33 +1,34 @@
-//! Values as wire fields: the payloads of annotations, and the parameters of NVTX calls.
+//! Turns values into the wire's fields: the payloads of ranges, and the parameters of NVTX calls.
+//!
+//! Each function returns `None` where a text finds no room in the queue.
 
 use std::ffi::c_void;
 
+use cuhost_cupti::callback;
 use cuhost_wire::message::{ABSENT, ApiEnter, ApiExit, Field, value_type};
 use cuhost_wire::payload::{MAX_VALUES, Value};
 use cuhost_wire::{Lost, TextId};
 
 use super::registry;
-use super::types::{Attributes, Handle, Narrow, Resource, SyncUser, Text, Wide};
-use crate::c_bytes;
-use crate::thread::Link;
+use super::types::{Attributes, Handle, Message, Narrow, Resource, SyncUser, Text, Wide};
+use crate::ffi::c_bytes;
+use crate::process::thread::Outbox;
 
-/// CUPTI's number for the NVTX callback domain.
-const NVTX_DOMAIN: u32 = 5;
-
-/// The id of a value that is some form of text.
-pub fn text_of(link: &mut Link, value: Value) -> Option<TextId> {
-    link.writer.optional_text(match value {
+/// Returns the id of a value that is some form of text, and [`TextId::NONE`] for any other.
+pub fn text_of(outbox: &mut Outbox, value: Value) -> Option<TextId> {
+    let bytes = match value {
         Value::Text(bytes) | Value::Bytes(bytes) => Some(bytes),
         // SAFETY: the app's schema says that this is null or a C string.
         Value::TextAt(address) => unsafe { c_bytes(address as *const _) },
         Value::Registered(handle) => registry::text(Handle(handle as usize)),
         _ => None,
-    })
+    };
+    outbox.writer.optional_text(bytes)
 }
 
-/// Adds to the link's fields, up to the limit for one message.
-pub fn add_field(link: &mut Link, name: &[u8], value: Value) -> Option<()> {
-    if link.fields.len() >= MAX_VALUES {
+/// Adds to the outbox's fields, up to the limit for one message.
+pub fn add_field(outbox: &mut Outbox, name: &[u8], value: Value) -> Option<()> {
+    if outbox.fields.len() >= MAX_VALUES {
         return Some(());
     }
     let mut label = TextId::NONE;
@@ -37,16 +38,16 @@ pub fn add_field(link: &mut Link, name: &[u8], value: Value) -> Option<()> {
         Value::Real(value) => (value_type::REAL, value.to_bits()),
         Value::Pointer(value) => (value_type::POINTER, value),
         Value::Enumeration(value, name) => {
-            label = link.writer.optional_text(name)?;
+            label = outbox.writer.optional_text(name)?;
             (value_type::ENUMERATION, value)
         }
-        Value::Bytes(_) => (value_type::BYTES, text_of(link, value)?.0.into()),
+        Value::Bytes(_) => (value_type::BYTES, text_of(outbox, value)?.0.into()),
         Value::Text(_) | Value::TextAt(_) | Value::Registered(_) => {
-            (value_type::TEXT, text_of(link, value)?.0.into())
+            (value_type::TEXT, text_of(outbox, value)?.0.into())
         }
     };
-    let name = link.writer.text(name)?;
-    link.fields.push(Field {
+    let name = outbox.writer.text(name)?;
+    outbox.fields.push(Field {
         name,
         value_type,
         value,
@@ -56,61 +57,80 @@ pub fn add_field(link: &mut Link, name: &[u8], value: Value) -> Option<()> {
     Some(())
 }
 
-fn add_text(link: &mut Link, name: &str, text: Text) -> Option<()> {
-    add_field(
-        link,
-        name.as_bytes(),
-        text.as_deref().map_or(Value::Pointer(0), Value::Text),
-    )
-}
-
 /// An argument of an NVTX function.
 pub trait Parameter {
-    fn add(&self, link: &mut Link, name: &str) -> Option<()>;
+    /// Adds the argument to the outbox's fields. A struct adds one for each member.
+    fn add(&self, outbox: &mut Outbox, name: &str) -> Option<()>;
 }
 
-macro_rules! parameters {
-    ($($type:ty => |$this:ident, $link:ident, $name:ident| $add:expr;)*) => {$(
+impl Parameter for Value<'_> {
+    fn add(&self, outbox: &mut Outbox, name: &str) -> Option<()> {
+        add_field(outbox, name.as_bytes(), *self)
+    }
+}
+
+impl Parameter for Text<'_> {
+    fn add(&self, outbox: &mut Outbox, name: &str) -> Option<()> {
+        let value = self.as_deref().map_or(Value::Pointer(0), Value::Text);
+        value.add(outbox, name)
+    }
+}
+
+/// Implements [`Parameter`] for types that are reported as another type.
+macro_rules! reported_as {
+    ($($type:ty => |$this:ident| $other:expr;)*) => {$(
         impl Parameter for $type {
-            fn add(&self, $link: &mut Link, $name: &str) -> Option<()> {
+            fn add(&self, outbox: &mut Outbox, name: &str) -> Option<()> {
                 let $this = self;
-                $add
+                $other.add(outbox, name)
             }
         }
     )*};
 }
 
-parameters! {
-    u32 => |value, link, name| u64::from(*value).add(link, name);
-    u64 => |value, link, name| add_field(link, name.as_bytes(), Value::Unsigned(*value));
-    i32 => |value, link, name| add_field(link, name.as_bytes(), Value::Signed((*value).into()));
-    *mut c_void => |value, link, name| add_field(link, name.as_bytes(), Value::Pointer(*value as u64));
-    Handle => |value, link, name| add_field(link, name.as_bytes(), Value::Pointer(value.0 as u64));
-    Narrow => |value, link, name| add_text(link, name, value.text());
-    Wide => |value, link, name| add_text(link, name, value.text());
-    SyncUser => |value, link, name| add_text(link, &format!("{name}.message"), value.message().text());
-    Resource => |value, link, name| {
-        value.kind.add(link, &format!("{name}.identifierType"))?;
-        value.handle.add(link, &format!("{name}.identifier"))?;
-        add_text(link, &format!("{name}.message"), value.message.text())
-    };
-    Attributes => |value, link, name| {
-        value.category.add(link, &format!("{name}.category"))?;
-        if let Some(color) = value.color() {
-            color.add(link, &format!("{name}.color"))?;
+reported_as! {
+    u32 => |number| Value::Unsigned((*number).into());
+    u64 => |number| Value::Unsigned(*number);
+    i32 => |number| Value::Signed((*number).into());
+    *mut c_void => |pointer| Value::Pointer(*pointer as u64);
+    Handle => |handle| Value::Pointer(handle.0 as u64);
+    Narrow => |string| string.text();
+    Wide => |string| string.text();
+    Message => |message| message.text();
+}
+
+impl Parameter for SyncUser {
+    fn add(&self, outbox: &mut Outbox, name: &str) -> Option<()> {
+        self.message().add(outbox, &format!("{name}.message"))
+    }
+}
+
+impl Parameter for Resource {
+    fn add(&self, outbox: &mut Outbox, name: &str) -> Option<()> {
+        self.kind.add(outbox, &format!("{name}.identifierType"))?;
+        self.handle.add(outbox, &format!("{name}.identifier"))?;
+        self.message.add(outbox, &format!("{name}.message"))
+    }
+}
+
+impl Parameter for Attributes {
+    fn add(&self, outbox: &mut Outbox, name: &str) -> Option<()> {
+        self.category.add(outbox, &format!("{name}.category"))?;
+        if let Some(color) = self.color() {
+            color.add(outbox, &format!("{name}.color"))?;
         }
-        if let Some(payload) = value.scalar() {
-            add_field(link, format!("{name}.payload").as_bytes(), payload)?;
+        if let Some(payload) = self.scalar_payload() {
+            payload.add(outbox, &format!("{name}.payload"))?;
         }
-        add_text(link, &format!("{name}.message"), value.message.text())
-    };
+        self.message.add(outbox, &format!("{name}.message"))
+    }
 }
 
 impl<T: Parameter> Parameter for Option<&T> {
-    fn add(&self, link: &mut Link, name: &str) -> Option<()> {
+    fn add(&self, outbox: &mut Outbox, name: &str) -> Option<()> {
         match self {
-            Some(value) => value.add(link, name),
-            None => add_field(link, name.as_bytes(), Value::Pointer(0)),
+            Some(target) => target.add(outbox, name),
+            None => Value::Pointer(0).add(outbox, name),
         }
     }
 }
@@ -118,39 +138,36 @@ impl<T: Parameter> Parameter for Option<&T> {
 /// Reports an NVTX function as an API call, which takes no time.
 #[cold]
 pub fn report_call(
-    link: &mut Link,
+    outbox: &mut Outbox,
     callback_id: u32,
-    name: &str,
+    function: &str,
     parameters: &[(&str, &dyn Parameter)],
 ) {
-    let depth = link.open_calls.len() as u32;
-    let entered = link.send_or_count(Lost::ApiCall, |link| {
-        link.fields.clear();
-        if link.session.nvtx.with_parameters >> callback_id & 1 == 1 {
-            parameters
-                .iter()
-                .try_for_each(|(name, parameter)| parameter.add(link, name))?;
+    let depth = outbox.open_calls.len() as u32;
+    let entered = outbox.send_or_count(Lost::ApiCall, |outbox| {
+        outbox.fields.clear();
+        if outbox.collector.nvtx.with_parameters.contains(callback_id) {
+            for (name, parameter) in parameters {
+                parameter.add(outbox, name)?;
+            }
         }
         let entry = ApiEnter {
-            domain: NVTX_DOMAIN,
+            domain: callback::NVTX,
             callback_id,
-            name: link.writer.text(name.as_bytes())?,
+            name: outbox.writer.text(function.as_bytes())?,
             correlation_id: ABSENT,
             context_id: ABSENT,
             depth,
             ..Default::default()
         };
-        link.writer.send(&entry, bytemuck::cast_slice(&link.fields))
+        let tail = bytemuck::cast_slice(&outbox.fields);
+        outbox.writer.send(&entry, tail)
     });
     if entered {
-        link.send_or_count(Lost::ApiExit, |link| {
-            link.writer.send(
-                &ApiExit {
-                    depth,
-                    result: ABSENT,
-                },
-                &[],
-            )
-        });
+        let exit = ApiExit {
+            depth,
+            result: ABSENT,
+        };
+        outbox.send_or_count(Lost::ApiExit, |outbox| outbox.writer.send(&exit, &[]));
     }
 }

@@ -1,4 +1,7 @@
-//! NVTX's C types. A value of one of them comes only from the app, during a call, so the pointers in it are valid.
+//! NVTX's C types.
+//!
+//! A value of one of them comes only from the app, during a call, so the pointers in it are valid.
+//! That is why their methods are safe, and why nothing else may make one.
 
 use std::borrow::Cow;
 use std::ffi::{c_char, c_void};
@@ -8,14 +11,17 @@ use cuhost_wire::payload::Value;
 use cuhost_wire::{TextId, Writer};
 
 use super::registry;
-use crate::c_bytes;
+use crate::ffi::c_bytes;
 
+/// A string in UTF-8, or in whatever bytes the app gave. It is `None` for a null pointer.
 pub type Text<'a> = Option<Cow<'a, [u8]>>;
 
+/// A `const char *`.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Narrow(*const c_char);
 
+/// A `const wchar_t *`.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Wide(*const libc::wchar_t);
@@ -48,10 +54,11 @@ impl Narrow {
 
 impl Wide {
     pub fn text(&self) -> Text<'static> {
-        // SAFETY: NVTX takes null or a terminated string, which is UTF-32 on Linux.
-        let units = (!self.0.is_null()).then(|| unsafe {
-            slice::from_raw_parts(self.0.cast::<u32>(), libc::wcslen(self.0))
-        })?;
+        if self.0.is_null() {
+            return None;
+        }
+        // SAFETY: NVTX takes a terminated string, which is UTF-32 on Linux.
+        let units = unsafe { slice::from_raw_parts(self.0.cast::<u32>(), libc::wcslen(self.0)) };
         let text: String = units
             .iter()
             .map(|&unit| char::from_u32(unit).unwrap_or(char::REPLACEMENT_CHARACTER))
@@ -70,11 +77,14 @@ pub struct Message {
 impl Message {
     #[inline]
     pub fn text(&self) -> Text<'_> {
+        const ASCII: i32 = 1;
+        const UNICODE: i32 = 2;
+        const REGISTERED: i32 = 3;
         match self.kind {
             // SAFETY: this kind of message is null or a C string.
-            1 => unsafe { c_bytes(self.value.cast()) }.map(Cow::Borrowed),
-            2 => Wide(self.value.cast()).text(),
-            3 => registry::text(Handle(self.value as usize)).map(Cow::Borrowed),
+            ASCII => unsafe { c_bytes(self.value.cast()) }.map(Cow::Borrowed),
+            UNICODE => Wide(self.value.cast()).text(),
+            REGISTERED => registry::text(Handle(self.value as usize)).map(Cow::Borrowed),
             _ => None,
         }
     }
@@ -94,35 +104,48 @@ pub struct Attributes {
     pub message: Message,
 }
 
+/// `nvtxPayloadType_t`.
+mod payload_kind {
+    pub const NONE: u32 = 0;
+    pub const U64: u32 = 1;
+    pub const I64: u32 = 2;
+    pub const F64: u32 = 3;
+    pub const U32: u32 = 4;
+    pub const I32: u32 = 5;
+    pub const F32: u32 = 6;
+    /// The payload is the address of an array of [`Payload`](super::Payload).
+    pub const EXTENDED: u32 = 0xDFBD_0009;
+}
+
 impl Attributes {
     pub fn color(&self) -> Option<u32> {
-        (self.color_kind == 1).then_some(self.color)
+        const ARGB: i32 = 1;
+        (self.color_kind == ARGB).then_some(self.color)
     }
 
     pub fn has_payload(&self) -> bool {
-        self.payload_kind != 0
+        self.payload_kind != payload_kind::NONE
     }
 
-    pub fn scalar(&self) -> Option<Value<'static>> {
-        let low = self.payload as u32;
-        Some(match self.payload_kind {
-            1 => Value::Unsigned(self.payload),
-            2 => Value::Signed(self.payload as i64),
-            3 => Value::Real(f64::from_bits(self.payload)),
-            4 => Value::Unsigned(low.into()),
-            5 => Value::Signed((low as i32).into()),
-            6 => Value::Real(f32::from_bits(low).into()),
+    pub fn scalar_payload(&self) -> Option<Value<'static>> {
+        let low_half = self.payload as u32;
+        let value = match self.payload_kind {
+            payload_kind::U64 => Value::Unsigned(self.payload),
+            payload_kind::I64 => Value::Signed(self.payload as i64),
+            payload_kind::F64 => Value::Real(f64::from_bits(self.payload)),
+            payload_kind::U32 => Value::Unsigned(low_half.into()),
+            payload_kind::I32 => Value::Signed((low_half as i32).into()),
+            payload_kind::F32 => Value::Real(f32::from_bits(low_half).into()),
             _ => return None,
-        })
+        };
+        Some(value)
     }
 
-    pub fn extended(&self) -> &[Payload] {
-        const EXTENDED: u32 = 0xDFBD_0009;
-        let count = if self.payload_kind == EXTENDED {
-            self.payload_count.max(0) as usize
-        } else {
-            0
-        };
+    pub fn extended_payloads(&self) -> &[Payload] {
+        if self.payload_kind != payload_kind::EXTENDED {
+            return &[];
+        }
+        let count = self.payload_count.max(0) as usize;
         List(self.payload as *const Payload).items(count)
     }
 }
@@ -133,12 +156,11 @@ pub struct List<T>(*const T);
 
 impl<T> List<T> {
     pub fn items<'a>(&self, count: usize) -> &'a [T] {
-        // SAFETY: NVTX takes null, or an array of the length given with it.
         if self.0.is_null() || count == 0 {
-            &[]
-        } else {
-            unsafe { slice::from_raw_parts(self.0, count) }
+            return &[];
         }
+        // SAFETY: NVTX takes an array of the length given with it.
+        unsafe { slice::from_raw_parts(self.0, count) }
     }
 }
 
@@ -146,9 +168,13 @@ impl<T> List<T> {
 #[repr(C)]
 pub struct Payload {
     pub schema_id: u64,
-    /// `usize::MAX` where the schema gives it.
     pub size: usize,
     pub bytes: List<u8>,
+}
+
+impl Payload {
+    /// The size of a payload whose schema gives it.
+    pub const SIZE_IN_SCHEMA: usize = usize::MAX;
 }
 
 /// An `nvtxResourceAttributes_t`.
@@ -192,7 +218,7 @@ pub struct SchemaEntry {
     reserved: *const c_void,
 }
 
-/// The start of an `nvtxPayloadSchemaAttr_t`. A member is valid if its bit of `mask` is set, counting `name` as bit 1.
+/// The start of an `nvtxPayloadSchemaAttr_t`.
 #[repr(C)]
 pub struct SchemaAttributes {
     pub mask: u64,
@@ -214,7 +240,7 @@ pub struct Enumerator {
     is_flag: i8,
 }
 
-/// The start of an `nvtxPayloadEnumAttr_t`, with a mask like that of [`SchemaAttributes`].
+/// The start of an `nvtxPayloadEnumAttr_t`.
 #[repr(C)]
 pub struct EnumAttributes {
     pub mask: u64,

@@ -58,17 +58,13 @@ pub fn functions() -> &'static [Function] {
 
 pub fn function(domain: Domain, id: u32) -> Option<&'static Function> {
     let all = functions();
-    all.get(
-        all.binary_search_by_key(&(domain, id), |function| (function.domain, function.id))
-            .ok()?,
-    )
+    let index = all.binary_search_by_key(&(domain, id), |function| (function.domain, function.id));
+    Some(&all[index.ok()?])
 }
 
-/// The name of a `CUresult`, such as `CUDA_ERROR_NO_DEVICE`.
+/// Returns the name of a `CUresult`, such as `CUDA_ERROR_NO_DEVICE`.
 pub fn driver_error_name(code: u32) -> Option<&'static str> {
-    enumerators("cudaError_enum")
-        .find(|entry| entry.0 == u64::from(code))
-        .map(|entry| entry.1)
+    types::enumerator("cudaError_enum", code.into())
 }
 
 /// A table's entries, which blank lines separate, as heading and body. The first is the legend.
@@ -88,14 +84,16 @@ impl Domain {
 }
 
 impl Function {
+    /// Reads an entry whose heading is `DOMAIN ID NAME SYMBOL WORK RETURNS`.
     fn parse((heading, text): (&'static str, &'static str)) -> Option<Function> {
         let mut words = heading.split(' ');
-        let domain = if words.next()? == "driver" {
-            Domain::Driver
-        } else {
-            Domain::Runtime
+        let domain = match words.next()? {
+            "driver" => Domain::Driver,
+            _ => Domain::Runtime,
         };
-        let (id, name, symbol) = (words.next()?.parse().ok()?, words.next()?, words.next()?);
+        let id = words.next()?.parse().ok()?;
+        let name = words.next()?;
+        let symbol = words.next()?;
         let work = match words.next()? {
             "kernel" => Some(Work::Kernel),
             "copy" => Some(Work::Copy),
@@ -104,8 +102,9 @@ impl Function {
             "other" => Some(Work::Other),
             _ => None,
         };
-        let (returns_status, per_thread_stream) =
-            (words.next()? == "status", symbol.contains("_pt"));
+        let returns_status = words.next()? == "status";
+        // The suffix is `_ptds` or `_ptsz`.
+        let per_thread_stream = symbol.contains("_pt");
         Some(Function {
             domain,
             id,
@@ -123,7 +122,8 @@ impl Function {
         self.parameters.get_or_init(|| Parameters::parse(self.text))
     }
 
-    /// Where a parameter lies in `functionParams`. Members of one passed by value are dotted: `gridDim.x`.
+    /// Where a parameter lies in `functionParams`. Members of one passed by value are dotted:
+    /// `gridDim.x`.
     pub fn parameter(&self, name: &str) -> Option<crate::Field> {
         self.parameters().field(name)
     }
@@ -131,28 +131,34 @@ impl Function {
     /// The error code, for a function that returns one.
     ///
     /// # Safety
-    /// `return_value` is null, or what CUPTI gave this function's exit callback, which is still running.
+    /// `return_value` is null, or what CUPTI gave this function's exit callback, which is still
+    /// running.
     pub unsafe fn result(&self, return_value: *const c_void) -> Option<u32> {
+        if !self.returns_status || return_value.is_null() {
+            return None;
+        }
         // SAFETY: CUresult and cudaError_t are both 32 bits.
-        (self.returns_status && !return_value.is_null())
-            .then(|| unsafe { return_value.cast::<u32>().read() })
+        Some(unsafe { return_value.cast::<u32>().read() })
     }
 
-    /// Appends the arguments, and the strings and structs that they point to, for [`decode_inputs`](Self::decode_inputs).
+    /// Appends the arguments, and the strings and structs that they point to, for
+    /// [`decode_inputs`](Self::decode_inputs).
     ///
     /// # Safety
     /// `arguments` is null, or what CUPTI gave this function's callback, which is still running.
     pub unsafe fn capture_inputs(&self, arguments: *const c_void, out: &mut Vec<u8>) {
-        // SAFETY: as above.
+        // SAFETY: the caller's promise is the same.
         unsafe { self.parameters().capture_inputs(arguments.cast(), out) }
     }
 
-    /// Appends what the call wrote through its arguments, for [`decode_outputs`](Self::decode_outputs).
+    /// Appends what the call wrote through its arguments, for
+    /// [`decode_outputs`](Self::decode_outputs).
     ///
     /// # Safety
-    /// As for [`capture_inputs`](Self::capture_inputs), at exit, and only where the call returned success.
+    /// As for [`capture_inputs`](Self::capture_inputs), at exit, and only where the call returned
+    /// success.
     pub unsafe fn capture_outputs(&self, arguments: *const c_void, out: &mut Vec<u8>) {
-        // SAFETY: as above.
+        // SAFETY: the caller's promise is the same.
         unsafe { self.parameters().capture_outputs(arguments.cast(), out) }
     }
 

@@ -1,7 +1,8 @@
 //! Copies a call's parameters in the app, and reads the copy in the host.
 //!
-//! A copy is a list of blocks, each a 16-bit length and that many bytes. Inputs are the argument struct and then one
-//! block for each pointer followed; outputs are one block for each out-parameter.
+//! A copy is a list of blocks, each a 16-bit length and that many bytes. Inputs are the argument
+//! struct and then one block for each pointer followed; outputs are one block for each
+//! out-parameter.
 
 use super::types::{self, Member, Value};
 use crate::Field;
@@ -41,99 +42,77 @@ enum Pointee {
 }
 
 impl Parameters {
-    /// Reads lines of `NAME OFFSET TYPE [in POINTEE] [out POINTEE]`.
     pub fn parse(text: &'static str) -> Parameters {
-        let argument = |line: &'static str| {
-            let mut words = line.split_whitespace();
-            let (name, offset, ty) = (words.next()?, words.next()?, words.next()?);
-            let mut argument = Argument {
-                member: Member::parse(name.into(), offset, ty)?,
-                input: None,
-                output: None,
-            };
-            while let Some((direction, pointee)) = words.next().zip(words.next()) {
-                *(if direction == "in" {
-                    &mut argument.input
-                } else {
-                    &mut argument.output
-                }) = Pointee::parse(name, pointee);
-            }
-            Some(argument)
-        };
-        let arguments: Vec<_> = text.lines().filter_map(argument).collect();
-        Parameters {
-            size: arguments
-                .iter()
-                .map(|argument| argument.member.end())
-                .max()
-                .unwrap_or(0),
-            arguments,
-        }
+        let arguments: Vec<Argument> = text.lines().filter_map(Argument::parse).collect();
+        let ends = arguments.iter().map(|argument| argument.member.end());
+        let size = ends.max().unwrap_or(0);
+        Parameters { arguments, size }
     }
 
     pub fn field(&self, name: &str) -> Option<Field> {
-        self.arguments
-            .iter()
-            .find(|argument| argument.member.name == name)
-            .map(|argument| argument.member.field)
+        let mut members = self.arguments.iter().map(|argument| &argument.member);
+        Some(members.find(|member| member.name == name)?.field)
     }
 
+    /// # Safety
+    /// As for [`Function::capture_inputs`](super::Function::capture_inputs).
     pub unsafe fn capture_inputs(&self, arguments: *const u8, out: &mut Vec<u8>) {
-        // SAFETY: the caller's promise; and the table follows only pointers to one object of a known size.
-        unsafe {
-            let Some(raw) = self.raw(arguments) else {
-                return;
-            };
-            push_block(Some(raw), out);
-            for Argument { member, input, .. } in &self.arguments {
-                input
-                    .iter()
-                    .for_each(|pointee| push_block(pointee.bytes(member, raw), out));
+        // SAFETY: the caller's promise is the same.
+        let Some(raw) = (unsafe { self.raw(arguments) }) else {
+            return;
+        };
+        push_block(Some(raw), out);
+        for argument in &self.arguments {
+            if let Some(pointee) = &argument.input {
+                // SAFETY: the table follows only pointers to one object that the function reads.
+                push_block(unsafe { pointee.bytes(&argument.member, raw) }, out);
             }
         }
     }
 
+    /// # Safety
+    /// As for [`Function::capture_outputs`](super::Function::capture_outputs).
     pub unsafe fn capture_outputs(&self, arguments: *const u8, out: &mut Vec<u8>) {
-        // SAFETY: the caller's promise; and a call that succeeded has written through its out-parameters.
-        unsafe {
-            let Some(raw) = self.raw(arguments) else {
-                return;
-            };
-            for Argument { member, output, .. } in &self.arguments {
-                output
-                    .iter()
-                    .for_each(|pointee| push_block(pointee.bytes(member, raw), out));
+        // SAFETY: the caller's promise is the same.
+        let Some(raw) = (unsafe { self.raw(arguments) }) else {
+            return;
+        };
+        for argument in &self.arguments {
+            if let Some(pointee) = &argument.output {
+                // SAFETY: a call that succeeded has written through its out-parameters.
+                push_block(unsafe { pointee.bytes(&argument.member, raw) }, out);
             }
         }
     }
 
+    /// # Safety
+    /// `arguments` is null, or this function's argument struct.
     unsafe fn raw<'a>(&self, arguments: *const u8) -> Option<&'a [u8]> {
+        if arguments.is_null() || self.size == 0 {
+            return None;
+        }
         // SAFETY: CUPTI's struct reaches at least to the end of its last member.
-        (!arguments.is_null() && self.size > 0)
-            .then(|| unsafe { std::slice::from_raw_parts(arguments, self.size) })
+        Some(unsafe { std::slice::from_raw_parts(arguments, self.size) })
     }
 
-    /// A followed pointer gives its target in place of its address. An out-parameter gives nothing until the exit.
+    /// A followed pointer gives its target in place of its address. An out-parameter gives nothing
+    /// until the exit.
     pub fn decode_inputs(
         &self,
         mut captured: &[u8],
         each: &mut dyn FnMut(&str, Value),
     ) -> Option<()> {
         let raw = take_block(&mut captured)??;
-        for Argument {
-            member,
-            input,
-            output,
-        } in &self.arguments
-        {
-            let value = member.value(raw)?;
-            match input {
+        for argument in &self.arguments {
+            let name = &argument.member.name;
+            let value = argument.member.value(raw)?;
+            match &argument.input {
                 Some(pointee) => match take_block(&mut captured)? {
-                    Some(bytes) => pointee.decode(&member.name, bytes, each)?,
-                    None => each(&member.name, value),
+                    Some(bytes) => pointee.decode(name, bytes, each)?,
+                    None => each(name, value),
                 },
-                None if output.is_some() && value != Value::Pointer(0) => {}
-                None => each(&member.name, value),
+                None if argument.output.is_some() && value != Value::Pointer(0) => {}
+                None => each(name, value),
             }
         }
         Some(())
@@ -144,14 +123,40 @@ impl Parameters {
         mut captured: &[u8],
         each: &mut dyn FnMut(&str, Value),
     ) -> Option<()> {
-        for Argument { member, output, .. } in &self.arguments {
-            if let Some(pointee) = output
-                && let Some(bytes) = take_block(&mut captured)?
-            {
-                pointee.decode(&member.name, bytes, each)?;
+        for argument in &self.arguments {
+            let Some(pointee) = &argument.output else {
+                continue;
+            };
+            let block = take_block(&mut captured)?;
+            if let Some(bytes) = block {
+                pointee.decode(&argument.member.name, bytes, each)?;
             }
         }
         Some(())
+    }
+}
+
+impl Argument {
+    /// Reads `NAME OFFSET TYPE [in POINTEE] [out POINTEE]`.
+    fn parse(line: &'static str) -> Option<Argument> {
+        let words: Vec<&str> = line.split_whitespace().collect();
+        let [name, offset, ty, ref rest @ ..] = words[..] else {
+            return None;
+        };
+        let mut argument = Argument {
+            member: Member::parse(name.into(), offset, ty)?,
+            input: None,
+            output: None,
+        };
+        let (pairs, _) = rest.as_chunks();
+        for &[direction, spelling] in pairs {
+            let pointee = Pointee::parse(name, spelling);
+            match direction {
+                "in" => argument.input = pointee,
+                _ => argument.output = pointee,
+            }
+        }
+        Some(argument)
     }
 }
 
@@ -159,9 +164,10 @@ impl Pointee {
     /// `text`, `text@OFFSET` of an `int` that bounds it, `{STRUCT}`, or a plain type.
     fn parse(name: &str, spelling: &'static str) -> Option<Pointee> {
         if let Some(bound) = spelling.strip_prefix("text") {
-            let capacity = bound
+            let offset = bound
                 .strip_prefix('@')
-                .and_then(|offset| Some(Field::scalar(offset.parse().ok()?, 4, true)));
+                .and_then(|offset| offset.parse().ok());
+            let capacity = offset.map(|offset| Field::scalar(offset, size_of::<i32>(), true));
             return Some(Pointee::Text { capacity });
         }
         let members = match spelling.strip_prefix('{') {
@@ -174,18 +180,22 @@ impl Pointee {
         })
     }
 
+    /// Returns `None` for a pointer that can't lead anywhere.
+    ///
+    /// # Safety
+    /// `arguments` are those of a running call, which reads or has written what `pointer` leads to.
     unsafe fn bytes<'a>(&self, pointer: &Member, arguments: &[u8]) -> Option<&'a [u8]> {
-        let address = pointer
-            .field
-            .read(arguments)
-            .filter(|&address| address as usize >= FIRST_ADDRESS)?
-            as *const u8;
+        let address = pointer.field.read(arguments)? as *const u8;
+        if address.addr() < FIRST_ADDRESS {
+            return None;
+        }
         let size = match self {
             Pointee::Object { size, .. } => *size,
             Pointee::Text { capacity } => {
-                let capacity = capacity.map_or(Some(MAX_TEXT), |field| {
-                    usize::try_from(field.read(arguments)? as i64).ok()
-                })?;
+                let capacity = match capacity {
+                    Some(field) => usize::try_from(field.read(arguments)? as i64).ok()?,
+                    None => MAX_TEXT,
+                };
                 // SAFETY: the string ends within its buffer, or the buffer holds `capacity` bytes.
                 unsafe { libc::strnlen(address.cast(), capacity.min(MAX_TEXT)) }
             }
@@ -208,17 +218,15 @@ impl Pointee {
 }
 
 fn push_block(block: Option<&[u8]>, out: &mut Vec<u8>) {
-    out.extend(
-        block
-            .map_or(ABSENT, |bytes| bytes.len() as u16)
-            .to_le_bytes(),
-    );
+    let length = block.map_or(ABSENT, |bytes| bytes.len() as u16);
+    out.extend(length.to_le_bytes());
     out.extend(block.unwrap_or_default());
 }
 
 /// The outer `None` means that the bytes ran out; the inner, that the pointer wasn't followed.
 fn take_block<'a>(captured: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
-    match u16::from_le_bytes(captured.split_off(..2)?.try_into().ok()?) {
+    let length = captured.split_off(..size_of::<u16>())?;
+    match u16::from_le_bytes(length.try_into().ok()?) {
         ABSENT => Some(None),
         length => captured.split_off(..usize::from(length)).map(Some),
     }
@@ -226,9 +234,10 @@ fn take_block<'a>(captured: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
 
 #[cfg(test)]
 impl super::Function {
-    /// C assertions that `arguments`, and all that is read through it, is laid out as the tables say.
+    /// C assertions that `arguments`, and all that is read through it, is laid out as the tables
+    /// say.
     pub(crate) fn claims(&self, arguments: &str) -> String {
-        use crate::tests::witness::{claim, placed};
+        use crate::tests::compiler::{claim, placed};
         let place = |ty: &str, name: &str, field: Field| match name.rsplit_once('.') {
             _ if name.ends_with("union") => {
                 claim(&format!("sizeof({ty}) >= {}", field.offset + field.width))
@@ -239,23 +248,21 @@ impl super::Function {
             _ => placed(ty, name, field.offset, field.width),
         };
         let mut source = String::new();
-        for Argument {
-            member,
-            input,
-            output,
-        } in &self.parameters().arguments
-        {
+        for argument in &self.parameters().arguments {
+            let member = &argument.member;
             source += &place(arguments, &member.name, member.field);
             let target = format!("typeof(*(({arguments} *)0)->{})", member.name);
-            match input.as_ref().or(output.as_ref()) {
+            match argument.input.as_ref().or(argument.output.as_ref()) {
                 None => {}
                 Some(Pointee::Text { .. }) => source += &claim(&format!("sizeof({target}) == 1")),
-                Some(Pointee::Object { members, size }) => source.extend(members.iter().map(
-                    |inner| match inner.name.split_once('.') {
-                        Some((_, name)) => place(&target, name, inner.field),
-                        None => claim(&format!("sizeof({target}) == {size}")),
-                    },
-                )),
+                Some(Pointee::Object { members, size }) => {
+                    for inner in members {
+                        source += &match inner.name.split_once('.') {
+                            Some((_, name)) => place(&target, name, inner.field),
+                            None => claim(&format!("sizeof({target}) == {size}")),
+                        };
+                    }
+                }
             }
         }
         source

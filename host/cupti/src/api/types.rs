@@ -36,11 +36,10 @@ impl Member {
     /// `ty` is a letter, a size and perhaps an enumeration's name: `u4`, `e4:CUlimit_enum`.
     pub fn parse(name: String, offset: &str, ty: &'static str) -> Option<Member> {
         let (ty, enumeration) = ty.split_once(':').unwrap_or((ty, ""));
-        let (class, width) = (*ty.as_bytes().first()?, ty.get(1..)?.parse().ok()?);
-        let field = Field {
-            real: class == b'f',
-            ..Field::scalar(offset.parse().ok()?, width, class == b'i')
-        };
+        let class = *ty.as_bytes().first()?;
+        let width = ty.get(1..)?.parse().ok()?;
+        let mut field = Field::scalar(offset.parse().ok()?, width, class == b'i');
+        field.real = class == b'f';
         Some(Member {
             name,
             field,
@@ -80,26 +79,25 @@ fn lines(name: &str) -> impl Iterator<Item = &'static str> + use<> {
 
 /// A struct's members, each named `PREFIX.MEMBER`.
 pub(super) fn members(name: &str, prefix: &str) -> Vec<Member> {
-    let member = |line: &'static str| {
+    let parse = |line: &'static str| {
         let mut words = line.split(' ');
-        Member::parse(
-            format!("{prefix}.{}", words.next()?),
-            words.next()?,
-            words.next()?,
-        )
+        let member = words.next()?;
+        let offset = words.next()?;
+        let ty = words.next()?;
+        Member::parse(format!("{prefix}.{member}"), offset, ty)
     };
-    lines(name).filter_map(member).collect()
+    lines(name).filter_map(parse).collect()
 }
 
+/// Returns an enumeration's values, with their C names.
 pub(crate) fn enumerators(enumeration: &str) -> impl Iterator<Item = (u64, &'static str)> + use<> {
     lines(enumeration).filter_map(|line| {
-        line.split_once(' ')
-            .and_then(|(value, name)| Some((value.parse().ok()?, name)))
+        let (value, name) = line.split_once(' ')?;
+        Some((value.parse().ok()?, name))
     })
 }
 
-fn enumerator(enumeration: &str, value: u64) -> Option<&'static str> {
-    enumerators(enumeration)
-        .find(|entry| entry.0 == value)
-        .map(|entry| entry.1)
+pub(super) fn enumerator(enumeration: &str, value: u64) -> Option<&'static str> {
+    let (_, name) = enumerators(enumeration).find(|&(number, _)| number == value)?;
+    Some(name)
 }

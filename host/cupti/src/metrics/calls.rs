@@ -1,4 +1,5 @@
-//! The parameter structs of CUPTI's profiling functions, as of 12.6. Newer versions accept them unchanged.
+//! The parameter structs of CUPTI's profiling functions, as of 12.6. Newer versions accept them
+//! unchanged.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::offset_of;
@@ -13,7 +14,7 @@ type Function = unsafe extern "C" fn(*mut c_void) -> u32;
 pub trait Parameters {}
 
 macro_rules! parameters {
-    ($($name:ident = $c_name:literal { $($field:ident: $ty:ty),* })*) => {
+    ($($name:ident = $c_name:literal { $($field:ident: $ty:ty),* $(,)? })*) => {
         $(
             #[doc = concat!("A `", $c_name, "`.")]
             #[repr(C)]
@@ -28,8 +29,9 @@ macro_rules! parameters {
             impl Default for $name {
                 fn default() -> Self {
                     // CUPTI wants the end of the last member, without the padding after it.
-                    let ends = [offset_of!(Self, private) + size_of::<Handle>() $(, offset_of!(Self, $field) + size_of::<$ty>())*];
-                    Self { struct_size: ends[ends.len() - 1], private: Handle::default() $(, $field: Default::default())* }
+                    let struct_size = offset_of!(Self, private) + size_of::<Handle>();
+                    $(let struct_size = struct_size.max(offset_of!(Self, $field) + size_of::<$ty>());)*
+                    Self { struct_size, private: Handle::default() $(, $field: Default::default())* }
                 }
             }
         )*
@@ -44,62 +46,136 @@ macro_rules! parameters {
 
 parameters! {
     Initialize = "CUpti_Profiler_Initialize_Params" {}
-    ChipName = "CUpti_Device_GetChipName_Params" { device: usize, name: Text }
-    SupportedChips = "CUpti_Profiler_Host_GetSupportedChips_Params" { count: usize, names: *const Text }
+    ChipName = "CUpti_Device_GetChipName_Params" {
+        device: usize,
+        name: Text,
+    }
+    SupportedChips = "CUpti_Profiler_Host_GetSupportedChips_Params" {
+        count: usize,
+        names: *const Text,
+    }
     HostInitialize = "CUpti_Profiler_Host_Initialize_Params" {
-        profiler_type: u32, chip: Text, availability: *const u8, host: Handle
+        profiler_type: u32,
+        chip: Text,
+        availability: *const u8,
+        host: Handle,
     }
     Object = "CUpti_PmSampling_Start_Params" { object: Handle }
     BaseMetrics = "CUpti_Profiler_Host_GetBaseMetrics_Params" {
-        host: Handle, metric_type: u32, names: *const Text, count: usize
+        host: Handle,
+        metric_type: u32,
+        names: *const Text,
+        count: usize,
     }
     SubMetrics = "CUpti_Profiler_Host_GetSubMetrics_Params" {
-        host: Handle, metric_type: u32, metric: Text, count: usize, names: *const Text
+        host: Handle,
+        metric_type: u32,
+        metric: Text,
+        count: usize,
+        names: *const Text,
     }
     Properties = "CUpti_Profiler_Host_GetMetricProperties_Params" {
-        host: Handle, metric: Text, description: Text, hardware_unit: Text, dimension: Text, metric_type: u32
+        host: Handle,
+        metric: Text,
+        description: Text,
+        hardware_unit: Text,
+        dimension: Text,
+        metric_type: u32,
     }
-    AddMetrics = "CUpti_Profiler_Host_ConfigAddMetrics_Params" { host: Handle, names: *const Text, count: usize }
-    ConfigSize = "CUpti_Profiler_Host_GetConfigImageSize_Params" { host: Handle, size: usize }
-    Image = "CUpti_Profiler_Host_GetConfigImage_Params" { object: Handle, size: usize, image: *mut u8 }
-    Passes = "CUpti_Profiler_Host_GetNumOfPasses_Params" { size: usize, image: *const u8, passes: usize }
+    AddMetrics = "CUpti_Profiler_Host_ConfigAddMetrics_Params" {
+        host: Handle,
+        names: *const Text,
+        count: usize,
+    }
+    ConfigSize = "CUpti_Profiler_Host_GetConfigImageSize_Params" {
+        host: Handle,
+        size: usize,
+    }
+    Image = "CUpti_Profiler_Host_GetConfigImage_Params" {
+        object: Handle,
+        size: usize,
+        image: *mut u8,
+    }
+    Passes = "CUpti_Profiler_Host_GetNumOfPasses_Params" {
+        size: usize,
+        image: *const u8,
+        passes: usize,
+    }
     Evaluate = "CUpti_Profiler_Host_EvaluateToGpuValues_Params" {
-        host: Handle, image: *const u8, size: usize, index: usize, names: *const Text, count: usize, values: *mut f64
+        host: Handle,
+        image: *const u8,
+        size: usize,
+        index: usize,
+        names: *const Text,
+        count: usize,
+        values: *mut f64,
     }
-    Availability = "CUpti_PmSampling_GetCounterAvailability_Params" { device: usize, size: usize, image: *mut u8 }
-    Enable = "CUpti_PmSampling_Enable_Params" { device: usize, sampler: Handle }
+    Availability = "CUpti_PmSampling_GetCounterAvailability_Params" {
+        device: usize,
+        size: usize,
+        image: *mut u8,
+    }
+    Enable = "CUpti_PmSampling_Enable_Params" {
+        device: usize,
+        sampler: Handle,
+    }
     SetConfig = "CUpti_PmSampling_SetConfig_Params" {
-        sampler: Handle, size: usize, image: *const u8, hardware_buffer_bytes: usize, interval: u64, trigger: u32
+        sampler: Handle,
+        size: usize,
+        image: *const u8,
+        hardware_buffer_bytes: usize,
+        interval: u64,
+        trigger: u32,
     }
     DataSize = "CUpti_PmSampling_GetCounterDataSize_Params" {
-        sampler: Handle, names: *const Text, count: usize, max_samples: u32, size: usize
+        sampler: Handle,
+        names: *const Text,
+        count: usize,
+        max_samples: u32,
+        size: usize,
     }
     Decode = "CUpti_PmSampling_DecodeData_Params" {
-        sampler: Handle, image: *mut u8, size: usize, stop_reason: u32, overflow: u8
+        sampler: Handle,
+        image: *mut u8,
+        size: usize,
+        stop_reason: u32,
+        overflow: u8,
     }
     DataInfo = "CUpti_PmSampling_GetCounterDataInfo_Params" {
-        image: *const u8, size: usize, total: usize, populated: usize, completed: usize
+        image: *const u8,
+        size: usize,
+        total: usize,
+        populated: usize,
+        completed: usize,
     }
     SampleInfo = "CUpti_PmSampling_CounterData_GetSampleInfo_Params" {
-        sampler: Handle, image: *const u8, size: usize, index: usize, start: u64, end: u64
+        sampler: Handle,
+        image: *const u8,
+        size: usize,
+        index: usize,
+        start: u64,
+        end: u64,
     }
 }
 
 impl Cupti {
     pub(super) fn profiling_function(&self, name: &'static str) -> Result<Function, Error> {
         // SAFETY: every profiling function takes one pointer and returns a CUptiResult.
-        unsafe { self.library.get::<Function>(name) }
+        let symbol = unsafe { self.library.get::<Function>(name) };
+        symbol
             .map(|symbol| *symbol)
             .map_err(|_| Error::missing(name))
     }
 
+    /// Calls a profiling function, which leaves its results in `parameters`.
     pub(super) fn profile<P: Parameters>(
         &self,
         name: &'static str,
         parameters: &mut P,
     ) -> Result<(), Error> {
         let function = self.profiling_function(name)?;
-        // SAFETY: each caller in this module passes that function's struct, whose pointers outlive the call.
+        // SAFETY: each caller in this module passes that function's struct, whose pointers outlive
+        // the call.
         self.check(name, unsafe { function((parameters as *mut P).cast()) })
     }
 }
@@ -107,38 +183,38 @@ impl Cupti {
 /// # Safety
 /// `text` is null or a C string.
 pub unsafe fn text(text: Text) -> String {
-    // SAFETY: the caller's promise.
     if text.is_null() {
-        String::new()
-    } else {
-        unsafe { CStr::from_ptr(text) }
-            .to_string_lossy()
-            .into_owned()
+        return String::new();
     }
+    // SAFETY: it is not null, so the caller promises a C string.
+    let text = unsafe { CStr::from_ptr(text) };
+    text.to_string_lossy().into_owned()
 }
 
 /// # Safety
 /// `list` holds `count` C strings.
 pub unsafe fn texts(list: *const Text, count: usize) -> Vec<String> {
-    // SAFETY: the caller's promise.
-    (0..count)
-        .map(|index| unsafe { text(*list.add(index)) })
-        .collect()
+    let mut texts = Vec::new();
+    for index in 0..count {
+        // SAFETY: the caller promises a C string at each index below `count`.
+        texts.push(unsafe { text(*list.add(index)) });
+    }
+    texts
 }
 
 #[cfg(test)]
 mod tests {
-    use crate::tests::witness;
+    use crate::tests::compiler;
 
     #[test]
     fn sizes_are_those_of_the_first_headers_with_sampling() {
         let headers = ["profiler_target", "profiler_host", "pmsampling", "target"];
-        let texts = headers.map(|name| witness::header("12.6.80", &format!("cupti_{name}.h")));
+        let texts = headers.map(|name| compiler::header("12.6.80", &format!("cupti_{name}.h")));
         // One of them includes a C++ header that it doesn't use.
         let mut source = texts.concat().replace("#include <string>", "");
         for (name, size) in super::sizes() {
-            source += &witness::claim(&format!("{name}_STRUCT_SIZE == {size}"));
+            source += &compiler::claim(&format!("{name}_STRUCT_SIZE == {size}"));
         }
-        witness::compile("12.6.80", &source);
+        compiler::compile("12.6.80", &source);
     }
 }

@@ -11,8 +11,16 @@ pub struct Catalog<'a> {
     profiler: &'a Profiler,
     chip: String,
     pub(super) host: Handle,
-    /// What `host` was made from, and may still point into.
-    _sources: (CString, Vec<u8>),
+    // `host` was made from these two, and may still point into them.
+    _chip_name: CString,
+    _available: Vec<u8>,
+}
+
+/// The counters that a set of metrics needs.
+pub(super) struct CounterConfig {
+    /// The configuration, in CUPTI's own format.
+    pub image: Vec<u8>,
+    pub passes: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,12 +49,20 @@ impl MetricType {
     ];
 
     pub fn name(self) -> &'static str {
-        ["counter", "ratio", "throughput"][self as usize]
+        match self {
+            MetricType::Counter => "counter",
+            MetricType::Ratio => "ratio",
+            MetricType::Throughput => "throughput",
+        }
     }
 
     /// A suffix that every metric of this type takes.
     fn usual_suffix(self) -> &'static str {
-        [".sum", ".pct", ".avg.pct_of_peak_sustained_elapsed"][self as usize]
+        match self {
+            MetricType::Counter => ".sum",
+            MetricType::Ratio => ".pct",
+            MetricType::Throughput => ".avg.pct_of_peak_sustained_elapsed",
+        }
     }
 }
 
@@ -61,7 +77,8 @@ impl<'a> Catalog<'a> {
         available: Vec<u8>,
     ) -> Result<Self, Error> {
         const PM_SAMPLING: u32 = 1;
-        let (chip, known) = (chip.to_uppercase(), profiler.chips()?);
+        let chip = chip.to_uppercase();
+        let known = profiler.chips()?;
         let name = c_name(&chip);
         let availability = if available.is_empty() {
             ptr::null()
@@ -74,21 +91,21 @@ impl<'a> Catalog<'a> {
             availability,
             ..Default::default()
         };
-        match profiler
-            .cupti
-            .profile("cuptiProfilerHostInitialize", &mut call)
-        {
-            Ok(()) => Ok(Catalog {
-                profiler,
-                chip,
-                host: call.host,
-                _sources: (name, available),
-            }),
-            Err(_) if !known.iter().any(|one| one.eq_ignore_ascii_case(&chip)) => {
-                Err(Error::NoSuchChip { chip, known })
+        let initialized = profiler.call("cuptiProfilerHostInitialize", &mut call);
+        if let Err(error) = initialized {
+            let is_known = known.iter().any(|name| name.eq_ignore_ascii_case(&chip));
+            if is_known {
+                return Err(error.into());
             }
-            Err(error) => Err(error.into()),
+            return Err(Error::NoSuchChip { chip, known });
         }
+        Ok(Catalog {
+            profiler,
+            chip,
+            host: call.host,
+            _chip_name: name,
+            _available: available,
+        })
     }
 
     pub fn chip(&self) -> &str {
@@ -106,8 +123,7 @@ impl<'a> Catalog<'a> {
                 ..Default::default()
             };
             self.profiler
-                .cupti
-                .profile("cuptiProfilerHostGetBaseMetrics", &mut call)?;
+                .call("cuptiProfilerHostGetBaseMetrics", &mut call)?;
             // SAFETY: the call succeeded, so these are that many C strings.
             names.extend(unsafe { calls::texts(call.names, call.count) });
         }
@@ -125,66 +141,58 @@ impl<'a> Catalog<'a> {
         };
         let described = self
             .profiler
-            .cupti
-            .profile("cuptiProfilerHostGetMetricProperties", &mut call);
-        let metric_type = described
-            .ok()
-            .and_then(|()| MetricType::ALL.get(call.metric_type as usize).copied());
-        let metric_type = metric_type.ok_or_else(|| self.no_such_metric(name, ""))?;
-        // SAFETY: the call succeeded, so each is null or a C string.
-        let texts = [call.description, call.hardware_unit, call.dimension]
-            .map(|text| unsafe { calls::text(text) });
-        let [description, hardware_unit, dimension] = texts;
-        Ok(Metric {
-            name: name.into(),
-            metric_type,
-            description,
-            hardware_unit,
-            dimension,
-        })
+            .call("cuptiProfilerHostGetMetricProperties", &mut call);
+        let metric_type = MetricType::ALL.get(call.metric_type as usize);
+        let (Ok(()), Some(&metric_type)) = (described, metric_type) else {
+            return Err(self.no_such_metric(name, ""));
+        };
+        // SAFETY: the call succeeded, so each text is null or a C string.
+        unsafe {
+            Ok(Metric {
+                name: name.into(),
+                metric_type,
+                description: calls::text(call.description),
+                hardware_unit: calls::text(call.hardware_unit),
+                dimension: calls::text(call.dimension),
+            })
+        }
     }
 
     /// The endings that a base metric takes, such as `.avg.pct_of_peak_sustained_elapsed`.
     pub fn suffixes(&self, metric: &Metric) -> Result<Vec<String>, Error> {
-        let (name, metric_type) = (c_name(&metric.name), metric.metric_type as u32);
+        let name = c_name(&metric.name);
         let mut call = calls::SubMetrics {
             host: self.host,
-            metric_type,
+            metric_type: metric.metric_type as u32,
             metric: name.as_ptr(),
             ..Default::default()
         };
         self.profiler
-            .cupti
-            .profile("cuptiProfilerHostGetSubMetrics", &mut call)?;
+            .call("cuptiProfilerHostGetSubMetrics", &mut call)?;
         // SAFETY: the call succeeded, so these are that many C strings.
         Ok(unsafe { calls::texts(call.names, call.count) })
     }
 
     /// How many passes these metrics need together. Sampling has only one.
     pub fn passes(&self, names: &[String]) -> Result<usize, Error> {
-        Ok(Catalog::of(self.profiler, &self.chip)?.configure(names)?.1)
+        // Metrics can't be taken out of a configuration again, so this uses a catalog of its own.
+        let scratch = Catalog::of(self.profiler, &self.chip)?;
+        Ok(scratch.configure(names)?.passes)
     }
 
-    /// Adds metrics to this catalog's configuration, and gives its image and number of passes.
-    pub(super) fn configure(&self, names: &[String]) -> Result<(Vec<u8>, usize), Error> {
+    /// Adds metrics to this catalog's configuration.
+    pub(super) fn configure(&self, names: &[String]) -> Result<CounterConfig, Error> {
         let cupti = &self.profiler.cupti;
         if let Err(error) = self.add(names) {
-            let name = names
-                .iter()
-                .find(|name| self.add(std::slice::from_ref(name)).is_err())
-                .ok_or(error)?;
-            let base = self.describe(name).ok().filter(|_| !name.contains('.'));
-            return Err(self.no_such_metric(
-                name,
-                base.map_or("", |metric| metric.metric_type.usual_suffix()),
-            ));
+            return Err(self.find_bad_name(names).unwrap_or_else(|| error.into()));
         }
-        let mut size = calls::ConfigSize {
+        let mut measure = calls::ConfigSize {
             host: self.host,
             ..Default::default()
         };
-        cupti.profile("cuptiProfilerHostGetConfigImageSize", &mut size)?;
-        let (size, mut image) = (size.size, vec![0; size.size]);
+        cupti.profile("cuptiProfilerHostGetConfigImageSize", &mut measure)?;
+        let size = measure.size;
+        let mut image = vec![0; size];
         let mut fill = calls::Image {
             object: self.host,
             size,
@@ -192,13 +200,30 @@ impl<'a> Catalog<'a> {
             ..Default::default()
         };
         cupti.profile("cuptiProfilerHostGetConfigImage", &mut fill)?;
-        let mut passes = calls::Passes {
+        let mut count = calls::Passes {
             size,
             image: image.as_ptr(),
             ..Default::default()
         };
-        cupti.profile("cuptiProfilerHostGetNumOfPasses", &mut passes)?;
-        Ok((image, passes.passes))
+        cupti.profile("cuptiProfilerHostGetNumOfPasses", &mut count)?;
+        let passes = count.passes;
+        Ok(CounterConfig { image, passes })
+    }
+
+    /// CUPTI doesn't say which name it refused, so this tries them one at a time.
+    fn find_bad_name(&self, names: &[String]) -> Option<Error> {
+        for name in names {
+            let added = self.add(std::slice::from_ref(name));
+            if added.is_ok() {
+                continue;
+            }
+            let missing_suffix = match self.describe(name) {
+                Ok(metric) if !name.contains('.') => metric.metric_type.usual_suffix(),
+                _ => "",
+            };
+            return Some(self.no_such_metric(name, missing_suffix));
+        }
+        None
     }
 
     /// Metrics share a pass only with those added in the same call.
@@ -212,8 +237,7 @@ impl<'a> Catalog<'a> {
             ..Default::default()
         };
         self.profiler
-            .cupti
-            .profile("cuptiProfilerHostConfigAddMetrics", &mut call)
+            .call("cuptiProfilerHostConfigAddMetrics", &mut call)
     }
 
     fn no_such_metric(&self, name: &str, suffix: &str) -> Error {
@@ -234,7 +258,6 @@ impl Drop for Catalog<'_> {
         // Nothing can be done about a failure here.
         let _ = self
             .profiler
-            .cupti
-            .profile("cuptiProfilerHostDeinitialize", &mut call);
+            .call("cuptiProfilerHostDeinitialize", &mut call);
     }
 }

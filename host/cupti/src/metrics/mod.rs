@@ -1,91 +1,24 @@
-//! Hardware counters: a chip's metrics (Profiler Host), and sampling them at an interval (PM Sampling).
+//! Hardware counters: a chip's metrics (Profiler Host), and sampling them at an interval (PM
+//! Sampling).
 //!
-//! This runs in the cuhost process, never in the app. Counters belong to the GPU, so they cover every process on it.
+//! This runs in the cuhost process, never in the app. Counters belong to the GPU, so they cover
+//! every process on it.
 
 mod calls;
 mod catalog;
+mod error;
 mod sampler;
 
 use std::ffi::{CString, c_char};
 use std::fs;
 
-pub use catalog::{Catalog, Metric, MetricType};
 use libloading::os::unix::Library;
+
+pub use catalog::{Catalog, Metric, MetricType};
+pub use error::{Error, PERMISSION_REMEDY};
 pub use sampler::{MAX_INTERVAL, MIN_INTERVAL, Sample, Sampler, Samples};
 
-use crate::{Candidate, Cupti, Device, Driver, DriverError, LoadError, Search};
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("hardware metrics need CUPTI 12.6 or later, with its libnvperf_host.so: {0}")]
-    Load(#[from] LoadError),
-    #[error(
-        "there is no NVIDIA driver, and no libcupti that works without one (12.6 to 13.1). Install one with \
-         `pip install 'nvidia-cuda-cupti<13.2'`, or name one with --cupti PATH"
-    )]
-    NoOfflineLibrary,
-    #[error(transparent)]
-    Driver(#[from] DriverError),
-    #[error(
-        "cuhost can't see the GPU {0}, so it can't read its counters. Check CUDA_VISIBLE_DEVICES"
-    )]
-    NoSuchDevice(String),
-    #[error("CUPTI knows no chip named {chip} whose counters can be sampled. It knows {}", .known.join(", "))]
-    NoSuchChip { chip: String, known: Vec<String> },
-    #[error("{chip} has no metric named {name}{}", if .suffix.is_empty() { ". `cuhost metrics` lists them".into() } else { format!(": add a suffix, such as {name}{}", .suffix) })]
-    NoSuchMetric {
-        chip: String,
-        name: String,
-        suffix: String,
-    },
-    #[error(
-        "these metrics need {passes} passes on {chip}, and sampling has only one: {}. Choose fewer; \
-         `cuhost metrics NAME...` counts the passes of a set", .names.join(", ")
-    )]
-    TooManyPasses {
-        chip: String,
-        passes: usize,
-        names: Vec<String>,
-    },
-    #[error("the sampling interval must be between {MIN_INTERVAL:?} and {MAX_INTERVAL:?}")]
-    Interval,
-    #[error(
-        "this user may not read the GPU's performance counters{}. {PERMISSION_REMEDY}",
-        setting()
-    )]
-    NoPermission,
-    #[error(
-        "another tool is using the GPU's performance counters, such as DCGM, Nsight or another cuhost ({0})"
-    )]
-    Busy(crate::Error),
-    #[error("the GPU's counters can't be sampled: {0}")]
-    Cupti(crate::Error),
-}
-
-pub const PERMISSION_REMEDY: &str = "Run as root (in a container, with --cap-add SYS_ADMIN), or allow everyone with \
-    `echo 'options nvidia NVreg_RestrictProfilingToAdminUsers=0' | sudo tee /etc/modprobe.d/nvidia-profiling.conf` \
-    and reboot";
-
-/// The driver's setting, where it can be read.
-fn setting() -> String {
-    let parameters = fs::read_to_string("/proc/driver/nvidia/params").unwrap_or_default();
-    let line = parameters
-        .lines()
-        .find(|line| line.starts_with("RmProfilingAdminOnly"));
-    line.map_or_else(String::new, |line| {
-        format!(" (/proc/driver/nvidia/params has {line})")
-    })
-}
-
-impl From<crate::Error> for Error {
-    fn from(error: crate::Error) -> Error {
-        match error.code {
-            Some(35 | 40) => Error::NoPermission,
-            Some(26 | 39) => Error::Busy(error),
-            _ => Error::Cupti(error),
-        }
-    }
-}
+use crate::{Cupti, Device, Driver, Search};
 
 /// A libcupti that has the profiling functions.
 pub struct Profiler {
@@ -108,21 +41,31 @@ impl Profiler {
 
     /// Loads a library for listing metrics, on a machine that may have no GPU.
     pub fn load_for_listing(search: &Search) -> Result<Profiler, Error> {
-        if Driver::load().and_then(|driver| driver.devices()).is_ok() {
+        let devices = Driver::load().and_then(|driver| driver.devices());
+        if devices.is_ok() {
             return Profiler::load(search);
         }
-        let usable = |candidate: Candidate| {
-            Cupti::open(&candidate, None)
-                .ok()
-                .filter(|cupti| prepare(cupti).is_ok())
-        };
-        Ok(Profiler {
-            cupti: search
-                .candidates()
-                .find_map(usable)
-                .ok_or(Error::NoOfflineLibrary)?,
-            driver: None,
-        })
+        for candidate in search.candidates() {
+            let Ok(cupti) = Cupti::open(&candidate, None) else {
+                continue;
+            };
+            let prepared = prepare(&cupti);
+            if prepared.is_ok() {
+                return Ok(Profiler {
+                    cupti,
+                    driver: None,
+                });
+            }
+        }
+        Err(Error::NoOfflineLibrary)
+    }
+
+    fn call(
+        &self,
+        function: &'static str,
+        parameters: &mut impl calls::Parameters,
+    ) -> Result<(), crate::Error> {
+        self.cupti.profile(function, parameters)
     }
 
     pub fn cupti(&self) -> &Cupti {
@@ -131,9 +74,10 @@ impl Profiler {
 
     /// This machine's GPUs; none where the library was loaded without a driver.
     pub fn devices(&self) -> Result<Vec<Device>, Error> {
-        Ok(self
-            .driver
-            .map_or(Ok(Vec::new()), |driver| driver.devices())?)
+        match self.driver {
+            Some(driver) => Ok(driver.devices()?),
+            None => Ok(Vec::new()),
+        }
     }
 
     /// The name of a GPU's chip, such as `GH100`.
@@ -142,7 +86,7 @@ impl Profiler {
             device: device.ordinal as usize,
             ..Default::default()
         };
-        self.cupti.profile("cuptiDeviceGetChipName", &mut call)?;
+        self.call("cuptiDeviceGetChipName", &mut call)?;
         // SAFETY: the call succeeded, so the name is a C string.
         Ok(unsafe { calls::text(call.name) })
     }
@@ -150,8 +94,7 @@ impl Profiler {
     /// Every chip that the library knows.
     pub fn chips(&self) -> Result<Vec<String>, Error> {
         let mut call = calls::SupportedChips::default();
-        self.cupti
-            .profile("cuptiProfilerHostGetSupportedChips", &mut call)?;
+        self.call("cuptiProfilerHostGetSupportedChips", &mut call)?;
         // SAFETY: the call succeeded, so these are that many C strings.
         Ok(unsafe { calls::texts(call.names, call.count) })
     }
@@ -168,24 +111,26 @@ impl Profiler {
             device: device.ordinal as usize,
             ..Default::default()
         };
-        self.cupti.profile(FUNCTION, &mut call)?;
+        // Without an image, the call gives its size.
+        self.call(FUNCTION, &mut call)?;
         let mut image = vec![0; call.size];
         call.image = image.as_mut_ptr();
-        self.cupti.profile(FUNCTION, &mut call)?;
+        self.call(FUNCTION, &mut call)?;
         Ok(image)
     }
 }
 
-/// Checks that a library can sample, and loads the sibling that it needs. Left to itself it takes any that the loader
-/// finds, and crashes with one from another release.
+/// Checks that a library can sample, and loads the sibling that it needs. Left to itself it takes
+/// any that the loader finds, and crashes with one from another release.
 fn prepare(cupti: &Cupti) -> Result<(), crate::Error> {
     cupti.profiling_function("cuptiPmSamplingEnable")?;
     let real_path = fs::canonicalize(cupti.path()).unwrap_or_else(|_| cupti.path().to_owned());
     // SAFETY: its initialisers have no preconditions.
     let sibling = unsafe { Library::new(real_path.with_file_name("libnvperf_host.so")) };
-    sibling
-        .map(std::mem::forget)
-        .map_err(|_| crate::Error::missing("a libnvperf_host.so beside it"))
+    let sibling = sibling.map_err(|_| crate::Error::missing("a libnvperf_host.so beside it"))?;
+    // It stays loaded for good.
+    std::mem::forget(sibling);
+    Ok(())
 }
 
 /// Names as an array of C strings.
@@ -207,19 +152,4 @@ impl NameList {
 /// A name with a NUL in it names nothing, like an empty one.
 fn c_name(name: &str) -> CString {
     CString::new(name).unwrap_or_default()
-}
-
-#[test]
-fn refused_counters_name_the_remedy() {
-    let refusal = crate::Error {
-        function: "cuptiPmSamplingEnable",
-        code: Some(35),
-        code_name: None,
-    };
-    let message = Error::from(refusal).to_string();
-    assert!(
-        message.contains("may not read")
-            && message.contains("NVreg_RestrictProfilingToAdminUsers=0"),
-        "{message}"
-    );
 }

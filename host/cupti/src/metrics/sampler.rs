@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use super::calls::{self, Handle};
 use super::{Catalog, Error, NameList, Profiler};
+use crate::library::error::code;
 use crate::{Device, Search, uuid_text};
 
 pub const MIN_INTERVAL: Duration = Duration::from_micros(100);
 pub const MAX_INTERVAL: Duration = Duration::from_secs(1);
 /// Holds over a second of an H100's samples at the shortest interval.
 const HARDWARE_BUFFER_BYTES: usize = 128 << 20;
-/// A decode empties that buffer, and drops what the image has no room for. The image holds this much time.
+/// A decode empties that buffer, and drops what the image has no room for. The image holds this
+/// much time.
 const IMAGE_SPAN: Duration = Duration::from_millis(500);
 const MIN_IMAGE_SAMPLES: u32 = 256;
 
@@ -20,7 +22,7 @@ pub struct Sampler {
     profiler: &'static Profiler,
     catalog: Catalog<'static>,
     device: usize,
-    trigger: (u32, u64),
+    pace: Pace,
     /// Null unless it is enabled.
     sampler: Handle,
     // CUPTI keeps pointers into these two.
@@ -28,8 +30,8 @@ pub struct Sampler {
     config: Vec<u8>,
     image: Vec<u8>,
     image_samples: u32,
-    /// The first sample covers an unknown time before the start.
-    skip_next: bool,
+    /// The first sample is left out, since it covers an unknown time before the start.
+    awaits_first_sample: bool,
 }
 
 // SAFETY: CUPTI's objects aren't tied to a thread, and `&mut self` keeps calls on them apart.
@@ -47,7 +49,8 @@ pub struct Sample {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Samples {
     pub samples: Vec<Sample>,
-    /// Whether samples were lost since the previous poll: the GPU's buffer filled, or sampling had to start anew.
+    /// Whether samples were lost since the previous poll: the GPU's buffer filled, or sampling had
+    /// to start anew.
     pub overflowed: bool,
 }
 
@@ -55,10 +58,12 @@ pub struct Samples {
 fn shared_profiler(search: &Search) -> Result<&'static Profiler, Error> {
     static PROFILER: Mutex<Option<&'static Profiler>> = Mutex::new(None);
     let mut slot = PROFILER.lock().unwrap_or_else(PoisonError::into_inner);
-    match *slot {
-        Some(profiler) => Ok(profiler),
-        None => Ok(slot.insert(Box::leak(Box::new(Profiler::load(search)?)))),
+    if let Some(profiler) = *slot {
+        return Ok(profiler);
     }
+    let profiler = Box::leak(Box::new(Profiler::load(search)?));
+    *slot = Some(profiler);
+    Ok(profiler)
 }
 
 impl Sampler {
@@ -77,72 +82,66 @@ impl Sampler {
             .into_iter()
             .find(|device| device.uuid == uuid);
         let device = device.ok_or_else(|| Error::NoSuchDevice(uuid_text(&uuid)))?;
-        let (chip, available) = (
-            profiler.chip_of(&device)?,
-            profiler.counter_availability(&device)?,
-        );
+        let chip = profiler.chip_of(&device)?;
+        let available = profiler.counter_availability(&device)?;
         let catalog = Catalog::with_counters(profiler, &chip, available)?;
-        let (config, passes) = catalog.configure(metrics)?;
-        if passes > 1 {
+        let config = catalog.configure(metrics)?;
+        if config.passes > 1 {
             return Err(Error::TooManyPasses {
                 chip,
-                passes,
+                passes: config.passes,
                 names: metrics.to_vec(),
             });
         }
 
-        let (names, trigger) = (NameList::of(metrics), trigger(profiler, &device, interval));
-        let (device, sampler, image) = (device.ordinal as usize, Handle::default(), Vec::new());
-        let image_samples = MIN_IMAGE_SAMPLES.max(IMAGE_SPAN.div_duration_f32(interval) as u32);
-        let mut this = Sampler {
+        let samples_in_span = IMAGE_SPAN.div_duration_f32(interval) as u32;
+        let mut sampler = Sampler {
             profiler,
             catalog,
-            device,
-            trigger,
-            sampler,
-            names,
-            config,
-            image,
-            image_samples,
-            skip_next: true,
+            device: device.ordinal as usize,
+            pace: Pace::of(profiler, &device, interval),
+            sampler: Handle::default(),
+            names: NameList::of(metrics),
+            config: config.image,
+            image: Vec::new(),
+            image_samples: samples_in_span.max(MIN_IMAGE_SAMPLES),
+            awaits_first_sample: true,
         };
-        this.begin()?;
-        Ok(this)
+        sampler.begin()?;
+        Ok(sampler)
     }
 
     /// The samples completed since the previous call. Call it about ten times a second.
     pub fn poll(&mut self) -> Result<Samples, Error> {
         let mut found = Samples::default();
-        match self.decode(&mut found) {
-            // CUPTI never recovers from a failed decode, but a new session works. One that gave no sample is final.
-            Err(_) if !self.skip_next => {
-                self.end();
-                self.begin()?;
-                Ok(Samples {
-                    overflowed: true,
-                    ..found
-                })
+        let decoded = self.decode(&mut found);
+        if let Err(error) = decoded {
+            // CUPTI never recovers from a failed decode, but starting anew works. That is not tried
+            // again if it gave no sample.
+            if self.awaits_first_sample {
+                return Err(error);
             }
-            outcome => outcome.map(|()| found),
+            self.end();
+            self.begin()?;
+            found.overflowed = true;
         }
+        Ok(found)
     }
 
     fn decode(&mut self, found: &mut Samples) -> Result<(), Error> {
-        const OUT_OF_MEMORY: u32 = 8;
-        let (sampler, image, size) = (self.sampler, self.image.as_mut_ptr(), self.image.len());
+        let image = self.image.as_mut_ptr();
+        let size = self.image.len();
         let mut decode = calls::Decode {
-            sampler,
+            sampler: self.sampler,
             image,
             size,
             ..Default::default()
         };
-        match self
-            .profiler
-            .cupti
-            .profile("cuptiPmSamplingDecodeData", &mut decode)
-        {
-            Err(error) if error.code != Some(OUT_OF_MEMORY) => return Err(error.into()),
-            outcome => found.overflowed |= outcome.is_err() || decode.overflow != 0,
+        let decoded = self.profiler.call("cuptiPmSamplingDecodeData", &mut decode);
+        match decoded {
+            Ok(()) => found.overflowed |= decode.overflow != 0,
+            Err(error) if error.code == Some(code::OUT_OF_MEMORY) => found.overflowed = true,
+            Err(error) => return Err(error.into()),
         }
         let mut info = calls::DataInfo {
             image,
@@ -150,15 +149,15 @@ impl Sampler {
             ..Default::default()
         };
         self.profiler
-            .cupti
-            .profile("cuptiPmSamplingGetCounterDataInfo", &mut info)?;
+            .call("cuptiPmSamplingGetCounterDataInfo", &mut info)?;
         // CUPTI doesn't say that the image filled, so go by the count.
         found.overflowed |= info.completed + 1 >= self.image_samples as usize;
-        for index in usize::from(self.skip_next)..info.completed {
+        let first = usize::from(self.awaits_first_sample);
+        for index in first..info.completed {
             found.samples.push(self.sample(index)?);
         }
         if info.completed > 0 {
-            self.skip_next = false;
+            self.awaits_first_sample = false;
             self.clear_image()?;
         }
         Ok(())
@@ -168,11 +167,9 @@ impl Sampler {
     pub fn stop(mut self) -> Result<Samples, Error> {
         self.control("cuptiPmSamplingStop")?;
         let mut found = Samples::default();
-        let failed = self.decode(&mut found).is_err();
-        Ok(Samples {
-            overflowed: found.overflowed || failed,
-            ..found
-        })
+        let decoded = self.decode(&mut found);
+        found.overflowed |= decoded.is_err();
+        Ok(found)
     }
 
     fn begin(&mut self) -> Result<(), Error> {
@@ -180,10 +177,9 @@ impl Sampler {
             device: self.device,
             ..Default::default()
         };
-        self.profiler
-            .cupti
-            .profile("cuptiPmSamplingEnable", &mut enable)?;
-        (self.sampler, self.skip_next) = (enable.sampler, true);
+        self.profiler.call("cuptiPmSamplingEnable", &mut enable)?;
+        self.sampler = enable.sampler;
+        self.awaits_first_sample = true;
         self.configure()?;
         self.control("cuptiPmSamplingStart")
     }
@@ -198,53 +194,44 @@ impl Sampler {
     }
 
     fn configure(&mut self) -> Result<(), Error> {
-        let (trigger, interval) = self.trigger;
-        let (sampler, cupti) = (self.sampler, &self.profiler.cupti);
-        let (size, image, hardware_buffer_bytes) = (
-            self.config.len(),
-            self.config.as_ptr(),
-            HARDWARE_BUFFER_BYTES,
-        );
         let mut set = calls::SetConfig {
-            sampler,
-            size,
-            image,
-            hardware_buffer_bytes,
-            interval,
-            trigger,
+            sampler: self.sampler,
+            size: self.config.len(),
+            image: self.config.as_ptr(),
+            hardware_buffer_bytes: HARDWARE_BUFFER_BYTES,
+            interval: self.pace.interval,
+            trigger: self.pace.unit as u32,
             ..Default::default()
         };
-        cupti.profile("cuptiPmSamplingSetConfig", &mut set)?;
-        let list = &self.names.pointers;
-        let (names, count) = (list.as_ptr(), list.len());
-        let mut data = calls::DataSize {
-            sampler,
-            names,
-            count,
+        self.profiler.call("cuptiPmSamplingSetConfig", &mut set)?;
+        let mut measure = calls::DataSize {
+            sampler: self.sampler,
+            names: self.names.pointers.as_ptr(),
+            count: self.names.pointers.len(),
             max_samples: self.image_samples,
             ..Default::default()
         };
-        cupti.profile("cuptiPmSamplingGetCounterDataSize", &mut data)?;
-        self.image = vec![0; data.size];
+        self.profiler
+            .call("cuptiPmSamplingGetCounterDataSize", &mut measure)?;
+        self.image = vec![0; measure.size];
         self.clear_image()
     }
 
     fn clear_image(&mut self) -> Result<(), Error> {
-        let (size, image) = (self.image.len(), self.image.as_mut_ptr());
         let mut call = calls::Image {
             object: self.sampler,
-            size,
-            image,
+            size: self.image.len(),
+            image: self.image.as_mut_ptr(),
             ..Default::default()
         };
-        Ok(self
-            .profiler
-            .cupti
-            .profile("cuptiPmSamplingCounterDataImageInitialize", &mut call)?)
+        self.profiler
+            .call("cuptiPmSamplingCounterDataImageInitialize", &mut call)?;
+        Ok(())
     }
 
     fn sample(&self, index: usize) -> Result<Sample, Error> {
-        let (cupti, image, size) = (&self.profiler.cupti, self.image.as_ptr(), self.image.len());
+        let image = self.image.as_ptr();
+        let size = self.image.len();
         let mut times = calls::SampleInfo {
             sampler: self.sampler,
             image,
@@ -252,59 +239,71 @@ impl Sampler {
             index,
             ..Default::default()
         };
-        cupti.profile("cuptiPmSamplingCounterDataGetSampleInfo", &mut times)?;
-        let list = &self.names.pointers;
-        let mut sample = Sample {
-            start: times.start,
-            end: times.end,
-            values: vec![0.0; list.len()],
-        };
-        let (host, names, count, values) = (
-            self.catalog.host,
-            list.as_ptr(),
-            list.len(),
-            sample.values.as_mut_ptr(),
-        );
+        self.profiler
+            .call("cuptiPmSamplingCounterDataGetSampleInfo", &mut times)?;
+        let names = &self.names.pointers;
+        let mut values = vec![0.0; names.len()];
         let mut evaluate = calls::Evaluate {
-            host,
+            host: self.catalog.host,
             image,
             size,
             index,
-            names,
-            count,
-            values,
+            names: names.as_ptr(),
+            count: names.len(),
+            values: values.as_mut_ptr(),
             ..Default::default()
         };
-        cupti.profile("cuptiProfilerHostEvaluateToGpuValues", &mut evaluate)?;
-        Ok(sample)
+        self.profiler
+            .call("cuptiProfilerHostEvaluateToGpuValues", &mut evaluate)?;
+        Ok(Sample {
+            start: times.start,
+            end: times.end,
+            values,
+        })
     }
 
+    /// Calls a function that takes only the sampler.
     fn control(&self, function: &'static str) -> Result<(), Error> {
-        Ok(self.profiler.cupti.profile(
-            function,
-            &mut calls::Object {
-                object: self.sampler,
-                ..Default::default()
-            },
-        )?)
+        let mut call = calls::Object {
+            object: self.sampler,
+            ..Default::default()
+        };
+        self.profiler.call(function, &mut call)?;
+        Ok(())
     }
 }
 
-/// The trigger mode and its interval. Turing and GA100 can only count clock cycles, so there the interval is nominal.
-fn trigger(profiler: &Profiler, device: &Device, interval: Duration) -> (u32, u64) {
-    const SYSTEM_CLOCK_CYCLES: u32 = 0;
-    const NANOSECONDS: u32 = 1;
-    const CLOCK_RATE_KHZ: u32 = 13;
-    let nanoseconds = interval.as_nanos() as u64;
-    let counts_cycles = profiler
-        .driver
-        .filter(|_| device.compute_capability <= (8, 0));
-    match counts_cycles.and_then(|driver| driver.attribute(device.ordinal, CLOCK_RATE_KHZ).ok()) {
-        Some(kilohertz) => (
-            SYSTEM_CLOCK_CYCLES,
-            nanoseconds * kilohertz as u64 / 1_000_000,
-        ),
-        None => (NANOSECONDS, nanoseconds),
+/// The time between samples.
+struct Pace {
+    interval: u64,
+    unit: PaceUnit,
+}
+
+/// A `CUpti_PmSampling_TriggerMode`.
+#[derive(Clone, Copy)]
+enum PaceUnit {
+    ClockCycles = 0,
+    Nanoseconds = 1,
+}
+
+impl Pace {
+    /// Turing and GA100 can only count clock cycles, so there the interval is nominal.
+    fn of(profiler: &Profiler, device: &Device, interval: Duration) -> Pace {
+        const CLOCK_RATE_KHZ: u32 = 13;
+        let nanoseconds = interval.as_nanos() as u64;
+        if device.compute_capability <= (8, 0)
+            && let Some(driver) = profiler.driver
+            && let Ok(kilohertz) = driver.attribute(device.ordinal, CLOCK_RATE_KHZ)
+        {
+            return Pace {
+                interval: nanoseconds * kilohertz as u64 / 1_000_000,
+                unit: PaceUnit::ClockCycles,
+            };
+        }
+        Pace {
+            interval: nanoseconds,
+            unit: PaceUnit::Nanoseconds,
+        }
     }
 }
 

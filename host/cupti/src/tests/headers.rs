@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 
-use super::witness::{self, claim, placed};
+use super::compiler::{self, claim, placed};
 use crate::api::{self, Domain};
 use crate::callback::{ApiData, GraphData, ModuleData, ResourceData, StateData, SyncData};
 use crate::{ActivityKind, Field, Layout, Version};
@@ -54,13 +54,11 @@ fn field_claims(record: &str, name: &str, field: Field) -> String {
 }
 
 fn record_claims(version: Version, release: &str) -> String {
-    let header = witness::header(release, "cupti_activity.h");
+    let header = compiler::header(release, "cupti_activity.h");
     let mut source = String::new();
     for &kind in ActivityKind::ALL {
-        let (constant, layout) = (
-            format!("CUPTI_ACTIVITY_KIND_{}", kind.name()),
-            Layout::of(kind, version),
-        );
+        let constant = format!("CUPTI_ACTIVITY_KIND_{}", kind.name());
+        let layout = Layout::of(kind, version);
         assert_eq!(
             layout.is_some(),
             header.contains(&constant),
@@ -72,12 +70,9 @@ fn record_claims(version: Version, release: &str) -> String {
             "{constant} == {} && sizeof({record}) == {}",
             kind.0, layout.size
         ));
-        source.extend(
-            layout
-                .fields
-                .iter()
-                .map(|&(name, field)| field_claims(&record, name, field)),
-        );
+        for (name, field) in layout.fields {
+            source += &field_claims(&record, name, field);
+        }
     }
     source
 }
@@ -112,7 +107,7 @@ fn callback_claims(version: Version) -> String {
 
 #[test]
 fn records_and_callback_data_match_every_release() {
-    let releases = witness::releases();
+    let releases = compiler::releases();
     assert_eq!(
         (releases[0].0, releases[releases.len() - 1].0),
         (Version::OLDEST, Version::NEWEST)
@@ -129,7 +124,7 @@ fn records_and_callback_data_match_every_release() {
             &callback_claims(version),
         ]
         .concat();
-        witness::compile(&release, &source);
+        compiler::compile(&release, &source);
     }
 }
 
@@ -140,7 +135,7 @@ fn the_compiler_notices_layouts_of_the_wrong_version() {
         record_claims(Version(28), "13.0.85")
     );
     assert!(
-        witness::complaints("13.0.85", &source)
+        compiler::complaints("13.0.85", &source)
             .unwrap()
             .contains("sizeof(CUpti_ActivityKernel10) == 208")
     );
@@ -160,7 +155,7 @@ fn callback_ids(release: &str, domain: Domain) -> Vec<(String, u32)> {
             id.trim().trim_end_matches(',').parse().ok()?,
         ))
     };
-    witness::header(release, file)
+    compiler::header(release, file)
         .lines()
         .filter_map(entry)
         .collect()
@@ -172,23 +167,25 @@ const RENAMED_PARAMETERS: [&str; 2] = [
     "cuDevSmResourceSplitByCount",
 ];
 
-/// Pointed-to structs follow the app's CUDA release, so the oldest and newest of both series are checked.
+/// Pointed-to structs follow the app's CUDA release, so the oldest and newest of both series are
+/// checked.
 #[test]
 fn every_parameter_lies_where_the_headers_put_it() {
     for release in ["12.0.146", "12.9.79", "13.0.48", "13.5.76"] {
         let declared = ["generated_cuda_meta.h", "generated_cuda_runtime_api_meta.h"]
-            .map(|one| witness::header(release, one));
+            .map(|one| compiler::header(release, one));
         let declared: std::collections::HashSet<_> = declared
             .iter()
             .flat_map(|text| text.lines())
             .filter_map(|line| line.strip_prefix("} ")?.strip_suffix("_params;"))
             .collect();
-        let (mut source, mut checked) = ("#include <cupti.h>\n".to_owned(), 0);
+        let mut source = "#include <cupti.h>\n".to_owned();
+        let mut checked = 0;
         for domain in [Domain::Driver, Domain::Runtime] {
-            for (symbol, id) in callback_ids(release, domain)
-                .into_iter()
-                .filter(|one| declared.contains(&*one.0))
-            {
+            for (symbol, id) in callback_ids(release, domain) {
+                if !declared.contains(symbol.as_str()) {
+                    continue;
+                }
                 let function =
                     api::function(domain, id).unwrap_or_else(|| panic!("{symbol} is missing"));
                 assert!(
@@ -204,6 +201,6 @@ fn every_parameter_lies_where_the_headers_put_it() {
             }
         }
         assert!(checked > 800, "only {checked} functions in {release}");
-        witness::compile(release, &source);
+        compiler::compile(release, &source);
     }
 }

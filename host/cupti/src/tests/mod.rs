@@ -1,7 +1,9 @@
+//! Tests that span the crate, most of them against NVIDIA's own headers.
+
+pub mod compiler;
 mod headers;
 mod parameters;
 mod records;
-pub mod witness;
 
 /// The same cases on every run.
 fn seeded() -> proptest::test_runner::Config {

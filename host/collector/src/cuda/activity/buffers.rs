@@ -1,0 +1,221 @@
+//! Gives CUPTI its buffers, and copies their records to the host.
+//!
+//! A buffer can't be handed to the host as it is, because records point to names elsewhere in the
+//! app. Each such pointer is followed here and replaced by the id of a text. All other decoding is
+//! left to the host.
+
+use std::ffi::c_void;
+use std::sync::Mutex;
+use std::{ptr, slice};
+
+use cuhost_cupti::{ActivityKind, Layout, Pointer, Version};
+use cuhost_wire::{Lost, MAX_TAIL_BYTES, TextId, Writer};
+use rustc_hash::FxHashMap;
+
+use super::pool;
+use crate::cuda::{Tracer, tracer};
+use crate::ffi::guarded;
+use crate::process::Collector;
+use crate::sync::lock;
+
+const MIN_BUFFER_BYTES: usize = 4 << 10;
+/// Records start at multiples of this.
+const RECORD_ALIGNMENT: usize = 8;
+
+pub struct Buffers {
+    /// The size of each buffer.
+    bytes: usize,
+    sender: Mutex<RecordSender>,
+}
+
+impl Buffers {
+    pub fn new(collector: &Collector) -> Self {
+        let sender = RecordSender {
+            group: RecordGroup::new(Writer::new(collector.region.clone(), 0)),
+            pointers: FxHashMap::default(),
+        };
+        Self {
+            bytes: collector.config.buffer_bytes.max(MIN_BUFFER_BYTES),
+            sender: Mutex::new(sender),
+        }
+    }
+}
+
+/// Declining crashes CUPTI before 12.9, so this declines only where no memory can be had. A slow
+/// host loses events in the queue instead, where they are counted by kind.
+pub unsafe extern "C" fn on_buffer_requested(
+    buffer: *mut *mut u8,
+    size: *mut usize,
+    max_records: *mut usize,
+) {
+    const AS_MANY_AS_FIT: usize = 0;
+    let bytes = tracer().map_or(MIN_BUFFER_BYTES, |tracer| tracer.buffers.bytes);
+    let lent = guarded(|| pool::lend(bytes));
+    // SAFETY: CUPTI passes three places to write.
+    unsafe {
+        *buffer = lent.unwrap_or(ptr::null_mut());
+        *size = if lent.is_some() { bytes } else { 0 };
+        *max_records = AS_MANY_AS_FIT;
+    }
+}
+
+pub unsafe extern "C" fn on_buffer_completed(
+    _context: *mut c_void,
+    _stream_id: u32,
+    buffer: *mut u8,
+    size: usize,
+    valid_size: usize,
+) {
+    let Some(tracer) = tracer() else {
+        return;
+    };
+    if buffer.is_null() {
+        return;
+    }
+    let used = valid_size.min(size);
+    // SAFETY: the buffer came from the pool, and CUPTI has filled this much of it.
+    let records = unsafe { slice::from_raw_parts(buffer, used) };
+    // The two are guarded apart, so that the buffer goes back even after a panic.
+    guarded(|| tracer.send_buffer(records));
+    guarded(|| pool::take_back(buffer, used));
+}
+
+impl Tracer {
+    fn send_buffer(&self, buffer: &[u8]) {
+        // CUPTI may hold locks of its own here, so calls to it stay outside ours where they can.
+        let mut dropped = self.cupti.dropped_records().unwrap_or_default();
+        self.send_clock();
+
+        let sender = &mut *lock(&self.buffers.sender);
+        let mut records = self.cupti.records(buffer);
+        for record in records.by_ref() {
+            if let Some(kind) = ActivityKind::of(record) {
+                // SAFETY: CUPTI wrote the record, and its buffer is being completed.
+                unsafe { sender.add(kind, self.cupti.version(), record) };
+            }
+        }
+        sender.group.send();
+
+        if let Some(error) = records.error() {
+            let text = format!("the rest of an activity buffer is unreadable: {error}");
+            self.collector.send_notice(&text);
+            dropped += 1;
+        }
+        if dropped > 0 {
+            let region = &self.collector.region;
+            region.count_lost(Lost::InCupti, dropped as u64);
+        }
+    }
+}
+
+struct RecordSender {
+    group: RecordGroup,
+    /// The pointers of each kind that has been seen. Finding them parses a table.
+    pointers: FxHashMap<ActivityKind, Vec<Pointer>>,
+}
+
+impl RecordSender {
+    /// # Safety
+    /// As for [`Pointer::follow`], and only once for a record.
+    unsafe fn add(&mut self, kind: ActivityKind, version: Version, record: &[u8]) {
+        let pointers = self.pointers.entry(kind).or_insert_with(|| {
+            let layout = Layout::of(kind, version);
+            layout.map(|layout| layout.pointers()).unwrap_or_default()
+        });
+        let whole_words = &record[..record.len() - record.len() % RECORD_ALIGNMENT];
+        // SAFETY: the caller's promise is the same.
+        let added = unsafe { self.group.add(kind, whole_words, pointers) };
+        if added.is_none() {
+            let region = self.group.writer.region();
+            region.count_lost(Lost::Activity(kind.0), 1);
+        }
+        for pointer in pointers {
+            // SAFETY: the target has been copied, and this record is not seen again.
+            unsafe { pointer.release(record) };
+        }
+    }
+}
+
+/// Consecutive records of one kind and size, which travel as one message.
+struct RecordGroup {
+    writer: Writer,
+    kind: ActivityKind,
+    stride: usize,
+    records: Vec<u8>,
+    /// What the group's addresses led to, which spares hashing a long kernel name for each record.
+    /// CUPTI may reuse an address later, so none is trusted for longer than the group.
+    texts: FxHashMap<u64, TextId>,
+}
+
+impl RecordGroup {
+    fn new(writer: Writer) -> Self {
+        Self {
+            writer,
+            kind: ActivityKind(0),
+            stride: 0,
+            records: Vec::new(),
+            texts: FxHashMap::default(),
+        }
+    }
+
+    /// Returns `None` where the queue has no room for one of the record's texts.
+    ///
+    /// # Safety
+    /// As for [`Pointer::follow`].
+    unsafe fn add(
+        &mut self,
+        kind: ActivityKind,
+        record: &[u8],
+        pointers: &[Pointer],
+    ) -> Option<()> {
+        let is_alike = kind == self.kind && record.len() == self.stride;
+        if !is_alike || self.records.len() + record.len() > MAX_TAIL_BYTES {
+            self.send();
+            self.kind = kind;
+            self.stride = record.len();
+        }
+        let start = self.records.len();
+        self.records.extend_from_slice(record);
+        for pointer in pointers {
+            // SAFETY: the caller's promise is the same.
+            let Some(text) = (unsafe { self.text_at(pointer, record) }) else {
+                self.records.truncate(start);
+                return None;
+            };
+            let id = u64::from(text.0).to_ne_bytes();
+            self.records[start + pointer.offset..][..id.len()].copy_from_slice(&id);
+        }
+        Some(())
+    }
+
+    /// Returns the id of what a pointer leads to.
+    ///
+    /// # Safety
+    /// As for [`Pointer::follow`].
+    unsafe fn text_at(&mut self, pointer: &Pointer, record: &[u8]) -> Option<TextId> {
+        let address = u64::from_ne_bytes(*record.get(pointer.offset..)?.first_chunk()?);
+        if address == 0 {
+            return Some(TextId::NONE);
+        }
+        if let Some(&text) = self.texts.get(&address) {
+            return Some(text);
+        }
+        // SAFETY: the caller's promise is the same.
+        let target = unsafe { pointer.follow(record) };
+        let text = self.writer.optional_text(target)?;
+        // An address that is about to be freed may hold something else at once.
+        if !pointer.client_frees {
+            self.texts.insert(address, text);
+        }
+        Some(text)
+    }
+
+    fn send(&mut self) {
+        if !self.records.is_empty() {
+            self.writer
+                .send_records(self.kind.0, self.stride, &self.records);
+        }
+        self.records.clear();
+        self.texts.clear();
+    }
+}

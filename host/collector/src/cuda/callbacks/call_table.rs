@@ -1,0 +1,191 @@
+//! Which driver and runtime functions get a callback, and what for.
+//!
+//! PyTorch makes about 24 API calls for each kernel, so a callback on all of them would be most of
+//! the cost of tracing. Only the functions in this table have one.
+
+use cuhost_cupti::ActivityKind as Kind;
+use cuhost_cupti::api::{self, Domain, Function};
+use cuhost_wire::message::work;
+use cuhost_wire::{Config, Trigger};
+
+use crate::cuda::Tracer;
+use crate::globs::Globs;
+
+/// Driver functions that give the GPU no work, but whose records are joined to their calls as work
+/// is to its launch.
+struct JoinedCalls {
+    kinds: &'static [Kind],
+    functions: &'static [&'static str],
+}
+
+const JOINED_CALLS: [JoinedCalls; 3] = [
+    JoinedCalls {
+        kinds: &[Kind::MEMORY2, Kind::MEMORY_POOL],
+        functions: &[
+            "cuMemAlloc*",
+            "cuMemFree*",
+            "cuMemHostAlloc",
+            "cuMemHost*egister",
+            "cuMemCreate",
+            "cuMemRelease",
+            "cuMemPoolCreate",
+            "cuMemPoolDestroy",
+            "cuMemPoolTrimTo",
+            "cuMemPoolImportPointer",
+            "cu*Array*Create",
+            "cu*ArrayDestroy",
+        ],
+    },
+    JoinedCalls {
+        kinds: &[Kind::SYNCHRONIZATION],
+        functions: &[
+            "cu*Synchronize",
+            "cu*WaitEvent",
+            "cuEventQuery",
+            "cuStreamQuery",
+        ],
+    },
+    JoinedCalls {
+        kinds: &[Kind::CUDA_EVENT],
+        functions: &["cuEventRecord*", "cu*CtxRecordEvent"],
+    },
+];
+
+/// What the collector itself has to do about a call.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reaction {
+    OpenWindow,
+    CloseWindow,
+    BeginCapture,
+    EndCapture,
+    FollowInstantiation,
+    /// The records of a context lose their times unless they are flushed while it still exists.
+    FlushContext,
+}
+
+/// What is done when one function is called.
+pub struct CallPlan {
+    pub function: &'static Function,
+    /// One of [`work`], for a call that is sent as a launch.
+    pub launch: Option<u32>,
+    /// Whether its entry and exit are sent.
+    pub is_reported: bool,
+    pub with_parameters: bool,
+    pub reaction: Option<Reaction>,
+}
+
+/// The plans of each domain, indexed by callback id.
+#[derive(Default)]
+pub struct CallTable {
+    /// The driver's come first, and then the runtime's.
+    domains: [Vec<Option<CallPlan>>; 2],
+}
+
+impl CallTable {
+    pub fn new(config: &Config) -> Self {
+        let joined = joined_functions(config);
+        let reported = Globs::new(&config.api_calls.functions);
+        let with_parameters = Globs::new(&config.api_calls.parameters);
+        let mut table = Self::default();
+        for function in api::functions() {
+            let with_parameters = with_parameters.matches(function.name);
+            let plan = CallPlan {
+                function,
+                launch: launch_of(function, config, &joined),
+                is_reported: with_parameters || reported.matches(function.name),
+                with_parameters,
+                reaction: reaction_to(function.name, config),
+            };
+            if plan.launch.is_some() || plan.is_reported || plan.reaction.is_some() {
+                // Functions come in order of id, so this only ever lengthens the list.
+                let plans = &mut table.domains[function.domain as usize - 1];
+                plans.resize_with(function.id as usize, || None);
+                plans.push(Some(plan));
+            }
+        }
+        table
+    }
+
+    #[inline]
+    pub fn get(&self, domain: u32, id: u32) -> Option<&CallPlan> {
+        let plans = self.domains.get(domain as usize - 1)?;
+        plans.get(id as usize)?.as_ref()
+    }
+
+    fn plans(&self) -> impl Iterator<Item = &CallPlan> {
+        self.domains.iter().flatten().flatten()
+    }
+}
+
+fn joined_functions(config: &Config) -> Globs {
+    let is_collected = |kind: &Kind| config.activities.contains(&kind.0);
+    let mut patterns = Vec::new();
+    for calls in &JOINED_CALLS {
+        if calls.kinds.iter().any(is_collected) {
+            patterns.extend_from_slice(calls.functions);
+        }
+    }
+    Globs::new(&patterns)
+}
+
+fn launch_of(function: &Function, config: &Config, joined: &Globs) -> Option<u32> {
+    // A runtime call makes a driver call with the same correlation id, so the driver's is enough.
+    if !config.launches || function.domain != Domain::Driver {
+        return None;
+    }
+    match function.work {
+        Some(work) => Some(work as u32),
+        None if joined.matches(function.name) => Some(work::NONE),
+        None => None,
+    }
+}
+
+fn reaction_to(name: &str, config: &Config) -> Option<Reaction> {
+    let is_trigger = config.trigger == Some(Trigger::ProfilerApi);
+    let is_instantiation = name.starts_with("cuGraphInstantiate");
+    // The word is "Capture" or "Recapture".
+    let begins_capture = name.starts_with("cuStreamBegin") && name.contains("apture");
+    let reaction = match name {
+        "cuProfilerStart" | "cudaProfilerStart" if is_trigger => Reaction::OpenWindow,
+        "cuProfilerStop" | "cudaProfilerStop" if is_trigger => Reaction::CloseWindow,
+        "cuCtxDestroy" | "cuDevicePrimaryCtxReset" | "cudaDeviceReset" => Reaction::FlushContext,
+        "cuStreamEndCapture" => Reaction::EndCapture,
+        _ if begins_capture => Reaction::BeginCapture,
+        _ if is_instantiation && config.graph_nodes => Reaction::FollowInstantiation,
+        _ => return None,
+    };
+    Some(reaction)
+}
+
+/// These need the window's lock.
+impl Tracer {
+    pub(in crate::cuda) fn switch_permanent_calls(&self, on: bool) {
+        for plan in self.calls.plans() {
+            if self.call_is_permanent(plan) {
+                self.switch_call(plan.function, on);
+            }
+        }
+    }
+
+    pub(in crate::cuda) fn switch_windowed_calls(&self, on: bool) {
+        for plan in self.calls.plans() {
+            if !self.call_is_permanent(plan) {
+                self.switch_call(plan.function, on);
+            }
+        }
+    }
+
+    fn call_is_permanent(&self, plan: &CallPlan) -> bool {
+        let work = plan.function.work;
+        let is_always_traced = work.is_some_and(|work| self.kinds.always_traces(work));
+        plan.reaction.is_some() || (plan.launch.is_some() && is_always_traced)
+    }
+
+    fn switch_call(&self, function: &Function, on: bool) {
+        self.switch_callback(function.domain as u32, function.id, on);
+    }
+
+    pub(super) fn switch_callback(&self, domain: u32, id: u32, on: bool) {
+        let _ = self.cupti.enable_callback(self.subscriber, domain, id, on);
+    }
+}

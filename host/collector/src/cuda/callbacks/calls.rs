@@ -1,0 +1,246 @@
+//! The entry and exit of driver and runtime calls. Every launch passes through here.
+//!
+//! Each unsafe function of this file needs `data` to be that of a running callback for its call.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use cuhost_cupti::api::{Function, Work};
+use cuhost_cupti::callback::{ApiData, SITE_ENTER};
+use cuhost_wire::message::{ABSENT, ApiEnter, ApiExit, Launch, LaunchFailed, work};
+use cuhost_wire::{Lost, TextId};
+
+use super::call_table::{CallPlan, Reaction};
+use super::graphs;
+use crate::cuda::{Flush, Tracer};
+use crate::ffi::c_bytes;
+use crate::process::thread::{self, Outbox};
+use crate::process::window;
+use crate::python;
+
+const CUDA_SUCCESS: u32 = 0;
+/// A query returns this for unfinished work. That is no failure, and the query still has a record.
+const CUDA_ERROR_NOT_READY: u32 = 600;
+/// Ending a capture that an error has spoilt returns this, and ends it all the same.
+const CUDA_ERROR_STREAM_CAPTURE_INVALIDATED: u32 = 901;
+
+/// A reported call that has not returned.
+pub struct OpenCall {
+    function: &'static Function,
+    /// How many windows had been opened when it was entered.
+    window: u32,
+}
+
+impl Tracer {
+    #[inline]
+    pub(super) unsafe fn on_call(&self, domain: u32, id: u32, data: &ApiData) {
+        let Some(plan) = self.calls.get(domain, id) else {
+            return;
+        };
+        // SAFETY: the plan is that of the running callback's function.
+        unsafe {
+            if data.site == SITE_ENTER {
+                self.on_entry(plan, data);
+            } else {
+                self.on_exit(plan, data);
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn on_entry(&self, plan: &CallPlan, data: &ApiData) {
+        if let Some(reaction) = plan.reaction {
+            self.react_to_entry(reaction);
+        }
+        if plan.launch.is_some_and(|work| work != work::NONE) {
+            self.final_flush.note_launch(self.collector);
+            // The devices are described in one thread's buffer, which must reach the host before
+            // the work in any other's.
+            if !self.has_launched.load(Relaxed) {
+                self.flush_from_call();
+                self.has_launched.store(true, Relaxed);
+            }
+        }
+        thread::with_outbox(|outbox| {
+            if plan.is_reported {
+                // SAFETY: the callback is still running.
+                unsafe { self.report_entry(outbox, plan, data) };
+            }
+            if let Some(work) = plan.launch {
+                // SAFETY: the callback is still running.
+                unsafe {
+                    let is_captured = self.stream_captures.takes(plan.function, data);
+                    outbox.send_or_count(Lost::Launch, |outbox| {
+                        send_launch(outbox, plan, data, work, is_captured)
+                    });
+                }
+            }
+        });
+    }
+
+    #[inline]
+    unsafe fn on_exit(&self, plan: &CallPlan, data: &ApiData) {
+        // SAFETY: this is the call's exit callback.
+        let result = unsafe { plan.function.result(data.return_value) };
+        let error = result.filter(|&result| result != CUDA_SUCCESS);
+        if let Some(error) = error
+            && plan.launch.is_some()
+            && error != CUDA_ERROR_NOT_READY
+        {
+            thread::send(&LaunchFailed {
+                correlation_id: data.correlation_id,
+                result: error,
+            });
+        }
+        if plan.is_reported {
+            // SAFETY: the callback is still running.
+            thread::with_outbox(|outbox| unsafe { report_exit(outbox, plan, data, result) });
+        }
+        if let Some(reaction) = plan.reaction {
+            self.react_to_exit(reaction, error);
+        }
+    }
+
+    unsafe fn report_entry(&self, outbox: &mut Outbox, plan: &CallPlan, data: &ApiData) {
+        // A call that was open as the last window closed never showed its exit.
+        let window = self.windows_opened.load(Relaxed);
+        outbox.open_calls.retain(|open| open.window == window);
+        // Some callbacks are permanent, but calls are reported only inside a window.
+        if !self.is_collecting.load(Relaxed) {
+            return;
+        }
+        // SAFETY: the callback is still running.
+        let send = |outbox: &mut Outbox| unsafe { send_entry(outbox, plan, data) };
+        let sent = outbox.send_or_count(Lost::ApiCall, send);
+        if sent {
+            let function = plan.function;
+            outbox.open_calls.push(OpenCall { function, window });
+        }
+    }
+
+    /// CUPTI allows a flush from the callbacks of API calls, and from no others.
+    #[cold]
+    fn flush_from_call(&self) {
+        if !self.is_usable() {
+            return;
+        }
+        if let Some(_held) = window::lock(self.collector) {
+            self.flush(Flush::Finished);
+        }
+    }
+
+    /// A window closes at its call's entry and opens at the exit, so neither call is inside it.
+    fn react_to_entry(&self, reaction: Reaction) {
+        match reaction {
+            Reaction::CloseWindow => window::close_by_trigger(self.collector),
+            Reaction::FlushContext => self.flush_from_call(),
+            Reaction::FollowInstantiation => graphs::begin_instantiation(),
+            Reaction::OpenWindow | Reaction::BeginCapture | Reaction::EndCapture => {}
+        }
+    }
+
+    fn react_to_exit(&self, reaction: Reaction, error: Option<u32>) {
+        match (reaction, error) {
+            (Reaction::OpenWindow, _) => window::open_by_trigger(self.collector),
+            (Reaction::FollowInstantiation, _) => self.end_instantiation(error.is_none()),
+            (Reaction::BeginCapture, None) => self.stream_captures.note_begin(),
+            (Reaction::EndCapture, None | Some(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)) => {
+                self.stream_captures.note_end();
+            }
+            _ => {}
+        }
+    }
+}
+
+unsafe fn kernel_symbol(outbox: &mut Outbox, plan: &CallPlan, data: &ApiData) -> Option<TextId> {
+    // Other calls leave the symbol undefined.
+    if plan.function.work != Some(Work::Kernel) {
+        return Some(TextId::NONE);
+    }
+    // SAFETY: a kernel launch's symbol is null or a C string.
+    let symbol = unsafe { c_bytes(data.symbol_name) };
+    outbox.writer.optional_text(symbol)
+}
+
+#[inline]
+fn python_line(outbox: &mut Outbox) -> Option<TextId> {
+    if !outbox.collector.config.python_lines {
+        return Some(TextId::NONE);
+    }
+    let line = python::current_line(&mut outbox.bytes);
+    outbox.writer.optional_text(line)
+}
+
+#[inline]
+unsafe fn send_launch(
+    outbox: &mut Outbox,
+    plan: &CallPlan,
+    data: &ApiData,
+    work: u32,
+    is_captured: bool,
+) -> Option<()> {
+    let symbol = if outbox.collector.config.launch_symbols {
+        // SAFETY: the callback is still running.
+        unsafe { kernel_symbol(outbox, plan, data) }?
+    } else {
+        TextId::NONE
+    };
+    let launch = Launch {
+        correlation_id: data.correlation_id,
+        function: plan.function.id,
+        symbol,
+        line: python_line(outbox)?,
+        work,
+        captured: is_captured.into(),
+    };
+    outbox.writer.send(&launch, &[])
+}
+
+unsafe fn send_entry(outbox: &mut Outbox, plan: &CallPlan, data: &ApiData) -> Option<()> {
+    let function = plan.function;
+    let context_id = if data.context.is_null() {
+        ABSENT
+    } else {
+        data.context_id
+    };
+    let entry = ApiEnter {
+        domain: function.domain as u32,
+        callback_id: function.id,
+        name: outbox.writer.text(function.name.as_bytes())?,
+        correlation_id: data.correlation_id,
+        context_id,
+        // SAFETY: the callback is still running.
+        symbol: unsafe { kernel_symbol(outbox, plan, data) }?,
+        line: python_line(outbox)?,
+        depth: outbox.open_calls.len() as u32,
+    };
+    outbox.bytes.clear();
+    if plan.with_parameters {
+        // SAFETY: the callback is still running.
+        unsafe { function.capture_inputs(data.parameters, &mut outbox.bytes) };
+    }
+    outbox.writer.send(&entry, &outbox.bytes)
+}
+
+unsafe fn report_exit(outbox: &mut Outbox, plan: &CallPlan, data: &ApiData, result: Option<u32>) {
+    let function = plan.function;
+    let is_this_call = |open: &OpenCall| std::ptr::eq(open.function, function);
+    // An exit with no entry is that of a call that was lost, or entered before the window opened.
+    let Some(depth) = outbox.open_calls.iter().rposition(is_this_call) else {
+        return;
+    };
+    outbox.open_calls.truncate(depth);
+
+    outbox.bytes.clear();
+    let succeeded = result.is_none_or(|result| result == CUDA_SUCCESS);
+    if plan.with_parameters && succeeded {
+        // SAFETY: the exit callback is still running, and the call succeeded.
+        unsafe { function.capture_outputs(data.parameters, &mut outbox.bytes) };
+    }
+    let exit = ApiExit {
+        depth: depth as u32,
+        result: result.unwrap_or(ABSENT),
+    };
+    outbox.send_or_count(Lost::ApiExit, |outbox| {
+        outbox.writer.send(&exit, &outbox.bytes)
+    });
+}

@@ -1,0 +1,253 @@
+//! The import tables of loaded programs and libraries.
+//!
+//! They are read from memory, since the file may be gone or replaced. Section headers are not
+//! mapped, so everything is found as the loader finds it: through the dynamic segment.
+
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Release;
+use std::{ptr, slice};
+
+use object::elf::{self, Dyn64, ProgramHeader64, Rela64, Sym64};
+use object::read::StringTable;
+use object::read::elf::{Dyn, ProgramHeader, Sym};
+use object::{NativeEndian, Pod};
+
+type Segment = ProgramHeader64<NativeEndian>;
+type Relocation = Rela64<NativeEndian>;
+
+/// The relocations that fill a slot with a function's address. A call through the PLT uses a
+/// `JUMP_SLOT`, and a function pointer or a call under `-fno-plt` uses `GLOB_DAT`.
+const SLOT_RELOCATIONS: [u32; 2] = if cfg!(target_arch = "x86_64") {
+    [elf::R_X86_64_GLOB_DAT, elf::R_X86_64_JUMP_SLOT]
+} else {
+    [elf::R_AARCH64_GLOB_DAT, elf::R_AARCH64_JUMP_SLOT]
+};
+
+/// A program or library that was loaded a moment ago. Another thread may be unloading it.
+pub struct Image {
+    /// This is empty for the program itself.
+    path: CString,
+    base: usize,
+    segments: Vec<Segment>,
+}
+
+/// An image that is fully loaded, and stays so while this lives.
+pub struct PinnedImage {
+    image: Image,
+    handle: *mut c_void,
+}
+
+/// A function or variable that an image takes from another.
+pub struct Import<'a> {
+    pub name: &'a [u8],
+    /// Where the image keeps its address.
+    slot: usize,
+}
+
+/// Lists the images. They are only copied here, since the loader holds a lock during the walk.
+pub fn loaded() -> Vec<Image> {
+    unsafe extern "C" fn add(
+        info: *mut libc::dl_phdr_info,
+        _size: usize,
+        images: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader describes a mapped image, and `images` is the vector below.
+        unsafe {
+            let info = &*info;
+            let segments = slice::from_raw_parts(info.dlpi_phdr.cast(), info.dlpi_phnum.into());
+            (*images.cast::<Vec<Image>>()).push(Image {
+                path: CStr::from_ptr(info.dlpi_name).to_owned(),
+                base: info.dlpi_addr as usize,
+                segments: segments.to_vec(),
+            });
+        }
+        0
+    }
+    let mut images: Vec<Image> = Vec::new();
+    // SAFETY: `add` expects this vector, and is called only during this call.
+    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut images).cast()) };
+    images
+}
+
+impl Image {
+    /// Returns the addresses of the segments that have this type and at least these flags.
+    fn ranges(&self, kind: u32, flags: u32) -> impl Iterator<Item = Range<usize>> {
+        let segments = self.segments.iter().filter(move |segment| {
+            segment.p_type(NativeEndian) == kind && segment.p_flags(NativeEndian) & flags == flags
+        });
+        segments.map(|segment| {
+            let start = self
+                .base
+                .wrapping_add(segment.p_vaddr(NativeEndian) as usize);
+            start..start + segment.p_memsz(NativeEndian) as usize
+        })
+    }
+
+    pub fn contains(&self, address: usize) -> bool {
+        let mut mapped = self.ranges(elf::PT_LOAD, 0);
+        mapped.any(|range| range.contains(&address))
+    }
+
+    /// Opens the image, which waits for a load in progress on another thread. Returns `None` if it
+    /// has been unloaded since it was listed.
+    pub fn pin(self) -> Option<PinnedImage> {
+        let path = if self.path.is_empty() {
+            ptr::null()
+        } else {
+            self.path.as_ptr()
+        };
+        // SAFETY: the path is null or a C string, and `RTLD_NOLOAD` runs no initialiser.
+        let handle = unsafe { libc::dlopen(path, libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+        if handle.is_null() {
+            return None;
+        }
+        let pinned = PinnedImage {
+            image: self,
+            handle,
+        };
+        // It may have been unloaded, and loaded again at another address.
+        if pinned.current_base()? != pinned.image.base {
+            return None;
+        }
+        Some(pinned)
+    }
+}
+
+impl PinnedImage {
+    pub fn handle(&self) -> *mut c_void {
+        self.handle
+    }
+
+    fn current_base(&self) -> Option<usize> {
+        let mut link_map: *const usize = ptr::null();
+        // SAFETY: the handle is open, and the first member of its `link_map` is the base address.
+        unsafe {
+            let request = libc::RTLD_DI_LINKMAP;
+            let status = libc::dlinfo(self.handle, request, (&raw mut link_map).cast());
+            if status == 0 { Some(*link_map) } else { None }
+        }
+    }
+
+    /// # Safety
+    /// `bytes` bytes from `address` are mapped as part of this image, and nothing changes them.
+    unsafe fn table<T: Pod>(&self, address: usize, bytes: usize) -> &[T] {
+        // SAFETY: the caller promises that, and the image stays mapped while `self` lives.
+        let bytes = unsafe { slice::from_raw_parts(address as *const u8, bytes) };
+        let table = object::slice_from_bytes(bytes, bytes.len() / size_of::<T>());
+        table.map_or(&[], |(items, _rest)| items)
+    }
+
+    /// Returns the value of an entry of the dynamic segment.
+    fn dynamic_value(&self, tag: i64) -> Option<usize> {
+        let segment = self.image.ranges(elf::PT_DYNAMIC, 0).next()?;
+        // SAFETY: the segment is mapped, and the loader has finished with it.
+        let entries: &[Dyn64<NativeEndian>] = unsafe { self.table(segment.start, segment.len()) };
+        let entry = entries
+            .iter()
+            .take_while(|entry| entry.d_tag(NativeEndian) != elf::DT_NULL)
+            .find(|entry| entry.d_tag(NativeEndian) == tag)?;
+        Some(entry.d_val(NativeEndian) as usize)
+    }
+
+    fn dynamic_address(&self, tag: i64) -> Option<usize> {
+        let value = self.dynamic_value(tag)?;
+        // The loader adds the base to these entries in most images, but not in read-only ones.
+        let candidates = [value, self.image.base.wrapping_add(value)];
+        candidates
+            .into_iter()
+            .find(|&address| self.image.contains(address))
+    }
+
+    /// Returns the table that two entries of the dynamic segment describe. It may be empty.
+    fn dynamic_table<T: Pod>(&self, address_tag: i64, size_tag: i64) -> &[T] {
+        match (
+            self.dynamic_address(address_tag),
+            self.dynamic_value(size_tag),
+        ) {
+            // SAFETY: the loader has used the same table, and nothing writes to it.
+            (Some(address), Some(bytes)) => unsafe { self.table(address, bytes) },
+            _ => &[],
+        }
+    }
+
+    fn slot_relocations(&self) -> impl Iterator<Item = &Relocation> {
+        let for_plt: &[Relocation] = self.dynamic_table(elf::DT_JMPREL, elf::DT_PLTRELSZ);
+        let others: &[Relocation] = self.dynamic_table(elf::DT_RELA, elf::DT_RELASZ);
+        // Relative relocations come first and name no symbol. A large library has very many.
+        let relative_count = self.dynamic_value(elf::DT_RELACOUNT).unwrap_or(0);
+        let others = others.get(relative_count..).unwrap_or_default();
+        for_plt
+            .iter()
+            .chain(others)
+            .filter(|relocation| SLOT_RELOCATIONS.contains(&relocation.r_type(NativeEndian, false)))
+    }
+
+    pub fn imports(&self) -> Vec<Import<'_>> {
+        let Some(symbols) = self.dynamic_address(elf::DT_SYMTAB) else {
+            return Vec::new();
+        };
+        // The dynamic segment doesn't give this table's length.
+        let symbols = symbols as *const Sym64<NativeEndian>;
+        let names: &[u8] = self.dynamic_table(elf::DT_STRTAB, elf::DT_STRSZ);
+        let names = StringTable::new(names, 0, names.len() as u64);
+
+        let mut imports = Vec::new();
+        for relocation in self.slot_relocations() {
+            let index = relocation.r_sym(NativeEndian, false) as usize;
+            // SAFETY: a relocation names a symbol of the image's own table.
+            let symbol = unsafe { &*symbols.add(index) };
+            if symbol.is_undefined(NativeEndian)
+                && let Ok(name) = symbol.name(NativeEndian, names)
+            {
+                let offset = relocation.r_offset.get(NativeEndian) as usize;
+                let slot = self.image.base.wrapping_add(offset);
+                imports.push(Import { name, slot });
+            }
+        }
+        imports
+    }
+
+    /// Makes the image's uses of an import go to `target`.
+    ///
+    /// # Safety
+    /// `import` is one of this image's, and `target` can stand in for it.
+    pub unsafe fn redirect(&self, import: &Import, target: usize) {
+        let slot = import.slot;
+        let mut writable = self.image.ranges(elf::PT_LOAD, elf::PF_W);
+        if !writable.any(|range| range.contains(&slot)) {
+            return;
+        }
+        // SAFETY: the call has no preconditions.
+        let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let page_of = |address: usize| address & !(page_bytes - 1);
+        // After relocating, the loader makes the RELRO segment read-only. It rounds both ends down.
+        let mut relro = self.image.ranges(elf::PT_GNU_RELRO, 0);
+        let is_read_only =
+            relro.any(|range| (page_of(range.start)..page_of(range.end)).contains(&slot));
+
+        let page = page_of(slot) as *mut c_void;
+        // SAFETY: the slot is mapped and aligned, and its page gets back the protection that the
+        // loader gave it. The store is atomic, since other threads may be calling through the slot.
+        unsafe {
+            if is_read_only {
+                let status = libc::mprotect(page, page_bytes, libc::PROT_READ | libc::PROT_WRITE);
+                if status != 0 {
+                    return;
+                }
+            }
+            AtomicUsize::from_ptr(slot as *mut usize).store(target, Release);
+            if is_read_only {
+                libc::mprotect(page, page_bytes, libc::PROT_READ);
+            }
+        }
+    }
+}
+
+impl Drop for PinnedImage {
+    fn drop(&mut self) {
+        // SAFETY: `pin` opened the handle, and nothing borrowed from the image outlives `self`.
+        unsafe { libc::dlclose(self.handle) };
+    }
+}

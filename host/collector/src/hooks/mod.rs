@@ -1,0 +1,106 @@
+//! Lets the collector act just before the app calls an imported function.
+//!
+//! It rewrites the import tables of the program and of the libraries that are loaded now.
+//! `LD_PRELOAD` would also cover later libraries, but programs built with AddressSanitizer refuse
+//! to start under it.
+
+mod image;
+mod stubs;
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use object::NativeEndian;
+use object::elf::Sym64;
+use object::read::elf::Sym;
+
+pub(crate) use stubs::{hooks, trampoline};
+
+/// One function to intercept. The [`hooks`] macro makes these.
+#[derive(Clone, Copy)]
+pub struct Hook {
+    pub name: &'static CStr,
+    /// The address that takes the function's place in import tables.
+    pub replacement: usize,
+    /// This gets the function's own address before any call is redirected.
+    pub real: &'static AtomicUsize,
+    /// The library whose function is meant, where a process may hold several. Otherwise it is null.
+    pub library: *mut c_void,
+}
+
+/// Redirects the calls of every loaded image but the collector itself.
+pub fn install(hooks: &[Hook]) {
+    let mut usable = Vec::new();
+    for hook in hooks {
+        let real = hook.find_real();
+        hook.real.store(real as usize, Release);
+        if !real.is_null() {
+            usable.push(hook);
+        }
+    }
+
+    let own_code = install as *const () as usize;
+    for image in image::loaded() {
+        if image.contains(own_code) {
+            continue;
+        }
+        let Some(image) = image.pin() else {
+            continue;
+        };
+        let mut wanted = usable.clone();
+        // SAFETY: the handle is open while the image is pinned.
+        wanted.retain(|hook| unsafe { hook.applies_to(image.handle()) });
+        for import in image.imports() {
+            let is_for_import = |hook: &&&Hook| hook.name.to_bytes() == import.name;
+            if let Some(hook) = wanted.iter().find(is_for_import) {
+                // SAFETY: the replacement takes the same arguments, and goes on to the function.
+                unsafe { image.redirect(&import, hook.replacement) };
+            }
+        }
+    }
+    // SAFETY: this only clears the error of a failed lookup, which the app would take for its own.
+    unsafe { libc::dlerror() };
+}
+
+impl Hook {
+    /// Returns the function's address, or null where there is no such function.
+    fn find_real(&self) -> *mut c_void {
+        // SAFETY: the library is open or `RTLD_DEFAULT`, and the name is a C string.
+        let address = unsafe { libc::dlsym(self.library, self.name.as_ptr()) };
+        if !is_import_stub(address) {
+            return address;
+        }
+        // SAFETY: the name is a C string.
+        unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()) }
+    }
+
+    /// Returns whether an image's calls by this name go to the function that is meant.
+    ///
+    /// # Safety
+    /// `image` is an open handle.
+    unsafe fn applies_to(&self, image: *mut c_void) -> bool {
+        if self.library.is_null() {
+            return true;
+        }
+        // SAFETY: the caller promises an open handle, and the name is a C string.
+        let address = unsafe { libc::dlsym(image, self.name.as_ptr()) };
+        address as usize == self.real.load(Acquire)
+    }
+}
+
+/// A program that isn't position-independent may give its own stub as a function's address. That
+/// stub jumps through the import table, so it would lead back to the hook forever.
+fn is_import_stub(address: *mut c_void) -> bool {
+    const RTLD_DL_SYMENT: c_int = 1;
+    let mut symbol: *const Sym64<NativeEndian> = ptr::null();
+    // SAFETY: both out-parameters are valid to write. The loader leaves `symbol` null, or points it
+    // into the symbol table of a loaded image.
+    let symbol = unsafe {
+        let mut info = std::mem::zeroed();
+        libc::dladdr1(address, &mut info, (&raw mut symbol).cast(), RTLD_DL_SYMENT);
+        symbol.as_ref()
+    };
+    symbol.is_some_and(|symbol| symbol.is_undefined(NativeEndian))
+}

@@ -1,0 +1,163 @@
+//! The final flush, at `exit`, `_exit` and `exec`.
+//!
+//! Records that CUPTI still holds die with the process. `exit` runs handlers, but `_exit` and
+//! `exec` don't, and forked Python workers end by `_exit`. So those calls are hooked.
+//!
+//! The thread that leaves only asks for the flush, and the collector's own thread does it. The app
+//! may be leaving from a signal handler that interrupted CUDA, where a call into CUPTI would never
+//! return. A wait for another thread can give up.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize};
+use std::time::Duration;
+
+use cuhost_wire::message::{Finished, Resumed};
+
+use super::Collector;
+use crate::hooks::{Hook, hooks};
+use crate::sync::wait_until;
+
+/// The longest that the app's exit is put off.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The thread that runs the exit handlers.
+static EXITING_THREAD: AtomicUsize = AtomicUsize::new(0);
+
+#[derive(Clone, Copy, PartialEq)]
+enum WayOut {
+    Exit = 0,
+    Exec = 1,
+}
+
+/// Whether the process has had its final flush, and for which way out.
+mod phase {
+    pub const RUNNING: u8 = 0;
+    pub const EXITING: u8 = 1;
+    pub const EXECUTING: u8 = 2;
+}
+
+/// What the thread that leaves shares with the collector's thread. It is all atomics, since a
+/// signal handler can't take a lock.
+#[derive(Default)]
+pub struct FinalFlush {
+    /// The latest request: twice the number of requests, plus its [`WayOut`].
+    requested: AtomicU32,
+    /// The latest request that has been carried out.
+    served: AtomicU32,
+    phase: AtomicU8,
+}
+
+impl FinalFlush {
+    /// Asks the collector's thread for the flush, and waits for it.
+    fn request(&self, collector: &Collector, way_out: WayOut) {
+        let successor = |request: u32| (request | 1).wrapping_add(1) | way_out as u32;
+        let update = self
+            .requested
+            .fetch_update(AcqRel, Acquire, |request| Some(successor(request)));
+        let (Ok(previous) | Err(previous)) = update;
+        let request = successor(previous);
+        collector.region.ring();
+        // Another thread may ask too, and the flush for its request covers this one.
+        wait_until(FLUSH_TIMEOUT, || self.served.load(Acquire) >= request);
+    }
+
+    /// Calls `flush` if the app is waiting for that. The collector's thread calls this.
+    pub fn serve(&self, collector: &Collector, flush: impl FnOnce() -> bool) {
+        let request = self.requested.load(Acquire);
+        if request == self.served.load(Relaxed) {
+            return;
+        }
+        let is_exec = request & 1 == WayOut::Exec as u32;
+        let phase = if is_exec {
+            phase::EXECUTING
+        } else {
+            phase::EXITING
+        };
+        self.phase.store(phase, Release);
+        let flushed = flush();
+        if flushed {
+            let exec = is_exec.into();
+            collector.send_status(Finished { exec });
+        }
+        self.served.store(request, Release);
+    }
+
+    /// Returns whether exit handlers may be taking CUPTI apart.
+    pub fn is_exiting(&self) -> bool {
+        self.phase.load(Acquire) == phase::EXITING
+    }
+
+    /// Notes a launch. After the final flush it calls for another, as when `exec` has failed or a
+    /// later exit handler uses CUDA.
+    #[inline]
+    pub fn note_launch(&self, collector: &Collector) {
+        if self.phase.load(Relaxed) != phase::RUNNING {
+            self.resume(collector);
+        }
+    }
+
+    #[cold]
+    fn resume(&self, collector: &Collector) {
+        // Threads that launch while another exits never stop, so exit is put off only for the work
+        // of the exiting thread itself.
+        let is_exiting = self.is_exiting();
+        if is_exiting && EXITING_THREAD.load(Relaxed) != this_thread() {
+            return;
+        }
+        let previous = self.phase.swap(phase::RUNNING, AcqRel);
+        if previous == phase::RUNNING {
+            return;
+        }
+        collector.send_status(Resumed {});
+        if is_exiting {
+            // A handler that is added while the process exits runs next.
+            flush_at_exit();
+        }
+    }
+}
+
+fn this_thread() -> usize {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::pthread_self() as usize }
+}
+
+/// This is safe in a signal handler and after `vfork`.
+fn flush_before_leaving(way_out: WayOut) {
+    let Some(collector) = super::joined() else {
+        return;
+    };
+    // A child of `vfork` runs no fork handler and shares its parent's memory. Its parent goes on.
+    if collector.pid != std::process::id() {
+        return;
+    }
+    if let Some(tracer) = collector.tracer.get() {
+        tracer.final_flush.request(collector, way_out);
+    }
+}
+
+/// Arranges a flush at `exit`. Handlers run in reverse order, so one that is added after CUPTI is
+/// loaded runs while CUPTI still works.
+pub fn flush_at_exit() {
+    extern "C" fn handler() {
+        EXITING_THREAD.store(this_thread(), Relaxed);
+        flush_before_leaving(WayOut::Exit);
+    }
+    // SAFETY: the handler is a function of a library that is never unloaded.
+    unsafe { libc::atexit(handler) };
+}
+
+/// Returns hooks for the ways out that run no exit handler. Each form of `exec` needs its own,
+/// because libc's calls to itself don't go through an import table.
+pub fn exit_hooks() -> [Hook; 12] {
+    extern "C" fn before_exit() {
+        flush_before_leaving(WayOut::Exit);
+    }
+    extern "C" fn before_exec() {
+        flush_before_leaving(WayOut::Exec);
+    }
+    hooks! {
+        before_exit: c"_exit" c"_Exit" c"quick_exit";
+        before_exec: c"execve" c"execv" c"execvp" c"execvpe" c"execveat" c"fexecve";
+        before_exec: c"execl" c"execle" c"execlp";
+    }
+}

@@ -1,0 +1,300 @@
+//! Finds the process's CPython, and reads the calling thread's frames.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::io::Write;
+use std::os::unix::ffi::OsStringExt;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{env, mem, slice};
+
+use super::layout::{self, Layout, LineSource, TopFrame, string_state};
+use super::owner::Owner;
+
+/// The address of one of CPython's structs.
+type Object = *const u8;
+
+/// The most frames that are examined for one call, which bounds the time spent in deep recursion.
+const MAX_FRAMES: usize = 256;
+
+/// From 3.14, a frame's reference to its code has a tag in these bits.
+const REFERENCE_TAG: usize = 0b11;
+
+/// The process's CPython. None of these functions needs the GIL, since each only reads.
+pub struct Interpreter {
+    layout: Layout,
+    code_type: usize,
+    is_initialized: unsafe extern "C" fn() -> c_int,
+    thread_state: unsafe extern "C" fn() -> Object,
+    line_of_frame: unsafe extern "C" fn(frame: Object) -> c_int,
+    line_of_instruction: unsafe extern "C" fn(code: Object, offset: c_int) -> c_int,
+    /// The working folder, with its last slash. It is left off file names.
+    folder: Vec<u8>,
+}
+
+pub enum NoInterpreter {
+    Absent,
+    /// It holds the interpreter's name, for the user.
+    Unsupported(String),
+}
+
+/// A frame that runs Python code.
+#[derive(Clone, Copy)]
+struct Frame {
+    address: Object,
+    code: Object,
+    owner: Owner,
+}
+
+impl Interpreter {
+    pub fn find() -> Result<Interpreter, NoInterpreter> {
+        let minor = minor_version().ok_or(NoInterpreter::Absent)?;
+        // Two builds give objects a longer header. Each is known by a function that only it has.
+        let (build, own_function) = if minor < 13 {
+            ("reference-tracing", c"_Py_ForgetReference")
+        } else {
+            ("free-threaded", c"_Py_DecRefShared")
+        };
+        // SAFETY: any address is a `usize`.
+        if unsafe { symbol::<usize>(own_function) }.is_some() {
+            return Err(NoInterpreter::Unsupported(format!(
+                "{build} Python 3.{minor}"
+            )));
+        }
+        let interpreter = Layout::of(minor).and_then(Self::with_layout);
+        interpreter.ok_or_else(|| NoInterpreter::Unsupported(format!("Python 3.{minor}")))
+    }
+
+    fn with_layout(layout: Layout) -> Option<Interpreter> {
+        let folder = env::current_dir().unwrap_or_default().join("");
+        // SAFETY: each type is the one that CPython declares.
+        unsafe {
+            Some(Interpreter {
+                layout,
+                code_type: symbol(c"PyCode_Type")?,
+                is_initialized: symbol(c"Py_IsInitialized")?,
+                thread_state: symbol(c"PyGILState_GetThisThreadState")?,
+                line_of_frame: symbol(c"PyFrame_GetLineNumber")?,
+                line_of_instruction: symbol(c"PyCode_Addr2Line")?,
+                folder: folder.into_os_string().into_vec(),
+            })
+        }
+    }
+
+    /// Writes the innermost line of the user's own files to the empty `text`, or failing that, of a
+    /// package other than PyTorch. Returns whose it is. For machinery it writes nothing.
+    pub fn write_line(&self, text: &mut Vec<u8>) -> Owner {
+        let Some(frame) = self.best_frame(text) else {
+            return Owner::Machinery;
+        };
+        // SAFETY: the frame is one of this thread's, and keeps its code and file name alive.
+        let line = unsafe {
+            self.write_string(field(frame.code, self.layout.code_filename), text);
+            self.line_of(frame)
+        };
+        if self.folder.len() > 1 && text.starts_with(&self.folder) {
+            text.drain(..self.folder.len());
+        }
+        _ = write!(text, ":{}", line.max(0));
+        frame.owner
+    }
+
+    /// Returns the innermost of the frames with the best owner, unless all are machinery.
+    fn best_frame(&self, scratch: &mut Vec<u8>) -> Option<Frame> {
+        let mut best: Option<Frame> = None;
+        let mut address = self.top_frame();
+        for _ in 0..MAX_FRAMES {
+            if address.is_null() {
+                break;
+            }
+            // SAFETY: the thread is inside a C call, so its frames stand still.
+            if let Some(frame) = unsafe { self.read_frame(address, scratch) } {
+                if frame.owner == Owner::User {
+                    return Some(frame);
+                }
+                if frame.owner > best.map_or(Owner::Machinery, |best| best.owner) {
+                    best = Some(frame);
+                }
+            }
+            // SAFETY: the frame is still there, and the layout is that of the running version.
+            address = unsafe { field(address, self.layout.frame_caller) };
+        }
+        best
+    }
+
+    /// Returns null on a thread that runs no Python, and while the interpreter starts or ends.
+    fn top_frame(&self) -> Object {
+        // SAFETY: these functions need no GIL, only this thread frees its state, and the layout is
+        // that of the running version.
+        unsafe {
+            if (self.is_initialized)() == 0 {
+                return std::ptr::null();
+            }
+            let state = (self.thread_state)();
+            match self.layout.top_frame {
+                TopFrame::Direct { frame } => follow(state, frame),
+                TopFrame::InCFrame { cframe, frame } => follow(follow(state, cframe), frame),
+            }
+        }
+    }
+
+    /// Returns `None` for a frame that only marks an entry from C, which holds no code.
+    ///
+    /// # Safety
+    /// `address` is one of the calling thread's frames.
+    unsafe fn read_frame(&self, address: Object, scratch: &mut Vec<u8>) -> Option<Frame> {
+        // SAFETY: a frame keeps its code alive, and that its file name.
+        unsafe {
+            let reference: Object = field(address, self.layout.frame_code);
+            let code = reference.map_addr(|tagged| tagged & !REFERENCE_TAG);
+            if code.is_null() || field::<usize>(code, layout::OBJECT_TYPE) != self.code_type {
+                return None;
+            }
+            let owner = self.owner_of(field(code, self.layout.code_filename), scratch);
+            Some(Frame {
+                address,
+                code,
+                owner,
+            })
+        }
+    }
+
+    /// # Safety
+    /// `frame` is one of the calling thread's frames.
+    unsafe fn line_of(&self, frame: Frame) -> c_int {
+        match self.layout.line {
+            // SAFETY: in this version, a frame is the object that the function takes.
+            LineSource::FrameObject => unsafe { (self.line_of_frame)(frame.address) },
+            LineSource::Bytecode {
+                frame_instruction,
+                code_start,
+            } => {
+                // SAFETY: the frame is alive, and the function takes any offset.
+                unsafe {
+                    let instruction: usize = field(frame.address, frame_instruction);
+                    let offset = instruction.wrapping_sub(frame.code.addr() + code_start);
+                    (self.line_of_instruction)(frame.code, offset as c_int)
+                }
+            }
+        }
+    }
+
+    /// Classifies a file, and leaves `scratch` empty.
+    ///
+    /// A launch under PyTorch passes dozens of frames, so answers are cached for all threads. An
+    /// entry is one word, which needs no lock: a digest of the string, with the answer in its low
+    /// bits. The digest covers the hash and length, since a freed string's address may be reused.
+    ///
+    /// # Safety
+    /// `filename` is a live `str`.
+    unsafe fn owner_of(&self, filename: Object, scratch: &mut Vec<u8>) -> Owner {
+        const INDEX_BITS: u32 = 10;
+        const ANSWER: u64 = 0b11;
+        /// Multiplying by this spreads any change to the upper bits, which give the index.
+        const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+        static CACHE: [AtomicU64; 1 << INDEX_BITS] = [const { AtomicU64::new(0) }; 1 << INDEX_BITS];
+
+        // SAFETY: every `str` has a length.
+        let length: u64 = unsafe { field(filename, layout::STRING_LENGTH) };
+        // SAFETY: every `str` has a hash, which is -1 until it is worked out.
+        let hash: u64 = unsafe { field(filename, layout::STRING_HASH) };
+        let identity = filename.addr() as u64 ^ hash ^ (length << 48);
+        let digest = identity.wrapping_mul(GOLDEN_RATIO) & !ANSWER;
+        let entry = &CACHE[(digest >> (u64::BITS - INDEX_BITS)) as usize];
+        let cached = entry.load(Relaxed);
+        if cached & !ANSWER == digest {
+            return Owner::ALL[(cached & ANSWER) as usize];
+        }
+
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.write_string(filename, scratch) };
+        let owner = Owner::of(&String::from_utf8_lossy(scratch));
+        scratch.clear();
+        entry.store(digest | owner as u64, Relaxed);
+        owner
+    }
+
+    /// Appends a `str` as UTF-8. CPython's own conversion may allocate, which needs the GIL.
+    ///
+    /// # Safety
+    /// `string` is a live `str`.
+    unsafe fn write_string(&self, string: Object, text: &mut Vec<u8>) {
+        // SAFETY: a compact string keeps `length` characters of `width` bytes after its header.
+        unsafe {
+            let length: usize = field(string, layout::STRING_LENGTH);
+            let state: u32 = field(string, layout::STRING_STATE);
+            if state & string_state::COMPACT == 0 {
+                return;
+            }
+            if state & string_state::ASCII != 0 {
+                let characters = string.add(self.layout.ascii_header);
+                text.extend_from_slice(slice::from_raw_parts(characters, length));
+                return;
+            }
+            let width = (state & string_state::WIDTH) >> string_state::WIDTH_SHIFT;
+            let characters = string.add(self.layout.unicode_header);
+            for index in 0..length {
+                let code_point = match width {
+                    1 => field::<u8>(characters, index).into(),
+                    2 => field::<u16>(characters, index * 2).into(),
+                    _ => field::<u32>(characters, index * 4),
+                };
+                let character = char::from_u32(code_point).unwrap_or(char::REPLACEMENT_CHARACTER);
+                text.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+            }
+        }
+    }
+}
+
+/// Returns N for CPython 3.N, or `None` in a process without it.
+fn minor_version() -> Option<u32> {
+    // SAFETY: this is the function's type, and it returns a static C string.
+    let version = unsafe {
+        let get_version: unsafe extern "C" fn() -> *const c_char = symbol(c"Py_GetVersion")?;
+        CStr::from_ptr(get_version())
+    };
+    let from_minor = version.to_str().ok()?.strip_prefix("3.")?;
+    from_minor.split('.').next()?.parse().ok()
+}
+
+/// Finds a symbol of the process.
+///
+/// # Safety
+/// `T` is `usize`, or the pointer type that the symbol has.
+unsafe fn symbol<T: Copy>(name: &CStr) -> Option<T> {
+    // SAFETY: `name` is a C string.
+    let address = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
+    if address.is_null() {
+        return None;
+    }
+    // SAFETY: the caller vouches for `T`.
+    Some(unsafe { mem::transmute_copy::<*mut c_void, T>(&address) })
+}
+
+/// # Safety
+/// `object` is alive, with an aligned `T` at `offset`.
+unsafe fn field<T: Copy>(object: Object, offset: usize) -> T {
+    // SAFETY: the caller promises that.
+    unsafe { object.add(offset).cast::<T>().read() }
+}
+
+/// Reads a pointer from an object that may be null, and then gives null.
+///
+/// # Safety
+/// `object` is null, or as for [`field`].
+unsafe fn follow(object: Object, offset: usize) -> Object {
+    if object.is_null() {
+        return object;
+    }
+    // SAFETY: the object is not null, so the caller promises a pointer there.
+    unsafe { field(object, offset) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_without_python_has_no_interpreter() {
+        assert!(matches!(Interpreter::find(), Err(NoInterpreter::Absent)));
+    }
+}

@@ -1,0 +1,87 @@
+//! What the host tells a process to collect.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// The time between unforced flushes, unless the user chooses another.
+pub const DEFAULT_FLUSH_PERIOD: Duration = Duration::from_millis(100);
+
+/// What a process collects.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Config {
+    /// The libcupti to load, in place of a search.
+    pub cupti: Option<PathBuf>,
+    /// `CUpti_ActivityKind` numbers. The collector adds the kinds that these depend on, and makes
+    /// FUNCTION, MODULE and DEVICE_ATTRIBUTE records itself.
+    pub activities: Vec<u32>,
+    pub switches: Switches,
+    /// Globs that limit DRIVER and RUNTIME activity to some functions; empty for all.
+    pub api_activity_functions: Vec<String>,
+    /// Send a `Launch` for each call that gives work. Allocating and synchronising calls are
+    /// added where their activity kinds are collected.
+    pub launches: bool,
+    /// Put the kernel's name in each `Launch`.
+    pub launch_symbols: bool,
+    /// Send NVTX ranges, marks and names. They are sent outside a window too, to keep scopes right.
+    pub nvtx: bool,
+    /// Decode NVTX payloads into fields.
+    pub nvtx_payloads: bool,
+    /// Send `GraphNode`, inside and outside windows.
+    pub graph_nodes: bool,
+    /// The driver, runtime and NVTX functions that get `ApiEnter` and `ApiExit`.
+    pub api_calls: FunctionFilter,
+    pub resource_callbacks: bool,
+    pub sync_callbacks: bool,
+    /// Add the Python `file:line` to launches and calls.
+    pub python_lines: bool,
+    /// What opens and closes windows from inside the app.
+    pub trigger: Option<Trigger>,
+    /// Leave CUPTI alone until a window opens.
+    pub late_attach: bool,
+    /// The size of each buffer given to CUPTI.
+    pub buffer_bytes: usize,
+    /// The time between unforced flushes, in place of [`DEFAULT_FLUSH_PERIOD`].
+    pub flush_period_ms: Option<u64>,
+}
+
+impl Config {
+    pub fn flush_period(&self) -> Duration {
+        match self.flush_period_ms {
+            Some(milliseconds) => Duration::from_millis(milliseconds.max(1)),
+            None => DEFAULT_FLUSH_PERIOD,
+        }
+    }
+}
+
+/// Globs over function names without their version and per-thread suffixes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FunctionFilter {
+    pub functions: Vec<String>,
+    /// The functions whose parameters are captured too.
+    pub parameters: Vec<String>,
+}
+
+/// CUPTI's opt-in behaviours. One that is refused is reported by its field name.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Switches {
+    pub latency_timestamps: bool,
+    pub launch_attributes: bool,
+    pub event_device_timestamps: bool,
+    pub all_sync_records: bool,
+    pub allocation_source: bool,
+    pub device_graphs: bool,
+    pub hardware_trace: bool,
+    /// `CUpti_ActivityUnifiedMemoryCounterKind` numbers; empty for all.
+    pub unified_memory_counters: Vec<u32>,
+}
+
+/// Calls in the app that open and close a window.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Trigger {
+    /// `cudaProfilerStart` and `cudaProfilerStop`, or the driver's pair.
+    ProfilerApi,
+    /// An NVTX range whose text matches this glob.
+    Range(String),
+}
