@@ -13,13 +13,13 @@ fn main() {
     let out_dir = PathBuf::from(variable("OUT_DIR"));
     let cargo = NestedCargo::new(&out_dir);
 
-    cargo.watch(&["Cargo.toml", "Cargo.lock", "plugins", "sdk/rust", "wit"]);
+    watch(&["Cargo.toml", "Cargo.lock", "plugins", "sdk/rust", "wit"]);
     let list = cargo.build_plugins();
     fs::write(out_dir.join("plugins.rs"), list).expect("OUT_DIR is writable");
 
     let wants_collector = env::var_os("CARGO_FEATURE_COLLECTOR").is_some();
     if wants_collector && variable("CARGO_CFG_TARGET_OS") == "linux" {
-        cargo.watch(&["host/collector", "host/cupti", "host/wire"]);
+        watch(&["host/collector", "host/cupti", "host/wire"]);
         let library = cargo.build_collector();
         println!("cargo::rustc-env=CUHOST_COLLECTOR={}", library.display());
     }
@@ -27,6 +27,13 @@ fn main() {
 
 fn variable(name: &str) -> String {
     env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"))
+}
+
+/// The paths are given relative to this package, so that they hold after a checkout has moved.
+fn watch(workspace_paths: &[&str]) {
+    for path in workspace_paths {
+        println!("cargo::rerun-if-changed=../../{path}");
+    }
 }
 
 struct NestedCargo {
@@ -46,13 +53,6 @@ impl NestedCargo {
         NestedCargo {
             workspace: workspace.to_owned(),
             target_dir: profile_dir.with_file_name("embedded"),
-        }
-    }
-
-    fn watch(&self, paths: &[&str]) {
-        for path in paths {
-            let path = self.workspace.join(path);
-            println!("cargo::rerun-if-changed={}", path.display());
         }
     }
 
