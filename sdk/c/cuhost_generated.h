@@ -79,6 +79,8 @@ typedef enum { CUHOST_WORK_QUEUE_SHARING_DEVICE_CONTEXT = 0, CUHOST_WORK_QUEUE_S
 typedef enum { CUHOST_ROTATION_STEP_INVALID = 0, CUHOST_ROTATION_STEP_BLOCKED = 1, CUHOST_ROTATION_STEP_DRAINED = 2, CUHOST_ROTATION_STEP_UNBLOCKED = 3 } cuhost_rotation_step_e;
 /// A part of a run. `start_up` includes the first steps while they warm up. `compilation` includes autotuning, and steps that compile. An `outlier` is a step of unusual length, or an interlude between steps, such as evaluation.
 typedef enum { CUHOST_PHASE_START_UP = 0, CUHOST_PHASE_COMPILATION = 1, CUHOST_PHASE_STEADY = 2, CUHOST_PHASE_OUTLIER = 3, CUHOST_PHASE_TEARDOWN = 4 } cuhost_phase_e;
+/// What a blind spot does to the numbers. With `unseen`, GPU work ran that has no row, so counts are too low and idle time too high. With `untimed`, rows lack their times. With `unjoined`, work lacks the launch or the ranges that it belongs to. With `shared`, times include work of others. With `ambiguous`, work may belong to any of several ranges.
+typedef enum { CUHOST_BLINDNESS_UNSEEN = 0, CUHOST_BLINDNESS_UNTIMED = 1, CUHOST_BLINDNESS_UNJOINED = 2, CUHOST_BLINDNESS_SHARED = 3, CUHOST_BLINDNESS_AMBIGUOUS = 4 } cuhost_blindness_e;
 /// Something that a plugin can ask of cuhost only from a later interface than 0.1.0. No column has this type.
 typedef enum { CUHOST_HOST_FEATURE_FINDING_SAVING = 1 } cuhost_host_feature_e;
 
@@ -132,6 +134,8 @@ CUHOST_KIND(code_module) ///< A module of GPU code being loaded or unloaded.
 CUHOST_KIND(kernel_function) ///< A kernel function, once for each context that runs it.
 CUHOST_KIND(device_attribute) ///< One answer of `cuDeviceGetAttribute`, for a GPU that a process uses.
 CUHOST_KIND(step) ///< One stretch of a process's run: a step of its main loop, or what comes before, between or after the steps. A process's rows come in order, each once, and tile its time from its first CUDA call to its end. Each comes no later than any row whose `step` and `phase` name it. A process with no loop has no rows. Where a live run's loop begins late, rows of other kinds may come with a null `phase` before the first of these.
+CUHOST_KIND(blind_spot) ///< Something that cuhost could not see, time, join or keep apart. A source states those that only it can know, and the engine adds those that the events show. A run with one is not `complete`.
+CUHOST_KIND(setting) ///< An environment variable of a process that changes what its events mean, such as `CUDA_LAUNCH_BLOCKING`. Only those on a short list are recorded.
 
 CUHOST_NUMBER(process, id, uint64_t, uint64_t) ///< Identifies the process: one host, pid and start time.
 CUHOST_NUMBER(process, pid, uint32_t, uint32_t) ///< The operating system's process id.
@@ -819,6 +823,18 @@ CUHOST_NUMBER(step, gpu_end, uint64_t, uint64_t) ///< When the last of its GPU w
 CUHOST_NUMBER(step, loop_number, uint32_t, uint32_t) ///< Which of the process's loops it is a turn of, from 0; null outside any. A lesser loop's turns have no `number`. In a long run, a later loop that outlasts the main one takes its place. May be null.
 CUHOST_NUMBER(step, outer_number, uint64_t, uint64_t) ///< Where steps repeat inside an outer loop, as tokens do inside requests, which turn of that loop it is in, from 0. May be null.
 CUHOST_TEXT(step, found_by) ///< How its loop was found, such as `range optimizer.step`, `graph replay` or `repeated launches`. May be null.
+
+CUHOST_NUMBER(blind_spot, process, uint64_t, uint64_t) ///< The process concerned; null for the whole run. May be null.
+CUHOST_NUMBER(blind_spot, time, uint64_t, uint64_t) ///< When it was noticed.
+CUHOST_TEXT(blind_spot, code) ///< A short name for its sort, such as `untimed_work` or `device_launch`.
+CUHOST_NUMBER(blind_spot, effect, uint32_t, cuhost_blindness_e) ///< What it does to the numbers.
+CUHOST_NUMBER(blind_spot, count, uint64_t, uint64_t) ///< How many more events it affects since the previous row, where that is known. May be null.
+CUHOST_TEXT(blind_spot, text) ///< What could not be seen, and the remedy.
+
+CUHOST_NUMBER(setting, process, uint64_t, uint64_t) ///< The process that has it.
+CUHOST_NUMBER(setting, time, uint64_t, uint64_t) ///< When it was read.
+CUHOST_TEXT(setting, name) ///< The variable's name.
+CUHOST_TEXT(setting, value) ///< Its value.
 
 /// What an API function does.
 typedef enum {

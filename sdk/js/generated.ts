@@ -41,6 +41,7 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
 /** With whom a green context's work queue is shared. */ export type WorkQueueSharing = "device_context" | "green_context_balanced" | `${number}`;
 /** What a key rotation did to a channel. */ export type RotationStep = "invalid" | "blocked" | "drained" | "unblocked" | `${number}`;
 /** A part of a run. `start_up` includes the first steps while they warm up. `compilation` includes autotuning, and steps that compile. An `outlier` is a step of unusual length, or an interlude between steps, such as evaluation. */ export type Phase = "start_up" | "compilation" | "steady" | "outlier" | "teardown" | `${number}`;
+/** What a blind spot does to the numbers. With `unseen`, GPU work ran that has no row, so counts are too low and idle time too high. With `untimed`, rows lack their times. With `unjoined`, work lacks the launch or the ranges that it belongs to. With `shared`, times include work of others. With `ambiguous`, work may belong to any of several ranges. */ export type Blindness = "unseen" | "untimed" | "unjoined" | "shared" | "ambiguous" | `${number}`;
 /** Something that a plugin can ask of cuhost only from a later interface than 0.1.0. No column has this type. */ export type HostFeature = "finding_saving" | `${number}`;
 
 /** A traced process. It gets a row when it joins and another whenever its status changes; the latest row holds. */ export interface Process extends Row, Span<number | null> {
@@ -818,6 +819,22 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** How its loop was found, such as `range optimizer.step`, `graph replay` or `repeated launches`. */ readonly foundBy: string | null;
 }
 
+/** Something that cuhost could not see, time, join or keep apart. A source states those that only it can know, and the engine adds those that the events show. A run with one is not `complete`. */ export interface BlindSpot extends Row {
+  /** The process concerned; null for the whole run. */ readonly process: bigint | null;
+  /** When it was noticed. */ readonly time: number;
+  /** A short name for its sort, such as `untimed_work` or `device_launch`. */ readonly code: string;
+  /** What it does to the numbers. */ readonly effect: Blindness;
+  /** How many more events it affects since the previous row, where that is known. */ readonly count: number | null;
+  /** What could not be seen, and the remedy. */ readonly text: string;
+}
+
+/** An environment variable of a process that changes what its events mean, such as `CUDA_LAUNCH_BLOCKING`. Only those on a short list are recorded. */ export interface Setting extends Row {
+  /** The process that has it. */ readonly process: bigint;
+  /** When it was read. */ readonly time: number;
+  /** The variable's name. */ readonly name: string;
+  /** Its value. */ readonly value: string;
+}
+
 /** A table for each kind. */
 export interface Tables {
   readonly processes: Table<Process>;
@@ -870,6 +887,8 @@ export interface Tables {
   readonly kernelFunctions: Table<KernelFunction>;
   readonly deviceAttributes: Table<DeviceAttribute>;
   readonly steps: Table<Step>;
+  readonly blindSpots: Table<BlindSpot>;
+  readonly settings: Table<Setting>;
 }
 
 export const KINDS = {
@@ -923,6 +942,8 @@ export const KINDS = {
   kernel_function: { plural: "kernelFunctions", children: {}, columns: { process: "id:process", context: "id:context", name: "string", symbol: "string" } },
   device_attribute: { plural: "deviceAttributes", children: {}, columns: { process: "id:process", device: "id:device", attribute: "u32", name: "string", value: "i64" } },
   step: { plural: "steps", children: {}, columns: { process: "id:process", number: "u64?", phase: "enum:Phase", start: "timestamp", end: "timestamp", finished: "timestamp", duration: "u64", gpu_start: "timestamp?", gpu_end: "timestamp?", loop_number: "u32?", outer_number: "u64?", found_by: "string?" } },
+  blind_spot: { plural: "blindSpots", children: {}, columns: { process: "id:process?", time: "timestamp", code: "string", effect: "enum:Blindness", count: "u64?", text: "string" } },
+  setting: { plural: "settings", children: {}, columns: { process: "id:process", time: "timestamp", name: "string", value: "string" } },
 };
 
 export const ENUMERATIONS: Record<string, Record<number, string>> = {
@@ -965,6 +986,7 @@ export const ENUMERATIONS: Record<string, Record<number, string>> = {
   WorkQueueSharing: { 0: "device_context", 1: "green_context_balanced" },
   RotationStep: { 0: "invalid", 1: "blocked", 2: "drained", 3: "unblocked" },
   Phase: { 0: "start_up", 1: "compilation", 2: "steady", 3: "outlier", 4: "teardown" },
+  Blindness: { 0: "unseen", 1: "untimed", 2: "unjoined", 3: "shared", 4: "ambiguous" },
   HostFeature: { 1: "finding_saving" },
 };
 

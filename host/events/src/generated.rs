@@ -2,7 +2,7 @@
 
 use crate::{Collected, Column, ColumnType, Enumeration, Kind, Role};
 
-pub(crate) const KIND_COUNT: usize = 50;
+pub(crate) const KIND_COUNT: usize = 52;
 
 pub(crate) static KINDS: [Kind; KIND_COUNT] = [
     Kind { name: "process", role: Role::Run, collected: Collected::OnRequest, by_function: false, key: &["id"], cupti: &[], columns: &[
@@ -726,6 +726,20 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "outer_number", ty: ColumnType::U64, optional: true, cupti: None },
         Column { name: "found_by", ty: ColumnType::String, optional: true, cupti: None },
     ] },
+    Kind { name: "blind_spot", role: Role::Run, collected: Collected::OnRequest, by_function: false, key: &["process", "code"], cupti: &[], columns: &[
+        Column { name: "process", ty: ColumnType::Id("process"), optional: true, cupti: None },
+        Column { name: "time", ty: ColumnType::Timestamp, optional: false, cupti: None },
+        Column { name: "code", ty: ColumnType::String, optional: false, cupti: None },
+        Column { name: "effect", ty: ColumnType::Enum("Blindness"), optional: false, cupti: None },
+        Column { name: "count", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "text", ty: ColumnType::String, optional: false, cupti: None },
+    ] },
+    Kind { name: "setting", role: Role::Run, collected: Collected::OnRequest, by_function: false, key: &["process", "name"], cupti: &[], columns: &[
+        Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
+        Column { name: "time", ty: ColumnType::Timestamp, optional: false, cupti: None },
+        Column { name: "name", ty: ColumnType::String, optional: false, cupti: None },
+        Column { name: "value", ty: ColumnType::String, optional: false, cupti: None },
+    ] },
 ];
 
 pub(crate) static ENUMERATIONS: &[Enumeration] = &[
@@ -768,6 +782,7 @@ pub(crate) static ENUMERATIONS: &[Enumeration] = &[
     Enumeration { name: "WorkQueueSharing", values: &[(0, "device_context"), (1, "green_context_balanced")] },
     Enumeration { name: "RotationStep", values: &[(0, "invalid"), (1, "blocked"), (2, "drained"), (3, "unblocked")] },
     Enumeration { name: "Phase", values: &[(0, "start_up"), (1, "compilation"), (2, "steady"), (3, "outlier"), (4, "teardown")] },
+    Enumeration { name: "Blindness", values: &[(0, "unseen"), (1, "untimed"), (2, "unjoined"), (3, "shared"), (4, "ambiguous")] },
     Enumeration { name: "HostFeature", values: &[(1, "finding_saving")] },
 ];
 
@@ -1544,6 +1559,22 @@ pub mod kinds {
         pub const OUTER_NUMBER: crate::Col<u64> = crate::Col::new(KIND, 10);
         pub const FOUND_BY: crate::Col<u32> = crate::Col::new(KIND, 11);
     }
+    pub mod blind_spot {
+        pub const KIND: crate::KindId = crate::KindId(50);
+        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
+        pub const TIME: crate::Col<u64> = crate::Col::new(KIND, 1);
+        pub const CODE: crate::Col<u32> = crate::Col::new(KIND, 2);
+        pub const EFFECT: crate::Col<u32> = crate::Col::new(KIND, 3);
+        pub const COUNT: crate::Col<u64> = crate::Col::new(KIND, 4);
+        pub const TEXT: crate::Col<u32> = crate::Col::new(KIND, 5);
+    }
+    pub mod setting {
+        pub const KIND: crate::KindId = crate::KindId(51);
+        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
+        pub const TIME: crate::Col<u64> = crate::Col::new(KIND, 1);
+        pub const NAME: crate::Col<u32> = crate::Col::new(KIND, 2);
+        pub const VALUE: crate::Col<u32> = crate::Col::new(KIND, 3);
+    }
 }
 
 /// A module for each enumeration, with a constant for each value.
@@ -1804,6 +1835,13 @@ pub mod enums {
         pub const STEADY: u32 = 2;
         pub const OUTLIER: u32 = 3;
         pub const TEARDOWN: u32 = 4;
+    }
+    pub mod blindness {
+        pub const UNSEEN: u32 = 0;
+        pub const UNTIMED: u32 = 1;
+        pub const UNJOINED: u32 = 2;
+        pub const SHARED: u32 = 3;
+        pub const AMBIGUOUS: u32 = 4;
     }
     pub mod host_feature {
         pub const FINDING_SAVING: u32 = 1;

@@ -302,6 +302,14 @@ class Phase(Enumeration):
     OUTLIER = 3
     TEARDOWN = 4
 
+class Blindness(Enumeration):
+    "What a blind spot does to the numbers. With `unseen`, GPU work ran that has no row, so counts are too low and idle time too high. With `untimed`, rows lack their times. With `unjoined`, work lacks the launch or the ranges that it belongs to. With `shared`, times include work of others. With `ambiguous`, work may belong to any of several ranges."
+    UNSEEN = 0
+    UNTIMED = 1
+    UNJOINED = 2
+    SHARED = 3
+    AMBIGUOUS = 4
+
 class HostFeature(Enumeration):
     "Something that a plugin can ask of cuhost only from a later interface than 0.1.0. No column has this type."
     FINDING_SAVING = 1
@@ -1131,6 +1139,24 @@ class Step(Row, kind="step"):
     outer_number: Column[int | None] = Column("u64?", "Where steps repeat inside an outer loop, as tokens do inside requests, which turn of that loop it is in, from 0.")
     found_by: Column[str | None] = Column("string?", "How its loop was found, such as `range optimizer.step`, `graph replay` or `repeated launches`.")
 
+class BlindSpot(Row, kind="blind_spot"):
+    "Something that cuhost could not see, time, join or keep apart. A source states those that only it can know, and the engine adds those that the events show. A run with one is not `complete`."
+    __slots__ = ()
+    process: Column[int | None] = Column("id:process?", "The process concerned; null for the whole run.")
+    time: Column[int] = Column("timestamp", "When it was noticed.")
+    code: Column[str] = Column("string", "A short name for its sort, such as `untimed_work` or `device_launch`.")
+    effect: Column[Blindness] = Column("enum:Blindness", "What it does to the numbers.")
+    count: Column[int | None] = Column("u64?", "How many more events it affects since the previous row, where that is known.")
+    text: Column[str] = Column("string", "What could not be seen, and the remedy.")
+
+class Setting(Row, kind="setting"):
+    "An environment variable of a process that changes what its events mean, such as `CUDA_LAUNCH_BLOCKING`. Only those on a short list are recorded."
+    __slots__ = ()
+    process: Column[int] = Column("id:process", "The process that has it.")
+    time: Column[int] = Column("timestamp", "When it was read.")
+    name: Column[str] = Column("string", "The variable's name.")
+    value: Column[str] = Column("string", "Its value.")
+
 class Tables:
     "A table for each kind."
     processes = TableOf(Process)
@@ -1183,6 +1209,8 @@ class Tables:
     kernel_functions = TableOf(KernelFunction)
     device_attributes = TableOf(DeviceAttribute)
     steps = TableOf(Step)
+    blind_spots = TableOf(BlindSpot)
+    settings = TableOf(Setting)
 
 class CallCategory(Category):
     "What an API function does."

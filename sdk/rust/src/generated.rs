@@ -1395,6 +1395,32 @@ kinds! {
         /// How its loop was found, such as `range optimizer.step`, `graph replay` or `repeated launches`.
         found_by: Option<Text<'a>> = step_found_by u32,
     }
+    /// Something that cuhost could not see, time, join or keep apart. A source states those that only it can know, and the engine adds those that the events show. A run with one is not `complete`.
+    BlindSpot BlindSpot BlindSpotColumns blind_spots "blind_spot" {
+        /// The process concerned; null for the whole run.
+        process: Option<u64> = blind_spot_process u64,
+        /// When it was noticed.
+        time: u64 = blind_spot_time u64,
+        /// A short name for its sort, such as `untimed_work` or `device_launch`.
+        code: Text<'a> = blind_spot_code u32,
+        /// What it does to the numbers.
+        effect: Blindness = blind_spot_effect u32,
+        /// How many more events it affects since the previous row, where that is known.
+        count: Option<u64> = blind_spot_count u64,
+        /// What could not be seen, and the remedy.
+        text: Text<'a> = blind_spot_text u32,
+    }
+    /// An environment variable of a process that changes what its events mean, such as `CUDA_LAUNCH_BLOCKING`. Only those on a short list are recorded.
+    Setting Setting SettingColumns settings "setting" {
+        /// The process that has it.
+        process: u64 = setting_process u64,
+        /// When it was read.
+        time: u64 = setting_time u64,
+        /// The variable's name.
+        name: Text<'a> = setting_name u32,
+        /// Its value.
+        value: Text<'a> = setting_value u32,
+    }
 }
 
 spans! {
@@ -1712,6 +1738,14 @@ enumerations! {
         STEADY = 2 "steady",
         OUTLIER = 3 "outlier",
         TEARDOWN = 4 "teardown",
+    }
+    /// What a blind spot does to the numbers. With `unseen`, GPU work ran that has no row, so counts are too low and idle time too high. With `untimed`, rows lack their times. With `unjoined`, work lacks the launch or the ranges that it belongs to. With `shared`, times include work of others. With `ambiguous`, work may belong to any of several ranges.
+    Blindness {
+        UNSEEN = 0 "unseen",
+        UNTIMED = 1 "untimed",
+        UNJOINED = 2 "unjoined",
+        SHARED = 3 "shared",
+        AMBIGUOUS = 4 "ambiguous",
     }
     /// Something that a plugin can ask of cuhost only from a later interface than 0.1.0. No column has this type.
     HostFeature {
