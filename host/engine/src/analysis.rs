@@ -76,21 +76,28 @@ impl Analysis {
 
     /// The view is lent, because one view serves all of a run's windows.
     pub fn push(&mut self, batch: Batch, view: &mut View) {
-        let batch = view.apply(batch);
-        let mut summary = self.handle.summary();
-        summary.observe(&batch);
-        summary.steps = view.steps();
-        drop(summary);
-        self.pipeline.push(&batch);
+        view.push(batch);
+        self.take_from(view);
+    }
+
+    /// Passes on the batches that the view has ready.
+    pub fn take_from(&mut self, view: &mut View) {
+        while let Some(batch) = view.next_batch() {
+            self.handle.summary().observe(&batch);
+            self.pipeline.push(&batch);
+        }
+        self.handle.summary().steps = view.steps();
     }
 
     /// Says that no more batches come. The plugins go on until they have caught up.
-    pub fn close(&mut self, view: &View) {
+    pub fn close(&mut self, view: &mut View) {
+        view.finish();
+        self.take_from(view);
         self.pipeline.close();
         let mut summary = self.handle.summary();
         summary.is_closed = true;
-        if let Some(shortfall) = view.shortfall() {
-            summary.note(shortfall);
+        for note in view.notes() {
+            summary.note(note);
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
-use cuhost_events::{KindId, Source};
+use cuhost_events::{KindId, Source, Subscription};
 use cuhost_export::Exporter;
 
 use crate::{Merge, Passage, View, ViewOptions, Windows};
@@ -24,7 +24,7 @@ pub fn export(
 ) -> Result<Exported> {
     let names: Vec<String> = sources.iter().map(|source| source.name().into()).collect();
     let mut merge = Merge::new(sources, Windows::Together)?;
-    let mut view = View::new(view)?;
+    let mut view = View::new(view, &Subscription::default())?;
     let mut exporter = Exporter::new(folder)?;
 
     // One source at a time, since each usually fills partitions of its own, and few files then
@@ -33,15 +33,25 @@ pub fn export(
         exporter.begin_source(name)?;
         while let Some(passage) = merge.next_passage_of(number) {
             if let Passage::Batch(batch) = passage {
-                exporter.add(&view.apply(batch))?;
+                view.push(batch);
+                write_ready(&mut view, &mut exporter)?;
             }
         }
+        view.finish();
+        write_ready(&mut view, &mut exporter)?;
     }
 
     let mut warnings = merge.damage().to_vec();
-    warnings.extend(view.shortfall());
+    warnings.extend(view.notes());
     Ok(Exported {
         rows: exporter.finish()?,
         warnings,
     })
+}
+
+fn write_ready(view: &mut View, exporter: &mut Exporter) -> Result<()> {
+    while let Some(batch) = view.next_batch() {
+        exporter.add(&batch)?;
+    }
+    Ok(())
 }

@@ -28,8 +28,9 @@ impl Engine {
         for plugin in &plugins {
             check_collected(plugin, &collected)?;
         }
-        let mut view = View::new(&options.view)?;
-        let needs = Needs::of_plugins(&plugins).with_view(&view);
+        let of_plugins = Needs::of_plugins(&plugins);
+        let mut view = View::new(&options.view, &of_plugins.subscription)?;
+        let needs = of_plugins.with_view(&view);
         merge.set_projection(needs.projection);
 
         let mut analysis = Analysis::new(plugins, Pace::Replay, began)?;
@@ -37,13 +38,14 @@ impl Engine {
             analysis.push(batch, &mut view);
         }
         let mut watermark = 0;
+        let mut epilogue = Vec::new();
         while let Some(passage) = merge.next_passage() {
             match passage {
                 Passage::Batch(batch) => {
                     watermark = batch.watermark;
                     analysis.push(batch, &mut view);
                 }
-                Passage::Epilogue(batch) => analysis.handle().summary().observe(&batch),
+                Passage::Epilogue(batch) => epilogue.push(batch),
                 Passage::Reopened(_) | Passage::Closed(_) => {}
             }
         }
@@ -52,7 +54,11 @@ impl Engine {
         }
 
         describe_windows(&merge, options.window, &mut analysis.handle().summary())?;
-        analysis.close(&view);
+        analysis.close(&mut view);
+        // Only now, since the view may have held earlier rows on the same processes.
+        for batch in &epilogue {
+            analysis.handle().summary().observe(batch);
+        }
         analysis.handle().summary().end_run();
         Ok(analysis.handle().report())
     }

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use cuhost_events::enums::{coverage_state, process_status};
 use cuhost_events::kinds::{anomaly, app_exit, coverage, loss, notice, process};
-use cuhost_events::{Batch, Col, ColumnId, KindId, Role, Row, StringId};
+use cuhost_events::{Batch, Col, Collected, ColumnId, KindId, Role, Row, StringId};
 use cuhost_report::{Cost, Loss, ProcessStatus, ProcessSummary, Report, RunSummary};
 use cuhost_runtime::Outcome;
 
@@ -69,7 +69,9 @@ impl Summary {
 
     /// Counts a batch's events, and reads its rows about the run.
     pub fn observe(&mut self, batch: &Batch) {
-        for table in batch.tables().filter(|table| !table.kind().always_passes()) {
+        let is_collected =
+            |kind: KindId| !kind.always_passes() && kind.schema().collected != Collected::Derived;
+        for table in batch.tables().filter(|table| is_collected(table.kind())) {
             *self.events.entry(table.kind()).or_default() += table.rows() as u64;
         }
         for row in batch.each_row(process::KIND) {

@@ -28,3 +28,8 @@ pub fn of_device(uuid: [u8; 16]) -> u64 {
 pub fn in_merge(id: u64, source: usize) -> u64 {
     id | (source as u64) << SOURCE_SHIFT
 }
+
+/// The number of the file that holds `id`, in a merge.
+pub fn source_of(id: u64) -> usize {
+    (id >> SOURCE_SHIFT) as usize
+}

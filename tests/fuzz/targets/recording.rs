@@ -87,11 +87,14 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         from: Some(Duration::from_micros(9)),
         ..Default::default()
     };
-    let mut view = View::new(&options).unwrap();
-    let viewed: Vec<Batch> = batches
-        .iter()
-        .map(|batch| view.apply(batch.clone()))
-        .collect();
+    let mut view = View::new(&options, &Default::default()).unwrap();
+    let mut viewed: Vec<Batch> = Vec::new();
+    for batch in batches {
+        view.push(batch);
+        viewed.extend(std::iter::from_fn(|| view.next_batch()));
+    }
+    view.finish();
+    viewed.extend(std::iter::from_fn(|| view.next_batch()));
 
     let mut writer = Writer::new(Vec::new(), &Default::default()).unwrap();
     viewed.iter().for_each(|batch| writer.write(batch).unwrap());

@@ -23,10 +23,10 @@ pub fn default() -> Subscription {
     kinds
 }
 
-/// Every kind but the metrics, which need a plugin to name them.
+/// Every kind but the metrics, which need a plugin to name them, and those that are derived.
 fn all() -> Subscription {
     let mut kinds = Subscription::default();
-    for kind in KindId::all().filter(|kind| !is_metric(*kind)) {
+    for kind in KindId::all().filter(|kind| !is_metric(*kind) && !is_derived(*kind)) {
         kinds.add(kind, &[]);
     }
     kinds
@@ -46,12 +46,17 @@ pub fn parse(word: &str) -> Result<Subscription, String> {
 
 fn one_kind(name: &str, functions: &[String]) -> Result<Subscription, String> {
     let Some(kind) = KindId::named(name) else {
-        let kinds = KindId::all().filter(|kind| !kind.always_passes());
+        let kinds = KindId::all().filter(|kind| !kind.always_passes() && !is_derived(*kind));
         let names: Vec<&str> = kinds.map(KindId::name).collect();
         return Err(format!("the kinds are {}", names.join(", ")));
     };
     if is_metric(kind) {
         return Err("metrics are collected for a plugin, such as --plugin gpu_metrics".into());
+    }
+    if is_derived(kind) {
+        return Err(format!(
+            "`{name}` rows need no collecting: they are found in any recording"
+        ));
     }
     if !functions.is_empty() && !kind.schema().by_function {
         return Err("only the api_ kinds take a function's name".into());
@@ -63,4 +68,8 @@ fn one_kind(name: &str, functions: &[String]) -> Result<Subscription, String> {
 
 fn is_metric(kind: KindId) -> bool {
     kind.schema().collected == Collected::AsMetrics
+}
+
+fn is_derived(kind: KindId) -> bool {
+    kind.schema().collected == Collected::Derived
 }

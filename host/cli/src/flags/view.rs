@@ -15,12 +15,12 @@ pub struct ViewFlags {
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     to: Option<Duration>,
 
-    /// Keep only what was launched inside ranges with this name, each of which is one step.
-    /// `*` and `?` are wildcards; brackets match themselves
+    /// Keep only steps: `auto` for the steady steps that cuhost finds, or the name of the ranges
+    /// that are steps. `*` and `?` are wildcards; brackets match themselves
     #[arg(long, value_name = "GLOB")]
     step: Option<String>,
 
-    /// Leave out each process's first N steps, as warm-up
+    /// Leave out each process's first N steps, as warm-up. With `auto`, all later steps are kept
     #[arg(long, value_name = "N", requires = "step")]
     skip: Option<u64>,
 

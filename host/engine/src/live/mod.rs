@@ -14,6 +14,7 @@
 mod recorder;
 mod windows;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
@@ -62,10 +63,15 @@ impl Engine {
     pub fn prepare_live(&self, options: &Options) -> Result<PreparedRun> {
         let began = Instant::now();
         let plugins = self.start_plugins(&options.output_dir)?;
-        let view = View::new(&options.view)?;
-        let needs = Needs::of_plugins(&plugins).with_view(&view);
+        let of_plugins = Needs::of_plugins(&plugins);
+        let view = View::new(&options.view, &of_plugins.subscription)?;
+        let mut needs = of_plugins.with_view(&view);
+        view.ask_of_capture(&mut needs.subscription);
         let first_window = Analysis::new(plugins, Pace::Live, began)?;
-        let observer = Observer(Arc::new(Mutex::new(first_window.handle().clone())));
+        let observer = Observer {
+            latest: Arc::new(Mutex::new(first_window.handle().clone())),
+            is_in_use: Arc::default(),
+        };
         Ok(PreparedRun {
             engine: self.clone(),
             options: options.clone(),
@@ -116,17 +122,26 @@ impl PreparedRun {
 
 /// Gives reports on the latest window of a live run, from any thread.
 #[derive(Clone)]
-pub struct Observer(Arc<Mutex<ReportHandle>>);
+pub struct Observer {
+    latest: Arc<Mutex<ReportHandle>>,
+    is_in_use: Arc<AtomicBool>,
+}
 
 impl Observer {
     /// The report so far. A plugin that is far behind gives what it has.
     pub fn report(&self) -> Report {
+        self.is_in_use.store(true, Ordering::Relaxed);
         let latest = self.latest().clone();
         latest.snapshot()
     }
 
+    /// Whether anybody has asked it for a report.
+    fn is_in_use(&self) -> bool {
+        self.is_in_use.load(Ordering::Relaxed)
+    }
+
     fn latest(&self) -> MutexGuard<'_, ReportHandle> {
-        self.0.lock().expect("no holder panics")
+        self.latest.lock().expect("no holder panics")
     }
 }
 

@@ -76,6 +76,10 @@ impl WindowRunner {
                 Next::Dropped(events) => self.admit(spool_loss(events, watermark)),
                 Next::Mark => {
                     let request = requests.recv().expect("each mark has its request");
+                    if let Some(analysis) = &mut self.open {
+                        self.view.pass_everything_on();
+                        analysis.take_from(&mut self.view);
+                    }
                     // The one who asked may have gone.
                     let _ = request.send(self.observer.latest().clone());
                 }
@@ -86,6 +90,9 @@ impl WindowRunner {
     }
 
     fn admit(&mut self, batch: Batch) {
+        if self.observer.is_in_use() {
+            self.view.hurry();
+        }
         self.gate.admit(batch);
         while let Some(passage) = self.gate.next_passage() {
             self.follow(passage);
@@ -132,7 +139,7 @@ impl WindowRunner {
             return;
         };
         analysis.handle().summary().span = span;
-        analysis.close(&self.view);
+        analysis.close(&mut self.view);
         let handle = analysis.handle().clone();
         self.closed
             .send(handle)
@@ -142,7 +149,7 @@ impl WindowRunner {
     fn finish(mut self) -> LastWindow {
         let was_reported = self.open.is_none();
         if let Some(analysis) = &mut self.open {
-            analysis.close(&self.view);
+            analysis.close(&mut self.view);
         }
         // The listener gets each window as it stood when it closed, so the epilogue comes after.
         drop(self.closed);

@@ -1,95 +1,67 @@
-//! The part of a run that plugins see, and the names under which they see its ranges.
+//! The part of a run that plugins see, with its steps, and the names under which they see its ranges.
+//!
+//! ```text
+//! batch -> new range names -> the step finder, which holds it a while -> the chosen steps and times
+//! ```
 
 mod names;
+mod near;
+mod period;
+mod ranges;
 mod steps;
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use cuhost_events::{
-    Batch, ColumnData, ColumnId, ColumnType, KindId, Projection, Selection, Subscription, Table,
-};
+use cuhost_events::kinds::step;
+use cuhost_events::{Batch, Collected, KindId, Projection, Role, Selection, Subscription};
+use cuhost_steps::{FinderOptions, StepFinder};
 
 pub use names::RenameRule;
 use names::Renamer;
-use steps::Steps;
+use period::{Period, time_columns};
+use ranges::RangeSteps;
+use steps::{Choice, ChosenSteps};
 
 #[derive(Clone, Debug, Default)]
 pub struct ViewOptions {
-    /// Leave out events that began before this time in the run, such as 2s or 1500ms
+    /// Leaves out events that began before this time in the run.
     pub from: Option<Duration>,
-
-    /// Leave out events that began at or after this time in the run
+    /// Leaves out events that began at or after this time in the run.
     pub to: Option<Duration>,
-
-    /// Keep only what was launched inside ranges with this name, each of which is one step.
-    /// `*` and `?` are wildcards; brackets match themselves
+    /// Keeps only steps. This is the glob of the ranges that are steps, or `auto` for those that are
+    /// found. Of the found ones only the steady are kept, unless `skip` is given.
     pub step: Option<String>,
-
-    /// Leave out each process's first N steps, as warm-up
+    /// Leaves out so many of each process's first steps.
     pub skip: Option<u64>,
-
-    /// Keep only M steps of each process, after those skipped
+    /// Keeps only so many steps of each process, after those skipped.
     pub steps: Option<u64>,
-
-    /// Call every range that REGEX matches NAME, in which ${1} stands for the first group.
-    /// Repeatable; the first rule that matches is used
+    /// New names for ranges. The first rule that matches is used.
     pub range_name: Vec<RenameRule>,
-
-    /// Keep the counters that PyTorch puts in range names, such as `, seq = 5`
+    /// Keeps the counters that PyTorch puts in range names, such as `, seq = 5`.
     pub raw_range_names: bool,
 }
 
 /// Applies [`ViewOptions`] to the batches of one run, in order.
+///
+/// After each [`push`](Self::push), and after [`finish`](Self::finish), call
+/// [`next_batch`](Self::next_batch) until it gives `None`.
 pub struct View {
     period: Period,
-    steps: Option<Steps>,
+    choice: Option<Choice>,
+    /// Whether `step` rows are passed on.
+    gives_steps: bool,
     renamer: Renamer,
-}
-
-/// The times from `from` up to, but without, `to`.
-#[derive(Clone, Copy, PartialEq)]
-struct Period {
-    from: u64,
-    to: Option<u64>,
-}
-
-impl Period {
-    const ALL: Period = Period { from: 0, to: None };
-
-    fn contains(self, time: u64) -> bool {
-        time >= self.from && self.to.is_none_or(|to| time < to)
-    }
-
-    /// Clears the mask of rows that began outside. A row with no time stays.
-    fn restrict(self, table: &Table, mask: &mut [u8]) {
-        if self == Period::ALL {
-            return;
-        }
-        let times: Vec<&ColumnData> = time_columns(table.kind())
-            .filter_map(|column| table.column(column))
-            .collect();
-        for (row, keep) in mask.iter_mut().enumerate() {
-            *keep &= u8::from(
-                times
-                    .iter()
-                    .find_map(|data| data.bits(row))
-                    .is_none_or(|time| self.contains(time)),
-            );
-        }
-    }
-}
-
-/// The columns that say when a row began, best first.
-fn time_columns(kind: KindId) -> impl Iterator<Item = ColumnId> {
-    let named = ["start", "time", "launch_time"]
-        .into_iter()
-        .filter_map(move |name| kind.column(name));
-    named.filter(|column| column.schema().ty == ColumnType::Timestamp)
+    /// `None` where nobody needs steps, so that no batch is held.
+    finder: Option<StepFinder>,
+    chosen: Option<ChosenSteps>,
+    /// The batch that has just come, where there is no finder.
+    passing: Option<Batch>,
 }
 
 impl View {
-    pub fn new(options: &ViewOptions) -> Result<View> {
+    /// `wanted` is what those who get its batches have subscribed to.
+    pub fn new(options: &ViewOptions, wanted: &Subscription) -> Result<View> {
         let nanoseconds = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
         let period = Period {
             from: options.from.map_or(0, nanoseconds),
@@ -99,68 +71,144 @@ impl View {
             period.contains(period.from),
             "--to must be later than --from; both count from the run's start"
         );
-        Ok(View {
+        let choice = options.step.clone().map(|glob| Choice {
+            glob,
+            skip: options.skip,
+            limit: options.steps,
             period,
-            steps: options
-                .step
-                .as_ref()
-                .map(|glob| Steps::new(glob, options.skip.unwrap_or(0), options.steps, period)),
+        });
+        let mut view = View {
+            period,
+            gives_steps: wanted.has(step::KIND) || choice.as_ref().is_some_and(Choice::is_auto),
+            choice,
             renamer: Renamer::new(options.range_name.clone(), !options.raw_range_names),
-        })
+            finder: None,
+            chosen: None,
+            passing: None,
+        };
+        view.begin_window();
+        Ok(view)
     }
 
     /// Adds the kinds and columns that the view itself reads.
     pub fn needs(&self, subscription: &mut Subscription, projection: &mut Projection) {
         if self.selects() {
-            KindId::all()
-                .flat_map(time_columns)
-                .for_each(|column| projection.add(column));
+            for column in KindId::all().flat_map(time_columns) {
+                projection.add(column);
+            }
         }
-        if self.steps.is_some() {
-            Steps::needs(subscription, projection);
+        if self.choice.is_some() {
+            RangeSteps::needs(subscription, projection);
+        }
+        if self.finder.is_some() {
+            StepFinder::add_columns(projection);
+        }
+        self.renamer.needs(projection);
+    }
+
+    /// Makes a subscription one that a capture can serve, with the kinds that steps are found from
+    /// in place of the steps.
+    pub fn ask_of_capture(&self, subscription: &mut Subscription) {
+        for kind in KindId::all().filter(|kind| kind.schema().collected == Collected::Derived) {
+            subscription.kinds.remove(kind.name());
+        }
+        if self.finder.is_some() {
+            StepFinder::add_kinds(subscription);
         }
     }
 
-    /// Each capture window of a live run counts its own steps.
+    /// Says that somebody watches the run, so that batches must not wait long for their steps.
+    pub fn hurry(&mut self) {
+        if let Some(finder) = &mut self.finder {
+            finder.hurry();
+        }
+    }
+
+    /// Each capture window of a live run has its own steps.
     pub fn begin_window(&mut self) {
-        if let Some(steps) = &mut self.steps {
-            steps.restart();
+        self.chosen = self.choice.clone().map(ChosenSteps::new);
+        if self.gives_steps || self.choice.is_some() {
+            self.finder = Some(StepFinder::new(FinderOptions {
+                named: self.choice.as_ref().map(|choice| choice.glob.clone()),
+                ..FinderOptions::default()
+            }));
         }
     }
 
-    pub fn apply(&mut self, mut batch: Batch) -> Batch {
+    pub fn push(&mut self, mut batch: Batch) {
         self.renamer.apply(&mut batch);
+        match &mut self.finder {
+            Some(finder) => finder.push(batch),
+            None => self.passing = Some(batch),
+        }
+    }
+
+    /// Lets the batches that are held go, for a report that is wanted now.
+    pub fn pass_everything_on(&mut self) {
+        if let Some(finder) = &mut self.finder {
+            finder.pass_everything_on();
+        }
+    }
+
+    /// Says that the run, the window or one source has ended.
+    pub fn finish(&mut self) {
+        if let Some(finder) = &mut self.finder {
+            finder.finish();
+        }
+    }
+
+    pub fn next_batch(&mut self) -> Option<Batch> {
+        let batch = match &mut self.finder {
+            Some(finder) => finder.next_batch()?,
+            None => self.passing.take()?,
+        };
         if !self.selects() {
-            return batch;
+            return Some(batch);
         }
-        let in_steps = self.steps.as_mut().map(|steps| steps.select(&batch));
-        let mut selection = Selection::default();
-        for table in batch
-            .tables()
-            .filter(|table| !table.kind().always_passes() && table.kind().parent().is_none())
-        {
-            let mut mask = in_steps
-                .as_ref()
-                .map_or_else(|| vec![1; table.rows()], |in_steps| in_steps.mask(table));
-            self.period.restrict(table, &mut mask);
-            selection
-                .keep_rows(&batch, table.kind(), mask)
-                .expect("the mask is as long as the table");
+        let mut kept = self.select(&batch).apply(&batch);
+        if !self.gives_steps {
+            kept.retain(|kind| kind != step::KIND);
         }
-        selection.apply(&batch)
+        Some(kept)
     }
 
     /// Under `--step`, how many steps have been kept, in the process that has the most.
     pub fn steps(&self) -> Option<u64> {
-        self.steps.as_ref().map(Steps::kept)
+        self.chosen.as_ref().map(ChosenSteps::kept)
     }
 
-    /// Explains why `--step` has kept fewer steps than were asked for, or none.
-    pub fn shortfall(&self) -> Option<String> {
-        self.steps.as_ref()?.shortfall()
+    /// What the user should know of how the options were applied.
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = self.renamer.notes();
+        if let Some(chosen) = &self.chosen {
+            notes.extend(chosen.notes());
+        }
+        notes
     }
 
     fn selects(&self) -> bool {
-        self.period != Period::ALL || self.steps.is_some()
+        self.period != Period::ALL || self.choice.is_some()
+    }
+
+    fn select(&mut self, batch: &Batch) -> Selection {
+        let in_steps = match (&mut self.chosen, &self.finder) {
+            (Some(chosen), Some(finder)) => Some(chosen.select(batch, finder)),
+            _ => None,
+        };
+        let mut selection = Selection::default();
+        for table in batch
+            .tables()
+            .filter(|table| table.kind().role() == Role::Event)
+        {
+            let mut mask = match &in_steps {
+                Some(in_steps) => in_steps.mask(table),
+                None => vec![1; table.rows()],
+            };
+            self.period.restrict(table, &mut mask);
+            selection
+                .keep_rows(batch, table.kind(), mask)
+                .expect("the mask is as long as the table");
+        }
+        selection
     }
 }

@@ -4,8 +4,12 @@ use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use cuhost_events::kinds::{range, scope};
-use cuhost_events::{Batch, ColumnId, ColumnType, Interner, Remap, StringCache, Strings, Values};
+use cuhost_events::{
+    Batch, ColumnId, ColumnType, Interner, Projection, Remap, StringCache, Strings, Values,
+};
 use regex::Regex;
+
+use super::near::NearNames;
 
 const RANGE_NAMES: [ColumnId; 2] = [range::NAME.id, scope::NAME.id];
 
@@ -38,13 +42,20 @@ impl RenameRule {
     }
 }
 
+/// A rule that no name has matched so far.
+struct Unmatched {
+    pattern: Regex,
+    near: NearNames,
+}
+
 struct Rules {
     rules: Vec<RenameRule>,
+    unmatched: Vec<Unmatched>,
     strip_counters: bool,
 }
 
 impl Rules {
-    fn rename<'a>(&self, name: &'a str) -> Cow<'a, str> {
+    fn rename<'a>(&mut self, name: &'a str) -> Cow<'a, str> {
         // The quick test spares most runs the compiling of the pattern.
         let may_have_counter =
             self.strip_counters && (name.contains(" = ") || name.starts_with("ProfilerStep#"));
@@ -53,6 +64,10 @@ impl Rules {
         } else {
             name.into()
         };
+        self.unmatched.retain(|rule| !rule.pattern.is_match(&name));
+        for rule in &mut self.unmatched {
+            rule.near.offer(&name);
+        }
         let renamed = self.rules.iter().find_map(|rule| {
             let groups = rule.pattern.captures(&name)?;
             let mut renamed = String::new();
@@ -91,8 +106,13 @@ struct Renaming {
 
 impl Renamer {
     pub fn new(rules: Vec<RenameRule>, strip_counters: bool) -> Self {
+        let unmatched = |rule: &RenameRule| Unmatched {
+            pattern: rule.pattern.clone(),
+            near: NearNames::to_regex(rule.pattern.as_str()),
+        };
         Renamer {
             rules: Rules {
+                unmatched: rules.iter().map(unmatched).collect(),
                 rules,
                 strip_counters,
             },
@@ -100,9 +120,26 @@ impl Renamer {
         }
     }
 
+    /// To say that a rule matches no range, it must see those that no plugin reads.
+    pub fn needs(&self, projection: &mut Projection) {
+        if !self.rules.rules.is_empty() {
+            projection.add(range::NAME.id);
+        }
+    }
+
+    pub fn notes(&self) -> Vec<String> {
+        let note = |Unmatched { pattern, near }: &Unmatched| {
+            format!(
+                "no range matches --range-name '{pattern}'; {}",
+                near.advice()
+            )
+        };
+        self.rules.unmatched.iter().map(note).collect()
+    }
+
     pub fn apply(&mut self, batch: &mut Batch) {
         if let State::Watching(watching) = &mut self.state {
-            if !watching.finds_a_change(batch, &self.rules) {
+            if !watching.finds_a_change(batch, &mut self.rules) {
                 watching.strings_passed = watching.strings_passed.max(batch.strings.stable_count());
                 return;
             }
@@ -110,21 +147,19 @@ impl Renamer {
             self.state = State::Renaming(Box::new(renaming));
         }
         if let State::Renaming(renaming) = &mut self.state {
-            renaming.apply(batch, &self.rules);
+            renaming.apply(batch, &mut self.rules);
         }
     }
 }
 
 impl Watching {
-    fn finds_a_change(&mut self, batch: &Batch, rules: &Rules) -> bool {
+    fn finds_a_change(&mut self, batch: &Batch, rules: &mut Rules) -> bool {
         self.needs_a_change.begin_batch(&batch.strings);
-        let is_changed = |name: &str| rules.rename(name) != name;
         for column in RANGE_NAMES {
             for same_ids in string_ids(batch, column).chunk_by(PartialEq::eq) {
-                if *self
-                    .needs_a_change
-                    .get(&batch.strings, same_ids[0], is_changed)
-                {
+                let is_changed = |name: &str| rules.rename(name) != name;
+                let known = &mut self.needs_a_change;
+                if *known.get(&batch.strings, same_ids[0], is_changed) {
                     return true;
                 }
             }
@@ -143,7 +178,7 @@ impl Renaming {
         renaming
     }
 
-    fn apply(&mut self, batch: &mut Batch, rules: &Rules) {
+    fn apply(&mut self, batch: &mut Batch, rules: &mut Rules) {
         let Renaming {
             interner,
             range_names,

@@ -1,230 +1,255 @@
-//! Numbers each process's steps, and finds the rows that belong to the chosen ones.
+//! Keeps the steps that `--step`, `--skip` and `--steps` choose.
+//!
+//! A process's steps are either the ranges of that name, or those that the finder has found. They are
+//! the found ones under `--step auto`, and where each named range is only a part of one.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use cuhost_events::kinds::{range, scope};
-use cuhost_events::{Batch, Projection, StringCache, Subscription, Table};
-use rustc_hash::FxHashMap;
-use wildmatch::WildMatch;
+use cuhost_events::enums::phase;
+use cuhost_events::kinds::step;
+use cuhost_events::{Batch, Row, Table};
+use cuhost_steps::{NamedRanges, StepFinder};
 
-use super::Period;
+use super::period::Period;
+use super::ranges::{InRanges, RangeSteps};
 
-/// How many of a process's steps are remembered one by one. Older ones are judged by their start.
-const RECENT_STEPS: usize = 4096;
+const AUTO: &str = "auto";
 
-/// A matching range that is inside no other. Steps sort by when they began.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Step {
-    start: u64,
-    range: u64,
-    process: u64,
+/// Which of each process's steps are wanted.
+#[derive(Clone)]
+pub(super) struct Choice {
+    pub glob: String,
+    pub skip: Option<u64>,
+    pub limit: Option<u64>,
+    pub period: Period,
 }
 
+impl Choice {
+    pub fn is_auto(&self) -> bool {
+        self.glob == AUTO
+    }
+
+    /// The numbers of the chosen steps, where their phases don't matter.
+    pub fn numbers(&self) -> Range<u64> {
+        let first = self.skip.unwrap_or(0);
+        first..first.saturating_add(self.limit.unwrap_or(u64::MAX))
+    }
+}
+
+/// What has been chosen of one process so far.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tally {
+    pub seen: u64,
+    pub kept: u64,
+    /// From the first chosen step to the end of the last.
+    pub span: Option<Period>,
+}
+
+/// The choice among one process's found steps.
 #[derive(Default)]
-struct Process {
-    recent: BTreeMap<Step, bool>,
-    seen: u64,
-    kept: u64,
-    first_chosen: Option<Step>,
-    first_after: Option<Step>,
+struct FoundSteps {
+    tally: Tally,
+    chosen: u64,
+    first_number: u64,
+    /// Known once the limit has been reached.
+    last_number: Option<u64>,
+    wants_steady: bool,
+    /// For steps that a named range stands for, how much of them it holds.
+    percent_in_range: Option<u64>,
 }
 
-impl Process {
-    fn is_chosen(&self, step: Step) -> bool {
-        let by_start = || {
-            self.first_chosen.is_some_and(|first| first <= step)
-                && self.first_after.is_none_or(|after| step < after)
+impl FoundSteps {
+    #[inline]
+    fn is_chosen(&self, number: u64, phase: Option<u64>) -> bool {
+        let has_phase = !self.wants_steady || phase == Some(phase::STEADY.into());
+        has_phase
+            && number >= self.first_number
+            && self.last_number.is_none_or(|last| number <= last)
+    }
+
+    /// Takes the process's next `step` row, and returns whether it is chosen.
+    fn take(&mut self, row: Row, choice: &Choice) -> bool {
+        let Some(number) = row.get(step::NUMBER) else {
+            return false;
         };
-        self.recent.get(&step).copied().unwrap_or_else(by_start)
-    }
-
-    fn is_new(&self, step: Step) -> bool {
-        let is_forgotten =
-            self.recent.len() == RECENT_STEPS && self.recent.keys().next() > Some(&step);
-        !is_forgotten && !self.recent.contains_key(&step)
+        self.tally.seen += 1;
+        if !self.is_chosen(number, row.bits(step::PHASE.id)) {
+            return false;
+        }
+        let start = row.get(step::START).unwrap_or(0);
+        self.chosen += 1;
+        self.tally.kept += u64::from(choice.period.contains(start));
+        let span = self.tally.span.get_or_insert(Period {
+            from: start,
+            to: None,
+        });
+        if Some(self.chosen) == choice.limit {
+            self.last_number = Some(number);
+            span.to = row.get(step::FINISHED);
+        }
+        true
     }
 }
 
-pub struct Steps {
-    glob: WildMatch,
-    matches: StringCache<bool>,
-    skip: u64,
-    limit: Option<u64>,
-    period: Period,
-    processes: FxHashMap<u64, Process>,
+pub(super) struct ChosenSteps {
+    choice: Choice,
+    ranges: RangeSteps,
+    /// The processes whose steps are the found ones.
+    found: BTreeMap<u64, FoundSteps>,
 }
 
-/// Which of a batch's scopes and ranges lie in chosen steps.
-pub struct InSteps {
-    scopes: Vec<u8>,
-    ranges: Vec<u8>,
-    /// From the first chosen step to the one after the last, for kinds that have no scope.
-    span: Option<Period>,
+/// What is chosen in one batch.
+pub(super) struct InSteps<'a> {
+    steps: &'a ChosenSteps,
+    in_ranges: InRanges,
+    step_rows: Vec<u8>,
 }
 
-impl Steps {
-    pub fn new(glob: &str, skip: u64, limit: Option<u64>, period: Period) -> Self {
-        let (glob, matches, processes) = (
-            WildMatch::new(glob),
-            StringCache::default(),
-            FxHashMap::default(),
-        );
-        Steps {
-            glob,
-            matches,
-            skip,
-            limit,
-            period,
-            processes,
+impl ChosenSteps {
+    pub fn new(choice: Choice) -> Self {
+        ChosenSteps {
+            ranges: RangeSteps::new(&choice.glob),
+            found: BTreeMap::new(),
+            choice,
         }
     }
 
-    /// Counts steps from the first again.
-    pub fn restart(&mut self) {
-        self.processes.clear();
-    }
-
-    /// Range rows show the steps in which nothing was launched.
-    pub fn needs(subscription: &mut Subscription, projection: &mut Projection) {
-        projection.add_scope_links();
-        subscription.add(range::KIND, &[]);
-        for column in [
-            range::ID.id,
-            range::NAME.id,
-            range::START.id,
-            range::PROCESS.id,
-        ] {
-            projection.add(column);
+    /// `batch` is the one that `finder` has just given.
+    pub fn select(&mut self, batch: &Batch, finder: &StepFinder) -> InSteps<'_> {
+        let mut step_rows = Vec::new();
+        for row in batch.each_row(step::KIND) {
+            let is_chosen = self.take_step_row(row, finder);
+            step_rows.push(u8::from(is_chosen));
         }
-    }
-
-    pub fn select(&mut self, batch: &Batch) -> InSteps {
-        self.matches.begin_batch(&batch.strings);
-        let mut step_of = |table: &Table, row, [id, start, process]: [_; 3], name| {
-            let name = table.get(name, row)?;
-            self.matches
-                .get(&batch.strings, name, |name| self.glob.matches(name))
-                .then_some(())?;
-            Some(Step {
-                start: table.get(start, row)?,
-                range: table.get(id, row)?,
-                process: table.get(process, row)?,
-            })
-        };
-        let mut scopes: Vec<Option<Step>> = Vec::new();
-        if let Some(table) = batch.table(scope::KIND) {
-            for row in 0..table.rows() {
-                let outer = table
-                    .get(scope::PARENT, row)
-                    .and_then(|parent| scopes[parent as usize]);
-                scopes.push(outer.or_else(|| {
-                    step_of(
-                        table,
-                        row,
-                        [scope::RANGE, scope::START, scope::PROCESS],
-                        scope::NAME,
-                    )
-                }));
-            }
-        }
-        let mut ranges: Vec<Option<Step>> = Vec::new();
-        if let Some(table) = batch.table(range::KIND) {
-            for row in 0..table.rows() {
-                let outer = table
-                    .get(range::SCOPE, row)
-                    .and_then(|around| scopes[around as usize]);
-                ranges.push(outer.or_else(|| {
-                    step_of(
-                        table,
-                        row,
-                        [range::ID, range::START, range::PROCESS],
-                        range::NAME,
-                    )
-                }));
-            }
-        }
-
-        let mut steps: Vec<Step> = scopes.iter().chain(&ranges).flatten().copied().collect();
-        steps.sort_unstable();
-        steps.dedup();
-        steps.into_iter().for_each(|step| self.number(step));
-        let chosen = |step: &Option<Step>| {
-            u8::from(step.is_some_and(|step| self.processes[&step.process].is_chosen(step)))
-        };
+        let in_ranges = self.ranges.select(batch, &self.choice);
         InSteps {
-            scopes: scopes.iter().map(chosen).collect(),
-            ranges: ranges.iter().map(chosen).collect(),
-            span: self.span(),
+            steps: self,
+            in_ranges,
+            step_rows,
         }
     }
 
-    fn number(&mut self, step: Step) {
-        let process = self.processes.entry(step.process).or_default();
-        if !process.is_new(step) {
-            return;
-        }
-        let place = process.seen.checked_sub(self.skip);
-        let chosen = place.is_some_and(|place| self.limit.is_none_or(|limit| place < limit));
-        process.seen += 1;
-        if chosen {
-            process.first_chosen.get_or_insert(step);
-            process.kept += u64::from(self.period.contains(step.start));
-        } else if place.is_some() {
-            process.first_after.get_or_insert(step);
-        }
-        process.recent.insert(step, chosen);
-        if process.recent.len() > RECENT_STEPS {
-            process.recent.pop_first();
-        }
+    fn take_step_row(&mut self, row: Row, finder: &StepFinder) -> bool {
+        let process = row.get(step::PROCESS).unwrap_or(0);
+        let percent_in_range = match finder.named_ranges(process) {
+            NamedRanges::NoneSeen if self.choice.is_auto() => None,
+            NamedRanges::PartOfEachStep { percent } => Some(percent),
+            NamedRanges::NoneSeen | NamedRanges::AsTheyAre => {
+                let held = finder.named_ranges_in(process, row.get(step::START).unwrap_or(0));
+                let chosen = self.choice.numbers();
+                return held.start.max(chosen.start) < held.end.min(chosen.end);
+            }
+        };
+        let found = self.found.entry(process).or_insert_with(|| FoundSteps {
+            first_number: self.choice.numbers().start,
+            wants_steady: percent_in_range.is_none() && self.choice.skip.is_none(),
+            percent_in_range,
+            ..FoundSteps::default()
+        });
+        found.take(row, &self.choice)
     }
 
-    fn span(&self) -> Option<Period> {
-        let from = self
-            .processes
-            .values()
-            .filter_map(|process| process.first_chosen)
-            .min()?
-            .start;
-        let to = self
-            .processes
-            .values()
-            .try_fold(0, |to, process| Some(process.first_after?.start.max(to)));
-        Some(Period { from, to })
+    fn tallies(&self) -> impl Iterator<Item = Tally> {
+        let mut by_process = self.ranges.tallies();
+        for (&process, found) in &self.found {
+            by_process.insert(process, found.tally);
+        }
+        by_process.into_values()
     }
 
+    /// How many steps have been kept, in the process that has the most.
     pub fn kept(&self) -> u64 {
-        self.processes
-            .values()
-            .map(|process| process.kept)
-            .max()
-            .unwrap_or(0)
+        self.tallies().map(|tally| tally.kept).max().unwrap_or(0)
     }
 
-    pub fn shortfall(&self) -> Option<String> {
-        let (glob, kept) = (&self.glob, self.kept());
-        (kept < self.limit.unwrap_or(1)).then(|| match self.processes.values().map(|process| process.seen).max() {
-            None => format!("no range matches --step '{glob}'; --plugin nvtx_stats without --step lists the names"),
-            Some(seen) => format!("--step '{glob}' kept {kept} of the {seen} steps that it found"),
+    /// From the first chosen step of any process, to the end of the last once every process has had it.
+    fn span(&self) -> Option<Period> {
+        let spans = self.tallies().filter_map(|tally| tally.span);
+        let span = spans.reduce(Period::around)?;
+        let all_have_begun = self.tallies().all(|tally| tally.span.is_some());
+        Some(Period {
+            to: span.to.filter(|_| all_have_begun),
+            ..span
         })
     }
+
+    /// Says where whole steps were kept in place of ranges, and why fewer were kept than asked for.
+    pub fn notes(&self) -> Vec<String> {
+        let glob = &self.choice.glob;
+        let mut notes = Vec::new();
+        if let Some(percent) = self.found.values().find_map(|found| found.percent_in_range) {
+            notes.push(format!(
+                "--step '{glob}' matches one range in each training step, with {percent}% of its kernel time, \
+                 so whole steps were kept; --plugin nvtx_filter keeps only a range's own work"
+            ));
+        }
+
+        if self.kept() < self.choice.limit.unwrap_or(1) {
+            notes.push(self.why_too_few());
+        }
+        notes
+    }
+
+    fn why_too_few(&self) -> String {
+        let glob = &self.choice.glob;
+        if let Some(seen) = self.tallies().map(|tally| tally.seen).max() {
+            let kept = self.kept();
+            format!("--step '{glob}' kept {kept} of the {seen} steps that it found")
+        } else if self.choice.is_auto() {
+            "--step auto found no loop, and so kept nothing; leave it out to see the whole run"
+                .into()
+        } else {
+            let advice = self.ranges.near.advice();
+            format!("no range matches --step '{glob}'; {advice}; --step auto needs no range")
+        }
+    }
 }
 
-impl InSteps {
+impl InSteps<'_> {
     pub fn mask(&self, table: &Table) -> Vec<u8> {
-        if table.kind() == range::KIND {
-            return self.ranges.clone();
+        if table.kind() == step::KIND {
+            return self.step_rows.clone();
         }
-        let Some(column) = table.kind().column("scope") else {
-            let mut mask = vec![self.span.is_some().into(); table.rows()];
-            self.span.unwrap_or(Period::ALL).restrict(table, &mut mask);
-            return mask;
+        let mut mask = self
+            .in_ranges
+            .mask(table)
+            .unwrap_or_else(|| self.mask_by_time(table));
+        if !self.steps.found.is_empty() {
+            self.follow_stamps(table, &mut mask);
+        }
+        mask
+    }
+
+    fn mask_by_time(&self, table: &Table) -> Vec<u8> {
+        let Some(span) = self.steps.span() else {
+            return vec![0; table.rows()];
         };
-        let scopes = table.column(column);
-        let keep = |row| {
-            scopes
-                .and_then(|data| data.bits(row))
-                .map_or(0, |scope| self.scopes[scope as usize])
+        let mut mask = vec![1; table.rows()];
+        span.restrict(table, &mut mask);
+        mask
+    }
+
+    /// Decides anew on the rows of processes whose steps are the found ones.
+    fn follow_stamps(&self, table: &Table, mask: &mut [u8]) {
+        let column = |name| table.column(table.kind().column(name)?);
+        let (Some(processes), Some(phases), Some(numbers)) =
+            (column("process"), column("phase"), column("step"))
+        else {
+            return;
         };
-        (0..table.rows()).map(keep).collect()
+        let mut latest = None;
+        for (row, keep) in mask.iter_mut().enumerate() {
+            let process = processes.values.bits(row);
+            let found = match latest {
+                Some((same, found)) if same == process => found,
+                _ => self.steps.found.get(&process),
+            };
+            latest = Some((process, found));
+            if let Some(found) = found {
+                let is_chosen = |number| found.is_chosen(number, phases.bits(row));
+                *keep = u8::from(numbers.bits(row).is_some_and(is_chosen));
+            }
+        }
     }
 }

@@ -22,7 +22,7 @@ fn view(flags: &[&str]) -> anyhow::Result<View> {
             other => panic!("no such flag: {other}"),
         }
     }
-    View::new(&options)
+    View::new(&options, &Subscription::default())
 }
 
 /// Applies a view to no more columns than it asks for, the names, and the scope links that it has no use for.
@@ -37,10 +37,18 @@ fn seen(scenario: &str, flags: &[&str]) -> (Vec<Batch>, View) {
     }
     view.needs(&mut Subscription::default(), &mut projection);
     let (batches, _) = read(&record(&Default::default(), &play(scenario)), projection);
-    (
-        batches.into_iter().map(|batch| view.apply(batch)).collect(),
-        view,
-    )
+    (apply(&mut view, batches), view)
+}
+
+fn apply(view: &mut View, batches: Vec<Batch>) -> Vec<Batch> {
+    let mut seen = Vec::new();
+    for batch in batches {
+        view.push(batch);
+        seen.extend(std::iter::from_fn(|| view.next_batch()));
+    }
+    view.finish();
+    seen.extend(std::iter::from_fn(|| view.next_batch()));
+    seen
 }
 
 #[test]
@@ -89,7 +97,7 @@ fn steps_are_counted_in_each_process_by_where_work_was_launched() {
         column(&run, "range.name"),
         ["step[inner]", "step[1]", "step[inner]", "step[2]"].repeat(2)
     );
-    assert_eq!((view.steps(), view.shortfall()), (Some(2), None));
+    assert_eq!((view.steps(), view.notes()), (Some(2), Vec::new()));
 
     let (run, _) = seen(
         &JOB.replace("x2", "x1"),
@@ -105,14 +113,10 @@ fn too_few_steps_are_explained() {
         (column(&run, "kernel.name").len(), view.steps()),
         (0, Some(0))
     );
-    assert!(
-        view.shortfall()
-            .unwrap()
-            .starts_with("no range matches --step 'stp'")
-    );
+    assert!(view.notes()[0].starts_with("no range matches --step 'stp'"));
     let (_, view) = seen(JOB, &["--step", "step*", "--skip", "3", "--steps", "9"]);
     assert_eq!(
-        view.shortfall().unwrap(),
+        view.notes()[0],
         "--step 'step*' kept 2 of the 5 steps that it found"
     );
 }
@@ -124,7 +128,7 @@ fn work_that_arrives_thousands_of_steps_late_still_finds_its_step() {
     );
     batches.extend([batches[0].clone(), batches[1].clone()]);
     let mut view = view(&["--step", "step", "--skip", "1"]).unwrap();
-    let run: Vec<_> = batches.into_iter().map(|batch| view.apply(batch)).collect();
+    let run = apply(&mut view, batches);
     assert_eq!(
         (column(&run, "kernel.name"), view.steps()),
         (vec!["kept".into(); 2], Some(4201))
@@ -189,10 +193,105 @@ fn counters_leave_range_names_and_earlier_ids_hold() {
 #[test]
 fn a_view_with_nothing_to_do_copies_nothing() {
     let batch = play("range step\n  kernel a").remove(0);
-    let seen = view(&[]).unwrap().apply(batch.clone());
+    let seen = apply(&mut view(&[]).unwrap(), vec![batch.clone()]).remove(0);
     assert!(
         seen.tables()
             .zip(batch.tables())
             .all(|(ours, theirs)| std::ptr::eq(ours, theirs))
     );
+}
+
+/// The one range in each step is around its forward pass.
+const TRAINING: &str = "
+kernel init
+repeat 6 as n
+  range Net
+    kernel forward 1ms grid={n}1
+  thread 2
+    kernel reverse 2ms grid={n}1
+  kernel update 1ms grid={n}1
+  metric_sample
+    metric sample{n}=1
+  sync
+  wait 1ms
+kernel save
+";
+
+/// The steps that kernels are kept of, by the `n` in their grids.
+fn kept_steps(run: &[Batch]) -> String {
+    let step_of = |grid: &String| (grid.parse::<u32>().unwrap() / 10).to_string();
+    column(run, "kernel.grid_x").iter().map(step_of).collect()
+}
+
+fn seen_with_grids(scenario: &str, flags: &[&str]) -> (Vec<Batch>, View) {
+    let mut view = view(flags).unwrap();
+    (apply(&mut view, play(scenario)), view)
+}
+
+#[test]
+fn auto_keeps_steady_steps_unless_told_what_to_skip() {
+    let (before, after) = TRAINING.split_once("repeat 6").unwrap();
+    let body = after.replace("kernel save\n", "");
+    let slow = format!(
+        "repeat 1{}",
+        body.replace("{n}1", "61").replace("2ms", "90ms")
+    );
+    let last = format!("repeat 1{}", body.replace("{n}1", "71"));
+    let scenario = format!("{before}repeat 6{body}{slow}{last}");
+
+    let cases: [(&[&str], &str); 4] = [
+        (&[], "111222333444555777"),
+        (&["--steps", "2"], "111222"),
+        (&["--skip", "5"], "555666777"),
+        (&["--skip", "0", "--steps", "2"], "000111"),
+    ];
+    for (more, expected) in cases {
+        let (run, view) = seen_with_grids(&scenario, &[&["--step", "auto"], more].concat());
+        assert_eq!(kept_steps(&run), expected, "{more:?}");
+        assert_eq!(view.steps(), Some(expected.len() as u64 / 3));
+        assert_eq!(column(&run, "step.number").len(), expected.len() / 3);
+        assert_eq!(view.notes(), Vec::<String>::new());
+    }
+
+    let (run, _) = seen(TRAINING, &["--step", "auto", "--skip", "2", "--steps", "2"]);
+    assert_eq!(column(&run, "metric_value.name"), ["sample2", "sample3"]);
+}
+
+#[test]
+fn auto_says_when_there_is_no_loop_and_gives_way_to_a_range_of_that_name() {
+    let (run, view) = seen("kernel a\nkernel b", &["--step", "auto"]);
+    assert_eq!(
+        (column(&run, "kernel.name").len(), view.steps()),
+        (0, Some(0))
+    );
+    assert!(view.notes()[0].contains("found no loop"));
+
+    let (run, view) = seen(
+        "repeat 5\n  kernel a\n  range auto\n    kernel b",
+        &["--step", "auto"],
+    );
+    assert_eq!(column(&run, "kernel.name"), ["b"; 5]);
+    assert_eq!(view.steps(), Some(5));
+}
+
+#[test]
+fn a_range_around_the_forward_pass_stands_for_the_whole_step() {
+    let (run, view) = seen_with_grids(TRAINING, &["--step", "Net", "--skip", "3", "--steps", "2"]);
+    assert_eq!(
+        (kept_steps(&run).as_str(), view.steps()),
+        ("333444", Some(2))
+    );
+    assert!(view.notes()[0].contains("with 25% of its kernel time, so whole steps were kept"));
+    assert!(column(&run, "step.number").is_empty());
+}
+
+#[test]
+fn a_chosen_part_of_a_step_and_a_loop_that_does_not_train_keep_only_the_range() {
+    let in_a_step = "repeat 6\n  range step\n    range Net\n      kernel a\n    kernel a_backward";
+    let not_training = "repeat 6\n  range Net\n    kernel a\n  kernel b";
+    for scenario in [in_a_step, not_training] {
+        let (run, view) = seen(scenario, &["--step", "Net"]);
+        assert_eq!(column(&run, "kernel.name"), ["a"; 6]);
+        assert!(view.notes().is_empty());
+    }
 }

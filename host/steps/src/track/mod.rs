@@ -1,0 +1,348 @@
+//! Follows one process: finds its loop, and turns its ops into stretches as they are decided.
+
+mod baseline;
+mod compiling;
+mod divide;
+mod loops;
+mod queue;
+mod stretches;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use crate::named::{self, NamedRanges};
+use crate::op::{Op, Traits};
+use crate::read::Titles;
+use crate::search::{self, Ends, Found};
+use baseline::Baseline;
+use divide::{Content, Divider, Piece};
+use loops::Loops;
+use queue::OpQueue;
+pub(crate) use stretches::Stretch;
+use stretches::{Decided, Progress};
+
+/// How many stretches are kept after their delivery, for rows that come late.
+const REMEMBERED_STRETCHES: usize = 4096;
+/// A loop that is lighter than this may be part of start-up, so a run must end before it counts.
+const MIN_EARLY_WEIGHT_NS: u64 = 100_000_000;
+/// A loop that has gone on for this long, and for this many turns, is taken for the main one at once.
+const LASTING_NS: u64 = 20_000_000_000;
+const LASTING_TURNS: usize = 32;
+
+/// The tracks of a run, by process.
+#[derive(Default)]
+pub(crate) struct Tracks(pub BTreeMap<u64, Track>);
+
+impl Tracks {
+    pub fn entry(&mut self, process: u64) -> &mut Track {
+        self.0.entry(process).or_default()
+    }
+}
+
+/// How much a track must decide.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Demand {
+    /// The turns that are complete, of a loop that is known.
+    WhatIsSure,
+    /// The same, after a search if no loop is known. Only a loop that has lasted a while counts.
+    WhatHasLasted,
+    /// The same, after a search if no loop is known. Rows before this time leave, stamped or not.
+    Report(u64),
+    /// Everything before this time, if there is a loop.
+    Until(u64),
+    /// Everything. No more ops come, or none before the next capture window.
+    All,
+}
+
+#[derive(Default)]
+pub(crate) struct Track {
+    queue: OpQueue,
+    loops: Loops,
+    progress: Progress,
+    first_call: Option<u64>,
+    /// When the process ended.
+    pub ended: Option<u64>,
+    /// Whether its first ops may be from the middle of a turn.
+    pub starts_midway: bool,
+    /// The end of the last stretch; `None` before the first of a run or capture window.
+    decided_until: Option<u64>,
+    /// The loop of the last stretch.
+    running: Option<u32>,
+    unstamped_until: u64,
+    pub named_ranges: NamedRanges,
+    /// Those that have been delivered, and then the rest.
+    pub stretches: VecDeque<Stretch>,
+    delivered: usize,
+}
+
+impl Track {
+    pub fn incoming(&mut self) -> &mut Vec<Op> {
+        self.queue.incoming()
+    }
+
+    pub fn note_call(&mut self, time: u64) {
+        self.first_call = Some(self.first_call.map_or(time, |first| first.min(time)));
+    }
+
+    pub fn undecided_ops(&self) -> usize {
+        self.queue.len()
+    }
+
+    pub fn has_launches(&self) -> bool {
+        self.queue.has_launches()
+    }
+
+    pub fn step_ns(&self) -> Option<u64> {
+        Some(self.loops.main()?.pattern.typical_ns)
+    }
+
+    /// Whether a row of this time can leave: it has its stretch, or has been given up on.
+    pub fn is_decided(&self, time: u64) -> bool {
+        let has_left =
+            self.ended.is_some() && self.queue.len() == 0 && self.decided_until.is_none();
+        has_left
+            || time < self.unstamped_until
+            || self.decided_until.is_some_and(|until| time < until)
+    }
+
+    /// The stretches that start by `time` and have not been delivered, up to `most` of them.
+    pub fn deliver(&mut self, time: u64, most: usize) -> impl ExactSizeIterator<Item = &Stretch> {
+        let due = self
+            .stretches
+            .partition_point(|stretch| stretch.start <= time);
+        let first = self.delivered;
+        self.delivered = due.clamp(first, first + most);
+        self.stretches.range(first..self.delivered)
+    }
+
+    /// Call this once the rows that were waiting for the delivered stretches have been stamped.
+    pub fn forget_old_stretches(&mut self, has_left: bool) {
+        let kept = if has_left { 1 } else { REMEMBERED_STRETCHES };
+        let old = self.delivered.saturating_sub(kept);
+        self.stretches.drain(..old);
+        self.delivered -= old;
+        if has_left {
+            self.stretches.shrink_to_fit();
+        }
+    }
+
+    pub fn decide(&mut self, demand: Demand, watermark: u64, titles: &Titles) {
+        let has_loop = self.loops.main().is_some();
+        if has_loop || demand != Demand::WhatIsSure {
+            let ops = self.queue.prepared();
+            let count = settled_count(ops, demand, watermark);
+            if self.decided_until.is_none() && demand != Demand::WhatIsSure {
+                search::mark_trials(&mut ops[..count]);
+            }
+            if !has_loop {
+                self.search(count, demand, titles);
+            }
+            if self.loops.main().is_some() {
+                self.make_stretches(count, demand, titles);
+            }
+        }
+
+        match demand {
+            Demand::WhatIsSure | Demand::WhatHasLasted => {}
+            Demand::Report(time) | Demand::Until(time) => {
+                if self.decided_until.is_none_or(|until| until < time) {
+                    self.unstamped_until = self.unstamped_until.max(time);
+                }
+            }
+            Demand::All => self.pause(),
+        }
+    }
+
+    /// Makes room by giving up on all but the latest `kept` ops.
+    pub fn drop_oldest_ops(&mut self, kept: usize) {
+        let ops = self.queue.prepared();
+        let count = ops.len().saturating_sub(kept);
+        let Some(last) = ops[..count].last() else {
+            return;
+        };
+        let time = last.time;
+        let began = ops[0].time;
+        self.progress.count_named_ranges(&ops[..count]);
+        self.note_call(began);
+        self.queue.remove(count, time);
+        self.starts_midway = true;
+    }
+
+    /// The time before which all but the latest `kept` ops began.
+    pub fn time_before_latest(&mut self, kept: usize) -> u64 {
+        let ops = self.queue.prepared();
+        let count = ops.len().saturating_sub(kept);
+        ops[..count]
+            .last()
+            .map_or(0, |op| op.time.saturating_add(1))
+    }
+
+    /// What comes next is another capture window, which has its own start-up.
+    fn pause(&mut self) {
+        self.drop_oldest_ops(0);
+        self.queue.release_memory();
+        self.first_call = None;
+        self.decided_until = None;
+        self.running = None;
+        self.progress.baseline = Baseline::default();
+        self.progress.is_warm = false;
+    }
+
+    fn search(&mut self, count: usize, demand: Demand, titles: &Titles) {
+        let ends = Ends {
+            has_start: !self.starts_midway,
+            has_end: demand == Demand::All && (self.ended.is_some() || !self.starts_midway),
+        };
+        let search = |ops: &[Op]| {
+            search::main_loop(ops, ends, titles).filter(|found| is_convincing(found, demand))
+        };
+        let mut found = search(&self.queue.ops()[..count]);
+
+        // A range's name may have made a whole benchmark look like autotuning.
+        let tuning = self.queue.ops().iter().filter(|op| op.is(Traits::TUNING));
+        if found.is_none() && demand == Demand::All && tuning.count() * 2 > count {
+            for op in self.queue.prepared() {
+                op.traits.remove(Traits::TUNING);
+            }
+            found = search(self.queue.ops());
+        }
+
+        let ops = &self.queue.ops()[..count];
+        let pattern = found.as_ref().map(|found| &found.pattern);
+        match named::judge(ops, pattern) {
+            NamedRanges::NoneSeen => {}
+            judged => self.named_ranges = judged,
+        }
+        if let Some(found) = found {
+            self.loops.add(found);
+        }
+    }
+
+    fn make_stretches(&mut self, count: usize, demand: Demand, titles: &Titles) {
+        let ops = &self.queue.ops()[..count];
+        let first_op = ops.first().map(|op| op.time);
+        let began = self.first_call.into_iter().chain(first_op).min();
+        let Some(start) = self.decided_until.or(began) else {
+            return;
+        };
+        if self.decided_until.is_none() && ops.is_empty() {
+            return;
+        }
+        // In a later window, the first call may be from before the previous window's end.
+        let start = start.max(self.stretches.back().map_or(0, |last| last.end));
+
+        let divider = Divider {
+            ops,
+            loops: &mut self.loops,
+            titles,
+            searches_the_end: matches!(demand, Demand::Until(_) | Demand::All),
+            has_end: demand == Demand::All,
+            running: self.running,
+        };
+        let mut pieces = divider.divide(start);
+        let main = self.loops.strongest();
+        let end = cut_off(&mut pieces, ops, demand, self.ended);
+        if main != 0 {
+            tracing::debug!(time = start, "another loop becomes the main one");
+            self.progress.baseline = Baseline::default();
+        }
+
+        if let Some(last) = pieces.last().cloned() {
+            if self.decided_until.is_none() {
+                self.progress.finished = self.progress.finished.max(start);
+                let head_end = pieces.get(1).map_or(end, |next| next.start);
+                let head = compiling::split(&pieces[0], head_end, ops);
+                pieces.splice(..1, head);
+            }
+            let decided = Decided {
+                ops,
+                pieces: &pieces,
+                end,
+                main,
+                is_last: demand == Demand::All,
+                unstamped_until: self.unstamped_until,
+            };
+            self.stretches
+                .extend(self.progress.make_stretches(&decided, &mut self.loops));
+            self.running = last.turn_of().map(|place| self.loops.known[place].number);
+            self.decided_until = Some(end);
+            self.queue.remove(last.ops.end, end);
+        }
+        self.loops.tidy(main);
+    }
+}
+
+/// How many ops are so old that none is likely to come before them any more.
+fn settled_count(ops: &[Op], demand: Demand, watermark: u64) -> usize {
+    // The watermark speaks of ends. But a stream's work ends in the order of its launches.
+    let is_behind_watermark =
+        |op: &Op| op.is(Traits::WORK | Traits::WAIT) && op.finished() <= watermark;
+    let sure = ops
+        .iter()
+        .rposition(is_behind_watermark)
+        .map_or(0, |last| last + 1);
+    match demand {
+        Demand::WhatIsSure | Demand::WhatHasLasted => sure,
+        Demand::Until(time) => {
+            let demanded = ops.partition_point(|op| op.time < time);
+            sure.max(demanded + (ops.len() - demanded) / 2)
+        }
+        Demand::Report(_) | Demand::All => ops.len(),
+    }
+}
+
+fn is_convincing(found: &Found, demand: Demand) -> bool {
+    let Found {
+        weight,
+        weight_before,
+        weight_after,
+        ..
+    } = *found;
+    let is_hinted = found.pattern.is_hinted;
+    match demand {
+        // A little loop that prepares one long computation is not what the program is about.
+        Demand::All => is_hinted || (weight * 4 >= weight_after && weight * 50 >= weight_before),
+        // While none of its rows has to leave, a longer look costs nothing.
+        Demand::Until(time) | Demand::Report(time) => {
+            let is_heavy = weight >= MIN_EARLY_WEIGHT_NS || found.turns >= 1000;
+            let is_main = is_heavy && weight >= weight_after && !found.is_compiling;
+            found.began < time && (is_hinted || is_main)
+        }
+        Demand::WhatHasLasted => {
+            let lasted_ns = found.pattern.typical_ns.saturating_mul(found.turns as u64);
+            let is_main = weight >= weight_after && !found.is_compiling;
+            is_main && lasted_ns >= LASTING_NS && found.turns >= LASTING_TURNS
+        }
+        Demand::WhatIsSure => false,
+    }
+}
+
+/// Leaves the pieces that are decided, and gives the time at which they end.
+fn cut_off(pieces: &mut Vec<Piece>, ops: &[Op], demand: Demand, ended: Option<u64>) -> u64 {
+    let last = pieces.len() - 1;
+    let demanded = match demand {
+        Demand::All => {
+            let host_ends = ops[pieces[last].ops.clone()].iter().map(|op| op.host_end);
+            return host_ends.chain(ended).fold(pieces[last].start, u64::max);
+        }
+        Demand::Until(time) => time,
+        Demand::WhatIsSure | Demand::WhatHasLasted | Demand::Report(_) => 0,
+    };
+    // The last turn may have more ops to come, and what follows it may be the start of the next.
+    let sure = pieces
+        .iter()
+        .rposition(|piece| piece.turn_of().is_some())
+        .unwrap_or(0);
+    let kept = sure.max(pieces.partition_point(|piece| piece.start < demanded));
+    if kept <= last {
+        let end = pieces[kept].start;
+        pieces.truncate(kept);
+        return end;
+    }
+    let open = &mut pieces[last];
+    debug_assert!(open.content == Content::Between);
+    open.ops.end = open
+        .ops
+        .start
+        .max(ops.partition_point(|op| op.time < demanded));
+    demanded
+}

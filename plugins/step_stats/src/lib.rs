@@ -1,0 +1,77 @@
+//! The steps of the main loop: how long they take, and where the rest of the run goes.
+
+mod busy;
+mod process;
+mod tables;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use cuhost_sdk::prelude::*;
+
+use busy::BusySteps;
+use process::ProcessSteps;
+
+#[derive(Default)]
+struct StepStats {
+    processes: BTreeMap<u64, ProcessSteps>,
+    busy: BusySteps,
+    has_finished: bool,
+}
+
+impl Plugin for StepStats {
+    fn start(&mut self, setup: &mut Setup) -> Result {
+        setup.subscribe_optional(Kind::Step);
+        for kind in [Kind::Kernel, Kind::Copy, Kind::Memset, Kind::GraphTrace] {
+            setup.subscribe_optional(kind);
+        }
+        Ok(())
+    }
+
+    fn on_batch(&mut self, batch: &Batch) -> Result {
+        for process in batch.processes() {
+            let known = self.processes.entry(process.id()).or_default();
+            known.rank = process.rank();
+            known.pid = Some(process.pid());
+        }
+        for step in batch.steps() {
+            let process = self.processes.entry(step.process()).or_default();
+            let measured_in = process.add(step);
+            if let Some(loop_number) = measured_in {
+                self.busy.add_step(step, loop_number);
+            }
+        }
+        self.busy.add_work(batch.kernels());
+        self.busy.add_work(batch.copies());
+        self.busy.add_work(batch.memsets());
+        self.busy.add_work(batch.graph_traces());
+        self.busy.settle(batch.watermark());
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result {
+        self.has_finished = true;
+        Ok(())
+    }
+
+    fn report(&self, report: &mut Report) {
+        let processes = tables::in_order(&self.processes);
+        tables::steps(report, &processes, &self.busy.medians());
+        tables::phases(report, processes.first().map(|first| first.steps));
+        tables::outliers(report, &processes);
+
+        if processes.is_empty() {
+            let text = if !self.has_finished {
+                "No loop has been found yet."
+            } else if self.busy.has_work() {
+                "This run has no steps: its GPU work does not repeat in a loop of three turns or more."
+            } else {
+                "This run has no steps, since no GPU work was seen."
+            };
+            report.finding(Severity::Info, "no_steps", text);
+        }
+    }
+}
+
+export!(StepStats);
