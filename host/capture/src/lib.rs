@@ -103,6 +103,7 @@ impl Capture {
             host: cuhost_wire::host_name(),
             start_unix_ns,
             collected: plan.collected.clone(),
+            ..RunHeader::default()
         };
         Ok(Capture {
             target: request.target,

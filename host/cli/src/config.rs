@@ -58,11 +58,11 @@ pub fn nearest() -> Result<Vec<PluginChoice>> {
 
 fn read(path: &Path, origin: Origin) -> Result<Vec<PluginChoice>> {
     tracing::debug!(?path, "reading a configuration");
-    let mut text = String::new();
-    File::open(path)?
-        .take(MAX_BYTES + 1)
-        .read_to_string(&mut text)?;
-    ensure!(text.len() as u64 <= MAX_BYTES, "it is larger than 1 MiB");
+    let mut bytes = Vec::new();
+    let mut limited = File::open(path)?.take(MAX_BYTES + 1);
+    limited.read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than 1 MiB");
+    let text = cuhost_events::decode_text(&bytes)?;
     let config: ConfigText = toml::from_str(&text)?;
     ensure!(!config.plugin.is_empty(), "it has no [[plugin]]");
 

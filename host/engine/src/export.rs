@@ -12,7 +12,7 @@ use crate::{Merge, Passage, View, ViewOptions, Windows};
 pub struct Exported {
     /// How many rows each dataset got.
     pub rows: BTreeMap<KindId, u64>,
-    /// Damaged files, and steps that were not found.
+    /// Damaged files, files of another job, and ranks or steps that were not found.
     pub warnings: Vec<String>,
 }
 
@@ -42,6 +42,15 @@ pub fn export(
     }
 
     let mut warnings = merge.damage().to_vec();
+    let job = merge.check_job();
+    if let Some(foreign) = job.foreign_files {
+        let reason = foreign.reason;
+        warnings.push(format!(
+            "the files seem to be from more than one job: {reason}"
+        ));
+    }
+    warnings.extend(job.ranks_left_out);
+    warnings.extend(job.unseen_ranks);
     warnings.extend(view.notes());
     Ok(Exported {
         rows: exporter.finish()?,

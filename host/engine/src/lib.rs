@@ -30,6 +30,7 @@
 mod analysis;
 #[cfg(feature = "export")]
 mod export;
+mod identity;
 #[cfg(feature = "plugins")]
 mod live;
 mod merge;
@@ -47,6 +48,7 @@ pub use cuhost_import::open;
 
 #[cfg(feature = "export")]
 pub use export::{Exported, export};
+pub use identity::{ForeignFiles, JobCheck};
 pub use merge::Merge;
 pub use view::{RenameRule, View, ViewOptions};
 pub use windows::{Passage, Span, Windows};

@@ -8,6 +8,7 @@ use cuhost_events::{
     Batch, ColumnData, ColumnType, Interner, Projection, Remap, RunHeader, Source, Values, id,
 };
 
+use crate::identity::{self, JobCheck, MergedRun, RunFacts};
 use crate::windows::{Passage, Span, WindowGate, Windows};
 
 /// Reads sources together. It holds no batch back, so its memory doesn't depend on their length.
@@ -33,6 +34,7 @@ struct Input {
     source: Box<dyn Source>,
     gate: WindowGate,
     has_ended: bool,
+    facts: RunFacts,
     /// How long after the earliest source this one's time axis starts.
     delay: u64,
     strings: Remap,
@@ -45,6 +47,7 @@ impl Merge {
             "at most {} sources merge",
             id::MAX_SOURCES
         );
+        identity::refuse_copies(&sources)?;
         let headers = sources.iter().map(|source| source.header().clone());
         let header = headers
             .reduce(merge_headers)
@@ -62,6 +65,7 @@ impl Merge {
                 source,
                 gate: WindowGate::new(reported),
                 has_ended: false,
+                facts: RunFacts::default(),
                 delay,
                 strings: Remap::default(),
             });
@@ -127,6 +131,20 @@ impl Merge {
         &self.damage
     }
 
+    /// Whether the sources are one whole job. Ask once all have been read.
+    pub fn check_job(&self) -> JobCheck {
+        let mut runs = Vec::new();
+        for input in &self.inputs {
+            runs.push(MergedRun {
+                name: input.source.name(),
+                header: input.source.header(),
+                facts: &input.facts,
+                has_the_window: self.has_the_window(input),
+            });
+        }
+        JobCheck::of(&runs)
+    }
+
     /// The most windows that a source has had.
     pub fn window_count(&self) -> u32 {
         self.inputs
@@ -188,7 +206,10 @@ impl Input {
                 return passage;
             }
             match self.source.next_batch(projection) {
-                Ok(Some(batch)) => self.gate.admit(batch),
+                Ok(Some(batch)) => {
+                    self.facts.observe(&batch);
+                    self.gate.admit(batch);
+                }
                 Ok(None) => self.end(),
                 Err(error) => {
                     let name = self.source.name();

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
-use cuhost_events::enums::coverage_state;
-use cuhost_events::kinds::{coverage, loss, notice};
+use cuhost_events::enums::{blindness, coverage_state};
+use cuhost_events::kinds::{blind_spot, coverage, loss, notice};
 use cuhost_events::{Batch, BatchBuilder, Collected, KindId, Source, Subscription};
 use cuhost_report::Report;
 use cuhost_runtime::{Pace, Plugin};
@@ -53,6 +53,11 @@ impl Engine {
             analysis.push(damaged(merge.damage(), watermark), &mut view);
         }
 
+        let job = merge.check_job();
+        if let Some(text) = &job.unseen_ranks {
+            analysis.push(missing_rank(text, watermark), &mut view);
+        }
+        analysis.handle().summary().note_job(job);
         describe_windows(&merge, options.window, &mut analysis.handle().summary())?;
         analysis.close(&mut view);
         // Only now, since the view may have held earlier rows on the same processes.
@@ -188,6 +193,19 @@ fn not_recorded(wanted: &Subscription, collected: &Subscription) -> Option<Batch
             .set(coverage::REASON, reason);
     }
     Some(builder.finish(0))
+}
+
+fn missing_rank(text: &str, time: u64) -> Batch {
+    let mut builder = BatchBuilder::standalone();
+    let code = builder.intern("missing_rank");
+    let text = builder.intern(text);
+    builder
+        .row(blind_spot::KIND)
+        .set(blind_spot::TIME, time)
+        .set(blind_spot::CODE, code)
+        .set(blind_spot::EFFECT, blindness::UNSEEN)
+        .set(blind_spot::TEXT, text);
+    builder.finish(time)
 }
 
 /// Damage loses an unknown number of events, so the loss has a count of 0.

@@ -10,7 +10,7 @@ use cuhost_events::{Batch, Col, Collected, ColumnId, KindId, Role, Row, StringId
 use cuhost_report::{Cost, Loss, ProcessStatus, ProcessSummary, Report, RunSummary};
 use cuhost_runtime::Outcome;
 
-use crate::{Needs, Span};
+use crate::{JobCheck, Needs, Span};
 
 /// An app can raise any number of notices. No more notes than this are kept.
 const MAX_NOTES: usize = 100;
@@ -24,6 +24,7 @@ pub(crate) struct Summary {
     processes: BTreeMap<u64, ProcessSummary>,
     exit_code: Option<i32>,
     notes: Vec<String>,
+    foreign_files: Vec<String>,
     /// Kinds and columns, under the reason that they are unavailable.
     unavailable: BTreeMap<String, BTreeSet<String>>,
     events: BTreeMap<KindId, u64>,
@@ -50,6 +51,7 @@ impl Summary {
             processes: BTreeMap::new(),
             exit_code: None,
             notes: Vec::new(),
+            foreign_files: Vec::new(),
             unavailable: BTreeMap::new(),
             events: BTreeMap::new(),
             losses: BTreeMap::new(),
@@ -64,6 +66,16 @@ impl Summary {
     pub fn note(&mut self, text: String) {
         if self.notes.len() < MAX_NOTES && !self.notes.contains(&text) {
             self.notes.push(text);
+        }
+    }
+
+    pub fn note_job(&mut self, job: JobCheck) {
+        if let Some(foreign) = job.foreign_files {
+            self.foreign_files = foreign.names;
+            self.note(foreign.reason);
+        }
+        if let Some(sentence) = job.ranks_left_out {
+            self.note(sentence);
         }
     }
 
@@ -165,6 +177,7 @@ impl Summary {
             losses,
             anomalies: self.anomalies.clone(),
             notes: self.notes(&outcomes),
+            foreign_files: self.foreign_files.clone(),
             cost: self.cost(&outcomes),
         };
         let plugins = outcomes.into_iter().map(|outcome| outcome.report).collect();

@@ -16,6 +16,7 @@ mod source;
 mod string_cache;
 mod strings;
 mod table;
+mod text;
 
 pub use batch::{BATCH_ROWS, Batch, BatchBuilder, Row};
 pub use column::{ColumnData, Scalar, Values};
@@ -30,3 +31,4 @@ pub use source::{PendingReport, Progress, Sink, Source, SourceError};
 pub use string_cache::{Remap, StringCache};
 pub use strings::{Interner, LOCAL_STRING, STABLE_STRING_BYTES, StringId, StringLog, Strings};
 pub use table::{RowWriter, Table};
+pub use text::{NotText, decode_text};

@@ -12,6 +12,15 @@ use crate::KindId;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunHeader {
+    /// Tells the run from every other, so a copy of its recording has the same one. Scenarios and
+    /// recordings of release 0.1.0 have none.
+    pub id: Option<String>,
+    /// The rank that a launcher gave cuhost itself.
+    pub rank: Option<u32>,
+    /// How many ranks that launcher started.
+    pub job_size: Option<u32>,
+    /// The variables that name the job which the run is a part of, such as `SLURM_JOB_ID`.
+    pub job_ids: BTreeMap<String, String>,
     pub cuhost_version: String,
     pub host: String,
     /// The wall clock at timestamp 0, in nanoseconds since 1970.

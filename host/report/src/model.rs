@@ -35,6 +35,8 @@ pub struct RunSummary {
     pub anomalies: BTreeMap<String, u64>,
     /// Messages for the user: damage, what is unavailable, why nothing was seen.
     pub notes: Vec<String>,
+    /// The files of a merge that seem to be from another job than the rest. A note says why.
+    pub foreign_files: Vec<String>,
     /// The only part that differs between a run and its replay.
     pub cost: Cost,
 }

@@ -32,6 +32,7 @@ pub fn remarks(run: &RunSummary) -> Vec<Remark> {
     let mut remarks = Vec::new();
     remarks.extend(incompleteness(run).map(Remark::warning));
     remarks.extend(troubled_processes(run).into_iter().map(Remark::warning));
+    remarks.extend(foreign_files(run).map(Remark::warning));
     remarks.extend(run.notes.iter().cloned().map(Remark::note));
     remarks.extend(anomalies(run).map(Remark::note));
     remarks
@@ -65,6 +66,20 @@ fn losses(run: &RunSummary) -> String {
     } else {
         format!("{total} ({})", parts.join("; "))
     }
+}
+
+fn foreign_files(run: &RunSummary) -> Option<String> {
+    let subject = match &run.foreign_files[..] {
+        [] => return None,
+        [only] => format!("{only} seems"),
+        [first, others @ ..] => {
+            let others = counted(others.len() as u64, "other file", "other files");
+            format!("{first} and {others} seem")
+        }
+    };
+    Some(format!(
+        "{subject} to be from another job, and the tables count both jobs"
+    ))
 }
 
 fn anomalies(run: &RunSummary) -> Option<String> {

@@ -88,13 +88,12 @@ fn read_option_file(name: &str, path: &str, settings: &Settings) -> Result<Strin
     );
     let flag = || format!("--opt {name}={path}");
     let file = File::open(settings.folder.join(path)).with_context(flag)?;
-    let mut text = String::new();
+    let mut bytes = Vec::new();
     let mut limited = file.take(MAX_OPTION_FILE_BYTES + 1);
-    let bytes = limited.read_to_string(&mut text).with_context(flag)?;
+    limited.read_to_end(&mut bytes).with_context(flag)?;
     ensure!(
-        bytes as u64 <= MAX_OPTION_FILE_BYTES,
+        bytes.len() as u64 <= MAX_OPTION_FILE_BYTES,
         "--opt {name}={path}: the file is larger than 16 MiB"
     );
-    // Some editors begin a file with a byte order mark.
-    Ok(text.trim_start_matches('\u{feff}').into())
+    cuhost_events::decode_text(&bytes).with_context(flag)
 }

@@ -57,11 +57,13 @@ struct TestSettings {
 impl Settings {
     /// Reads the file. A project need not have one.
     fn read(path: &Path) -> Result<Settings> {
-        let text = match fs::read_to_string(path) {
+        let bytes = match fs::read(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Settings::default()),
             other => other.with_context(|| format!("cannot read {}", path.display()))?,
         };
-        toml::from_str(&text).with_context(|| path.display().to_string())
+        let name = || path.display().to_string();
+        let text = cuhost_events::decode_text(&bytes).with_context(name)?;
+        toml::from_str(&text).with_context(name)
     }
 }
 

@@ -4,6 +4,7 @@ import os
 import re
 import resource
 import shlex
+import shutil
 import subprocess
 
 import duckdb
@@ -71,7 +72,11 @@ def test_under_mpirun_with_one_shared_path(cuhost, standin, sql):
     reports = [f"{os.uname().nodename}-{rank}.txt" for rank in range(4)]
     assert {path.name for path in cuhost.folder.iterdir()} == {*recordings, *reports}
 
+    part = cuhost.replay(*recordings[:2])["run"]
+    assert (part["complete"], part["notes"]) == (True, ["The files that were given lack ranks 2-3."])
+
     merged = cuhost.replay(*recordings, *BY_RANK)
+    assert (merged["run"]["foreign_files"], merged["run"]["notes"]) == ([], [])
     assert totals(merged) == EXPECTED
     assert merged["run"]["complete"] and len(merged["run"]["processes"]) == 4
     cuhost.run("export", *recordings, "--output", "job")
@@ -80,20 +85,15 @@ def test_under_mpirun_with_one_shared_path(cuhost, standin, sql):
     assert sql("SELECT count(DISTINCT launch), count(DISTINCT stream) FROM 'job/kernel/*/*.parquet'") == [(10, 4)]
 
 
-def test_256_files_merge_and_export_with_few_descriptors(cuhost, standin, sql):
+def test_a_slurm_task_records_under_its_rank(cuhost, standin):
     script = "repeat 5 { kernel _Z4tickv ns=800 }; sync"
     cuhost.run("--record", "rank-{rank}.cuhost", *standin.arguments(script), env=standin.env | {"SLURM_PROCID": "7"})
-    recording = (cuhost.folder / "rank-7.cuhost").read_bytes()
-    files = [cuhost.folder / f"copy-{number}.cuhost" for number in range(256)]
-    for path in files:
-        path.write_bytes(recording)
+    assert totals(cuhost.replay("rank-7.cuhost", *BY_RANK)) == {7: (5, 5 * 800)}
 
+
+def test_100_ranks_export_with_few_descriptors(cuhost, sql):
     def limit_descriptors():
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
-
-    report = cuhost.replay(*files, *BY_RANK, preexec_fn=limit_descriptors)
-    assert totals(report) == {7: (1280, 1280 * 800)}
-    assert len(report["run"]["processes"]) == 256
 
     (cuhost.folder / "ranks.scenario").write_text("process rank={i} x100\n  kernel a")
     cuhost.run("export", "ranks.scenario", "--output", "job", preexec_fn=limit_descriptors)
@@ -128,3 +128,33 @@ def test_export_takes_a_view_and_never_adds_to_old_files(cuhost, sql):
     cuhost.run("export", "a.scenario", "--output", "job", "--step", "step", "--skip", "1")
     assert "job is not empty" in cuhost.run("export", "a.scenario", "--output", "job", status=125).stderr
     assert sql("SELECT name FROM 'job/kernel/*/*.parquet'") == [("k1",), ("k2",)]
+
+
+def test_a_copy_is_refused_and_a_file_of_an_earlier_job_is_named(cuhost, standin, root):
+    for rank, size in [(7, 8), (0, 2), (1, 2)]:
+        job = {"RANK": str(rank), "WORLD_SIZE": str(size)}
+        cuhost.run("--record", "rank-{rank}.cuhost", *standin.arguments("kernel k; sync"), env=standin.env | job)
+    files = ["rank-0.cuhost", "rank-1.cuhost", "rank-7.cuhost"]
+    run = cuhost.replay(*files[:2])["run"]
+    assert (run["foreign_files"], run["notes"]) == ([], [])
+
+    run = cuhost.replay(*files)["run"]
+    assert run["foreign_files"] == ["rank-7.cuhost"]
+    assert run["notes"] == ["rank-7.cuhost is from a job of 8 ranks, and rank-0.cuhost from one of 2."]
+    assert "warning: rank-7.cuhost seems to be from another job" in cuhost.run("replay", *files).stdout
+    assert "more than one job" in cuhost.run("export", *files, "--output", "job").stderr
+
+    for original in [cuhost.folder / files[0], root / "tests/compat/0.1.0/saxpy.cuhost"]:
+        shutil.copy(original, cuhost.folder / "backup")
+        assert "backup is a copy of the run in" in cuhost.run("replay", original, "backup", status=125).stderr
+
+
+def test_a_rank_that_failed_before_it_used_a_gpu_is_a_blind_spot(cuhost, standin):
+    record = ["--record", "rank-{rank}.cuhost"]
+    job = standin.env | {"WORLD_SIZE": "2"}
+    cuhost.run(*record, *standin.arguments("kernel k; sync"), env=job | {"RANK": "0"})
+    cuhost.run(*record, "--", "false", env=job | {"RANK": "1"}, status=1)
+    cuhost.replay("rank-0.cuhost", "rank-1.cuhost", "--plugin", "event_dump", "--opt", "kind=blind_spot")
+    (row,) = (cuhost.folder / "cuhost-output/events.txt").read_text().splitlines()
+    for part in ("missing_rank", "unseen", "lacks rank 1, whose app failed"):
+        assert part in row

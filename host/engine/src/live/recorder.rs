@@ -10,6 +10,7 @@ use cuhost_events::{Batch, RunHeader};
 use cuhost_recording::Writer;
 
 use super::LiveListener;
+use crate::identity;
 
 /// How many batches may wait for the disk.
 const BACKLOG: usize = 64;
@@ -31,9 +32,10 @@ impl Recorder {
     pub fn new(
         output: impl Write + Send + 'static,
         name: String,
-        header: RunHeader,
+        mut header: RunHeader,
         listener: Arc<dyn LiveListener>,
     ) -> Result<Recorder> {
+        identity::stamp(&mut header)?;
         let (messages, received) = crossbeam_channel::bounded(BACKLOG);
         let record = move || {
             write(output, &header, received).map_err(|error| {

@@ -1,3 +1,4 @@
+mod identity;
 mod live;
 mod merge;
 mod support;

@@ -81,6 +81,31 @@ fn many_files_advance_together_behind_one_watermark() {
     assert!(merge.damage().is_empty());
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn hundreds_of_files_merge_with_few_descriptors() {
+    let run = play("kernel a x2\nbatch\nkernel b x3");
+    let recordings: Vec<_> = (0..256)
+        .map(|file| record(&started_at(file), &run))
+        .collect();
+    let (folder, mut merge) = merge_of(&recordings, Windows::Together);
+    let folder = folder.path().canonicalize().unwrap();
+    let open_files = || {
+        let descriptors = std::fs::read_dir("/proc/self/fd").unwrap().flatten();
+        let targets = descriptors.filter_map(|entry| entry.path().read_link().ok());
+        targets.filter(|path| path.starts_with(&folder)).count()
+    };
+
+    assert_eq!(open_files(), 16);
+    let merged = drain(&mut merge);
+    assert_eq!(open_files(), 16);
+    assert_eq!(column(&merged, "kernel.name").len(), 256 * 5);
+    assert_eq!(
+        BTreeSet::from_iter(column(&merged, "process.id")).len(),
+        256
+    );
+}
+
 #[test]
 fn text_stays_right_when_the_merge_runs_out_of_stable_ids() {
     let names =

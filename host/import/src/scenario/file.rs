@@ -29,13 +29,13 @@ impl ScenarioFile {
             bytes.len() as u64 <= MAX_SCENARIO_BYTES,
             "not a cuhost recording, and over a scenario's 16 MiB"
         );
-        let text = str::from_utf8(&bytes)
+        let text = cuhost_events::decode_text(&bytes)
             .ok()
             .filter(|text| !text.contains('\0'))
             .context("not a cuhost recording, nor a scenario saved as UTF-8")?;
 
         let is_named_scenario = path.extension().is_some_and(|ending| ending == "scenario");
-        let recorded = match Scenario::parse(text).and_then(|scenario| scenario.record()) {
+        let recorded = match Scenario::parse(&text).and_then(|scenario| scenario.record()) {
             Ok(recorded) => recorded,
             Err(error) if is_named_scenario => return Err(error.into()),
             Err(error) => return Err(anyhow!("not a cuhost recording, nor a scenario: {error}")),

@@ -38,9 +38,16 @@ fn the_manuals_examples_do_what_it_says() {
         .skip(1)
         .map(|rest| play(rest.split("```").next().unwrap()))
         .collect();
-    let [_, job, fields, failed] = &runs[..] else {
+    let [_, job, fields, failed, limited] = &runs[..] else {
         panic!("the manual has {} examples", runs.len())
     };
+
+    assert_eq!(column(limited, "process.name"), ["trainer"; 2]);
+    assert_eq!(column(limited, "setting.name"), ["CUDA_LAUNCH_BLOCKING"]);
+    assert_eq!(column(limited, "setting.value"), ["1"]);
+    assert_eq!(column(limited, "blind_spot.process"), ["1", "null"]);
+    assert_eq!(column(limited, "blind_spot.effect"), ["unseen", "shared"]);
+    assert_eq!(column(limited, "blind_spot.count"), ["80", "null"]);
 
     assert_eq!(column(job, "process.rank")[..4], ["0", "1", "2", "3"]);
     assert_eq!(column(job, "device.index"), ["0", "1", "2", "3"]);

@@ -24,6 +24,9 @@ impl Player {
             }
             app_exit::KIND => self.play_exit(row)?,
             window::KIND => self.play_window(row)?,
+            kind if kind.role() == Role::Run && row.is_null("process") => {
+                self.play_run_wide(row)?
+            }
             launch::KIND => self.play_lone_launch(row, &around)?,
             _ if row.has("launch") => self.play_work(row, &around)?,
             // Only these two can have a block.
@@ -41,6 +44,12 @@ impl Player {
         let code = row.bits("signal").map_or(0, |signal| 128 + signal % 128);
         row.fill("time", self.latest_time());
         row.fill("code", code);
+        self.output.add(&row, 0)
+    }
+
+    /// A row that is about no process, and so must not start one.
+    fn play_run_wide(&mut self, mut row: Row) -> Checked<()> {
+        row.fill("time", self.clock);
         self.output.add(&row, 0)
     }
 
