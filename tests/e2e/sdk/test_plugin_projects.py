@@ -1,5 +1,6 @@
 """`cuhost plugin new`, `build` and `test`, in every language, outside this repository."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -161,3 +162,23 @@ def test_new_refuses_a_bad_name_and_a_folder_in_use(cuhost, tmp_path):
     assert "already exists" in cuhost.run("plugin", "new", "mine", status=125).stderr
     assert (tmp_path / "mine/README.md").read_text() == "precious"
     assert "has none of Cargo.toml, plugin.py" in cuhost.run("plugin", "build", "mine", status=125).stderr
+
+
+@pytest.mark.parametrize(("plugin", "status"), [(0, 3), (1, 0)])
+def test_only_a_later_plugin_may_have_columns_that_the_saved_report_lacks(cuhost, root, tmp_path, plugin, status):
+    shutil.copy(root / "tests/compat/0.1.0/c/c.wasm", tmp_path)
+    (tmp_path / "run.scenario").write_text("kernel gemm 2ms")
+    settings = "name = 'c'\n[tests.both]\ninputs = ['run.scenario']\nargs = ['--plugin', 'kernel_stats']"
+    (tmp_path / "plugin.toml").write_text(settings)
+    cuhost.run("plugin", "test", "--update")
+
+    saved = saved_report(tmp_path, "both")
+    table = saved["plugins"][plugin]["tables"][0]
+    (row,) = table["rows"]
+    del row[table["columns"].pop()["name"]]
+    (tmp_path / "tests/both.expected.json").write_text(json.dumps(saved))
+    cuhost.run("plugin", "test", status=status)
+
+    row["calls"] += 1
+    (tmp_path / "tests/both.expected.json").write_text(json.dumps(saved))
+    cuhost.run("plugin", "test", status=3)

@@ -14,7 +14,6 @@ use serde_json::{Map, Value, json};
 /// A larger output file is saved as its size and hash.
 const MAX_SAVED_TEXT_BYTES: usize = 16 << 10;
 
-#[derive(PartialEq)]
 pub struct SavedReport(Value);
 
 impl SavedReport {
@@ -40,13 +39,27 @@ impl SavedReport {
 
     /// Gives `None` where there is no such file.
     pub fn read(path: &Path) -> Result<Option<SavedReport>> {
-        let text = match fs::read_to_string(path) {
+        let bytes = match fs::read(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            text => text.with_context(|| format!("cannot read {}", path.display()))?,
+            bytes => bytes.with_context(|| format!("cannot read {}", path.display()))?,
         };
-        let value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-            .with_context(|| format!("{} is not JSON; --update replaces it", path.display()))?;
+        let complaint = || format!("{} is not JSON; --update replaces it", path.display());
+        let text = cuhost_events::decode_text(&bytes).with_context(complaint)?;
+        let value = serde_json::from_str(&text).with_context(complaint)?;
         Ok(Some(SavedReport(value)))
+    }
+
+    /// Whether this is the report that `expected` describes.
+    ///
+    /// A filter's tests name a built-in plugin after it, which a later cuhost may give more columns
+    /// and tables. Those are no change in the plugin under test, so they do not count.
+    pub fn satisfies(&self, expected: &SavedReport) -> bool {
+        let mut actual = self.0.clone();
+        let plugins = actual["plugins"].as_array_mut().into_iter().flatten();
+        for (plugin, expected_plugin) in plugins.zip(items(&expected.0["plugins"])).skip(1) {
+            drop_additions(plugin, expected_plugin);
+        }
+        actual == expected.0
     }
 
     /// Indented JSON with each row on one line, which makes for short diffs.
@@ -86,6 +99,31 @@ fn saved_finding(finding: &Value) -> Value {
     saved
 }
 
+/// Removes the tables and columns of `plugin` that `expected` lacks.
+fn drop_additions(plugin: &mut Value, expected: &Value) {
+    let mut tables = Vec::new();
+    for table in items(&plugin["tables"]) {
+        let Some(expected_table) = named(&expected["tables"], &table["name"]) else {
+            continue;
+        };
+        let mut columns = Vec::new();
+        let mut names = Vec::new();
+        for column in items(&table["columns"]) {
+            if named(&expected_table["columns"], &column["name"]).is_some() {
+                columns.push(column);
+                names.extend(column["name"].as_str());
+            }
+        }
+        let rows = pick_keys(&table["rows"], &names);
+        tables.push(json!({ "name": table["name"], "columns": columns, "rows": rows }));
+    }
+    plugin["tables"] = tables.into();
+}
+
+fn named<'a>(list: &'a Value, name: &Value) -> Option<&'a Value> {
+    items(list).find(|item| item["name"] == *name)
+}
+
 fn saved_file(bytes: &[u8]) -> Value {
     match std::str::from_utf8(bytes) {
         Ok(text) if text.len() <= MAX_SAVED_TEXT_BYTES => text.split_inclusive('\n').collect(),
@@ -93,8 +131,12 @@ fn saved_file(bytes: &[u8]) -> Value {
     }
 }
 
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
 fn map_items(list: &Value, convert: impl Fn(&Value) -> Value) -> Value {
-    list.as_array().into_iter().flatten().map(convert).collect()
+    items(list).map(convert).collect()
 }
 
 /// A list of objects, each with only these keys.

@@ -79,7 +79,7 @@ fn check(project: &Project, test: &TestCase, update: bool) -> Result<String> {
 
     let actual = SavedReport::of(&report, output_dir.path())?;
     let expected = SavedReport::read(&test.expected);
-    if matches!(&expected, Ok(Some(expected)) if *expected == actual) {
+    if matches!(&expected, Ok(Some(expected)) if actual.satisfies(expected)) {
         return Ok("ok".into());
     }
 
