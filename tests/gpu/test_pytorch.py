@@ -2,6 +2,8 @@
 
 import subprocess
 
+from support.dumps import trace_events
+
 HOOKS = ["--pytorch", "--python-lines"]
 BY_LINE = ["--plugin", "kernel_stats", "--opt", "group=line"]
 
@@ -63,3 +65,19 @@ def test_graph_kernels_keep_the_range_of_their_capture(cuhost, python, root):
     assert (kernels["polynomial"], kernels["activation"], kernels["replay"]) == (200, 100, 300)
     [(name, calls)] = report.by_name("kernel_stats", "kernels", "calls").items()
     assert ("sigmoid" in name, calls) == (True, 100)
+
+
+def test_the_app_sees_nothing_of_the_hook(cuhost, python, root):
+    command = [python, root / "tests/gpu/programs/hook_cases.py", "cuda"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as bare:
+        report = cuhost.trace("--pytorch-operators", "--python-lines", "--plugin", "nvtx_stats", "--", *command)
+        assert report.done.stdout == bare.stdout.read() != ""
+    # The first comes from the app's own NVTX profiler, and the second from cuhost's, after all of the app's.
+    kernels = report.by_name("nvtx_stats", "ranges", "kernels")
+    assert (kernels["aten::neg"], kernels["aten::sin"]) == (2, 1)
+
+
+def test_an_isolated_python_is_a_blind_spot(cuhost, python):
+    script = "import torch; torch.ones(8, device='cuda').sum().item()"
+    events, _ = trace_events(cuhost, "blind_spot", "--pytorch", "--", python, "-I", "-c", script)
+    assert ("hook_off", "unjoined") in [(row["code"], row["effect"]) for row in events["blind_spot"]]

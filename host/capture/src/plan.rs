@@ -136,6 +136,7 @@ impl Plan {
             resource_callbacks: self.delivers(resource_callback::KIND),
             sync_callbacks: self.delivers(sync_callback::KIND),
             python_lines: options.pytorch.python_lines,
+            pytorch_ranges: options.pytorch.wants_ranges(),
             trigger: options.capture_range.clone(),
             late_attach: options.late_attach,
             buffer_bytes: options.buffer_size.unwrap_or(default_buffer_bytes),

@@ -10,7 +10,7 @@
 //! | `cuda` | The CUPTI subscription, entered through [`InitializeInjection`] |
 //! | `nvtx` | NVTX, which has entry points of its own and needs no CUPTI |
 //! | `hooks` | Intercepts a few of the app's calls, such as `_exit` |
-//! | `python` | Finds the Python line that made a call |
+//! | `python` | Finds the Python line that made a call, and serves the start-up hook |
 #![cfg(target_os = "linux")]
 
 mod cuda;

@@ -152,6 +152,10 @@ messages! {
     }
     /// A message for the user.
     4 Notice { text: TextId, }
+    /// An environment variable that changes what the process's events mean, as CUDA starts.
+    40 Setting { name: TextId, value: TextId, }
+    /// A Python hook is off or missing, so work lacks its ranges or lines. It may be repeated.
+    41 HookOff { text: TextId, }
     /// CUPTI's clock at this message's time. One precedes the records of each buffer.
     5 CuptiClock { cupti_ns: u64, }
     /// Answers [`request_flush`](crate::Region::request_flush), after the flushed records.

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -181,6 +182,8 @@ def test_the_app_outlives_a_killed_cuhost(cuhost, standin, tmp_path):
     with subprocess.Popen(command, cwd=tmp_path, env=env, stdout=subprocess.PIPE, text=True) as host:
         try:
             wait_until((tmp_path / "running").exists)
+            # The file stays empty until the first batch.
+            wait_until(lambda: recording.stat().st_size > 1000)
             wait_until(lambda: calls(cuhost.replay(shutil.copy(recording, tmp_path / "so_far"), status=None)))
             host.kill()
             wait_until(lambda: "cuptiActivityDisable" in log.read_text())
@@ -246,3 +249,21 @@ def test_a_fatal_error_in_cupti_ends_collection_but_not_the_app(cuhost, standin)
     report = standin.trace(cuhost, "kernel k; state 1 broken; kernel k; sync; print done", *KERNELS)
     (process,) = report["run"]["processes"]
     assert report.done.stdout == "done\n" and process["status"] != "complete" and "broken" in process["reason"]
+
+
+def test_listed_settings_are_recorded_as_they_are_when_cuda_starts(cuhost, standin):
+    script = f"""
+import ctypes, os
+run = ctypes.CDLL({str(standin.library)!r}).standin_run
+run(b"mark joined")
+os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
+run(b"kernel k; sync")
+"""
+    private = {"CUDA_MPS_PIPE_DIRECTORY": "/home/me/mps", "CUDA_TOKEN": "secret"}
+    env = standin.env | private | {"PYTORCH_ALLOC_CONF": "expandable_segments:True"}
+    events, _ = trace_events(cuhost, "setting", "--", sys.executable, "-c", script, env=env)
+    assert {row["name"]: row["value"] for row in events["setting"]} == {
+        "CUDA_LAUNCH_BLOCKING": "1",
+        "CUDA_MPS_PIPE_DIRECTORY": "(set)",
+        "PYTORCH_ALLOC_CONF": "expandable_segments:True",
+    }

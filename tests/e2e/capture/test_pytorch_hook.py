@@ -2,9 +2,12 @@
 
 import json
 import shutil
+import subprocess
 import sys
 
 import pytest
+
+from support.dumps import trace_events
 
 TRAINING = """\
 import gc
@@ -30,6 +33,12 @@ torch.run("thread { kernel stray }; sync")
 """
 
 
+@pytest.fixture
+def torch_env(standin, root, tmp_path):
+    packages = shutil.copytree(root / "tests/support/fake_torch", tmp_path / "site-packages")
+    return standin.env | {"PYTHONPATH": str(packages), "STANDIN_LIBRARY": str(standin.library)}
+
+
 def test_it_chains_to_another_sitecustomize_and_leaves_no_trace_before_torch(cuhost, tmp_path):
     (tmp_path / "theirs").mkdir()
     (tmp_path / "theirs/sitecustomize.py").write_text("OWNER = 'theirs'\n")
@@ -53,13 +62,11 @@ def test_a_torch_that_it_cannot_instrument_still_runs(cuhost, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["train.py", "обучение.py"])
-def test_ranges_and_lines_of_an_unannotated_script(cuhost, standin, root, tmp_path, name):
-    packages = shutil.copytree(root / "tests/support/fake_torch", tmp_path / "site-packages")
+def test_ranges_and_lines_of_an_unannotated_script(cuhost, standin, torch_env, tmp_path, name):
     (tmp_path / name).write_text(TRAINING)
-    env = standin.env | {"PYTHONPATH": str(packages), "STANDIN_LIBRARY": str(standin.library)}
     plugins = ["--plugin", "nvtx_stats", "--plugin", "kernel_stats", "--opt", "group=name,range,line"]
     options = ["--pytorch", "--python-lines", "--cupti", standin.cupti, *plugins]
-    report = cuhost.trace(*options, "--", sys.executable, name, env=env)
+    report = cuhost.trace(*options, "--", sys.executable, name, env=torch_env)
 
     assert {row["name"]: (row["range"], row["line"]) for row in report.rows("kernel_stats", "kernels")} == {
         "forward": ("Layer: first", f"{name}:5"),
@@ -70,3 +77,140 @@ def test_ranges_and_lines_of_an_unannotated_script(cuhost, standin, root, tmp_pa
     ranges = report.by_name("nvtx_stats", "ranges", "calls")
     assert [ranges[name] for name in ("Net", "DataLoader.start", "DataLoader.next")] == [1, 1, 1]
     assert ranges["gc: generation 2"] >= 1
+
+
+HOOKS = ["--pytorch-operators", "--python-lines"]
+
+# Each prints what it sees, which must be the same with and without cuhost.
+UNCHANGED = {
+    "own_profiler": """
+import torch
+from torch.autograd import _disable_profiler, _enable_profiler, _profiler_enabled
+for enable in (_enable_profiler, torch._C._autograd._enable_profiler):
+    print(_profiler_enabled())
+    enable("nvtx", set())
+    print(_profiler_enabled())
+    _disable_profiler()
+try:
+    _disable_profiler()
+except RuntimeError as error:
+    print(error)
+""",
+    "unhashable_module": """
+import dataclasses, torch
+@dataclasses.dataclass
+class Scale(torch.Module):
+    def forward(self):
+        return 2
+    def named_modules(self):
+        print("the app's own code ran")
+print(Scale()())
+""",
+    "pickle": """
+import pickle, torch
+for function in (torch.Module.__call__, torch.DataLoader.__iter__):
+    print(pickle.loads(pickle.dumps(function)) is function)
+""",
+    "traceback": """
+import torch
+class Broken(torch.Module):
+    def forward(self):
+        raise ValueError("from forward")
+Broken()()
+""",
+    "interrupt_during_collection": """
+import _thread, gc, torch
+class Garbage:
+    __del__ = _thread.interrupt_main
+garbage = Garbage()
+garbage.cycle = garbage
+del garbage
+try:
+    gc.collect()
+    print("went on")
+except KeyboardInterrupt:
+    print("interrupted")
+""",
+    "cleared_environment": """
+import os
+library = os.environ["STANDIN_LIBRARY"]
+os.environ.clear()
+os.environ["STANDIN_LIBRARY"] = library
+import torch
+print(list(torch.DataLoader()))
+""",
+    "no_other_sitecustomize": "import sitecustomize",
+}
+
+
+@pytest.mark.parametrize("case", UNCHANGED)
+def test_the_app_behaves_as_without_cuhost(cuhost, torch_env, case):
+    command = [sys.executable, "-c", UNCHANGED[case]]
+    bare = subprocess.run(command, env=cuhost.env | torch_env, capture_output=True, text=True, check=False)
+    report = cuhost.trace(*HOOKS, "--", *command, env=torch_env, status=bare.returncode)
+    assert (report.done.stdout, report.done.stderr) == (bare.stdout, bare.stderr)
+    assert "instrument" not in str(report["run"])
+
+
+def blind_spots(cuhost, env, *command):
+    events, report = trace_events(cuhost, "blind_spot kernel", *HOOKS, "--", *command, env=env)
+    assert report.done.stderr == "" and events["kernel"]
+    return [(row["code"], row["effect"], row["text"]) for row in events["blind_spot"]]
+
+
+def test_operator_ranges_resume_after_the_apps_profiler(cuhost, torch_env):
+    script = """
+import torch
+torch.run("kernel k; sync")
+torch.autograd._enable_profiler("kineto", set())
+torch.autograd._disable_profiler()
+assert torch._C.running == ["nvtx"]
+"""
+    [(code, effect, text)] = blind_spots(cuhost, torch_env, sys.executable, "-c", script)
+    assert (code, effect) == ("hook_off", "unjoined") and "operators have no ranges" in text
+
+
+FORKED_AFTER_FAILURE = """
+import os, torch
+class Net(torch.Module):
+    def forward(self):
+        return 1
+assert Net()() + Net()() == 2
+if os.fork() == 0:
+    torch.run("kernel k; sync")
+else:
+    os.wait()
+"""
+
+
+def test_a_hook_that_fails_is_a_blind_spot_only_of_a_process_that_uses_cuda(cuhost, torch_env):
+    env = torch_env | {"FAKE_TORCH_REFUSES": "Net"}
+    [(code, effect, text)] = blind_spots(cuhost, env, sys.executable, "-c", FORKED_AFTER_FAILURE)
+    assert (code, effect) == ("hook_off", "unjoined") and "torch.nn.Module" in text and "refused" in text
+
+
+LAUNCH = "ctypes.CDLL(os.environ['STANDIN_LIBRARY']).standin_run(b'kernel k; sync')"
+# The collector knows PyTorch by this library's name.
+IMPORT = "sys.path.append('site-packages'); import torch; ctypes.CDLL('./libtorch_python.so')"
+
+
+@pytest.mark.parametrize(
+    ("flag", "steps", "is_blind"),
+    [
+        ("-I", [IMPORT, LAUNCH], True),
+        ("-S", [IMPORT, LAUNCH], True),
+        ("-E", [LAUNCH, IMPORT], True),
+        ("-I", [LAUNCH], False),
+        ("-u", [LAUNCH, IMPORT], False),
+    ],
+)
+def test_pytorch_without_the_hook_is_a_blind_spot(cuhost, standin, torch_env, flag, steps, is_blind):
+    shutil.copy(standin.second_library, cuhost.folder / "libtorch_python.so")
+    script = "; ".join(["import ctypes, os, sys", *steps])
+    found = blind_spots(cuhost, torch_env, sys.executable, flag, "-c", script)
+    assert [(code, effect, "-I" in text) for code, effect, text in found] == [("hook_off", "unjoined", True)] * is_blind
+
+
+def test_a_program_that_is_not_python_sees_nothing_of_the_hook(cuhost, standin):
+    report = standin.trace(cuhost, "kernel k; sync", *HOOKS)
+    assert report["run"]["complete"] and (report["run"]["notes"], report.done.stderr) == ([], "")

@@ -34,6 +34,17 @@ def whole_step(backend):
     return torch.compile(step, backend=backend)
 
 
+def optimizer_step(backend):
+    net = model()
+    net(torch.ones(2, 4, device="cuda")).sum().backward()
+    step = torch.compile(torch.optim.SGD(net.parameters(), momentum=0.9).step, backend=backend)
+    return lambda _: step()
+
+
+def asking_for_the_profiler(x):
+    return x.sin() if torch.autograd._profiler_enabled() else x.sin().cos()
+
+
 def graphs_of(make):
     torch._dynamo.reset()
     counters.clear()
@@ -48,5 +59,8 @@ CASES = [
     lambda backend: torch.compile(model(), backend=backend, fullgraph=True),
     lambda backend: torch.compile(model(Breaking), backend=backend),
     whole_step,
+    optimizer_step,
+    lambda backend: torch.compile(model().__call__, backend=backend),
+    lambda backend: torch.compile(asking_for_the_profiler, backend=backend),
 ]
 print(json.dumps([graphs_of(case) for case in CASES]))

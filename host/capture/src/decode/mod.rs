@@ -117,7 +117,9 @@ impl ProcessDecoder {
     /// Decodes all that the process has written, and says how many bytes that was.
     pub fn read(&mut self, reader: &mut Reader<AppText>, run: &mut RunState) -> usize {
         self.join.set_time(run.out.now());
-        reader.poll(&mut Delivery { decoder: self, run })
+        let bytes = reader.poll(&mut Delivery { decoder: self, run });
+        self.status.state_hooks_off(&mut run.out);
+        bytes
     }
 
     /// Whether some launch has yet to give its record.
@@ -195,6 +197,11 @@ impl ProcessDecoder {
             Event::NotCollected(refusal) => self.status.not_collected(at.str(refusal.reason), run),
             Event::Unavailable(refusal) => self.note_refusal(at, refusal, run),
             Event::Notice(notice) => self.status.notice(at.str(notice.text), &mut run.out),
+            Event::Setting(setting) => {
+                let name = at.str(setting.name);
+                run.out.setting(at.process, name, at.str(setting.value));
+            }
+            Event::HookOff(off) => self.status.hooks_off.add(at.str(off.text)),
             Event::Flushed(flushed) => {
                 self.answered_flush = flushed.ticket;
                 self.stall.note_flush(at, flushed, &mut run.out);

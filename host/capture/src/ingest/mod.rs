@@ -4,6 +4,7 @@
 //! plugin or a client. Whatever takes time, such as closing a window, is a state that each pass of
 //! the loop moves on.
 
+mod hooks_off;
 mod lanes;
 mod output;
 mod peer;

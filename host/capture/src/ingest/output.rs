@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use cuhost_events::enums::coverage_state;
-use cuhost_events::kinds::{anomaly, coverage, loss, notice};
+use cuhost_events::kinds::{anomaly, blind_spot, coverage, loss, notice, setting};
 use cuhost_events::{
     BATCH_ROWS, Batch, Interner, KindId, LOCAL_STRING, PendingReport, RowWriter, Sink, StringId,
     Table,
@@ -239,6 +239,31 @@ impl Output<'_> {
             .set_some(notice::PROCESS, process)
             .set(notice::TIME, time)
             .set(notice::TEXT, text);
+    }
+
+    /// `effect` is one of [`cuhost_events::enums::blindness`].
+    pub fn blind_spot(&mut self, process: Option<u64>, code: &str, effect: u32, text: &str) {
+        debug!(process, code, text, "a blind spot");
+        let time = self.now;
+        let code = self.intern(code);
+        let text = self.intern(text);
+        self.row(blind_spot::KIND)
+            .set_some(blind_spot::PROCESS, process)
+            .set(blind_spot::TIME, time)
+            .set(blind_spot::CODE, code)
+            .set(blind_spot::EFFECT, effect)
+            .set(blind_spot::TEXT, text);
+    }
+
+    pub fn setting(&mut self, process: u64, name: &str, value: &str) {
+        let time = self.now;
+        let name = self.intern(name);
+        let value = self.intern(value);
+        self.row(setting::KIND)
+            .set(setting::PROCESS, process)
+            .set(setting::TIME, time)
+            .set(setting::NAME, name)
+            .set(setting::VALUE, value);
     }
 
     /// A count of 0 gets no row.

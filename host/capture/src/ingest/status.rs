@@ -7,6 +7,7 @@ use cuhost_events::kinds::{api_call, launch, mark, process, range};
 use cuhost_wire::{Hello, Lost};
 use tracing::debug;
 
+use super::hooks_off::HooksOff;
 use super::{Output, RunState};
 use crate::decode::{Versions, gaps};
 use crate::plan::Plan;
@@ -39,6 +40,7 @@ pub struct ProcessStatus {
     pub hello: Hello,
     /// Whether it has flushed for its exit or `exec`.
     pub has_finished: bool,
+    pub hooks_off: HooksOff,
     start: u64,
     cupti: Cupti,
     fault: Option<Fault>,
@@ -51,6 +53,7 @@ impl ProcessStatus {
             id,
             hello,
             has_finished: false,
+            hooks_off: HooksOff::default(),
             start,
             cupti: Cupti::NotLoaded,
             fault: None,
@@ -191,6 +194,12 @@ impl ProcessStatus {
         }
     }
 
+    pub fn state_hooks_off(&mut self, out: &mut Output) {
+        if self.uses_cuda() {
+            self.hooks_off.state_as_blind_spot(self.id, out);
+        }
+    }
+
     /// Keeps the first reason.
     pub fn make_partial(&mut self, reason: &str) {
         if self.fault.is_none() {
@@ -221,6 +230,7 @@ impl ProcessStatus {
         let fault = self.fault.as_ref().map(|fault| &fault.reason);
         debug!(process = self.id, fault, "a process left");
 
+        self.hooks_off.note_the_unstated(self.id, out);
         let left_out = self.notice_count.saturating_sub(MAX_NOTICES);
         out.anomaly(self.id, "notices_left_out", left_out.into());
         self.add_row(Some(out.now()), out);

@@ -10,7 +10,8 @@ use cuhost_wire::message::{Attached, Deferred};
 use super::{Tracer, activity, callbacks, tracer, worker};
 use crate::hooks::{self, Hook, hooks};
 use crate::process::window::{self, Attachment};
-use crate::process::{Collector, exit};
+use crate::process::{Collector, exit, settings};
+use crate::python;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum AttachTime {
@@ -29,6 +30,8 @@ pub fn on_driver_start(collector: &'static Collector) {
         return;
     }
     window.attachment = Attachment::Decided;
+    settings::send(collector);
+    python::check_hook(collector);
 
     if collector.config.late_attach && !window.is_open {
         // Only the collector's thread can notice the command that opens a window.

@@ -85,6 +85,11 @@ impl Image {
         })
     }
 
+    pub fn has_file_name(&self, name: &str) -> bool {
+        let last_part = self.path.to_bytes().rsplit(|&byte| byte == b'/').next();
+        last_part == Some(name.as_bytes())
+    }
+
     pub fn contains(&self, address: usize) -> bool {
         let mut mapped = self.ranges(elf::PT_LOAD, 0);
         mapped.any(|range| range.contains(&address))

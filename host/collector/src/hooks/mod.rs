@@ -64,6 +64,12 @@ pub fn install(hooks: &[Hook]) {
     unsafe { libc::dlerror() };
 }
 
+/// Returns whether a library with this file name is loaded.
+pub fn is_loaded(file_name: &str) -> bool {
+    let images = image::loaded();
+    images.iter().any(|image| image.has_file_name(file_name))
+}
+
 impl Hook {
     /// Returns the function's address, or null where there is no such function.
     fn find_real(&self) -> *mut c_void {

@@ -3,6 +3,7 @@
 //! Parameters have their C names, because `api_call` reports them by those.
 #![allow(non_snake_case)]
 
+use std::borrow::Cow;
 use std::ffi::{c_int, c_void};
 
 use super::description::Description;
@@ -38,6 +39,16 @@ pub struct Slot {
 #[inline]
 pub fn on_thread<T: Default>(body: impl FnOnce(&mut Thread) -> T) -> T {
     guarded(|| thread::with(body)).unwrap_or_default()
+}
+
+/// Opens a range of cuhost's own, in the default domain.
+pub fn push_range(name: &[u8]) {
+    let name = Some(Cow::Borrowed(name));
+    on_thread(|thread| push(thread, DEFAULT, name.into()));
+}
+
+pub fn pop_range() {
+    on_thread(|thread| pop(thread, DEFAULT, Description::default()));
 }
 
 fn create_resource(thread: &mut Thread, domain: Handle, resource: Option<&Resource>) -> Handle {

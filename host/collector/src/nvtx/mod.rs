@@ -20,6 +20,7 @@ use std::ptr;
 use cuhost_wire::{Config, Trigger};
 use wildmatch::WildMatch;
 
+pub use functions::{pop_range, push_range};
 pub use ranges::RangeStacks;
 pub use registry::{lock_for_fork, resend_category_names, unlock_after_fork};
 

@@ -4,6 +4,7 @@
 //! link, and makes its own when it first has something to say.
 
 pub mod exit;
+pub mod settings;
 pub mod thread;
 pub mod window;
 

@@ -260,7 +260,7 @@ fn minor_version() -> Option<u32> {
 ///
 /// # Safety
 /// `T` is `usize`, or the pointer type that the symbol has.
-unsafe fn symbol<T: Copy>(name: &CStr) -> Option<T> {
+pub(super) unsafe fn symbol<T: Copy>(name: &CStr) -> Option<T> {
     // SAFETY: `name` is a C string.
     let address = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
     if address.is_null() {

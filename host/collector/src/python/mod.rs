@@ -4,6 +4,7 @@
 //! deadlock. But only a thread itself changes its frames, and they keep their code alive, so it can
 //! read them with no lock at all.
 
+mod hook;
 mod interpreter;
 mod layout;
 mod owner;
@@ -13,6 +14,7 @@ use std::sync::{OnceLock, RwLock};
 
 use crate::ffi::guarded;
 use crate::process;
+pub use hook::check_hook;
 use interpreter::{Interpreter, NoInterpreter};
 use owner::Owner;
 

@@ -36,6 +36,8 @@ pub struct Config {
     pub sync_callbacks: bool,
     /// Add the Python `file:line` to launches and calls.
     pub python_lines: bool,
+    /// Whether a process that imports PyTorch should have the start-up hook's ranges.
+    pub pytorch_ranges: bool,
     /// What opens and closes windows from inside the app.
     pub trigger: Option<Trigger>,
     /// Leave CUPTI alone until a window opens.

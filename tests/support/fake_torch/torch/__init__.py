@@ -4,6 +4,8 @@ import ctypes
 import os
 from types import SimpleNamespace
 
+from torch import autograd
+from torch._C import _nvtx
 from torch.nn.modules.module import Module  # noqa: F401
 
 # As in PyTorch, the GIL is released during each call.
@@ -28,8 +30,15 @@ class Optimizer:
     profile_hook_step = staticmethod(lambda step: step)
 
 
-_C = SimpleNamespace(_nvtx=SimpleNamespace(rangePushA=lambda text: run(f'push "{text}"'), rangePop=lambda: run("pop")))
-autograd = SimpleNamespace(_engine_run_backward=lambda: run("thread { kernel gradient }"))
+def push(text):
+    if text == os.environ.get("FAKE_TORCH_REFUSES"):
+        raise RuntimeError("refused")
+    run(f'push "{text}"')
+
+
+_nvtx.rangePushA = push
+_nvtx.rangePop = lambda: run("pop")
+autograd._engine_run_backward = lambda: run("thread { kernel gradient }")
 backends = SimpleNamespace(cuda=SimpleNamespace(is_built=lambda: True))
 compiler = SimpleNamespace(is_dynamo_compiling=lambda: False)
 optim = SimpleNamespace(Optimizer=Optimizer)

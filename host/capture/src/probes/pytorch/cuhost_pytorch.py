@@ -1,70 +1,97 @@
 """Adds NVTX ranges to PyTorch, and lends the line of a backward pass to the threads that run it.
 
-torch.compile must see none of this. It traces through a wrapper only as far as the test of `is_compiling`, and
-is told never to compile this file's frames on their own.
+The app must behave as it does without this. Only the app's own function runs outside a `Hook`'s guard, and a hook calls
+none of the app's code. torch.compile traces through a wrapper only as far as the test of `is_compiling`, and is told
+never to compile the hook's frames on their own.
 """
 
 from __future__ import annotations
 
-import atexit
+import ctypes
 import functools
 import gc
-import os
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CodeType, ModuleType
 from typing import Any
 
+import cuhost_guard
+import cuhost_operators
+from cuhost_guard import Hook, collector, hide_frame
+
 Function = Callable[..., Any]
 
-RANGES = "CUHOST_PYTORCH" in os.environ
-OPERATORS = "CUHOST_PYTORCH_OPERATORS" in os.environ
-LINES = "CUHOST_PYTHON_LINES" in os.environ
 THIS_FILE = sys._getframe().f_code
 
-
-def do_nothing(*_: object) -> None:
-    pass
-
-
-# Set once torch has been imported.
-push: Function = do_nothing
-pop: Function = do_nothing
-is_compiling: Function = do_nothing
-
-module_labels: dict[int, str] = {}
-module_watchers: dict[int, weakref.ref[Any]] = {}
+# The values of `switches`, which are the names of variables.
+RANGES = "CUHOST_PYTORCH"
+OPERATORS = "CUHOST_PYTORCH_OPERATORS"
+LINES = "CUHOST_PYTHON_LINES"
 
 
-def after_import(module: ModuleType) -> None:
+def always() -> bool:
+    return True
+
+
+# These are set once torch has been imported. Until then, and if that fails, every wrapper only passes its call on.
+is_compiling: Function = always
+push: Function = always
+pop: Function = always
+
+
+class Labelled:
+    """The methods of a dataclass would be generated outside this file, where the compiler sees them."""
+
+    def __init__(self, label: str, watcher: weakref.ref[Any]) -> None:
+        self.label = label
+        self.watcher = watcher
+
+
+# By id, since a module need not be hashable.
+labelled_modules: dict[int, Labelled] = {}
+
+torch_hook = Hook("torch")
+module_hook = Hook("torch.nn.Module")
+
+
+def after_import(module: ModuleType, switches: set[str]) -> None:
     if module.__name__ == "torch":
-        instrument_torch(module)
+        with torch_hook:
+            instrument_torch(module, switches)
     elif module.__name__ == "torch._dynamo":
-        hide_from_compiler(THIS_FILE, module.eval_frame.skip_code)
-    elif RANGES:
+        with torch_hook:
+            for code in (THIS_FILE, cuhost_guard.THIS_FILE, cuhost_operators.THIS_FILE):
+                hide_from_compiler(code, module.eval_frame.skip_code)
+    elif RANGES in switches:
         # This early, so that torch.fx and the compiler take the wrapper for PyTorch's own method.
-        module.Module.__call__ = with_module_range(module.Module.__call__)
+        with module_hook:
+            add_module_ranges(module.Module)
 
 
-def instrument_torch(torch: ModuleType) -> None:
+def instrument_torch(torch: ModuleType, switches: set[str]) -> None:
     global push, pop, is_compiling
-    is_compiling = torch.compiler.is_dynamo_compiling
     if not torch.backends.cuda.is_built():
         return
-    if LINES:
-        replace_backward(torch, lending_line)
-    if not RANGES:
-        return
-    push, pop = torch._C._nvtx.rangePushA, torch._C._nvtx.rangePop
-    replace_backward(torch, lambda run: with_range("autograd.backward", run))
-    loader = torch.utils.data.dataloader
-    loader.DataLoader.__iter__ = with_range("DataLoader.start", loader.DataLoader.__iter__)
-    loader._BaseDataLoaderIter.__next__ = with_range("DataLoader.next", loader._BaseDataLoaderIter.__next__)
-    add_optimizer_ranges(torch.optim.Optimizer)
-    gc.callbacks.append(mark_collection)
-    if OPERATORS:
-        add_operator_ranges(torch)
+    push = torch._C._nvtx.rangePushA
+    pop = torch._C._nvtx.rangePop
+    is_compiling = torch.compiler.is_dynamo_compiling
+
+    if LINES in switches:
+        with Hook("backward passes for their lines"):
+            replace_backward(torch, lending_line)
+    if RANGES in switches:
+        with Hook("backward passes"):
+            replace_backward(torch, functools.partial(with_range, "autograd.backward"))
+        with Hook("DataLoader"):
+            add_loader_ranges(torch.utils.data.dataloader)
+        with Hook("optimizers"):
+            add_optimizer_ranges(torch.optim.Optimizer)
+        with Hook("the garbage collector"):
+            add_collection_ranges()
+    if OPERATORS in switches:
+        with cuhost_operators.hook:
+            cuhost_operators.OperatorRanges(torch).install()
 
 
 def hide_from_compiler(code: CodeType, skip_code: Function) -> None:
@@ -74,116 +101,127 @@ def hide_from_compiler(code: CodeType, skip_code: Function) -> None:
             hide_from_compiler(constant, skip_code)
 
 
-def with_range(label: str, function: Function) -> Function:
+def wrap(function: Function, hook: Hook, begin: Callable[[tuple[Any, ...]], object], end: Function) -> Function:
+    """Returns `function` between `begin`, which gets its positional arguments, and `end`."""
+
     @functools.wraps(function)
-    def in_range(*args: Any, **kwargs: Any) -> Any:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
         if is_compiling():
             return function(*args, **kwargs)
-        push(label)
+        has_begun = False
+        try:
+            if hook.is_on and torch_hook.is_on:
+                begin(args)
+                has_begun = True
+        except Exception as error:  # noqa: BLE001
+            hook.fail(error)
         try:
             return function(*args, **kwargs)
+        except BaseException as error:
+            hide_frame(error)
+            raise
         finally:
-            pop()
+            try:
+                if has_begun:
+                    end()
+            except Exception as error:  # noqa: BLE001
+                hook.fail(error)
 
-    return in_range
-
-
-def with_module_range(call: Function) -> Function:
-    @functools.wraps(call)
-    def in_module_range(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling():
-            return call(self, *args, **kwargs)
-        push(module_labels.get(id(self)) or label_modules(self))
-        try:
-            return call(self, *args, **kwargs)
-        finally:
-            pop()
-
-    return in_module_range
+    # Code that unwraps PyTorch's own wrapper, once, must reach the same function as without this one.
+    wrapper.__wrapped__ = getattr(function, "__wrapped__", function)
+    return wrapper
 
 
-def label_modules(root: Any) -> str:
-    """Labels a module by its class, and those inside it by class and path. Returns the root's label."""
-    for path, module in root.named_modules():
+def end_range() -> None:
+    pop()
+
+
+def with_range(label: str, function: Function) -> Function:
+    return wrap(function, Hook(label), lambda _: push(label), end_range)
+
+
+def add_module_ranges(module_class: Any) -> None:
+    call = module_class.__call__
+    module_class.__call__ = wrap(call, module_hook, begin_module_range, end_range)
+    # The method is defined under another name, by which pickle looks for it.
+    setattr(module_class, call.__name__, module_class.__call__)
+
+
+def begin_module_range(args: tuple[Any, ...]) -> None:
+    if not args:
+        push("Module")
+        return
+    module = args[0]
+    if id(module) not in labelled_modules:
+        label_modules(module)
+    push(labelled_modules[id(module)].label)
+
+
+def label_modules(root: Any) -> None:
+    """Labels a module by its class, and those inside it by class and path."""
+    for path, module in named_modules(root, "", set()):
         key = id(module)
         path = path.replace("_orig_mod", "").strip(".").replace("..", ".")  # What torch.compile adds.
         label = f"{type(module).__name__}: {path}" if path else type(module).__name__
-        module_labels[key] = label.encode(errors="replace").decode()
-        module_watchers[key] = weakref.ref(module, functools.partial(forget_module, key))
-    return module_labels.get(id(root), type(root).__name__)
+        # A callback written in Python could swallow a Ctrl-C. This one gets the reference, as its default value.
+        forget = functools.partial(labelled_modules.pop, key)
+        labelled_modules[key] = Labelled(label.encode(errors="replace").decode(), weakref.ref(module, forget))
 
 
-def forget_module(key: int, _: object, tables: Any = (module_labels, module_watchers)) -> None:
-    """The default argument outlives this file's globals, which go while the interpreter shuts down."""
-    for table in tables:
-        table.pop(key, None)
+def named_modules(module: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """PyTorch's own method hashes each module, which fails for a dataclass, and the app may override it."""
+    if module is None or id(module) in seen:
+        return
+    seen.add(id(module))
+    yield path, module
+    for name, child in list(vars(module).get("_modules", {}).items()):
+        yield from named_modules(child, f"{path}.{name}", seen)
 
 
-def replace_backward(torch: ModuleType, wrap: Callable[[Function], Function]) -> None:
+def replace_backward(torch: ModuleType, make_wrapper: Callable[[Function], Function]) -> None:
     """Wraps the one function through which backward() and grad() reach the autograd engine."""
-    torch.autograd._engine_run_backward = wrap(torch.autograd._engine_run_backward)
+    torch.autograd._engine_run_backward = make_wrapper(torch.autograd._engine_run_backward)
 
 
 def lending_line(run_backward: Function) -> Function:
-    import ctypes
-
-    lend = ctypes.PyDLL(os.environ["CUDA_INJECTION64_PATH"]).cuhost_lend_python_line
+    lend = collector.cuhost_lend_python_line
     running: list[None] = []  # Checkpointing runs one backward pass inside another.
 
-    @functools.wraps(run_backward)
-    def lending(*args: Any, **kwargs: Any) -> Any:
-        if is_compiling() or running:
-            return run_backward(*args, **kwargs)
+    def begin(_: object) -> None:
+        if not running:
+            lend(1)
         running.append(None)
-        lend(1)
-        try:
-            return run_backward(*args, **kwargs)
-        finally:
-            lend(0)
-            running.pop()
 
-    return lending
+    def end() -> None:
+        running.pop()
+        if not running:
+            lend(0)
+
+    return wrap(run_backward, Hook("backward passes for their lines"), begin, end)
+
+
+def add_loader_ranges(loader: ModuleType) -> None:
+    loader.DataLoader.__iter__ = with_range("DataLoader.start", loader.DataLoader.__iter__)
+    loader._BaseDataLoaderIter.__next__ = with_range("DataLoader.next", loader._BaseDataLoaderIter.__next__)
 
 
 def add_optimizer_ranges(optimizer: Any) -> None:
     """Every optimizer class passes its step through profile_hook_step, once, when it is first used."""
     hook_step = optimizer.profile_hook_step
 
-    def hook_step_in_range(step: Function) -> Function:
-        return with_range("optimizer.step", hook_step(step))
+    @functools.wraps(hook_step)
+    def hook_step_in_range(*args: Any, **kwargs: Any) -> Function:
+        return with_range("optimizer.step", hook_step(*args, **kwargs))
 
     optimizer.profile_hook_step = staticmethod(hook_step_in_range)
 
 
-def mark_collection(phase: str, info: dict[str, int]) -> None:
-    if push is None or pop is None:  # The interpreter is shutting down.
-        return
-    if phase == "start":
-        push(f"gc: generation {info['generation']}")
-    else:
-        pop()
+def add_collection_ranges() -> None:
+    """Python would run a pending signal's handler inside a callback written in Python, and discard what it raises."""
+    mark = collector.cuhost_mark_collection
+    mark.argtypes = [ctypes.py_object, ctypes.py_object]
+    mark.restype = None
+    gc.callbacks.append(mark)
 
 
-def add_operator_ranges(torch: ModuleType) -> None:
-    """What emit_nvtx does, without its synchronize, which would start CUDA ahead of a fork."""
-    profiler = torch._C._profiler
-    config = profiler.ProfilerConfig(profiler.ProfilerState.NVTX, *[False] * 5, profiler._ExperimentalConfig())
-    torch.autograd._enable_profiler(config, set())
-    enabled = [True]
-
-    def disable() -> None:
-        if enabled and torch.autograd._profiler_enabled():
-            enabled.clear()
-            torch.autograd._disable_profiler()
-
-    def giving_way(start: Function) -> Function:
-        def start_alone(*args: Any, **kwargs: Any) -> Any:
-            disable()
-            return start(*args, **kwargs)
-
-        return start_alone
-
-    # PyTorch allows one profiler at a time, and the app's own comes first.
-    for name in ("_prepare_profiler", "_enable_profiler"):
-        setattr(torch.autograd.profiler, name, giving_way(getattr(torch.autograd.profiler, name)))
-    atexit.register(disable)
+collector.cuhost_hook_started()

@@ -4,8 +4,10 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::{env, fs, io};
 
-const HOOK_FILES: [(&str, &str); 2] = [
+const HOOK_FILES: [(&str, &str); 4] = [
     ("sitecustomize.py", include_str!("sitecustomize.py")),
+    ("cuhost_guard.py", include_str!("cuhost_guard.py")),
+    ("cuhost_operators.py", include_str!("cuhost_operators.py")),
     ("cuhost_pytorch.py", include_str!("cuhost_pytorch.py")),
 ];
 
@@ -22,16 +24,19 @@ pub struct PytorchOptions {
     pub python_lines: bool,
 }
 
+impl PytorchOptions {
+    pub(crate) fn wants_ranges(&self) -> bool {
+        self.pytorch || self.pytorch_operators
+    }
+}
+
 /// Writes the hook into `run_folder`, and returns the variables that switch it on in the app.
 pub fn environment(
     options: &PytorchOptions,
     run_folder: &Path,
 ) -> io::Result<Vec<(OsString, OsString)>> {
     let switches = [
-        (
-            "CUHOST_PYTORCH",
-            options.pytorch || options.pytorch_operators,
-        ),
+        ("CUHOST_PYTORCH", options.wants_ranges()),
         ("CUHOST_PYTORCH_OPERATORS", options.pytorch_operators),
         ("CUHOST_PYTHON_LINES", options.python_lines),
     ];
@@ -45,7 +50,8 @@ pub fn environment(
         return Ok(variables);
     }
 
-    // The collector knows the hook's frames by this folder's name.
+    // The collector knows the hook's frames by this folder's name, and the hook looks for the
+    // collector beside it.
     let folder = run_folder.join("cuhost_hook");
     fs::create_dir_all(&folder)?;
     for (name, text) in HOOK_FILES {

@@ -1,90 +1,94 @@
 """cuhost's start-up hook. It waits for PyTorch to be imported, and hands over to any other sitecustomize.
 
-Every Python that the app starts runs this, a system's old one too, so it keeps to the syntax of 3.6.
+Every Python that the app starts runs this, a system's old one too. So it keeps to syntax that 2.7 can read, with its
+types in comments, and imports nothing that start-up hasn't.
 """
 
 import os
 import sys
 
-TYPE_CHECKING = False  # Importing typing would slow the start of every Python process.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from importlib.machinery import ModuleSpec
-    from types import ModuleType
-    from typing import Any
+    from importlib.machinery import ModuleSpec  # noqa: F401
+    from types import ModuleType  # noqa: F401
+    from typing import Any  # noqa: F401
 
 FOLDER = os.path.dirname(__file__)
 WATCHED = ("torch.nn.modules.module", "torch", "torch._dynamo")
+# Each may import those before it.
+PATCH_FILES = ("cuhost_guard", "cuhost_operators", "cuhost_pytorch")
+# These are read now, since the app may clear its environment before it imports PyTorch.
+SWITCHES = {name for name in os.environ if name.startswith("CUHOST_PY")}
 
 
 class ImportWatcher:
     """A finder that finds nothing itself, and calls cuhost_pytorch once each watched module has run."""
 
-    def __init__(self) -> None:
-        self.searching: set[str] = set()
-        self.patches: ModuleType | None = None
+    def __init__(self):
+        # type: () -> None
+        self.searching = set()  # type: set[str]
 
-    def find_spec(self, name: str, path: object, target: object = None) -> "ModuleSpec | None":
-        if name not in WATCHED or name in self.searching:
+    def find_spec(self, name, path=None, target=None):
+        # type: (str, object, object) -> ModuleSpec | None
+        if name not in WATCHED or name in self.searching or name in sys.modules:
             return None
         from importlib.util import find_spec
 
         self.searching.add(name)
         try:
-            spec = None if name in sys.modules else find_spec(name)
+            spec = find_spec(name)
         finally:
             self.searching.remove(name)
-        if spec is not None and spec.loader is not None:
-            spec.loader = WatchedLoader(spec.loader, self)  # type: ignore[assignment]
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            spec.loader = WatchedLoader(spec.loader)  # type: ignore[assignment]
         return spec
-
-    def imported(self, module: "ModuleType") -> None:
-        try:
-            if self.patches is None:
-                self.patches = load_patches()
-            self.patches.after_import(module)
-        except Exception as error:  # noqa: BLE001 (whatever went wrong, the import must succeed)
-            print(f"cuhost: could not instrument {module.__name__}, which runs as it is: {error!r}", file=sys.stderr)
 
 
 class WatchedLoader:
     """Stands in for a module's loader until the module runs."""
 
-    def __init__(self, loader: "Any", watcher: ImportWatcher) -> None:
+    def __init__(self, loader):
+        # type: (Any) -> None
         self.loader = loader
-        self.watcher = watcher
 
-    def __getattr__(self, name: str) -> "Any":
+    def __getattr__(self, name):
+        # type: (str) -> Any
         return getattr(object.__getattribute__(self, "loader"), name)
 
-    def exec_module(self, module: "ModuleType") -> None:
+    def exec_module(self, module):
+        # type: (ModuleType) -> None
         module.__loader__ = self.loader
         if module.__spec__ is not None:
             module.__spec__.loader = self.loader
+        patches = load_patches()
         self.loader.exec_module(module)
-        self.watcher.imported(module)
+        if patches is not None:
+            patches.after_import(module, SWITCHES)
 
 
-def load_patches() -> "ModuleType":
+def load_patches():
+    # type: () -> ModuleType | None
+    """Where this fails, the collector finds PyTorch without the hook, and says so in the report."""
     from importlib.util import module_from_spec, spec_from_file_location
 
-    spec = spec_from_file_location("cuhost_pytorch", os.path.join(FOLDER, "cuhost_pytorch.py"))
-    assert spec is not None and spec.loader is not None
-    patches = sys.modules[spec.name] = module_from_spec(spec)
-    spec.loader.exec_module(patches)
-    return patches
-
-
-def hand_over() -> None:
-    """Leaves sys.path and sys.modules["sitecustomize"] as they would be without this file."""
-    sys.path[:] = [entry for entry in sys.path if entry != FOLDER]
-    this = sys.modules.pop(__name__)
     try:
-        __import__(__name__)
-    except ImportError as error:
-        if error.name != __name__:
-            raise
-        sys.modules[__name__] = this
+        for name in PATCH_FILES:
+            if name not in sys.modules:
+                spec = spec_from_file_location(name, os.path.join(FOLDER, name + ".py"))  # type: Any
+                module = module_from_spec(spec)
+                spec.loader.exec_module(module)
+                sys.modules[name] = module
+    except Exception:  # noqa: BLE001 (whatever went wrong, the app's import must succeed)
+        return None
+    return sys.modules[PATCH_FILES[-1]]
 
 
-sys.meta_path.insert(0, ImportWatcher())
-hand_over()
+if sys.version_info[0] >= 3:  # noqa: UP036
+    sys.meta_path.insert(0, ImportWatcher())
+
+# The rest leaves sys.path and sys.modules as they would be without this file. Where there is no other sitecustomize,
+# the ImportError is the one that Python's start-up expects.
+sys.path[:] = [entry for entry in sys.path if entry != FOLDER]
+if __name__ == "sitecustomize":
+    sys.modules.pop(__name__, None)
+    __import__(__name__)

@@ -1,6 +1,10 @@
 class Module:
-    def __call__(self):
+    def _wrapped_call_impl(self):
         return self.forward()
 
-    def named_modules(self):
-        return [("", self), *vars(self).items()]
+    __call__ = _wrapped_call_impl
+
+    def __setattr__(self, name, value):
+        if isinstance(value, Module):
+            vars(self).setdefault("_modules", {})[name] = value
+        super().__setattr__(name, value)

@@ -1,0 +1,31 @@
+"""PyTorch's native part, with its rule of one profiler at a time."""
+# ruff: noqa: N999
+
+from types import SimpleNamespace
+
+running = ["none"]
+
+
+def enable(state, _activities):
+    if running != ["none"]:
+        raise RuntimeError("Profiler is already enabled on this thread.")
+    running[0] = state
+
+
+def disable():
+    if running == ["none"]:
+        raise RuntimeError("Can't disable Kineto profiler when it's not running")
+    running[0] = "none"
+
+
+_nvtx = SimpleNamespace()
+_autograd = SimpleNamespace(
+    _enable_profiler=enable,
+    _disable_profiler=disable,
+    _profiler_enabled=lambda: running != ["none"],
+    _profiler_type=lambda: running[0],
+)
+states = SimpleNamespace(NONE="none", NVTX="nvtx")
+_profiler = SimpleNamespace(
+    ActiveProfilerType=states, ProfilerState=states, ProfilerConfig=lambda state, *_: state, _ExperimentalConfig=dict
+)
