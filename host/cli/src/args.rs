@@ -1,5 +1,7 @@
 //! The command line.
 
+use std::ffi::OsString;
+
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
@@ -9,8 +11,8 @@ pub const ABOUT: &str = "\
 A GPU profiler that anyone can extend with WebAssembly plugins.
 
 Examples:
+  cuhost explain -- python train.py                     say where a step goes, and what to change
   cuhost -- ./app                                       time each kernel
-  cuhost --plugin diagnose --pytorch -- python train.py find why the GPU is idle
   cuhost --record run.cuhost -- ./app                   keep the events
   cuhost replay run.cuhost --plugin timeline            analyse them later, with no GPU
   cuhost diff before.cuhost after.cuhost --fail-above 5%
@@ -39,7 +41,7 @@ pub struct Cli {
 
     /// The program to trace, with all its child processes
     #[arg(last = true, required = true, value_name = "COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
-    app: Vec<std::ffi::OsString>,
+    app: Vec<OsString>,
 
     #[cfg(capture)]
     #[command(flatten)]
@@ -49,6 +51,8 @@ pub struct Cli {
 #[derive(Subcommand)]
 #[allow(clippy::large_enum_variant, reason = "only one is ever made")]
 enum Command {
+    /// Say how long a step takes, where it goes, and what to change
+    Explain(commands::explain::Args),
     /// Run plugins on recordings or a scenario, with no GPU
     Replay(commands::replay::Args),
     /// Compare plugins' tables on two recordings
@@ -81,12 +85,10 @@ impl Cli {
             #[cfg(capture)]
             return commands::trace::launch(self.trace, &self.app);
             #[cfg(not(capture))]
-            anyhow::bail!(
-                "this build can't trace {:?}: that needs Linux and the `capture` feature",
-                self.app[0]
-            );
+            return Err(cannot_trace(&self.app));
         };
         match subcommand {
+            Command::Explain(args) => commands::explain::run(args),
             Command::Replay(args) => commands::replay::run(args),
             Command::Diff(args) => commands::diff::run(args),
             Command::Export(args) => commands::export::run(args),
@@ -102,6 +104,14 @@ impl Cli {
             Command::Plugin(command) => command.run(),
         }
     }
+}
+
+#[cfg(not(capture))]
+pub fn cannot_trace(command: &[OsString]) -> anyhow::Error {
+    let program = &command[0];
+    anyhow::anyhow!(
+        "this build can't trace {program:?}: that needs Linux and the `capture` feature"
+    )
 }
 
 #[test]

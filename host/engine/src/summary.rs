@@ -181,7 +181,11 @@ impl Summary {
             cost: self.cost(&outcomes),
         };
         let plugins = outcomes.into_iter().map(|outcome| outcome.report).collect();
-        Report { run, plugins }
+        Report {
+            run,
+            plugins,
+            explanation: None,
+        }
     }
 
     fn losses(&self, outcomes: &[Outcome]) -> Vec<Loss> {

@@ -6,6 +6,7 @@
 
 mod csv;
 pub mod diff;
+pub mod explain;
 pub mod grid;
 mod html;
 mod json;
@@ -13,13 +14,16 @@ mod markdown;
 mod metrics;
 mod model;
 mod names;
+mod recognise;
 pub mod sentences;
 mod terminal;
 mod text;
 mod units;
 
+pub use diff::MainLoop;
 pub use metrics::MetricsServer;
 pub use model::*;
+pub use recognise::is_report;
 pub use terminal::Style;
 pub use text::plain;
 
@@ -55,6 +59,17 @@ impl Format {
             Format::Csv => "csv",
             Format::Markdown => "markdown",
             Format::Html => "html",
+        }
+    }
+
+    /// The format that a file's extension stands for, in any letter case.
+    pub fn of_extension(extension: &str) -> Option<Format> {
+        match extension.to_ascii_lowercase().as_str() {
+            "json" => Some(Format::Json),
+            "csv" => Some(Format::Csv),
+            "md" | "markdown" => Some(Format::Markdown),
+            "html" | "htm" => Some(Format::Html),
+            _ => None,
         }
     }
 

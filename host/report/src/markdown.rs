@@ -1,7 +1,7 @@
 //! `--format markdown`: GitHub's dialect, short enough for a comment on a pull request.
 
 use crate::grid::Grid;
-use crate::{Finding, PluginReport, Report, Severity, names, plain, sentences};
+use crate::{Finding, PluginReport, Report, Severity, explain, names, plain, sentences};
 
 pub(crate) const MAX_ROWS: usize = 50;
 const WIDEST_SIGNATURE: usize = 100;
@@ -11,8 +11,12 @@ const SPECIAL: &str = "\\`*_[]<>|&~$!#@";
 pub(crate) fn render(report: &Report) -> String {
     let mut blocks = vec!["## cuhost report".to_owned()];
     blocks.push(prose(&sentences::extent(&report.run)));
-    for remark in sentences::remarks(&report.run) {
-        blocks.push(message(remark.severity, &remark.text));
+    if let Some(explanation) = &report.explanation {
+        blocks.extend(explain::render::as_markdown(report, explanation));
+    } else {
+        for remark in sentences::remarks(&report.run) {
+            blocks.push(message(remark.severity, &remark.text));
+        }
     }
     blocks.extend(report.plugins.iter().flat_map(plugin));
     blocks.push(prose(&format!("cuhost: {}", sentences::cost(&report.run))));
@@ -42,10 +46,22 @@ fn heading(plugin: &str, subject: &str) -> String {
     format!("### {}: {}", prose(plugin), prose(subject))
 }
 
-/// A list item, with the evidence as a list within it.
 fn finding(finding: &Finding) -> String {
-    let mut item = format!("- {}", message(finding.severity, &finding.text));
-    for (name, value) in sentences::evidence(finding) {
+    list_item(
+        finding.severity,
+        &finding.text,
+        sentences::evidence(finding),
+    )
+}
+
+/// A list item, with names and values as a list within it.
+pub(crate) fn list_item(
+    severity: Severity,
+    text: &str,
+    facts: impl Iterator<Item = (String, String)>,
+) -> String {
+    let mut item = format!("- {}", message(severity, text));
+    for (name, value) in facts {
         let value = names::shorten_signature(&value, WIDEST_SIGNATURE);
         item += &format!("\n  - {}: {}", prose(&name), prose(&value));
     }
@@ -93,7 +109,7 @@ fn table_line(cells: &[String]) -> String {
 }
 
 /// A code span, in which nothing becomes markup, a link or a mention.
-fn code(text: &str) -> String {
+pub(crate) fn code(text: &str) -> String {
     if text.is_empty() {
         return String::new();
     }

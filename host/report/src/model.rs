@@ -13,6 +13,31 @@ use serde::Serialize;
 pub struct Report {
     pub run: RunSummary,
     pub plugins: Vec<PluginReport>,
+    /// Only from `cuhost explain`.
+    #[serde(flatten)]
+    pub explanation: Option<Explanation>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Explanation {
+    /// Those of all plugins, the most important first.
+    pub findings: Vec<RankedFinding>,
+    pub look_deeper: NextCommand,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct RankedFinding {
+    pub plugin: String,
+    #[serde(flatten)]
+    pub finding: Finding,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct NextCommand {
+    /// Such as `for a timeline of three steps`.
+    pub purpose: String,
+    /// Quoted for a POSIX shell.
+    pub command: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -236,7 +261,7 @@ pub struct Finding {
     pub saving_ns: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
     Info,
@@ -302,6 +327,31 @@ impl fmt::Display for Cell {
     }
 }
 
+impl Report {
+    /// The table of the first plugin with this name.
+    pub fn table(&self, plugin: &str, table: &str) -> Option<&Table> {
+        let plugin = self.plugins.iter().find(|found| found.name == plugin)?;
+        plugin.table(table)
+    }
+}
+
+/// A row whose cells are found by their columns' names.
+#[derive(Clone, Copy)]
+pub struct NamedRow<'a> {
+    table: &'a Table,
+    cells: &'a [Cell],
+}
+
+impl<'a> NamedRow<'a> {
+    pub fn cell(self, column: &str) -> Option<&'a Cell> {
+        Some(&self.cells[self.table.column_index(column)?])
+    }
+
+    pub fn number(self, column: &str) -> Option<f64> {
+        self.cell(column)?.number()
+    }
+}
+
 impl PluginReport {
     pub fn table(&self, name: &str) -> Option<&Table> {
         self.tables.iter().find(|table| table.name == name)
@@ -309,6 +359,12 @@ impl PluginReport {
 }
 
 impl Table {
+    pub fn named_rows(&self) -> impl Iterator<Item = NamedRow<'_>> {
+        self.rows
+            .iter()
+            .map(|cells| NamedRow { table: self, cells })
+    }
+
     /// The positions of the columns that identify a row.
     pub fn key_columns(&self) -> Vec<usize> {
         (0..self.columns.len())

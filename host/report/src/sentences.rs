@@ -158,6 +158,11 @@ pub fn extent(run: &RunSummary) -> String {
     parts.join(", ")
 }
 
+/// The line that ends a report in the terminal.
+pub fn last_line(run: &RunSummary) -> String {
+    format!("cuhost: {}; {}", extent(run), cost(run))
+}
+
 /// What cuhost handled and spent: `302,500 events, 0 lost; kernel_stats 4.1 ms`.
 pub fn cost(run: &RunSummary) -> String {
     let events = counted(run.cost.events, "event", "events");

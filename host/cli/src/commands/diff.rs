@@ -47,8 +47,8 @@ pub fn run(args: Args) -> Result<u8> {
     let before = matching_files(&args.before);
     let after = matching_files(&args.after);
     let output_path = args.output.as_deref();
-    output::ensure_not_an_input(output_path, &before, "compared")?;
-    output::ensure_not_an_input(output_path, &after, "compared")?;
+    output::ensure_not_an_input(output_path, &before, "being compared")?;
+    output::ensure_not_an_input(output_path, &after, "being compared")?;
     let mut destination = Destination::open(output_path, Stream::Stdout)?;
 
     let engine = args.analysis.engine()?;

@@ -6,6 +6,7 @@ pub mod ctl;
 pub mod diff;
 #[cfg(capture)]
 pub mod doctor;
+pub mod explain;
 pub mod export;
 #[cfg(capture)]
 pub mod metrics;

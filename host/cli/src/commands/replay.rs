@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use cuhost_engine::Options;
+use cuhost_engine::{Options, Report, Source};
 
 use crate::flags::analysis::AnalysisFlags;
 use crate::flags::report::ReportFlags;
@@ -29,17 +29,28 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let output_path = args.report.output.as_deref();
-    output::ensure_not_an_input(output_path, &args.files, "replayed")?;
-    let sources = progress::open(&args.files)?;
-    let mut destination = Destination::open(output_path, Stream::Stdout)?;
-
     let options = Options {
         window: args.window,
         ..args.analysis.options()
     };
-    let report = args.analysis.engine()?.replay(sources, &options)?;
+    report_on(&args.files, &args.report, |sources| {
+        args.analysis.engine()?.replay(sources, &options)
+    })
+}
 
-    destination.write_report(&report, args.report.format())?;
+/// Opens the files and the output, so that a wrong path is refused before plugins are compiled. It
+/// then writes the report that `analyse` makes.
+pub fn report_on(
+    files: &[PathBuf],
+    flags: &ReportFlags,
+    analyse: impl FnOnce(Vec<Box<dyn Source>>) -> Result<Report>,
+) -> Result<u8> {
+    let output_path = flags.output.as_deref();
+    output::ensure_not_an_input(output_path, files, "being replayed")?;
+    let sources = progress::open(files)?;
+    let mut destination = Destination::open(output_path, Stream::Stdout)?;
+
+    let report = analyse(sources)?;
+    destination.write_report(&report, flags.format())?;
     Ok(exit_status::of_check(exit_status::passes(&report)))
 }

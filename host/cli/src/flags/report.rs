@@ -1,15 +1,16 @@
 //! The flags that say how a report is written, and where.
 
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 
 use cuhost_report::Format;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Report")]
 pub struct ReportFlags {
-    /// The report's format
-    #[arg(long, value_enum, default_value_t)]
-    format: FormatFlag,
+    /// The report's format [default: by the extension of --output, or else table]
+    #[arg(long, value_enum)]
+    format: Option<FormatFlag>,
 
     /// Write the report to this file [default: stderr for a run, stdout for a replay]
     #[arg(long, short, value_name = "FILE")]
@@ -18,14 +19,22 @@ pub struct ReportFlags {
 
 impl ReportFlags {
     pub fn format(&self) -> Format {
-        self.format.into()
+        match self.format {
+            Some(format) => format.into(),
+            None => format_by_name(self.output.as_deref()),
+        }
     }
 }
 
-#[derive(clap::ValueEnum, Clone, Copy, Debug, Default, PartialEq)]
+/// The format that an output's name suggests, or else the terminal's.
+pub fn format_by_name(output: Option<&Path>) -> Format {
+    let extension = output.and_then(Path::extension).and_then(OsStr::to_str);
+    extension.and_then(Format::of_extension).unwrap_or_default()
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug)]
 enum FormatFlag {
     /// For the terminal: the first rows, in human units
-    #[default]
     Table,
     /// Every row, with exact numbers
     Json,

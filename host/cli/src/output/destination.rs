@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use cuhost_report::{Format, Report, Style};
 
-use super::{OutputFile, print};
+use super::{Content, OutputFile, print};
 use crate::terminal::Stream;
 
 pub enum Destination {
@@ -17,7 +17,7 @@ impl Destination {
     /// The file that the user named, or else `stream`.
     pub fn open(path: Option<&Path>, stream: Stream) -> Result<Destination> {
         match path {
-            Some(path) => Ok(Destination::File(OutputFile::open(path)?)),
+            Some(path) => Ok(Destination::File(OutputFile::open(path, Content::Report)?)),
             None => Ok(Destination::Stream(stream)),
         }
     }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::paths::{is_stream, with_tag};
-use super::tell;
+use super::{Content, tell};
 
 pub struct OutputFile {
     file: File,
@@ -32,9 +32,12 @@ enum State {
 impl OutputFile {
     /// Opens `path`, and makes its folder. Where another cuhost is writing that file, this opens a
     /// new one beside it, such as `run.2.cuhost`.
-    pub fn open(path: &Path) -> Result<OutputFile> {
+    pub fn open(path: &Path, content: Content) -> Result<OutputFile> {
         let file =
             Self::claim(path).with_context(|| format!("cannot create {}", path.display()))?;
+        if file.state == State::Untouched {
+            content.ensure_may_replace(path)?;
+        }
         if file.path != path {
             tell(format_args!(
                 "{} is in use; writing {}",
@@ -149,11 +152,11 @@ mod tests {
     fn a_file_that_is_being_written_is_left_to_its_writer() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("run.cuhost");
-        let mut first = OutputFile::open(&path).unwrap();
+        let mut first = OutputFile::open(&path, Content::Report).unwrap();
         first.write_all(b"first").unwrap();
 
-        let second = OutputFile::open(&path).unwrap();
-        let third = OutputFile::open(&path).unwrap();
+        let second = OutputFile::open(&path, Content::Report).unwrap();
+        let third = OutputFile::open(&path, Content::Report).unwrap();
         assert_eq!(second.path, folder.path().join("run.2.cuhost"));
         assert_eq!(third.path, folder.path().join("run.3.cuhost"));
         assert_eq!(fs::read(&path).unwrap(), b"first");
@@ -163,14 +166,17 @@ mod tests {
     fn nothing_changes_until_the_first_write() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("run.cuhost");
-        drop(OutputFile::open(&path).unwrap());
+        drop(OutputFile::open(&path, Content::Report).unwrap());
         assert!(!path.exists());
 
-        fs::write(&path, "an earlier run").unwrap();
-        drop(OutputFile::open(&path).unwrap());
-        assert_eq!(fs::read(&path).unwrap(), b"an earlier run");
+        fs::write(&path, "cuhost: an earlier run").unwrap();
+        drop(OutputFile::open(&path, Content::Report).unwrap());
+        assert_eq!(fs::read(&path).unwrap(), b"cuhost: an earlier run");
 
-        OutputFile::open(&path).unwrap().write_all(b"new").unwrap();
+        OutputFile::open(&path, Content::Report)
+            .unwrap()
+            .write_all(b"new")
+            .unwrap();
         assert_eq!(fs::read(&path).unwrap(), b"new");
     }
 }

@@ -1,5 +1,6 @@
 //! All that cuhost writes for the user: messages, reports and files.
 
+mod content;
 mod destination;
 mod file;
 mod paths;
@@ -13,6 +14,7 @@ use cuhost_runtime::LogLine;
 
 use crate::terminal::Stream;
 
+pub use content::Content;
 pub use destination::Destination;
 pub use file::OutputFile;
 pub use paths::ensure_not_an_input;

@@ -59,17 +59,26 @@ pub(super) fn is_stream(path: &Path) -> bool {
     is_descriptor || path.metadata().is_ok_and(|metadata| !metadata.is_file())
 }
 
-/// Refuses an `--output` that is one of `inputs`, by whatever path. `verb` is what is done to them.
-pub fn ensure_not_an_input(output: Option<&Path>, inputs: &[PathBuf], verb: &str) -> Result<()> {
-    let Some(Ok(output)) = output.map(Path::canonicalize) else {
+/// Refuses an output that is one of `inputs`, by whatever path or link. `role` says what they are,
+/// as in `being replayed`.
+pub fn ensure_not_an_input(
+    output: Option<&Path>,
+    inputs: &[impl AsRef<Path>],
+    role: &str,
+) -> Result<()> {
+    let Some(output) = output.filter(|output| !is_stream(output)) else {
         return Ok(());
     };
-    let mut inputs = inputs.iter().filter_map(|input| input.canonicalize().ok());
-    ensure!(
-        !inputs.any(|input| input == output),
-        "--output would overwrite {}, which is being {verb}",
-        output.display()
-    );
+    for input in inputs {
+        // Opening a named pipe would wait for its writer.
+        let is_same =
+            input.as_ref().is_file() && same_file::is_same_file(output, input).unwrap_or(false);
+        ensure!(
+            !is_same,
+            "writing {} would overwrite a file that is {role}",
+            output.display()
+        );
+    }
     Ok(())
 }
 

@@ -5,6 +5,7 @@ mod catalog;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use cuhost_report::explain;
 use cuhost_runtime::{Compiled, Limits, OutputFolder, Plugin, Settings};
 
 pub use catalog::{Catalog, CompileListener, Compiler};
@@ -55,6 +56,24 @@ impl Engine {
             plugins,
             limits: catalog.limits.clone(),
         })
+    }
+
+    /// An engine for reports that will be [explained](cuhost_report::Report::explained).
+    ///
+    /// `added` run after the built-in plugins, so that a filter among them can't make the GPU look
+    /// idle. One that names a built-in plugin takes its place, which is how that gets options.
+    pub fn explaining(catalog: &Catalog, added: &[PluginChoice]) -> Result<Engine> {
+        let mut added = added.to_vec();
+        let mut choices = Vec::new();
+        for name in explain::PLUGINS {
+            let is_this_one = |choice: &PluginChoice| choice.name.trim_end_matches(".wasm") == name;
+            choices.push(match added.iter().position(is_this_one) {
+                Some(position) => added.remove(position),
+                None => PluginChoice::new(name),
+            });
+        }
+        choices.extend(added);
+        Engine::new(catalog, &choices)
     }
 
     pub(crate) fn limits(&self) -> &Limits {

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::pairing::lasting_name;
 use super::{KERNEL_STATS, Sides};
 use crate::units::{counted, duration};
-use crate::{Cell, Report, Table, sentences};
+use crate::{Cell, Report, sentences};
 
 const STEP_STATS: &str = "step_stats";
 
@@ -26,6 +26,7 @@ pub struct MainLoop {
     /// How often the loop was held up, by a step of unusual length or a pause between steps.
     pub outliers: u64,
     pub p50_ns: f64,
+    pub p95_ns: f64,
     /// The ends of a 95% interval for the median.
     pub p50_low_ns: f64,
     pub p50_high_ns: f64,
@@ -54,7 +55,7 @@ impl Loops {
                 return Loops::Incomparable(format!("in {side}, {failure}"));
             }
         }
-        let found = surveys.map(|survey| main_loop(survey));
+        let found = surveys.map(|survey| MainLoop::of(survey));
         let loops = match (found.before, found.after) {
             (None, None) => return Loops::Absent,
             (Some(_), None) => return Loops::Incomparable("only BEFORE has steady steps".into()),
@@ -79,6 +80,33 @@ impl Loops {
 }
 
 impl MainLoop {
+    /// Gives `None` where the run has no steady steps.
+    pub fn of(report: &Report) -> Option<MainLoop> {
+        let row = report.table(STEP_STATS, "steps")?.named_rows().next()?;
+        let p50_ns = row.number("p50_ns")?;
+        let steady_mean_ns = row.number("steady_mean_ns")?;
+        let found = MainLoop {
+            found_by: row.cell("found_by")?.to_string(),
+            steps: row.number("steps")? as u64,
+            steady_steps: row.number("steady_steps")? as u64,
+            outliers: row.number("outliers")? as u64,
+            p50_ns,
+            p95_ns: row.number("p95_ns").unwrap_or(p50_ns),
+            p50_low_ns: row.number("p50_low_ns").unwrap_or(p50_ns),
+            p50_high_ns: row.number("p50_high_ns").unwrap_or(p50_ns),
+            mean_ns: row.number("mean_ns").unwrap_or(steady_mean_ns),
+            steady_mean_ns,
+            steady_stddev_ns: row.number("steady_stddev_ns").unwrap_or(0.0),
+            gpu_busy_ns: row.number("gpu_busy_ns").unwrap_or(0.0),
+        };
+        (found.steady_steps > 0 && found.p50_ns > 0.0).then_some(found)
+    }
+
+    /// Whether outliers add a tenth or more to the mean step.
+    pub fn is_held_up(&self) -> bool {
+        self.mean_ns >= self.steady_mean_ns * 1.1
+    }
+
     fn describe(&self) -> String {
         let steps = counted(self.steps, "step", "steps");
         format!(
@@ -108,38 +136,8 @@ fn are_alike(values: Sides<f64>) -> bool {
     before.max(after) <= before.min(after) * ALIKE
 }
 
-/// Gives `None` where the run has no steady steps.
-fn main_loop(survey: &Report) -> Option<MainLoop> {
-    let table = find_table(survey, STEP_STATS, "steps")?;
-    let row = table.rows.first()?;
-    let cell = |name| Some(&row[table.column_index(name)?]);
-    let number = |name| cell(name)?.number();
-
-    let p50_ns = number("p50_ns")?;
-    let steady_mean_ns = number("steady_mean_ns")?;
-    let found = MainLoop {
-        found_by: cell("found_by")?.to_string(),
-        steps: number("steps")? as u64,
-        steady_steps: number("steady_steps")? as u64,
-        outliers: number("outliers")? as u64,
-        p50_ns,
-        p50_low_ns: number("p50_low_ns").unwrap_or(p50_ns),
-        p50_high_ns: number("p50_high_ns").unwrap_or(p50_ns),
-        mean_ns: number("mean_ns").unwrap_or(steady_mean_ns),
-        steady_mean_ns,
-        steady_stddev_ns: number("steady_stddev_ns").unwrap_or(0.0),
-        gpu_busy_ns: number("gpu_busy_ns").unwrap_or(0.0),
-    };
-    (found.steady_steps > 0 && found.p50_ns > 0.0).then_some(found)
-}
-
-fn find_table<'a>(survey: &'a Report, plugin: &str, table: &str) -> Option<&'a Table> {
-    let plugin = survey.plugins.iter().find(|found| found.name == plugin)?;
-    plugin.table(table)
-}
-
 fn kernel_cells<'a>(survey: &'a Report, column: &str) -> Vec<&'a Cell> {
-    if let Some(table) = find_table(survey, KERNEL_STATS, "kernels")
+    if let Some(table) = survey.table(KERNEL_STATS, "kernels")
         && let Some(index) = table.column_index(column)
     {
         return table.rows.iter().map(|row| &row[index]).collect();

@@ -5,19 +5,18 @@ mod chart;
 mod lines;
 
 use crate::units::{self, counted};
-use crate::{Cell, Finding, PluginReport, Report, Severity, Table, names, plain, sentences};
+use crate::{
+    Cell, Finding, PluginReport, Report, Severity, Style, Table, explain, names, plain, sentences,
+};
 
 const MAX_ROWS: usize = 5000;
 /// Longer text is shortened, and opens on a click.
 const WIDEST_TEXT: usize = 60;
+const EXPLANATION_WIDTH: u16 = 110;
 /// Even if escaping were to fail, the page could fetch nothing.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 
 pub(crate) fn render(report: &Report) -> String {
-    let mut remarks = String::new();
-    for remark in sentences::remarks(&report.run) {
-        remarks += &message(remark.severity, &remark.text, "");
-    }
     let program = match report.run.processes.first() {
         Some(process) => format!(": {}", escape(&process.name)),
         None => String::new(),
@@ -28,14 +27,36 @@ pub(crate) fn render(report: &Report) -> String {
          <meta http-equiv=\"Content-Security-Policy\" content=\"{POLICY}\">\n\
          <title>cuhost{program}</title>\n<style>\n{style}</style>\n</head>\n<body>\n\
          <header><h1>cuhost{program}</h1><p class=\"aside\">{extent}</p></header>\n\
-         <main>\n{remarks}{plugins}</main>\n<footer class=\"aside\">{cost}</footer>\n\
+         <main>\n{opening}{plugins}</main>\n<footer class=\"aside\">{cost}</footer>\n\
          <script>\n{script}</script>\n</body>\n</html>\n",
         style = include_str!("page.css"),
         script = include_str!("page.js"),
+        opening = opening(report),
         extent = escape(&sentences::extent(&report.run)),
         plugins = report.plugins.iter().map(plugin).collect::<String>(),
         cost = escape(&sentences::cost(&report.run)),
     )
+}
+
+/// The explanation, which has the remarks on the run, or else those alone.
+fn opening(report: &Report) -> String {
+    if let Some(explanation) = &report.explanation {
+        let style = Style {
+            width: Some(EXPLANATION_WIDTH),
+            color: false,
+        };
+        let text = explain::render::for_terminal(report, explanation, &style);
+        let lines = Vec::from_iter(text.lines().map(escape));
+        return format!(
+            "<div class=\"scroll\"><pre>{}</pre></div>\n",
+            lines.join("\n")
+        );
+    }
+    let mut remarks = String::new();
+    for remark in sentences::remarks(&report.run) {
+        remarks += &message(remark.severity, &remark.text, "");
+    }
+    remarks
 }
 
 /// Safe between tags and in quoted attributes.

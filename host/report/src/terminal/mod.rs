@@ -5,7 +5,7 @@ mod page;
 pub(crate) use page::Page;
 
 use crate::grid::Grid;
-use crate::{PluginReport, Report, Severity, sentences};
+use crate::{PluginReport, Report, Severity, explain, sentences};
 
 pub(crate) const MAX_ROWS: usize = 25;
 
@@ -17,6 +17,9 @@ pub struct Style {
 }
 
 pub(crate) fn render(report: &Report, style: &Style) -> String {
+    if let Some(explanation) = &report.explanation {
+        return explain::render::for_terminal(report, explanation, style);
+    }
     let mut page = Page::new(style);
     for plugin in &report.plugins {
         write_plugin(&mut page, plugin);
@@ -29,9 +32,7 @@ pub(crate) fn render(report: &Report, style: &Style) -> String {
     for remark in sentences::remarks(&report.run) {
         page.message(remark.severity, &remark.text);
     }
-    let extent = sentences::extent(&report.run);
-    let cost = sentences::cost(&report.run);
-    page.aside(&format!("cuhost: {extent}; {cost}"));
+    page.aside(&sentences::last_line(&report.run));
     page.finish()
 }
 
@@ -54,7 +55,5 @@ fn write_plugin(page: &mut Page, plugin: &PluginReport) {
     if !plugin.files.is_empty() {
         page.gap();
     }
-    for path in &plugin.files {
-        page.line(&format!("{} wrote {}", plugin.name, path.display()));
-    }
+    page.files_of(plugin);
 }

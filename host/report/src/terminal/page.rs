@@ -7,7 +7,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::Style;
 use crate::grid::{GAP, Grid};
-use crate::{Severity, names, plain};
+use crate::{PluginReport, Severity, names, plain};
 
 const INDENT: &str = "  ";
 const DETAIL_SEPARATOR: &str = " · ";
@@ -51,9 +51,27 @@ impl Page {
         self.push(&plain(text), Paint::new());
     }
 
+    pub fn files_of(&mut self, plugin: &PluginReport) {
+        for path in &plugin.files {
+            self.line(&format!("{} wrote {}", plugin.name, path.display()));
+        }
+    }
+
+    pub fn headline(&mut self, text: &str) {
+        self.painted_paragraph(text, Paint::new().bold());
+    }
+
+    pub fn paragraph(&mut self, text: &str) {
+        self.painted_paragraph(text, Paint::new());
+    }
+
     pub fn aside(&mut self, text: &str) {
+        self.painted_paragraph(text, Paint::new().dimmed());
+    }
+
+    fn painted_paragraph(&mut self, text: &str, paint: Paint) {
         for line in self.wrap(text, "") {
-            self.push(&line, Paint::new().dimmed());
+            self.push(&line, paint);
         }
     }
 

@@ -82,6 +82,7 @@ fn kernels(rows: &[(&str, u64, u64)]) -> Report {
             tables: vec![table],
             ..PluginReport::default()
         }],
+        explanation: None,
     }
 }
 

@@ -4,23 +4,24 @@ mod reports;
 mod watch;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use crossbeam_channel::RecvTimeoutError;
-use cuhost_capture::{Capture, Request, Target};
-use cuhost_engine::{LastReport, LiveRun, Needs, Recorder};
-use cuhost_events::{Projection, RunHeader, Subscription};
+use cuhost_capture::{Capture, CaptureOptions, Request, Target};
+use cuhost_engine::{Engine, LastReport, LiveRun, Needs, Options, Recorder};
+use cuhost_events::{Projection, Subscription};
+use cuhost_report::explain::Subject;
 
 use crate::exit_status;
 use crate::flags::analysis::AnalysisFlags;
 use crate::flags::capture::CaptureFlags;
 use crate::flags::collect;
 use crate::flags::report::ReportFlags;
-use crate::output::{self, OutputFile};
+use crate::output::{self, Content, OutputFile};
 use reports::WindowReports;
 use watch::{WatchFlags, Watchers};
 
@@ -30,6 +31,20 @@ const QUIET_WAIT: Duration = Duration::from_secs(3);
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
+    #[command(flatten)]
+    report: ReportFlags,
+
+    #[command(flatten)]
+    analysis: AnalysisFlags,
+
+    #[command(flatten)]
+    live: LiveFlags,
+}
+
+/// The flags that make sense only while an app runs.
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct LiveFlags {
     /// Also write a recording. Here and in --output, {host}, {rank} and {pid} are filled in
     #[arg(long, value_name = "FILE", help_heading = "Recording")]
     record: Option<PathBuf>,
@@ -40,19 +55,47 @@ pub struct Args {
     collect: Vec<Subscription>,
 
     #[command(flatten)]
-    report: ReportFlags,
-
-    #[command(flatten)]
     watch: WatchFlags,
-
-    #[command(flatten)]
-    analysis: AnalysisFlags,
 
     #[command(flatten)]
     capture: CaptureFlags,
 }
 
+/// One live run, as the command line describes it.
+pub struct Job {
+    pub engine: Engine,
+    pub options: Options,
+    pub target: Target,
+    pub live: LiveFlags,
+    pub report: ReportFlags,
+    /// Whether this is `cuhost explain`.
+    pub explains: bool,
+}
+
 impl Args {
+    fn job(self, target: Target) -> Result<Job> {
+        Ok(Job {
+            engine: self.analysis.engine()?,
+            options: self.analysis.options(),
+            target,
+            live: self.live,
+            report: self.report,
+            explains: false,
+        })
+    }
+}
+
+impl LiveFlags {
+    /// The flags that can be given on the command line alone. The others may stand in the
+    /// environment, and must not stop a command that has no use for them.
+    pub fn ids() -> Vec<clap::Id> {
+        let command = <Self as clap::Args>::augment_args(clap::Command::new("cuhost"));
+        let typed = command
+            .get_arguments()
+            .filter(|flag| flag.get_env().is_none());
+        typed.map(|flag| flag.get_id().clone()).collect()
+    }
+
     /// What the plugins need, and what the user wants kept for other plugins later.
     fn to_collect(&self, of_plugins: &Needs) -> Needs {
         let mut needs = of_plugins.clone();
@@ -71,40 +114,77 @@ impl Args {
 
 /// `command` is the app and its arguments.
 pub fn launch(args: Args, command: &[OsString]) -> Result<u8> {
-    let (program, arguments) = command.split_first().context("no command was given")?;
-    let target = Target::Command {
-        program: program.clone(),
-        arguments: arguments.to_vec(),
-    };
-    run(args, target)
+    run(args.job(command_target(command)?)?)
 }
 
 pub fn listen(args: Args) -> Result<u8> {
-    run(args, Target::Listen)
+    run(args.job(Target::Listen)?)
 }
 
-fn run(args: Args, target: Target) -> Result<u8> {
-    let mut options = args.analysis.options();
-    options.output_dir = output::fill_in(&options.output_dir);
-    let prepared = args.analysis.engine()?.prepare_live(&options)?;
+pub fn command_target(command: &[OsString]) -> Result<Target> {
+    let (program, arguments) = command.split_first().context("no command was given")?;
+    Ok(Target::Command {
+        program: program.clone(),
+        arguments: arguments.to_vec(),
+    })
+}
 
-    let needs = args.to_collect(prepared.needs());
+/// The words of the target's command line.
+fn words_of(target: &Target) -> Vec<OsString> {
+    match target {
+        Target::Command { program, arguments } => {
+            [std::slice::from_ref(program), arguments].concat()
+        }
+        Target::Listen => Vec::new(),
+    }
+}
+
+pub fn run(mut job: Job) -> Result<u8> {
+    let command = words_of(&job.target);
+    let record_path = job.live.record.as_deref().map(output::fill_in);
+    let report_path = job.report.output.as_deref().map(output::fill_in);
+    for path in [&record_path, &report_path] {
+        output::ensure_not_an_input(path.as_deref(), &command, "part of the command")?;
+    }
+
+    job.options.output_dir = output::fill_in(&job.options.output_dir);
+    let prepared = job.engine.prepare_live(&job.options)?;
+    let needs = job.live.to_collect(prepared.needs());
+    let mut capture_options = CaptureOptions::from(job.live.capture);
+    if job.explains {
+        // A command such as torchrun or a shell script doesn't show that it runs Python. The hooks
+        // do nothing in other programs, so they are always on.
+        capture_options.pytorch.pytorch = true;
+        capture_options.pytorch.python_lines = true;
+    }
     let capture = Capture::prepare(Request {
-        target,
-        options: args.capture.into(),
+        target: job.target,
+        options: capture_options,
         collected: needs.subscription,
         projection: needs.projection,
         collector: cuhost_embedded::COLLECTOR,
     })?;
 
-    let format = args.report.format();
-    let report_path = args.report.output.as_deref().map(output::fill_in);
-    let reports = Arc::new(WindowReports::open(report_path, format)?);
-    let recorder = match &args.record {
-        Some(template) => Some(open_recording(template, capture.header(), &reports)?),
+    let recording = match &record_path {
+        Some(path) => Some(OutputFile::open(path, Content::Recording)?),
         None => None,
     };
-    let watchers = Watchers::start(&args.watch, format, &prepared.observer())?;
+    let format = job.report.format();
+    let subject = job.explains.then(|| subject(recording.as_ref(), &command));
+    let reports = Arc::new(WindowReports::open(report_path, format, subject)?);
+    let recorder = match recording {
+        Some(file) => {
+            let name = file.path().display().to_string();
+            Some(Recorder::new(
+                file,
+                name,
+                capture.header().clone(),
+                reports.clone(),
+            )?)
+        }
+        None => None,
+    };
+    let watchers = Watchers::start(&job.live.watch, format, &prepared.observer())?;
     let mut live = prepared.start(recorder, reports.clone())?;
 
     let app_status = match capture.run(&mut live) {
@@ -126,14 +206,17 @@ fn run(args: Args, target: Target) -> Result<u8> {
     Ok(exit_status::of_check(all_passed))
 }
 
-fn open_recording(
-    template: &Path,
-    header: &RunHeader,
-    reports: &Arc<WindowReports>,
-) -> Result<Recorder> {
-    let file = OutputFile::open(&output::fill_in(template))?;
-    let name = file.path().display().to_string();
-    Recorder::new(file, name, header.clone(), reports.clone())
+/// What a further command would look at: the recording, if one is kept.
+fn subject(recording: Option<&OutputFile>, command: &[OsString]) -> Subject {
+    match recording {
+        Some(file) if file.is_regular() => Subject::Files(vec![file.path().display().to_string()]),
+        _ => Subject::Command(
+            command
+                .iter()
+                .map(|word| word.display().to_string())
+                .collect(),
+        ),
+    }
 }
 
 /// If the plugins take long to catch up, this says so, and lets signals end cuhost again. No app is

@@ -8,15 +8,18 @@ use std::sync::{Mutex, MutexGuard};
 
 use anyhow::Result;
 use cuhost_engine::{LastReport, LiveListener};
+use cuhost_report::explain::Subject;
 use cuhost_report::{Format, Report};
 
 use crate::exit_status;
-use crate::output::{self, Destination, OutputFile};
+use crate::output::{self, Content, Destination, OutputFile};
 use crate::terminal::Stream;
 
 pub struct WindowReports {
     path: Option<PathBuf>,
     format: Format,
+    /// Under `cuhost explain`, what is being explained.
+    subject: Option<Subject>,
     written: Mutex<Written>,
 }
 
@@ -28,7 +31,11 @@ struct Written {
 }
 
 impl WindowReports {
-    pub fn open(path: Option<PathBuf>, format: Format) -> Result<WindowReports> {
+    pub fn open(
+        path: Option<PathBuf>,
+        format: Format,
+        subject: Option<Subject>,
+    ) -> Result<WindowReports> {
         let destination = Destination::open(path.as_deref(), Stream::Stderr)?;
         let written = Mutex::new(Written {
             destination,
@@ -38,6 +45,7 @@ impl WindowReports {
         Ok(WindowReports {
             path,
             format,
+            subject,
             written,
         })
     }
@@ -61,9 +69,9 @@ impl WindowReports {
         {
             let window = report.run.window.map_or(written.count, u64::from);
             let path = output::with_tag(path, &format!("window{window}"));
-            written.destination = Destination::File(OutputFile::open(&path)?);
+            written.destination = Destination::File(OutputFile::open(&path, Content::Report)?);
         }
-        written.destination.write_report(report, self.format)
+        self.write(&mut written.destination, report)
     }
 
     /// A file is brought up to date. A stream's reader expects one report for each window, so there
@@ -72,7 +80,7 @@ impl WindowReports {
         let mut written = self.written();
         written.all_passed &= exit_status::passes(&report);
         if written.destination.is_replaceable() {
-            return written.destination.write_report(&report, self.format);
+            return self.write(&mut written.destination, &report);
         }
         let stderr_is_parsed = self.path.is_none() && self.format != Format::Table;
         if report.run.complete || stderr_is_parsed {
@@ -80,6 +88,15 @@ impl WindowReports {
         }
         report.plugins.clear();
         Destination::Stream(Stream::Stderr).write_report(&report, Format::Table)
+    }
+
+    fn write(&self, destination: &mut Destination, report: &Report) -> Result<()> {
+        match &self.subject {
+            Some(subject) => {
+                destination.write_report(&report.clone().explained(subject), self.format)
+            }
+            None => destination.write_report(report, self.format),
+        }
     }
 
     fn written(&self) -> MutexGuard<'_, Written> {

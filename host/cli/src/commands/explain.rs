@@ -1,0 +1,86 @@
+//! `cuhost explain`: a run or a replay that chooses its own plugins, and says what to change.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use cuhost_engine::{Engine, Options};
+use cuhost_report::explain::Subject;
+
+use super::replay;
+#[cfg(capture)]
+use super::trace::{self, LiveFlags};
+use crate::flags::analysis::AnalysisFlags;
+use crate::flags::report::ReportFlags;
+
+const EXAMPLES: &str = "\
+Examples:
+  cuhost explain -- python train.py
+  cuhost explain --record run.cuhost -- ./app     keep the events too
+  cuhost explain run.cuhost --plugin mine.wasm    rank your own plugin's findings with the others";
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(after_help = EXAMPLES)]
+#[command(
+    override_usage = "cuhost explain [OPTIONS] -- COMMAND [ARG]...\n       cuhost explain FILE... [OPTIONS]"
+)]
+#[command(mut_arg("plugin", |plugin| plugin.help("A plugin to run besides explain's own; repeatable")))]
+pub struct Args {
+    /// Recordings, which are merged on one time axis, or a scenario
+    #[arg(
+        value_name = "FILE",
+        required_unless_present = "command",
+        conflicts_with = "command"
+    )]
+    #[cfg_attr(capture, arg(conflicts_with_all = LiveFlags::ids()))]
+    files: Vec<PathBuf>,
+
+    /// The program to trace, with all its child processes
+    #[arg(last = true, value_name = "COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+
+    /// Explain this capture window of a recording alone, from 1
+    #[arg(long, value_name = "N", conflicts_with = "command")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    window: Option<u32>,
+
+    #[command(flatten)]
+    report: ReportFlags,
+
+    #[command(flatten)]
+    analysis: AnalysisFlags,
+
+    #[cfg(capture)]
+    #[command(flatten)]
+    live: LiveFlags,
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    let added_plugins = args.analysis.chosen_plugins()?;
+    let engine = || Engine::explaining(&args.analysis.limits.catalog(), &added_plugins);
+    let options = Options {
+        window: args.window,
+        ..args.analysis.options()
+    };
+
+    if args.command.is_empty() {
+        let files = args.files.iter().map(|file| file.display().to_string());
+        let subject = Subject::Files(files.collect());
+        return replay::report_on(&args.files, &args.report, |sources| {
+            Ok(engine()?.replay(sources, &options)?.explained(&subject))
+        });
+    }
+
+    #[cfg(capture)]
+    return trace::run(trace::Job {
+        engine: engine()?,
+        options,
+        target: trace::command_target(&args.command)?,
+        live: args.live,
+        report: args.report,
+        explains: true,
+    });
+    #[cfg(not(capture))]
+    Err(crate::args::cannot_trace(&args.command))
+}

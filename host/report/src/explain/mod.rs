@@ -1,0 +1,50 @@
+//! `cuhost explain`: the answer to "how long is my step, where does it go, and what should I change?"
+//!
+//! Nothing is analysed here. Plugins do that, and this ranks their findings and picks from their
+//! tables what fits on one screen.
+
+mod answer;
+mod breakdown;
+mod next_command;
+pub(crate) mod render;
+
+use std::cmp::Reverse;
+
+pub use next_command::Subject;
+
+use crate::{Explanation, RankedFinding, Report};
+
+const STEP_STATS: &str = "step_stats";
+const DIAGNOSE: &str = "diagnose";
+
+/// The built-in plugins that an explanation is made from.
+pub const PLUGINS: [&str; 4] = ["kernel_stats", STEP_STATS, DIAGNOSE, "nccl_stats"];
+
+impl Report {
+    /// Adds an explanation, with which every format then begins.
+    pub fn explained(mut self, subject: &Subject) -> Report {
+        let findings = ranked_findings(&self);
+        let look_deeper = next_command::choose(&self, &findings, subject);
+        self.explanation = Some(Explanation {
+            findings,
+            look_deeper,
+        });
+        self
+    }
+}
+
+/// Failed checks come first, then warnings, then notes, each by their savings. Where those are
+/// equal or missing, the plugins' own order holds.
+fn ranked_findings(report: &Report) -> Vec<RankedFinding> {
+    let mut ranked = Vec::new();
+    for plugin in &report.plugins {
+        for finding in &plugin.findings {
+            ranked.push(RankedFinding {
+                plugin: plugin.name.clone(),
+                finding: finding.clone(),
+            });
+        }
+    }
+    ranked.sort_by_key(|ranked| Reverse((ranked.finding.severity, ranked.finding.saving_ns)));
+    ranked
+}

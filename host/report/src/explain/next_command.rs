@@ -1,0 +1,84 @@
+//! Chooses the one command that would tell the user most, after this explanation.
+
+use super::breakdown::Breakdown;
+use crate::{MainLoop, NextCommand, RankedFinding, Report, Severity};
+
+/// Where the GPU is idle for more of a step than this, the host is what to look at.
+const NOTABLE_IDLE_SHARE: f64 = 0.25;
+
+/// What was explained, as the user named it.
+#[derive(Clone, Debug)]
+pub enum Subject {
+    Files(Vec<String>),
+    /// A run that was not recorded, and so must be repeated.
+    Command(Vec<String>),
+}
+
+impl Subject {
+    /// A command line that runs cuhost on it again with `flags`.
+    fn with_flags(&self, flags: &[&str]) -> String {
+        let mut words = vec!["cuhost"];
+        match self {
+            Subject::Files(files) => {
+                words.push("replay");
+                words.extend(files.iter().map(String::as_str));
+                words.extend(flags);
+            }
+            Subject::Command(command) => {
+                words.extend(flags);
+                words.push("--");
+                words.extend(command.iter().map(String::as_str));
+            }
+        }
+        shlex::try_join(words).expect("no argument holds a NUL")
+    }
+}
+
+pub(super) fn choose(
+    report: &Report,
+    findings: &[RankedFinding],
+    subject: &Subject,
+) -> NextCommand {
+    let Some(breakdown) = Breakdown::of(report) else {
+        return next(
+            "to check that CUDA programs can be traced here",
+            "cuhost doctor".into(),
+        );
+    };
+    let has_steps = MainLoop::of(report).is_some();
+    let mut flags = Vec::new();
+    if has_steps {
+        flags.extend(["--step", "auto"]);
+    }
+
+    let has_warning = findings
+        .iter()
+        .any(|ranked| ranked.finding.severity > Severity::Info);
+    if !has_warning && breakdown.idle_share() <= NOTABLE_IDLE_SHARE {
+        return next("for each kernel's time", subject.with_flags(&flags));
+    }
+
+    // An outlier is in no steady step, so where they matter the timeline must have the whole run.
+    let is_held_up = MainLoop::of(report).is_some_and(|main_loop| main_loop.is_held_up());
+    let mut purpose = "for a timeline of three steps";
+    if has_steps && !is_held_up {
+        flags.extend(["--steps", "3"]);
+    } else {
+        flags.clear();
+        purpose = "for a timeline of the run";
+    }
+    let mut processes = report.run.processes.iter();
+    let has_python = processes.any(|process| process.name.starts_with("python"));
+    if matches!(subject, Subject::Command(_)) && has_python {
+        flags.push("--pytorch");
+    }
+    flags.extend(["--plugin", "timeline"]);
+    next(purpose, subject.with_flags(&flags))
+}
+
+fn next(purpose: &str, command: String) -> NextCommand {
+    NextCommand {
+        purpose: purpose.into(),
+        command,
+    }
+}
