@@ -107,8 +107,8 @@ impl PluginText {
             settings.env = self.allow_env;
         }
         Ok(PluginChoice {
-            name: self.name,
             settings,
+            ..PluginChoice::new(&self.name)
         })
     }
 }

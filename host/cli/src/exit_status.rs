@@ -2,6 +2,8 @@
 
 use cuhost_report::{Report, Status};
 
+use crate::flags::report::Strictness;
+
 pub const SUCCESS: u8 = 0;
 
 /// A plugin failed, or one of its checks did.
@@ -14,10 +16,8 @@ pub fn of_check(passed: bool) -> u8 {
     if passed { SUCCESS } else { CHECK_FAILED }
 }
 
-/// Whether every plugin ran to its end, and passed its checks.
-pub fn passes(report: &Report) -> bool {
-    report
-        .plugins
-        .iter()
-        .all(|plugin| plugin.status == Status::Ok)
+/// Whether every plugin ran to its end and passed its checks, on a run that is whole enough.
+pub fn passes(report: &Report, strictness: Strictness) -> bool {
+    let mut plugins = report.plugins.iter();
+    plugins.all(|plugin| plugin.status == Status::Ok) && strictness.accepts(&report.run)
 }

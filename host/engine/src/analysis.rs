@@ -1,4 +1,4 @@
-//! The making of one report: batches go through the view to the summary and the plugins.
+//! The making of one report: batches go past the witness and through the view, to the summary and the plugins.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -10,6 +10,7 @@ use cuhost_report::Report;
 use cuhost_runtime::{Pace, Pipeline, Plugin, Viewer};
 
 use crate::summary::Summary;
+use crate::verdict::{Reading, Witness};
 use crate::{View, ViewOptions};
 
 /// How to analyse a run, whichever plugins do it.
@@ -58,25 +59,41 @@ impl Needs {
 }
 
 pub(crate) struct Analysis {
+    witness: Witness,
     pipeline: Pipeline,
     handle: ReportHandle,
 }
 
 impl Analysis {
     /// `began` is when cuhost began to work on the run, for the report's account of its cost.
-    pub fn new(started: Vec<Plugin>, pace: Pace, began: Instant) -> Result<Analysis> {
-        let summary = Summary::new(Needs::of_plugins(&started), began);
+    pub fn new(started: Vec<Plugin>, view: &View, pace: Pace, began: Instant) -> Result<Analysis> {
+        let used = Needs::of_plugins(&started);
+        let witness = Witness::new(&used.clone().with_view(view));
+        let summary = Summary::new(used, readings(&started, view), began);
         let pipeline = Pipeline::new(started, pace)?;
         let handle = ReportHandle {
             summary: Arc::new(Mutex::new(summary)),
             plugins: pipeline.viewer(),
         };
-        Ok(Analysis { pipeline, handle })
+        Ok(Analysis {
+            witness,
+            pipeline,
+            handle,
+        })
+    }
+
+    /// Adds the columns that the verdict is drawn from, in a run that collects `collected`.
+    pub fn add_columns(&self, collected: &Subscription, projection: &mut Projection) {
+        self.witness.add_columns(collected, projection);
     }
 
     /// The view is lent, because one view serves all of a run's windows.
     pub fn push(&mut self, batch: Batch, view: &mut View) {
+        let sightings = self.witness.observe(&batch);
         view.push(batch);
+        if let Some(sightings) = sightings {
+            view.push(sightings);
+        }
         self.take_from(view);
     }
 
@@ -91,6 +108,9 @@ impl Analysis {
 
     /// Says that no more batches come. The plugins go on until they have caught up.
     pub fn close(&mut self, view: &mut View) {
+        if let Some(sightings) = self.witness.finish() {
+            view.push(sightings);
+        }
         view.finish();
         self.take_from(view);
         self.pipeline.close();
@@ -104,6 +124,21 @@ impl Analysis {
     pub fn handle(&self) -> &ReportHandle {
         &self.handle
     }
+}
+
+/// What each plugin's numbers are made from. That includes what the filters before it go by.
+fn readings(started: &[Plugin], view: &View) -> Vec<Reading> {
+    let mut readings = Vec::new();
+    let mut is_filtered = false;
+    for plugin in started {
+        let mut needs = Needs::of_plugins(std::slice::from_ref(plugin)).with_view(view);
+        if is_filtered {
+            needs.projection.add_scope_links();
+        }
+        readings.push(Reading::of(&needs));
+        is_filtered |= plugin.manifest().filter;
+    }
+    readings
 }
 
 /// Gives an analysis's report, from any thread and at any time.

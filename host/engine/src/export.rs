@@ -2,18 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::Instant;
 
 use anyhow::Result;
-use cuhost_events::{KindId, Source, Subscription};
+use cuhost_events::{Batch, KindId, Projection, Source, Subscription};
 use cuhost_export::Exporter;
+use cuhost_report::RunSummary;
 
-use crate::{Merge, Passage, View, ViewOptions, Windows};
+use crate::summary::Summary;
+use crate::verdict::{Witness, damaged, missing_rank};
+use crate::{Merge, Needs, Passage, View, ViewOptions, Windows};
 
 pub struct Exported {
     /// How many rows each dataset got.
     pub rows: BTreeMap<KindId, u64>,
-    /// Damaged files, files of another job, and ranks or steps that were not found.
-    pub warnings: Vec<String>,
+    /// The verdict on the events, as a report would give it.
+    pub run: RunSummary,
 }
 
 /// Writes `folder/KIND/rank=N/part-M.parquet`. The folder must be new or empty.
@@ -24,43 +28,86 @@ pub fn export(
 ) -> Result<Exported> {
     let names: Vec<String> = sources.iter().map(|source| source.name().into()).collect();
     let mut merge = Merge::new(sources, Windows::Together)?;
-    let mut view = View::new(view, &Subscription::default())?;
-    let mut exporter = Exporter::new(folder)?;
+    let everything = Needs {
+        subscription: merge.header().collected.clone(),
+        projection: Projection::everything(),
+    };
+    let mut writer = Writer {
+        view: View::new(view, &Subscription::default())?,
+        exporter: Exporter::new(folder)?,
+        summary: Summary::new(Needs::of_plugins(&[]), Vec::new(), Instant::now()),
+    };
 
     // One source at a time, since each usually fills partitions of its own, and few files then
     // need to be open at once.
+    let mut watermark = 0;
     for (number, name) in names.iter().enumerate() {
-        exporter.begin_source(name)?;
+        writer.exporter.begin_source(name)?;
+        let mut witness = Witness::new(&everything);
+        let earlier_damage = merge.damage().len();
+        let mut epilogue = Vec::new();
         while let Some(passage) = merge.next_passage_of(number) {
-            if let Passage::Batch(batch) = passage {
-                view.push(batch);
-                write_ready(&mut view, &mut exporter)?;
+            match passage {
+                Passage::Batch(batch) => {
+                    watermark = batch.watermark;
+                    let sightings = witness.observe(&batch);
+                    writer.write([Some(batch), sightings])?;
+                }
+                Passage::Epilogue(batch) => epilogue.push(batch),
+                Passage::Reopened(_) | Passage::Closed(_) => {}
             }
         }
-        view.finish();
-        write_ready(&mut view, &mut exporter)?;
+        let damage = &merge.damage()[earlier_damage..];
+        let damage = (!damage.is_empty()).then(|| damaged(damage, watermark));
+        writer.write([witness.finish(), damage])?;
+        writer.flush()?;
+        for batch in &epilogue {
+            writer.summary.observe(batch);
+        }
     }
 
-    let mut warnings = merge.damage().to_vec();
     let job = merge.check_job();
-    if let Some(foreign) = job.foreign_files {
-        let reason = foreign.reason;
-        warnings.push(format!(
-            "the files seem to be from more than one job: {reason}"
-        ));
+    let unseen_ranks = job.unseen_ranks.as_deref();
+    writer.write([unseen_ranks.map(|text| missing_rank(text, watermark))])?;
+    writer.flush()?;
+
+    let mut summary = writer.summary;
+    summary.note_job(job);
+    for note in writer.view.notes() {
+        summary.note(note);
     }
-    warnings.extend(job.ranks_left_out);
-    warnings.extend(job.unseen_ranks);
-    warnings.extend(view.notes());
+    summary.end_run();
     Ok(Exported {
-        rows: exporter.finish()?,
-        warnings,
+        rows: writer.exporter.finish()?,
+        run: summary.report(Vec::new()).run,
     })
 }
 
-fn write_ready(view: &mut View, exporter: &mut Exporter) -> Result<()> {
-    while let Some(batch) = view.next_batch() {
-        exporter.add(&batch)?;
+struct Writer<'a> {
+    view: View,
+    exporter: Exporter<'a>,
+    summary: Summary,
+}
+
+impl Writer<'_> {
+    fn write(&mut self, batches: impl IntoIterator<Item = Option<Batch>>) -> Result<()> {
+        for batch in batches.into_iter().flatten() {
+            self.view.push(batch);
+        }
+        self.write_ready()
     }
-    Ok(())
+
+    /// Writes what the view holds back too.
+    fn flush(&mut self) -> Result<()> {
+        self.view.finish();
+        self.write_ready()
+    }
+
+    fn write_ready(&mut self) -> Result<()> {
+        while let Some(batch) = self.view.next_batch() {
+            self.summary.observe(&batch);
+            self.exporter.add(&batch)?;
+        }
+        Ok(())
+    }
 }

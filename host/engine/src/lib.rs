@@ -19,7 +19,7 @@
 //! Every batch takes the same way, whatever it came from:
 //!
 //! ```text
-//! source -> window gate -> merge -> view -> plugins -> report
+//! source -> window gate -> merge -> witness -> view -> plugins -> report
 //! ```
 //!
 //! [`Engine::replay`] reads [`Source`]s, [`Engine::prepare_live`] gives the sink that a capture
@@ -40,6 +40,8 @@ mod plugins;
 mod replay;
 #[cfg(feature = "plugins")]
 mod summary;
+#[cfg(feature = "plugins")]
+mod verdict;
 mod view;
 mod windows;
 

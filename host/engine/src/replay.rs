@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
-use cuhost_events::enums::{blindness, coverage_state};
-use cuhost_events::kinds::{blind_spot, coverage, loss, notice};
+use cuhost_events::enums::coverage_state;
+use cuhost_events::kinds::coverage;
 use cuhost_events::{Batch, BatchBuilder, Collected, KindId, Source, Subscription};
 use cuhost_report::Report;
 use cuhost_runtime::{Pace, Plugin};
 
 use crate::analysis::{Analysis, Needs};
 use crate::summary::Summary;
+use crate::verdict::{damaged, missing_rank};
 use crate::{Engine, Merge, Options, Passage, View, Windows};
 
 impl Engine {
@@ -24,16 +25,29 @@ impl Engine {
         let mut merge = Merge::new(sources, reported)?;
         let collected = merge.header().collected.clone();
 
-        let plugins = self.start_plugins(&options.output_dir)?;
-        for plugin in &plugins {
-            check_collected(plugin, &collected)?;
+        let mut plugins = Vec::new();
+        let mut left_out = Vec::new();
+        for (plugin, choice) in self
+            .start_plugins(&options.output_dir)?
+            .into_iter()
+            .zip(self.choices())
+        {
+            match check_collected(&plugin, &collected) {
+                Ok(()) => plugins.push(plugin),
+                Err(lack) if choice.is_dispensable => left_out.push(lack.to_string()),
+                Err(lack) => return Err(lack),
+            }
         }
         let of_plugins = Needs::of_plugins(&plugins);
         let mut view = View::new(&options.view, &of_plugins.subscription)?;
-        let needs = of_plugins.with_view(&view);
+        let mut needs = of_plugins.with_view(&view);
+        let mut analysis = Analysis::new(plugins, &view, Pace::Replay, began)?;
+        analysis.add_columns(&collected, &mut needs.projection);
         merge.set_projection(needs.projection);
+        for note in left_out {
+            analysis.handle().summary().note(note);
+        }
 
-        let mut analysis = Analysis::new(plugins, Pace::Replay, began)?;
         if let Some(batch) = not_recorded(&needs.subscription, &collected) {
             analysis.push(batch, &mut view);
         }
@@ -166,7 +180,7 @@ fn check_collected(plugin: &Plugin, collected: &Subscription) -> Result<()> {
 /// Tells plugins which of the kinds that they can do without are missing.
 fn not_recorded(wanted: &Subscription, collected: &Subscription) -> Option<Batch> {
     let is_missed = |kind: &KindId| match kind.schema().collected {
-        Collected::InAMode | Collected::Derived => false,
+        Collected::InAMode | Collected::WhereKnown | Collected::Derived => false,
         Collected::AsMetrics => !wanted.metrics.is_empty(),
         Collected::OnRequest | Collected::ByDefault => true,
     };
@@ -193,36 +207,4 @@ fn not_recorded(wanted: &Subscription, collected: &Subscription) -> Option<Batch
             .set(coverage::REASON, reason);
     }
     Some(builder.finish(0))
-}
-
-fn missing_rank(text: &str, time: u64) -> Batch {
-    let mut builder = BatchBuilder::standalone();
-    let code = builder.intern("missing_rank");
-    let text = builder.intern(text);
-    builder
-        .row(blind_spot::KIND)
-        .set(blind_spot::TIME, time)
-        .set(blind_spot::CODE, code)
-        .set(blind_spot::EFFECT, blindness::UNSEEN)
-        .set(blind_spot::TEXT, text);
-    builder.finish(time)
-}
-
-/// Damage loses an unknown number of events, so the loss has a count of 0.
-fn damaged(messages: &[String], time: u64) -> Batch {
-    let mut builder = BatchBuilder::standalone();
-    let cause = builder.intern("damaged_recording");
-    builder
-        .row(loss::KIND)
-        .set(loss::TIME, time)
-        .set(loss::COUNT, 0)
-        .set(loss::CAUSE, cause);
-    for message in messages {
-        let text = builder.intern(message);
-        builder
-            .row(notice::KIND)
-            .set(notice::TIME, time)
-            .set(notice::TEXT, text);
-    }
-    builder.finish(time)
 }

@@ -7,9 +7,12 @@ use std::time::Instant;
 use cuhost_events::enums::{coverage_state, process_status};
 use cuhost_events::kinds::{anomaly, app_exit, coverage, loss, notice, process};
 use cuhost_events::{Batch, Col, Collected, ColumnId, KindId, Role, Row, StringId};
-use cuhost_report::{Cost, Loss, ProcessStatus, ProcessSummary, Report, RunSummary};
+use cuhost_report::{
+    Blindness, Cost, Loss, PluginReport, ProcessStatus, ProcessSummary, Report, RunSummary,
+};
 use cuhost_runtime::Outcome;
 
+use crate::verdict::{BlindSpots, Doubt, Reading, Subject, mark_columns};
 use crate::{JobCheck, Needs, Span};
 
 /// An app can raise any number of notices. No more notes than this are kept.
@@ -20,6 +23,8 @@ const MAX_NOTES: usize = 100;
 pub(crate) struct Summary {
     /// What the plugins read. Only that is worth a note where it is unavailable.
     used: Needs,
+    /// One for each plugin, in order.
+    readings: Vec<Reading>,
     began: Instant,
     processes: BTreeMap<u64, ProcessSummary>,
     exit_code: Option<i32>,
@@ -30,6 +35,7 @@ pub(crate) struct Summary {
     events: BTreeMap<KindId, u64>,
     losses: BTreeMap<LossKey, u64>,
     anomalies: BTreeMap<String, u64>,
+    blind_spots: BlindSpots,
     pub span: Span,
     pub steps: Option<u64>,
     pub recording_bytes: Option<u64>,
@@ -44,9 +50,10 @@ struct LossKey {
 }
 
 impl Summary {
-    pub fn new(used: Needs, began: Instant) -> Self {
+    pub fn new(used: Needs, readings: Vec<Reading>, began: Instant) -> Self {
         Summary {
             used,
+            readings,
             began,
             processes: BTreeMap::new(),
             exit_code: None,
@@ -56,6 +63,7 @@ impl Summary {
             events: BTreeMap::new(),
             losses: BTreeMap::new(),
             anomalies: BTreeMap::new(),
+            blind_spots: BlindSpots::default(),
             span: Span::default(),
             steps: None,
             recording_bytes: None,
@@ -116,6 +124,7 @@ impl Summary {
         for row in batch.each_row(coverage::KIND) {
             self.observe_coverage(row);
         }
+        self.blind_spots.observe(batch);
     }
 
     fn observe_coverage(&mut self, row: Row) {
@@ -124,7 +133,8 @@ impl Summary {
             return;
         }
         let subject = text(row, coverage::SUBJECT).unwrap_or_default();
-        if self.is_used(&subject) {
+        let is_optional = |kind: KindId| kind.schema().collected == Collected::WhereKnown;
+        if self.is_used(&subject) && !KindId::named(&subject).is_some_and(is_optional) {
             let reason = text(row, coverage::REASON).unwrap_or_default();
             self.unavailable.entry(reason).or_default().insert(subject);
         }
@@ -165,9 +175,11 @@ impl Summary {
             .events
             .iter()
             .map(|(kind, rows)| (kind.name().into(), *rows));
+        let blind_spots = self.blind_spots.list(&self.processes);
+        let lacks_facts = blind_spots.iter().any(|spot| spot.effect.is_a_lack());
         let run = RunSummary {
             exit_code: self.exit_code,
-            complete: losses.is_empty() && are_whole,
+            complete: losses.is_empty() && are_whole && !lacks_facts,
             lost_events,
             duration_ns: self.span.end.saturating_sub(self.span.start),
             window: self.span.window,
@@ -175,17 +187,61 @@ impl Summary {
             processes: self.processes.values().cloned().collect(),
             events: events.collect(),
             losses,
+            blind_spots,
             anomalies: self.anomalies.clone(),
             notes: self.notes(&outcomes),
             foreign_files: self.foreign_files.clone(),
             cost: self.cost(&outcomes),
         };
-        let plugins = outcomes.into_iter().map(|outcome| outcome.report).collect();
+        let mut plugins = Vec::new();
+        for (outcome, reading) in outcomes.into_iter().zip(&self.readings) {
+            plugins.push(self.with_marks(outcome, reading, &run));
+        }
         Report {
             run,
             plugins,
             explanation: None,
         }
+    }
+
+    /// A plugin's report, in which each column says what affects it.
+    fn with_marks(&self, outcome: Outcome, reading: &Reading, run: &RunSummary) -> PluginReport {
+        let missing = |code, subject| Doubt {
+            code,
+            effect: Blindness::Unseen,
+            subject,
+        };
+        let mut doubts = Vec::new();
+        for loss in self.losses.keys() {
+            let kind = loss.kind.as_deref().and_then(KindId::named);
+            doubts.push(missing(
+                "lost_events",
+                kind.map_or(Subject::AnyKind, Subject::Kind),
+            ));
+        }
+        if outcome.dropped > 0 {
+            doubts.push(missing("lost_events", Subject::AnyKind));
+        }
+        if run
+            .processes
+            .iter()
+            .any(|process| !process.status.is_whole())
+        {
+            doubts.push(missing("incomplete_process", Subject::AnyKind));
+        }
+        for spot in &run.blind_spots {
+            doubts.push(Doubt {
+                code: &spot.code,
+                effect: spot.effect,
+                subject: Subject::GpuWork,
+            });
+        }
+
+        let mut plugin = outcome.report;
+        for doubt in &doubts {
+            mark_columns(&mut plugin, reading, doubt);
+        }
+        plugin
     }
 
     fn losses(&self, outcomes: &[Outcome]) -> Vec<Loss> {

@@ -665,7 +665,7 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
         Column { name: "time", ty: ColumnType::Timestamp, optional: false, cupti: Some("timestamp") },
         Column { name: "operation", ty: ColumnType::Enum("SwitchOperation"), optional: false, cupti: Some("operationType") },
     ] },
-    Kind { name: "green_context", role: Role::Event, collected: Collected::OnRequest, by_function: false, key: &[], cupti: &["GREEN_CONTEXT"], columns: &[
+    Kind { name: "green_context", role: Role::Event, collected: Collected::WhereKnown, by_function: false, key: &[], cupti: &["GREEN_CONTEXT"], columns: &[
         Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
         Column { name: "context", ty: ColumnType::Id("context"), optional: false, cupti: Some("contextId") },
         Column { name: "context_id", ty: ColumnType::U32, optional: false, cupti: Some("contextId") },

@@ -47,6 +47,9 @@ pub enum Collected {
     OnRequest,
     /// On request, and also in every recording that doesn't say otherwise.
     ByDefault,
+    /// By default, where CUPTI has it. An older CUPTI gives the same facts in another kind, so a run
+    /// without it has missed nothing.
+    WhereKnown,
     /// Only in a mode that the user turns on, so a run without it has missed nothing.
     InAMode,
     /// Where a plugin names hardware metrics.

@@ -18,7 +18,7 @@ mod recognise;
 pub mod sentences;
 mod terminal;
 mod text;
-mod units;
+pub mod units;
 
 pub use diff::MainLoop;
 pub use metrics::MetricsServer;

@@ -14,7 +14,7 @@ pub(crate) fn render(report: &Report) -> String {
     if let Some(explanation) = &report.explanation {
         blocks.extend(explain::render::as_markdown(report, explanation));
     } else {
-        for remark in sentences::remarks(&report.run) {
+        for remark in sentences::remarks_on_tables(report) {
             blocks.push(message(remark.severity, &remark.text));
         }
     }

@@ -44,7 +44,8 @@ pub struct NextCommand {
 pub struct RunSummary {
     /// The app's exit status, once it has one.
     pub exit_code: Option<i32>,
-    /// False where events were lost, or a process or file ended early.
+    /// False where events were lost, a process or file ended early, or a blind spot is
+    /// [a lack](Blindness::is_a_lack).
     pub complete: bool,
     pub lost_events: u64,
     pub duration_ns: u64,
@@ -56,6 +57,7 @@ pub struct RunSummary {
     /// Rows by kind, before any filter.
     pub events: BTreeMap<String, u64>,
     pub losses: Vec<Loss>,
+    pub blind_spots: Vec<BlindSpot>,
     /// Counts by name, such as `unjoined_work`.
     pub anomalies: BTreeMap<String, u64>,
     /// Messages for the user: damage, what is unavailable, why nothing was seen.
@@ -115,6 +117,37 @@ pub struct Loss {
     pub kind: Option<String>,
     pub cause: String,
     pub count: u64,
+}
+
+/// Something that cuhost could not see, time, join or keep apart.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct BlindSpot {
+    /// A short name for its sort, for scripts: `untimed_work`.
+    pub code: String,
+    pub effect: Blindness,
+    /// How many events it affects, where that is known.
+    pub count: Option<u64>,
+    /// The positions of those concerned among the run's processes; empty for the whole run.
+    pub processes: Vec<usize>,
+    pub text: String,
+}
+
+/// What a blind spot does to the numbers. The event reference describes each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Blindness {
+    Unseen,
+    Untimed,
+    Unjoined,
+    Shared,
+    Ambiguous,
+}
+
+impl Blindness {
+    /// Whether rows or values are missing. Otherwise all are there, but can't be taken at face value.
+    pub fn is_a_lack(self) -> bool {
+        matches!(self, Self::Unseen | Self::Untimed | Self::Unjoined)
+    }
 }
 
 /// What cuhost itself spent.
@@ -181,6 +214,9 @@ pub struct Column {
     pub unit: Unit,
     /// Which way the measure gets worse; `diff` fails only on such columns.
     pub worse: Option<Worse>,
+    /// The codes of the blind spots and losses that its numbers depend on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub affected_by: Vec<String>,
     /// Left out first where the terminal is narrow.
     #[serde(skip)]
     pub detail: bool,

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::units::{self, bytes, counted, duration};
 use crate::{
-    Finding, PluginCost, PluginReport, ProcessStatus, ProcessSummary, RunSummary, Severity, Status,
+    BlindSpot, Finding, PluginCost, PluginReport, ProcessStatus, ProcessSummary, Report,
+    RunSummary, Severity, Status,
 };
 
 /// Processes with one status and reason share a sentence, which names this many.
@@ -32,10 +33,49 @@ pub fn remarks(run: &RunSummary) -> Vec<Remark> {
     let mut remarks = Vec::new();
     remarks.extend(incompleteness(run).map(Remark::warning));
     remarks.extend(troubled_processes(run).into_iter().map(Remark::warning));
+    remarks.extend(
+        run.blind_spots
+            .iter()
+            .map(|spot| Remark::warning(blind_spot(spot, run))),
+    );
     remarks.extend(foreign_files(run).map(Remark::warning));
     remarks.extend(run.notes.iter().cloned().map(Remark::note));
     remarks.extend(anomalies(run).map(Remark::note));
     remarks
+}
+
+/// The remarks on a report whose tables are shown, with what the marks on their headings mean.
+pub(crate) fn remarks_on_tables(report: &Report) -> Vec<Remark> {
+    let mut remarks = remarks(&report.run);
+    let tables = report.plugins.iter().flat_map(|plugin| &plugin.tables);
+    let mut columns = tables.flat_map(|table| &table.columns);
+    if columns.any(|column| !column.affected_by.is_empty()) {
+        let warnings = remarks.partition_point(|remark| remark.severity > Severity::Info);
+        let text = format!(
+            "the columns that this affects are marked with {}",
+            units::DOUBT_MARK
+        );
+        remarks.insert(warnings, Remark::note(text));
+    }
+    remarks
+}
+
+fn blind_spot(spot: &BlindSpot, run: &RunSummary) -> String {
+    let mut details = Vec::new();
+    details.extend(spot.count.map(|count| counted(count, "event", "events")));
+    let processes = Vec::from_iter(
+        spot.processes
+            .iter()
+            .filter_map(|&place| run.processes.get(place)),
+    );
+    if !processes.is_empty() && processes.len() < run.processes.len() {
+        details.push(format!("in {}", name_processes(&processes, false)));
+    }
+    if details.is_empty() {
+        format!("blind spot: {}", spot.text)
+    } else {
+        format!("blind spot, {}: {}", details.join(" "), spot.text)
+    }
 }
 
 fn incompleteness(run: &RunSummary) -> Option<String> {

@@ -5,6 +5,9 @@ use bytesize::ByteSize;
 use crate::{Cell, Column, Table, Unit, plain};
 
 /// A cell as people read it, safe for a terminal.
+/// Follows the heading of a column that a blind spot or a loss affects.
+pub(crate) const DOUBT_MARK: &str = "?";
+
 pub(crate) fn cell(cell: &Cell, unit: Unit) -> String {
     match (cell, unit) {
         (Cell::Null, _) => "-".to_owned(),
@@ -48,7 +51,7 @@ fn bare_number(value: f64) -> String {
 
 /// Each unit ends where its value would be rounded up to one digit more, so that 999.6 ns reads
 /// `1.00 µs`.
-pub(crate) fn duration(nanoseconds: f64) -> String {
+pub fn duration(nanoseconds: f64) -> String {
     let (scale, unit) = match nanoseconds {
         ..999.5 => return format!("{nanoseconds:.0} ns"),
         ..999.5e3 => (1e3, "µs"),
@@ -75,7 +78,12 @@ pub(crate) fn heading(table: &Table, column: &Column) -> String {
     let short = without_unit(&column.name, column.unit);
     let is_taken = table.column_index(short).is_some();
     let heading = if is_taken { &column.name } else { short };
-    plain(heading).into_owned()
+    let mark = if column.affected_by.is_empty() {
+        ""
+    } else {
+        DOUBT_MARK
+    };
+    format!("{}{mark}", plain(heading))
 }
 
 pub(crate) fn without_unit(name: &str, unit: Unit) -> &str {

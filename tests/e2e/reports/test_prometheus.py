@@ -73,6 +73,7 @@ def test_prometheus_gets_exact_totals_in_bounded_series(cuhost, standin, root, t
             calls = query(f"{KERNELS}_calls_total")
             assert (len(calls), calls["(other)"]) == (201, 301)
             assert query('cuhost_folded_rows{plugin="kernel_stats"}') == {None: 301}
+            assert query("cuhost_complete") == {None: 1}
         traced.communicate(b"\n", timeout=120)
         assert traced.returncode == 0
 

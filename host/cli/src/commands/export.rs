@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use cuhost_report::sentences;
 
+use crate::flags::report::Strictness;
 use crate::flags::view::ViewFlags;
 use crate::{exit_status, output, progress};
 
@@ -21,14 +23,17 @@ pub struct Args {
     output: PathBuf,
 
     #[command(flatten)]
+    strictness: Strictness,
+
+    #[command(flatten)]
     view: ViewFlags,
 }
 
 pub fn run(args: Args) -> Result<u8> {
     let sources = progress::open(&args.files)?;
     let exported = cuhost_engine::export(sources, &args.view.into(), &args.output)?;
-    for warning in &exported.warnings {
-        output::tell(warning);
+    for remark in sentences::remarks(&exported.run) {
+        output::tell(&remark.text);
     }
 
     let mut lines = vec![format!("{:>12}  dataset", "rows")];
@@ -37,5 +42,7 @@ pub fn run(args: Args) -> Result<u8> {
         lines.push(format!("{rows:>12}  {}", dataset.display()));
     }
     output::print_lines(lines)?;
-    Ok(exit_status::SUCCESS)
+    Ok(exit_status::of_check(
+        args.strictness.accepts(&exported.run),
+    ))
 }

@@ -52,5 +52,8 @@ pub fn report_on(
 
     let report = analyse(sources)?;
     destination.write_report(&report, flags.format())?;
-    Ok(exit_status::of_check(exit_status::passes(&report)))
+    Ok(exit_status::of_check(exit_status::passes(
+        &report,
+        flags.strictness,
+    )))
 }

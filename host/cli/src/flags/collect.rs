@@ -9,7 +9,10 @@ pub fn default() -> Subscription {
     let mut kinds = Subscription::default();
     for kind in KindId::all() {
         let schema = kind.schema();
-        if schema.collected != Collected::ByDefault {
+        if !matches!(
+            schema.collected,
+            Collected::ByDefault | Collected::WhereKnown
+        ) {
             continue;
         }
         // Following every API call costs too much to do unasked.

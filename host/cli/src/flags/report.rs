@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use cuhost_report::Format;
+use cuhost_report::{Format, RunSummary};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Report")]
@@ -15,6 +15,22 @@ pub struct ReportFlags {
     /// Write the report to this file [default: stderr for a run, stdout for a replay]
     #[arg(long, short, value_name = "FILE")]
     pub output: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub strictness: Strictness,
+}
+
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct Strictness {
+    /// Exit with status 3 if events were lost, or the run has a blind spot
+    #[arg(long)]
+    require_complete: bool,
+}
+
+impl Strictness {
+    pub fn accepts(self, run: &RunSummary) -> bool {
+        !self.require_complete || (run.complete && run.blind_spots.is_empty())
+    }
 }
 
 impl ReportFlags {

@@ -57,6 +57,7 @@ pub enum Collected {
     #[default]
     OnRequest,
     ByDefault,
+    WhereKnown,
     InAMode,
     AsMetrics,
     Derived,

@@ -67,7 +67,8 @@ impl Engine {
         let view = View::new(&options.view, &of_plugins.subscription)?;
         let mut needs = of_plugins.with_view(&view);
         view.ask_of_capture(&mut needs.subscription);
-        let first_window = Analysis::new(plugins, Pace::Live, began)?;
+        let first_window = Analysis::new(plugins, &view, Pace::Live, began)?;
+        first_window.add_columns(&needs.subscription, &mut needs.projection);
         let observer = Observer {
             latest: Arc::new(Mutex::new(first_window.handle().clone())),
             is_in_use: Arc::default(),

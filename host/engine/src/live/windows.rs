@@ -126,7 +126,7 @@ impl WindowRunner {
         let plugins = self
             .engine
             .start_plugins(&self.options.output_dir.join(folder))?;
-        let analysis = Analysis::new(plugins, Pace::Live, self.began)?;
+        let analysis = Analysis::new(plugins, &self.view, Pace::Live, self.began)?;
         analysis.handle().summary().span = span;
         self.view.begin_window();
         *self.observer.latest() = analysis.handle().clone();

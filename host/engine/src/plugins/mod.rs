@@ -16,6 +16,8 @@ pub struct PluginChoice {
     /// A built-in or installed plugin's name, or a path.
     pub name: String,
     pub settings: Settings,
+    /// Whether a replay that lacks its events goes on without it, and says so.
+    pub is_dispensable: bool,
 }
 
 impl PluginChoice {
@@ -23,6 +25,7 @@ impl PluginChoice {
         PluginChoice {
             name: name.into(),
             settings: Settings::default(),
+            is_dispensable: false,
         }
     }
 }
@@ -69,11 +72,19 @@ impl Engine {
             let is_this_one = |choice: &PluginChoice| choice.name.trim_end_matches(".wasm") == name;
             choices.push(match added.iter().position(is_this_one) {
                 Some(position) => added.remove(position),
-                None => PluginChoice::new(name),
+                None => PluginChoice {
+                    is_dispensable: true,
+                    ..PluginChoice::new(name)
+                },
             });
         }
         choices.extend(added);
         Engine::new(catalog, &choices)
+    }
+
+    /// In pipeline order.
+    pub(crate) fn choices(&self) -> impl Iterator<Item = &PluginChoice> {
+        self.plugins.iter().map(|plugin| &plugin.choice)
     }
 
     pub(crate) fn limits(&self) -> &Limits {

@@ -10,6 +10,7 @@ mod period;
 mod ranges;
 mod steps;
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -55,8 +56,8 @@ pub struct View {
     /// `None` where nobody needs steps, so that no batch is held.
     finder: Option<StepFinder>,
     chosen: Option<ChosenSteps>,
-    /// The batch that has just come, where there is no finder.
-    passing: Option<Batch>,
+    /// The batches that have just come, where there is no finder.
+    passing: VecDeque<Batch>,
 }
 
 impl View {
@@ -84,7 +85,7 @@ impl View {
             renamer: Renamer::new(options.range_name.clone(), !options.raw_range_names),
             finder: None,
             chosen: None,
-            passing: None,
+            passing: VecDeque::new(),
         };
         view.begin_window();
         Ok(view)
@@ -139,7 +140,7 @@ impl View {
         self.renamer.apply(&mut batch);
         match &mut self.finder {
             Some(finder) => finder.push(batch),
-            None => self.passing = Some(batch),
+            None => self.passing.push_back(batch),
         }
     }
 
@@ -160,7 +161,7 @@ impl View {
     pub fn next_batch(&mut self) -> Option<Batch> {
         let batch = match &mut self.finder {
             Some(finder) => finder.next_batch()?,
-            None => self.passing.take()?,
+            None => self.passing.pop_front()?,
         };
         if !self.selects() {
             return Some(batch);

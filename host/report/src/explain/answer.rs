@@ -52,17 +52,18 @@ impl Answer {
             .partition_point(|ranked| ranked.finding.severity > Severity::Info);
         let (warnings, notes) = explanation.findings.split_at(notes_begin);
         let advice = warnings.iter().take(MOST_FINDINGS);
+        let is_sure = report.run.complete && report.run.blind_spots.is_empty();
         let title = if main_loop.is_some() {
             "Where the mean step goes"
         } else {
             "Where the time goes"
         };
         Answer {
-            headline: headline(main_loop.as_ref(), breakdown.as_ref()),
+            headline: headline(main_loop.as_ref(), breakdown.as_ref(), is_sure),
             basis: basis(report, main_loop.as_ref()),
             advice: advice.map(|ranked| Advice::new(ranked, step_ns)).collect(),
-            about_advice: about_advice(warnings.len(), notes, breakdown.as_ref()),
-            breakdown: breakdown.map(|breakdown| breakdown.grid(title)),
+            about_advice: about_advice(warnings.len(), notes, breakdown.as_ref(), is_sure),
+            breakdown: breakdown.map(|breakdown| breakdown.grid(title, is_sure)),
             caveats: caveats(report, notes),
         }
     }
@@ -72,16 +73,21 @@ fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }
 
-fn headline(main_loop: Option<&MainLoop>, breakdown: Option<&Breakdown>) -> String {
+fn headline(main_loop: Option<&MainLoop>, breakdown: Option<&Breakdown>, is_sure: bool) -> String {
+    let caveat = if is_sure {
+        ""
+    } else {
+        ", as far as could be seen"
+    };
     match (main_loop, breakdown) {
         (Some(main_loop), Some(breakdown)) => format!(
-            "A step takes {}, and the GPU works for {} of it.",
+            "A step takes {}, and the GPU works for {} of it{caveat}.",
             duration(main_loop.p50_ns),
             percent(1.0 - breakdown.idle_share())
         ),
         (Some(main_loop), None) => format!("A step takes {}.", duration(main_loop.p50_ns)),
         (None, Some(breakdown)) => format!(
-            "No steady steps were found. The GPU's work spans {}, and it is busy for {} of that.",
+            "No steady steps were found. The GPU's work spans {}, and it is busy for {} of that{caveat}.",
             duration(breakdown.total_ns()),
             percent(1.0 - breakdown.idle_share())
         ),
@@ -182,6 +188,7 @@ fn about_advice(
     warnings: usize,
     notes: &[RankedFinding],
     breakdown: Option<&Breakdown>,
+    is_sure: bool,
 ) -> Option<String> {
     if warnings > MOST_FINDINGS {
         let more = counted(
@@ -193,6 +200,9 @@ fn about_advice(
     }
     if warnings > 0 || breakdown.is_none() {
         return None;
+    }
+    if !is_sure {
+        return Some("Nothing stands out in what could be seen.".into());
     }
     let mut text = "Nothing stands out.".to_owned();
     if let Some(saving_ns) = notes.iter().find_map(|ranked| ranked.finding.saving_ns) {

@@ -68,7 +68,8 @@ impl Breakdown {
         sum(&self.idle) / self.total_ns()
     }
 
-    pub fn grid(&self, title: &str) -> Grid {
+    /// Unless `is_sure`, some of what looks idle may be work that was not seen.
+    pub fn grid(&self, title: &str, is_sure: bool) -> Grid {
         let mut grid = Grid::with_columns(vec![
             GridColumn::text(title, Priority::Key),
             GridColumn::numbers("time", Priority::Key),
@@ -84,7 +85,12 @@ impl Breakdown {
                 &self.modules,
             );
         }
-        self.add_list(&mut grid, "GPU idle", &self.idle);
+        let idle = if is_sure {
+            "GPU idle"
+        } else {
+            "GPU idle, or work not seen"
+        };
+        self.add_list(&mut grid, idle, &self.idle);
         grid
     }
 

@@ -53,7 +53,7 @@ fn opening(report: &Report) -> String {
         );
     }
     let mut remarks = String::new();
-    for remark in sentences::remarks(&report.run) {
+    for remark in sentences::remarks_on_tables(report) {
         remarks += &message(remark.severity, &remark.text, "");
     }
     remarks

@@ -156,6 +156,13 @@ fn add_run(samples: &mut Samples, run: &RunSummary) {
     let lost = run.lost_events as f64;
     samples.add("lost_events_total", "Events that were lost", vec![], lost);
 
+    let help = "1 while no event is known to be lost, unseen, untimed or unjoined";
+    samples.add("complete", help, vec![], run.complete.into());
+    for spot in &run.blind_spots {
+        let help = "1 for each thing that could not be seen, timed, joined or kept apart";
+        samples.add("blind_spot", help, vec![label("code", &spot.code)], 1.0);
+    }
+
     let seconds = run.duration_ns as f64 / 1e9;
     let help = "The time that the report covers";
     samples.add("run_seconds", help, vec![], seconds);

@@ -29,7 +29,7 @@ pub(crate) fn render(report: &Report, style: &Style) -> String {
     for failure in report.plugins.iter().filter_map(sentences::failure) {
         page.message(Severity::Error, &failure);
     }
-    for remark in sentences::remarks(&report.run) {
+    for remark in sentences::remarks_on_tables(report) {
         page.message(remark.severity, &remark.text);
     }
     page.aside(&sentences::last_line(&report.run));

@@ -17,6 +17,7 @@ fn steady(p50_ns: f64, noise: f64) -> MainLoop {
         steady_steps: 100,
         outliers: 0,
         p50_ns,
+        p95_ns: p50_ns,
         p50_low_ns: p50_ns * (1.0 - noise),
         p50_high_ns: p50_ns * (1.0 + noise),
         mean_ns: p50_ns,

@@ -171,7 +171,7 @@ pub fn run(mut job: Job) -> Result<u8> {
     };
     let format = job.report.format();
     let subject = job.explains.then(|| subject(recording.as_ref(), &command));
-    let reports = Arc::new(WindowReports::open(report_path, format, subject)?);
+    let reports = Arc::new(WindowReports::open(report_path, &job.report, subject)?);
     let recorder = match recording {
         Some(file) => {
             let name = file.path().display().to_string();

@@ -12,12 +12,14 @@ use cuhost_report::explain::Subject;
 use cuhost_report::{Format, Report};
 
 use crate::exit_status;
+use crate::flags::report::{ReportFlags, Strictness};
 use crate::output::{self, Content, Destination, OutputFile};
 use crate::terminal::Stream;
 
 pub struct WindowReports {
     path: Option<PathBuf>,
     format: Format,
+    strictness: Strictness,
     /// Under `cuhost explain`, what is being explained.
     subject: Option<Subject>,
     written: Mutex<Written>,
@@ -33,7 +35,7 @@ struct Written {
 impl WindowReports {
     pub fn open(
         path: Option<PathBuf>,
-        format: Format,
+        flags: &ReportFlags,
         subject: Option<Subject>,
     ) -> Result<WindowReports> {
         let destination = Destination::open(path.as_deref(), Stream::Stderr)?;
@@ -44,7 +46,8 @@ impl WindowReports {
         });
         Ok(WindowReports {
             path,
-            format,
+            format: flags.format(),
+            strictness: flags.strictness,
             subject,
             written,
         })
@@ -62,7 +65,7 @@ impl WindowReports {
     fn write_new(&self, report: &Report) -> Result<()> {
         let mut written = self.written();
         written.count += 1;
-        written.all_passed &= exit_status::passes(report);
+        written.all_passed &= exit_status::passes(report, self.strictness);
         if written.count > 1
             && written.destination.is_replaceable()
             && let Some(path) = &self.path
@@ -78,7 +81,7 @@ impl WindowReports {
     /// only bad news is added, and on stderr.
     fn revise_latest(&self, mut report: Report) -> Result<()> {
         let mut written = self.written();
-        written.all_passed &= exit_status::passes(&report);
+        written.all_passed &= exit_status::passes(&report, self.strictness);
         if written.destination.is_replaceable() {
             return self.write(&mut written.destination, &report);
         }

@@ -1,0 +1,266 @@
+//! Goes through one process's work in order of time, and adds up the waits that nothing explains.
+//!
+//! A GPU starts queued work within microseconds of the work before it. So where work had been handed
+//! over, and still waited while none of the process's other work ran, the GPU was doing something
+//! that has no row. What came just before the wait tells what that was.
+
+use cuhost_events::StringId;
+use rustc_hash::FxHashMap;
+
+/// A shorter wait is the GPU's ordinary latency.
+const SHORTEST_WAIT_NS: u64 = 100_000;
+
+/// A watermark says nothing of work that is still running, so items wait this much longer.
+const LONGEST_WORK_NS: u64 = 1_000_000_000;
+
+/// Each release sorts all that is held, so it waits for this many more.
+const RELEASE_STRIDE: usize = 1 << 14;
+
+/// Past this many items, the older half is released whatever the watermark.
+const MAX_HELD: usize = 1 << 18;
+
+const MAX_SUSPECTS: usize = 1024;
+
+/// Every run has a stray wait or two, as the driver loads code or grows a pool.
+const FEWEST_WAITS: u64 = 3;
+const LEAST_TOTAL_NS: u64 = 2_000_000;
+
+/// Waits count once they are this share of the time in which the GPU had work to do.
+const NOTABLE_SHARE: f64 = 0.25;
+
+/// They must also be this share of the stretch in which they occur. A run in which the GPU has
+/// almost nothing to do would otherwise be judged by a few hiccups.
+const NOTABLE_DENSITY: f64 = 0.1;
+
+/// GPU work, or a sync. A sync only proves that earlier launches had returned. That it returns late
+/// is no evidence, since its thread may have been waiting for a CPU.
+#[derive(Clone, Copy)]
+pub(super) struct Item {
+    /// For a sync, both of these are when it returned, which puts it after the work that it waited for.
+    pub start: u64,
+    pub end: u64,
+    /// When its call was entered, and on which thread.
+    pub call: Option<Call>,
+    pub sort: Sort,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Call {
+    pub time: u64,
+    pub thread: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Sort {
+    Kernel(StringId),
+    OtherWork,
+    Sync,
+}
+
+/// What most of the waits came after.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Cause {
+    /// Other work of the same graph replay.
+    InsideGraph,
+    /// This kernel, nearly every time that it ran.
+    BehindKernel(StringId),
+    /// Nothing in particular.
+    Anything,
+}
+
+#[derive(Default)]
+pub(super) struct Timeline {
+    held: Vec<Item>,
+    held_after_release: usize,
+    /// The work that has ended last.
+    previous: Option<Item>,
+    unproven: Option<Gap>,
+    busy_ns: u64,
+    waits: u64,
+    waited_ns: u64,
+    first_wait_start: u64,
+    last_wait_end: u64,
+    inside_graphs_ns: u64,
+    /// Kernels that a wait has followed.
+    suspects: FxHashMap<StringId, Suspect>,
+}
+
+/// Idle time before some work. Its launch may have been slow, as when it loads a module, so the gap
+/// is a wait only from the moment at which the same thread made its next call.
+struct Gap {
+    start: u64,
+    end: u64,
+    call: Call,
+    after: Sort,
+}
+
+#[derive(Default)]
+struct Suspect {
+    /// Counted from the first run that a wait followed.
+    runs: u64,
+    waits: u64,
+    waited_ns: u64,
+}
+
+impl Timeline {
+    #[inline]
+    pub fn push(&mut self, item: Item) {
+        self.held.push(item);
+    }
+
+    /// Takes in the items that no later batch can precede.
+    pub fn advance(&mut self, watermark: u64) {
+        let until = watermark.saturating_sub(LONGEST_WORK_NS);
+        let is_overdue = self
+            .held
+            .first()
+            .is_some_and(|item| item.start.saturating_add(LONGEST_WORK_NS) < until);
+        if !is_overdue && self.held.len() < self.held_after_release + RELEASE_STRIDE {
+            return;
+        }
+        self.held.sort_by_key(|item| item.start);
+        let mut due = self.held.partition_point(|item| item.start < until);
+        if self.held.len() > MAX_HELD {
+            due = due.max(self.held.len() / 2);
+        }
+        self.release(due);
+    }
+
+    /// Takes in all items. What comes later, in another capture window, does not follow from them.
+    pub fn flush(&mut self) {
+        self.held.sort_by_key(|item| item.start);
+        self.release(self.held.len());
+        self.previous = None;
+        self.unproven = None;
+    }
+
+    fn release(&mut self, count: usize) {
+        let mut held = std::mem::take(&mut self.held);
+        for item in held.drain(..count) {
+            self.take(item);
+        }
+        self.held_after_release = held.len();
+        self.held = held;
+    }
+
+    fn take(&mut self, item: Item) {
+        if let Some(call) = item.call {
+            self.prove_gap(call);
+        }
+        if item.sort == Sort::Sync {
+            return;
+        }
+        if let (Some(previous), Some(call)) = (self.previous, item.call)
+            && item.start.saturating_sub(previous.end) >= SHORTEST_WAIT_NS
+        {
+            self.note_gap(previous, item.start, call);
+        }
+        let busy_until = self.previous.map_or(0, |previous| previous.end);
+        if item.end > busy_until {
+            self.busy_ns = self
+                .busy_ns
+                .saturating_add(item.end - item.start.max(busy_until));
+            self.previous = Some(item);
+        }
+
+        if let Sort::Kernel(name) = item.sort
+            && !self.suspects.is_empty()
+            && let Some(suspect) = self.suspects.get_mut(&name)
+        {
+            suspect.runs += 1;
+        }
+    }
+
+    fn note_gap(&mut self, previous: Item, end: u64, call: Call) {
+        let start = previous.end;
+        if previous.call == Some(call) {
+            self.inside_graphs_ns = self.inside_graphs_ns.saturating_add(end - start);
+            self.add_wait(start, end, None);
+            return;
+        }
+        self.unproven = Some(Gap {
+            start,
+            end,
+            call,
+            after: previous.sort,
+        });
+    }
+
+    fn prove_gap(&mut self, next: Call) {
+        let is_proof = |gap: &mut Gap| next.thread == gap.call.thread && next.time > gap.call.time;
+        let Some(gap) = self.unproven.take_if(is_proof) else {
+            return;
+        };
+        let start = gap.start.max(next.time);
+        if gap.end.saturating_sub(start) >= SHORTEST_WAIT_NS {
+            let was_queued_behind = gap.call.time < gap.start;
+            self.add_wait(start, gap.end, was_queued_behind.then_some(gap.after));
+        }
+    }
+
+    fn add_wait(&mut self, start: u64, end: u64, behind: Option<Sort>) {
+        if self.waits == 0 {
+            self.first_wait_start = start;
+        }
+        self.waits += 1;
+        self.waited_ns = self.waited_ns.saturating_add(end - start);
+        self.last_wait_end = self.last_wait_end.max(end);
+
+        let Some(Sort::Kernel(name)) = behind else {
+            return;
+        };
+        if self.suspects.len() < MAX_SUSPECTS || self.suspects.contains_key(&name) {
+            let first_run = Suspect {
+                runs: 1,
+                ..Suspect::default()
+            };
+            let suspect = self.suspects.entry(name).or_insert(first_run);
+            suspect.waits += 1;
+            suspect.waited_ns = suspect.waited_ns.saturating_add(end - start);
+        }
+    }
+
+    pub fn waited_ns(&self) -> u64 {
+        self.waited_ns
+    }
+
+    /// The waits' share of the time in which the GPU had work to do.
+    pub fn waiting_share(&self) -> f64 {
+        self.waited_ns as f64 / (self.waited_ns as f64 + self.busy_ns as f64)
+    }
+
+    /// Gives `None` unless the waits are too many to be chance.
+    pub fn cause(&self) -> Option<Cause> {
+        let stretch_ns = self.last_wait_end.saturating_sub(self.first_wait_start);
+        let is_notable = self.waits >= FEWEST_WAITS
+            && self.waited_ns >= LEAST_TOTAL_NS
+            && self.waiting_share() >= NOTABLE_SHARE
+            && self.waited_ns as f64 >= stretch_ns as f64 * NOTABLE_DENSITY;
+        if !is_notable {
+            return None;
+        }
+        let half_ns = self.waited_ns / 2;
+        if self.inside_graphs_ns > half_ns {
+            return Some(Cause::InsideGraph);
+        }
+
+        let is_culprit =
+            |suspect: &Suspect| suspect.waits >= FEWEST_WAITS && suspect.waits * 2 > suspect.runs;
+        let mut culprits = Vec::from_iter(
+            self.suspects
+                .iter()
+                .filter(|(_, suspect)| is_culprit(suspect)),
+        );
+        culprits.sort_by_key(|&(name, suspect)| (suspect.waited_ns, *name));
+        let behind_culprits_ns: u128 = culprits
+            .iter()
+            .map(|(_, suspect)| u128::from(suspect.waited_ns))
+            .sum();
+        match culprits.last() {
+            Some((name, _)) if behind_culprits_ns > half_ns.into() => {
+                Some(Cause::BehindKernel(**name))
+            }
+            _ => Some(Cause::Anything),
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! Infers GPU work that has no rows, from the time for which other work waited for it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cuhost_events::enums::{blindness, coverage_state, work_type};
+use cuhost_events::kinds::{
+    blind_spot, context, copy, coverage, kernel, launch, memset, synchronization, window,
+};
+use cuhost_events::{Batch, KindId, LOCAL_STRING, Projection, Strings, Subscription, Table};
+use cuhost_report::units;
+
+use super::timeline::{Call, Cause, Item, Sort, Timeline};
+use super::{Sighting, WORK, WorkColumns};
+
+/// Without all of these, an ordinary copy or host function would look like unseen work.
+const NEEDED_KINDS: [KindId; 4] = [kernel::KIND, copy::KIND, memset::KIND, launch::KIND];
+
+/// A run that is still going on is told of a blind spot once this much waiting has shown it.
+const SURE_AFTER_NS: u64 = 1_000_000_000;
+
+const SHARED_GPU: &str = "shared_gpu";
+
+#[derive(Default)]
+pub(super) struct Waits {
+    /// Those of [`NEEDED_KINDS`] that a `coverage` row has vouched for. A scenario has no such rows,
+    /// and its made-up times are never judged.
+    collected: BTreeSet<KindId>,
+    processes: BTreeMap<u64, Process>,
+    /// Whether a source has seen other processes on a GPU.
+    is_known_as_shared: bool,
+    /// The fullest set of stable strings, for a kernel's name.
+    strings: Option<Strings>,
+}
+
+#[derive(Default)]
+struct Process {
+    timeline: Timeline,
+    has_work: bool,
+    devices: BTreeSet<u64>,
+    /// Streams wait for these with no work on the GPU.
+    has_host_functions: bool,
+    /// What it has been told already. A row can't be taken back, so this does not change.
+    stated: Option<Cause>,
+}
+
+impl Waits {
+    pub fn add_columns(collected: &Subscription, projection: &mut Projection) {
+        if !NEEDED_KINDS.iter().all(|&kind| collected.has(kind)) {
+            return;
+        }
+        for work in &WORK {
+            for column in [work.process, work.start, work.end, work.launch_time] {
+                projection.add(column.id);
+            }
+            projection.add(work.launch_thread.id);
+        }
+        for column in [
+            kernel::NAME.id,
+            launch::PROCESS.id,
+            launch::WORK.id,
+            synchronization::PROCESS.id,
+            synchronization::START.id,
+            synchronization::END.id,
+            synchronization::LAUNCH_THREAD.id,
+        ] {
+            projection.add(column);
+        }
+    }
+
+    pub fn observe(&mut self, batch: &Batch) -> Vec<Sighting> {
+        self.read_run_rows(batch);
+        if self.collected.len() < NEEDED_KINDS.len() {
+            return Vec::new();
+        }
+        for work in &WORK {
+            if let Some(table) = batch.table(work.kind) {
+                self.read_work(work, table);
+            }
+        }
+        self.read_syncs(batch);
+        self.read_launches(batch);
+
+        let closes_window = batch
+            .each_row(window::KIND)
+            .any(|row| row.get(window::OPEN) == Some(0));
+        let mut newly_sure = Vec::new();
+        for (&id, process) in &mut self.processes {
+            if closes_window {
+                process.timeline.flush();
+            }
+            process.timeline.advance(batch.watermark);
+            if process.stated.is_none() && process.timeline.waited_ns() >= SURE_AFTER_NS {
+                newly_sure.push(id);
+            }
+        }
+        newly_sure
+            .into_iter()
+            .filter_map(|id| self.judge(id))
+            .collect()
+    }
+
+    /// States each blind spot, again where it has been stated, with the whole run's figures.
+    pub fn finish(&mut self) -> Vec<Sighting> {
+        for process in self.processes.values_mut() {
+            process.timeline.flush();
+        }
+        let ids = Vec::from_iter(self.processes.keys().copied());
+        ids.into_iter().filter_map(|id| self.judge(id)).collect()
+    }
+
+    fn read_run_rows(&mut self, batch: &Batch) {
+        for row in batch.each_row(coverage::KIND) {
+            let kind = row
+                .text(coverage::SUBJECT)
+                .and_then(|subject| KindId::named(&subject));
+            if row.get(coverage::STATE) == Some(coverage_state::COLLECTING) {
+                self.collected
+                    .extend(kind.filter(|kind| NEEDED_KINDS.contains(kind)));
+            }
+        }
+        for row in batch.each_row(context::KIND) {
+            let process = self.process(row.get(context::PROCESS));
+            process.devices.extend(row.get(context::DEVICE));
+        }
+        for row in batch.each_row(blind_spot::KIND) {
+            self.is_known_as_shared |= row.text(blind_spot::CODE).as_deref() == Some(SHARED_GPU);
+        }
+        let known = self.strings.as_ref().map_or(0, Strings::stable_count);
+        if batch.strings.stable_count() > known {
+            self.strings = Some(batch.strings.clone());
+        }
+    }
+
+    fn process(&mut self, id: Option<u64>) -> &mut Process {
+        self.processes.entry(id.unwrap_or(0)).or_default()
+    }
+
+    fn read_work(&mut self, work: &WorkColumns, table: &Table) {
+        // Rows come in long runs of one process, which is looked up once for each run.
+        let mut row = 0;
+        while row < table.rows() {
+            let id = table.get(work.process, row);
+            let process = self.process(id);
+            process.has_work = true;
+            while row < table.rows() && table.get(work.process, row) == id {
+                if let Some(item) = work_item(work, table, row) {
+                    process.timeline.push(item);
+                }
+                row += 1;
+            }
+        }
+    }
+
+    fn read_syncs(&mut self, batch: &Batch) {
+        for row in batch.each_row(synchronization::KIND) {
+            let (Some(time), Some(end)) = (
+                row.get(synchronization::START),
+                row.get(synchronization::END),
+            ) else {
+                continue;
+            };
+            let thread = row.get(synchronization::LAUNCH_THREAD).unwrap_or(0);
+            let item = Item {
+                start: end,
+                end,
+                call: Some(Call { time, thread }),
+                sort: Sort::Sync,
+            };
+            self.process(row.get(synchronization::PROCESS))
+                .timeline
+                .push(item);
+        }
+    }
+
+    fn read_launches(&mut self, batch: &Batch) {
+        for row in batch.each_row(launch::KIND) {
+            if row.get(launch::WORK) == Some(work_type::OTHER) {
+                self.process(row.get(launch::PROCESS)).has_host_functions = true;
+            }
+        }
+    }
+
+    fn judge(&mut self, id: u64) -> Option<Sighting> {
+        let process = &self.processes[&id];
+        let mut cause = process.timeline.cause()?;
+        if process.has_host_functions || self.shares_within_the_run(id) {
+            return None;
+        }
+        if self.is_known_as_shared {
+            cause = Cause::Anything;
+        }
+        let cause = process.stated.unwrap_or(cause);
+        let sighting = self.describe(id, cause);
+        self.process(Some(id)).stated = Some(cause);
+        Some(sighting)
+    }
+
+    /// A process then waits for work that does have rows.
+    fn shares_within_the_run(&self, id: u64) -> bool {
+        let devices = &self.processes[&id].devices;
+        let mut others = self.processes.iter().filter(|(other, _)| **other != id);
+        others.any(|(_, other)| other.has_work && !other.devices.is_disjoint(devices))
+    }
+
+    fn describe(&self, id: u64, cause: Cause) -> Sighting {
+        let timeline = &self.processes[&id].timeline;
+        let waited = format!(
+            "Queued work waited {}, or {:.0}% of the time in which the GPU had some, while nothing ran that cuhost can see.",
+            units::duration(timeline.waited_ns() as f64),
+            timeline.waiting_share() * 100.0
+        );
+        let (code, effect, explanation) = match cause {
+            Cause::InsideGraph => (
+                "unseen_graph_nodes",
+                blindness::UNSEEN,
+                "The waits are inside graph replays. CUPTI misses the loops of a conditional node that was built \
+                 before it attached, so trace without --late-attach. A host node looks the same."
+                    .to_owned(),
+            ),
+            Cause::BehindKernel(name) => {
+                let name = self.strings.as_ref().filter(|_| name & LOCAL_STRING == 0).and_then(|strings| strings.get(name));
+                let name = name.as_deref().unwrap_or("one kernel");
+                let explanation = format!(
+                    "The waits follow {name}, which probably launches kernels from the GPU. CUPTI does not trace those."
+                );
+                ("device_launch", blindness::UNSEEN, explanation)
+            }
+            Cause::Anything => (
+                SHARED_GPU,
+                blindness::SHARED,
+                "Other processes probably share the GPU, and then kernels' times include their turns too. \
+                 Run the program alone on it."
+                    .to_owned(),
+            ),
+        };
+        Sighting {
+            process: Some(id),
+            code,
+            effect,
+            count: None,
+            text: format!("{waited} {explanation}"),
+        }
+    }
+}
+
+/// Gives `None` for work with no times.
+#[inline]
+fn work_item(work: &WorkColumns, table: &Table, row: usize) -> Option<Item> {
+    let start = table.get(work.start, row)?;
+    let end = table.get(work.end, row)?.max(start);
+    let thread = table.get(work.launch_thread, row).unwrap_or(0);
+    let call = table
+        .get(work.launch_time, row)
+        .map(|time| Call { time, thread });
+    let sort = if work.kind == kernel::KIND {
+        Sort::Kernel(table.get(kernel::NAME, row).unwrap_or(0))
+    } else {
+        Sort::OtherWork
+    };
+    Some(Item {
+        start,
+        end,
+        call,
+        sort,
+    })
+}
