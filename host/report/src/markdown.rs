@@ -32,9 +32,12 @@ fn plugin(plugin: &PluginReport) -> Vec<String> {
         blocks.push(heading(&plugin.name, "findings"));
     }
     blocks.extend(plugin.findings.iter().map(finding));
-    for table in &plugin.tables {
+    for table in plugin.tables.iter().filter(|table| !table.is_detail()) {
         blocks.push(heading(&plugin.name, &table.name));
         blocks.push(grid(Grid::new(table, MAX_ROWS)));
+    }
+    for omission in sentences::omitted_tables(plugin) {
+        blocks.push(prose(&omission));
     }
     for path in &plugin.files {
         blocks.push(format!("Wrote {}", code(&plain(&path.to_string_lossy()))));

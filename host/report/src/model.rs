@@ -401,6 +401,11 @@ impl Table {
             .map(|cells| NamedRow { table: self, cells })
     }
 
+    /// Whether every column is a detail. The formats that show only a table's first rows leave such a table out.
+    pub fn is_detail(&self) -> bool {
+        !self.columns.is_empty() && self.columns.iter().all(|column| column.detail)
+    }
+
     /// The positions of the columns that identify a row.
     pub fn key_columns(&self) -> Vec<usize> {
         (0..self.columns.len())

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use cuhost_sdk::{plain_signature, short_kernel_name, short_kernel_names};
 use unicode_truncate::UnicodeTruncateStr;
 use unicode_width::UnicodeWidthStr;
 
@@ -10,23 +11,31 @@ use crate::text::fingerprint;
 /// How often a group of look-alikes is split at its first difference before it gets fingerprints.
 const SPLITS: usize = 3;
 
+/// A function's name gives way to its template arguments until it is this narrow.
+const NARROWEST_FUNCTION: usize = 12;
+
+const PATH_SEPARATORS: [char; 2] = ['.', '/'];
+
 /// The cells that `#` and a fingerprint take.
 const TAG_WIDTH: usize = 7;
 
 /// Each name in at most `width` terminal cells. From 8 cells up, different names give different results.
 ///
-/// Names are first simplified and cut one by one. Those that then look alike are shown from the
+/// Names are first fitted one by one. Those that then look alike are shown from the
 /// place where they differ, and any that still look alike get a fingerprint. A name that fits is
 /// never changed.
 pub(crate) fn shorten(names: &[impl AsRef<str>], width: usize) -> Vec<String> {
     let names: Vec<&str> = names.iter().map(AsRef::as_ref).collect();
+    let shortest = short_kernel_names(&names);
+    let shortest: BTreeMap<&str, String> = names.iter().copied().zip(shortest).collect();
     let mut shown: BTreeMap<&str, String> = BTreeMap::new();
     for name in &names {
-        shown.insert(name, cut(&simplify(name, width), width));
+        shown.insert(name, fit(name, &shortest[name], width));
     }
     for _ in 0..SPLITS {
         for group in look_alikes(&shown) {
-            for (name, told_apart) in group.iter().zip(tell_apart(&group, width)) {
+            let forms: Vec<&str> = group.iter().map(|name| shortest[name].as_str()).collect();
+            for (name, told_apart) in group.iter().zip(tell_apart(&forms, width)) {
                 if name.width() > width {
                     shown.insert(name, told_apart);
                 }
@@ -37,6 +46,46 @@ pub(crate) fn shorten(names: &[impl AsRef<str>], width: usize) -> Vec<String> {
         shown.insert(name, tagged(name, width));
     }
     names.iter().map(|name| shown[name].clone()).collect()
+}
+
+/// The fullest form of a name that fits. For a C++ kernel, `shortest` has only what tells it apart.
+fn fit(name: &str, shortest: &str, width: usize) -> String {
+    let simple = simplify(name, width);
+    if simple.width() <= width {
+        return simple;
+    }
+    if shortest != name {
+        return cut_template(shortest, width);
+    }
+    let is_path = name.matches(PATH_SEPARATORS).count() >= 2;
+    if is_path {
+        cut_path(name, width)
+    } else {
+        cut(name, width)
+    }
+}
+
+/// Many kernels share a template, so its arguments say more than the end of its name.
+fn cut_template(name: &str, width: usize) -> String {
+    let (function, arguments) = name.split_at(function_name(name).len());
+    let room = width.saturating_sub(arguments.width());
+    let function = cut(function, room.max(NARROWEST_FUNCTION));
+    cut(&format!("{function}{arguments}"), width)
+}
+
+/// Keeps the end of a module's or file's path, and any label before it: `Linear: …layers.3.mlp.up_proj`.
+fn cut_path(name: &str, width: usize) -> String {
+    let label = match name.split_once(": ") {
+        Some((label, _)) if label.width() <= width / 2 => format!("{label}: "),
+        _ => String::new(),
+    };
+    let room = width.saturating_sub(label.width() + 1);
+    let (mut end, _) = name.unicode_truncate_start(room);
+    let starts_within_a_part = !name[..name.len() - end.len()].ends_with(PATH_SEPARATORS);
+    if starts_within_a_part && let Some((_, whole_parts)) = end.split_once(PATH_SEPARATORS) {
+        end = whole_parts;
+    }
+    cut(&format!("{label}…{end}"), width)
 }
 
 /// The name in at most `width` cells, ending in a fingerprint of the whole where it had to be shortened.
@@ -62,12 +111,8 @@ fn look_alikes<'a>(short: &BTreeMap<&'a str, String>) -> Vec<Vec<&'a str>> {
 }
 
 /// Shows the start of each name, then the place where the names first differ.
-fn tell_apart(group: &[&str], width: usize) -> Vec<String> {
-    let names = simplest_distinct_form(group);
-    let shared = names
-        .iter()
-        .map(|name| shared_prefix(&names[0], name))
-        .min();
+fn tell_apart(names: &[&str], width: usize) -> Vec<String> {
+    let shared = names.iter().map(|name| shared_prefix(names[0], name)).min();
     let prefix = &names[0][..shared.unwrap_or(0)];
 
     // Back up to the start of the word that differs, unless that would push the difference out of sight.
@@ -79,7 +124,7 @@ fn tell_apart(group: &[&str], width: usize) -> Vec<String> {
         .clamp(width / 4, width * 2 / 5);
 
     let mut shown = Vec::new();
-    for name in &names {
+    for name in names {
         let (whole_head, tail) = name.split_at(tail_start);
         let spare_room = width.saturating_sub(tail.width() + 1);
         let (head, _) = whole_head.unicode_truncate(least_head_room.max(spare_room));
@@ -87,18 +132,6 @@ fn tell_apart(group: &[&str], width: usize) -> Vec<String> {
         shown.push(cut(&format!("{head}{ellipsis}{tail}"), width));
     }
     shown
-}
-
-/// The names with as much dropped as can go before they all become the same.
-fn simplest_distinct_form(group: &[&str]) -> Vec<String> {
-    let forms: [fn(&str) -> String; 2] = [|name| simplify(name, 0), without_namespaces];
-    for form in forms {
-        let names: Vec<String> = group.iter().map(|name| form(name)).collect();
-        if names.iter().any(|name| *name != names[0]) {
-            return names;
-        }
-    }
-    group.iter().map(|&name| name.to_owned()).collect()
 }
 
 /// The length in bytes of the start that two names share.
@@ -120,87 +153,19 @@ fn is_word(character: char) -> bool {
 
 /// Shortens a C++ signature, and leaves any other text whole.
 pub(crate) fn shorten_signature(text: &str, width: usize) -> String {
-    let is_signature = without_parameters(text).is_some()
-        && (text.starts_with("void ") || !function_name(text).contains(' '));
-    if is_signature {
-        cut(&simplify(text, width), width)
-    } else {
-        text.to_owned()
+    let shortest = short_kernel_name(text);
+    if shortest == text {
+        return shortest;
     }
+    fit(text, &shortest, width)
 }
 
 /// Drops what says least from a C++ signature that doesn't fit: return types, parameters, namespaces and casts.
 fn simplify(name: &str, width: usize) -> String {
-    const NOISE: [&str; 5] = [
-        "void ",
-        "(unsigned int)",
-        "(unsigned long)",
-        "(int)",
-        "(long)",
-    ];
     if name.width() <= width {
         return name.to_owned();
     }
-    let Some(bare) = without_parameters(name) else {
-        return name.to_owned();
-    };
-    let mut simple = without_namespaces(bare);
-    for noise in NOISE {
-        simple = without_word(&simple, noise);
-    }
-    simple
-}
-
-/// Removes `word` wherever it doesn't continue a name.
-fn without_word(name: &str, word: &str) -> String {
-    let mut parts = name.split(word);
-    let mut kept = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        if kept.ends_with(is_word) {
-            kept.push_str(word);
-        }
-        kept.push_str(part);
-    }
-    kept
-}
-
-/// `None` where the name is not a function's signature.
-fn without_parameters(name: &str) -> Option<&str> {
-    let bare = &name[..last_opening_bracket(name)?];
-    // In `load the next batch (train)`, the brackets follow a space.
-    let is_function = bare.ends_with(|last| is_word(last) || last == '>');
-    is_function.then_some(bare)
-}
-
-/// Where the round bracket opens that closes at the very end of `text`.
-fn last_opening_bracket(text: &str) -> Option<usize> {
-    let mut depth = 0;
-    for (position, character) in text.strip_suffix(')')?.char_indices().rev() {
-        match character {
-            '(' if depth == 0 => return Some(position),
-            '(' => depth -= 1,
-            ')' => depth += 1,
-            _ => {}
-        }
-    }
-    None
-}
-
-fn without_namespaces(name: &str) -> String {
-    let name = name.replace("(anonymous namespace)::", "");
-    let mut kept = String::with_capacity(name.len());
-    let mut parts = name.split("::").peekable();
-    while let Some(part) = parts.next() {
-        if parts.peek().is_none() {
-            kept.push_str(part);
-        } else if part.ends_with(is_word) {
-            kept.push_str(part.trim_end_matches(is_word));
-        } else {
-            // The enclosing template or function of a lambda is what identifies it.
-            kept.extend([part, "::"]);
-        }
-    }
-    kept
+    plain_signature(name).unwrap_or_else(|| name.to_owned())
 }
 
 pub(crate) fn cut(text: &str, width: usize) -> String {
@@ -227,11 +192,29 @@ mod tests {
                        std::array<char*, 3ul> >(int, at::native::CUDAFunctor_add<float>, std::array<char*, 3ul>)";
 
     #[test]
-    fn drops_what_says_least_then_the_end() {
+    fn drops_what_says_least_then_the_arguments() {
         let name =
             "void app::(anonymous namespace)::scale<app::Half, (unsigned int)4>(app::Half*, int)";
         let shown = [90, 50, 8].map(|width| shorten(&[name], width).remove(0));
-        assert_eq!(shown, [name, "scale<Half, 4>", "scale<H…"]);
+        assert_eq!(shown, [name, "scale<Half, 4>", "scale<…>"]);
+    }
+
+    #[test]
+    fn a_template_keeps_what_it_does_before_its_own_name() {
+        let shown = [50, 36].map(|width| shorten(&[ADD], width).remove(0));
+        let expected = [
+            "vectorized_elementwise_kernel<CUDAFunctor_add>",
+            "vectorized_element…<CUDAFunctor_add>",
+        ];
+        assert_eq!(shown, expected);
+    }
+
+    #[test]
+    fn a_path_keeps_its_label_and_its_end() {
+        let name = "Linear: base_model.model.model.layers.*.mlp.up_proj";
+        for width in [29, 32] {
+            assert_eq!(shorten(&[name], width), ["Linear: …layers.*.mlp.up_proj"]);
+        }
     }
 
     #[test]

@@ -255,3 +255,9 @@ pub fn evidence(finding: &Finding) -> impl Iterator<Item = (String, String)> {
     }
     facts.into_iter()
 }
+
+/// A line for each of a plugin's tables that is left out as a detail.
+pub(crate) fn omitted_tables(plugin: &PluginReport) -> impl Iterator<Item = String> {
+    let omitted = plugin.tables.iter().filter(|table| table.is_detail());
+    omitted.map(|table| format!("not shown: the table {} (see --format json)", table.name))
+}

@@ -3,17 +3,22 @@
 use cuhost_sdk::events::ApiDomain;
 use cuhost_sdk::prelude::*;
 
+const SUCCESS: u32 = 0;
+
 /// What a query returns while work is still running. It is an answer, not an error.
 const NOT_READY: u32 = 600;
 
 #[derive(Default)]
-struct ApiStats(ByName<Function>);
+struct ApiStats {
+    functions: ByName<Function>,
+}
 
 #[derive(Default)]
 struct Function {
     domain: Option<ApiDomain>,
     calls: u64,
     errors: u64,
+    /// Of the calls that returned.
     durations: Durations,
 }
 
@@ -34,13 +39,15 @@ impl Plugin for ApiStats {
 
     fn on_batch(&mut self, batch: &Batch) -> Result {
         for call in batch.api_calls() {
-            let function = self.0.entry(call.name());
+            let function = self.functions.entry(call.name());
             function.domain = Some(call.domain());
             function.calls += 1;
-            function.errors += u64::from(!matches!(call.result(), None | Some(0 | NOT_READY)));
-            call.duration()
-                .into_iter()
-                .for_each(|ns| function.durations.add(ns));
+            if !matches!(call.result(), None | Some(SUCCESS | NOT_READY)) {
+                function.errors += 1;
+            }
+            if let Some(ns) = call.duration() {
+                function.durations.add(ns);
+            }
         }
         Ok(())
     }
@@ -57,27 +64,16 @@ impl Plugin for ApiStats {
             Column::count("errors").higher_is_worse(),
         ];
         let table = report.table("calls", columns);
-        for (
-            name,
-            Function {
-                domain,
-                calls,
-                errors,
-                durations,
-            },
-        ) in self.0.iter()
-        {
-            let domain = domain.map(|domain| domain.to_string());
-            let (mean, p99) = (durations.mean(), durations.quantile(0.99));
+        for (name, function) in self.functions.iter() {
             table.row(cells![
                 name,
-                domain,
-                *calls,
-                durations.total(),
-                mean,
-                p99,
-                durations.max(),
-                *errors
+                function.domain.map(|domain| domain.to_string()),
+                function.calls,
+                function.durations.total(),
+                function.durations.mean(),
+                function.durations.quantile(0.99),
+                function.durations.max(),
+                function.errors,
             ]);
         }
         table.sort_descending("total_ns");

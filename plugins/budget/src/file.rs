@@ -27,6 +27,7 @@ pub struct RangeBudget {
     pub bytes: Option<u64>,
 }
 
+/// The longest that each matching kernel may take, in all but one call of a hundred.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct KernelBudget {

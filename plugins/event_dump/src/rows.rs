@@ -6,11 +6,52 @@ use serde_json::{Map, Value};
 
 pub type Row = Map<String, Value>;
 
+/// A kind, as the host's schema describes it.
 #[derive(Clone)]
 pub struct Layout {
     pub kind: String,
     /// Each column's name and type.
     columns: Vec<(String, String)>,
+}
+
+/// A kind and the child tables that belong to its rows, such as calls and their parameters.
+pub struct Family {
+    pub parent: Layout,
+    children: Vec<Layout>,
+}
+
+impl Family {
+    /// The family in which `member` is the parent or a child.
+    pub fn of(member: &Layout, all: &[Layout]) -> Result<Family> {
+        let kind = member.parent_kind().unwrap_or(&member.kind);
+        let parent = all.iter().find(|layout| layout.kind == kind);
+        let is_child = |layout: &&Layout| layout.parent_kind() == Some(kind);
+        Ok(Family {
+            parent: parent.ok_or("a parent is not a kind")?.clone(),
+            children: all.iter().filter(is_child).cloned().collect(),
+        })
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = &Layout> {
+        self.children.iter().chain([&self.parent])
+    }
+
+    /// The parent's rows. Each has a list of its children, under the name of their kind.
+    pub fn rows(&self, batch: &Batch) -> Vec<Row> {
+        let mut rows = self.parent.rows(batch);
+        for child in &self.children {
+            let parents = batch.raw_values(&format!("{}.parent", child.kind));
+            let mut lists = vec![Vec::new(); rows.len()];
+            for (mut child_row, &parent) in child.rows(batch).into_iter().zip(parents.iter()) {
+                child_row.shift_remove("parent");
+                lists[parent as usize].push(Value::Object(child_row));
+            }
+            for (row, list) in rows.iter_mut().zip(lists) {
+                row.insert(child.kind.clone(), list.into());
+            }
+        }
+        rows
+    }
 }
 
 impl Layout {
@@ -22,71 +63,55 @@ impl Layout {
     }
 
     /// For a child table, the kind that its rows belong to.
-    pub fn parent(&self) -> Option<&str> {
-        let (_, ty) = self.columns.iter().find(|(name, _)| name == "parent")?;
-        ty.strip_prefix("row:")
-            .filter(|parent| *parent != self.kind)
-    }
-
-    /// Each row has a list of its children, under the name of their kind.
-    pub fn rows_with_children(&self, batch: &Batch, children: &[Layout]) -> Vec<Row> {
-        let mut rows = self.rows(batch);
-        for child in children {
-            let mut lists = vec![Vec::new(); rows.len()];
-            for (mut row, &parent) in child
-                .rows(batch)
-                .into_iter()
-                .zip(batch.raw_values(&format!("{}.parent", child.kind)).iter())
-            {
-                row.shift_remove("parent");
-                lists[parent as usize].push(Value::Object(row));
-            }
-            rows.iter_mut()
-                .zip(lists)
-                .for_each(|(row, list)| drop(row.insert(child.kind.clone(), list.into())));
-        }
-        rows
+    fn parent_kind(&self) -> Option<&str> {
+        let (_, column_type) = self.columns.iter().find(|(name, _)| name == "parent")?;
+        let kind = column_type.strip_prefix("row:")?;
+        // A scope's parent is another scope, which does not make it a child table.
+        (kind != self.kind).then_some(kind)
     }
 
     fn rows(&self, batch: &Batch) -> Vec<Row> {
         let mut rows = vec![Row::new(); batch.rows(&self.kind)];
-        for (name, ty) in &self.columns {
-            let values = batch.raw_values(&format!("{}.{name}", self.kind));
+        for (name, column_type) in &self.columns {
+            let column = batch.raw_values(&format!("{}.{name}", self.kind));
             for (index, row) in rows.iter_mut().enumerate() {
-                row.insert(
-                    name.clone(),
-                    values
-                        .at(index)
-                        .map_or(Value::Null, |bits| value(batch, ty, bits)),
-                );
+                let value = match column.at(index) {
+                    Some(bits) => to_json(batch, column_type, bits),
+                    None => Value::Null,
+                };
+                row.insert(name.clone(), value);
             }
         }
-        for row in rows
-            .iter_mut()
-            .filter(|row| row.get("value_type").is_some_and(|ty| ty == "signed"))
-        {
-            row["integer"] = row["integer"].as_u64().map(|bits| bits as i64).into();
+        for row in &mut rows {
+            restore_sign(row);
         }
         rows
     }
 }
 
-fn value(batch: &Batch, ty: &str, bits: u64) -> Value {
-    match ty.split_once(':').unwrap_or((ty, "")) {
+/// A parameter or payload field keeps a signed integer in an unsigned column.
+fn restore_sign(row: &mut Row) {
+    if row.get("value_type").is_some_and(|name| name == "signed") {
+        row["integer"] = row["integer"].as_u64().map(|bits| bits as i64).into();
+    }
+}
+
+fn to_json(batch: &Batch, column_type: &str, bits: u64) -> Value {
+    match column_type.split_once(':').unwrap_or((column_type, "")) {
         ("bool", _) => (bits != 0).into(),
         ("i64", _) => (bits as i64).into(),
         ("f64", _) => f64::from_bits(bits).into(),
         ("string", _) => batch.text(bits as u32).as_str().into(),
         ("enum", name) => schema::enum_name(name, bits as u32).map_or(bits.into(), Value::from),
-        ("row", "scope") => {
-            let ranges = batch
-                .scopes()
-                .get(bits as usize)
-                .into_iter()
-                .flat_map(Scope::outwards);
-            let names: Vec<&str> = ranges.map(|scope| scope.name().as_str()).collect();
-            names.into_iter().rev().collect()
-        }
+        ("row", "scope") => range_names(batch.scopes().get(bits as usize)).into(),
         _ => bits.into(),
     }
+}
+
+/// The names of a scope's ranges, from the outside in.
+fn range_names(innermost: Option<Scope<'_>>) -> Vec<&str> {
+    let ranges = innermost.into_iter().flat_map(Scope::outwards);
+    let mut names: Vec<&str> = ranges.map(|scope| scope.name().as_str()).collect();
+    names.reverse();
+    names
 }

@@ -1,6 +1,7 @@
 //! The kernels that were launched and are not known to have finished.
 
 use std::collections::{BTreeMap, HashMap};
+use std::hash::Hash;
 use std::rc::Rc;
 
 use cuhost_sdk::events::WorkType;
@@ -12,7 +13,7 @@ const MAX_KERNELS: usize = 1 << 16;
 const MAX_STREAMS_AND_THREADS: usize = 1 << 14;
 
 #[derive(Clone)]
-pub struct Kernel {
+pub struct UnfinishedKernel {
     pub process: u64,
     pub thread: u32,
     pub launch_time: u64,
@@ -24,54 +25,76 @@ pub struct Kernel {
     pub stream: Option<u64>,
 }
 
+/// How a kernel is known.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Sighting {
+    launch: u64,
+    /// A launch that has no record yet has no node. A record outside a graph has node 0.
+    node: Option<u64>,
+}
+
 #[derive(Default)]
 pub struct Unfinished {
-    /// By launch and graph node. A launch that has no record yet has no node.
-    kernels: BTreeMap<(u64, Option<u64>), Kernel>,
+    kernels: BTreeMap<Sighting, UnfinishedKernel>,
     /// By stream: when the latest work that finished was launched.
-    progress: HashMap<u64, u64>,
+    stream_progress: HashMap<u64, u64>,
     /// By process: when the latest successful wait for the whole context began.
-    drained: HashMap<u64, u64>,
+    context_syncs: HashMap<u64, u64>,
     /// By process and thread: when its latest successful wait of any kind began.
-    synced: HashMap<(u64, u32), u64>,
+    thread_syncs: HashMap<(u64, u32), u64>,
 }
 
 impl Unfinished {
     pub fn read(&mut self, batch: &Batch, reader: &mut Reader) {
-        if self.progress.len() + self.synced.len() > MAX_STREAMS_AND_THREADS {
-            (self.progress, self.synced) = Default::default();
+        if self.stream_progress.len() + self.thread_syncs.len() > MAX_STREAMS_AND_THREADS {
+            self.stream_progress.clear();
+            self.thread_syncs.clear();
         }
         self.read_launches(batch, reader);
         self.read_records(batch, reader);
-        for call in batch
-            .api_calls()
-            .filter(|call| call.result() == Some(0) && call.name().ends_with("Synchronize"))
-        {
-            raise(
-                self.synced
-                    .entry((call.process(), call.thread()))
-                    .or_default(),
-                call.start(),
-            );
-            if call.name() == "cuCtxSynchronize" {
-                raise(
-                    self.drained.entry(call.process()).or_default(),
-                    call.start(),
-                );
-            }
-        }
+        self.read_syncs(batch);
         while self.kernels.len() > MAX_KERNELS {
             self.kernels.pop_first();
         }
     }
 
+    /// Those of a process, or of all, that were launched by `time`. Oldest first.
+    pub fn at(&self, process: Option<u64>, time: u64) -> Vec<UnfinishedKernel> {
+        let mut kernels = Vec::new();
+        for kernel in self.kernels.values() {
+            let is_in_process = process.is_none_or(|process| process == kernel.process);
+            if is_in_process && kernel.launch_time <= time && !self.must_have_finished(kernel) {
+                kernels.push(kernel.clone());
+            }
+        }
+        kernels.sort_by_key(|kernel| kernel.launch_time);
+        kernels
+    }
+
+    /// Whether its thread has since waited for the GPU with success, though perhaps for another stream.
+    pub fn was_followed_by_sync(&self, kernel: &UnfinishedKernel) -> bool {
+        let sync = self.thread_syncs.get(&(kernel.process, kernel.thread));
+        sync.is_some_and(|&time| time > kernel.launch_time)
+    }
+
+    /// Whether later work of its stream has finished, or a later wait for its whole context.
+    fn must_have_finished(&self, kernel: &UnfinishedKernel) -> bool {
+        let progress = kernel
+            .stream
+            .and_then(|stream| self.stream_progress.get(&stream));
+        let sync = self.context_syncs.get(&kernel.process);
+        progress
+            .max(sync)
+            .is_some_and(|&time| time > kernel.launch_time)
+    }
+
     fn read_launches(&mut self, batch: &Batch, reader: &mut Reader) {
-        let runs_kernels = |work| work == WorkType::KERNEL || work == WorkType::GRAPH;
-        for launch in batch
-            .launches()
-            .filter(|launch| !launch.captured() && runs_kernels(launch.work()))
-        {
-            let kernel = Kernel {
+        for launch in batch.launches() {
+            let runs_kernels = [WorkType::KERNEL, WorkType::GRAPH].contains(&launch.work());
+            if launch.captured() || !runs_kernels {
+                continue;
+            }
+            let kernel = UnfinishedKernel {
                 process: launch.process(),
                 thread: launch.thread(),
                 launch_time: launch.time(),
@@ -80,77 +103,69 @@ impl Unfinished {
                 line: launch.line().map(|line| reader.text(line)),
                 stream: None,
             };
-            self.kernels.insert((launch.id(), None), kernel);
+            self.kernels
+                .insert(Sighting::of_launch(launch.id()), kernel);
         }
     }
 
+    /// A record takes the place of its launch. Only one without times is still unfinished.
     fn read_records(&mut self, batch: &Batch, reader: &mut Reader) {
         for kernel in batch.kernels() {
-            let (Some(launch), Some(launch_time)) = (kernel.launch(), kernel.launch_time()) else {
+            let Some((launch, launch_time)) = kernel.launch().zip(kernel.launch_time()) else {
                 continue;
             };
-            self.kernels.remove(&(launch, None));
+            self.kernels.remove(&Sighting::of_launch(launch));
             if kernel.end().is_some() {
-                raise(
-                    self.progress.entry(kernel.stream()).or_default(),
-                    launch_time,
-                );
+                keep_latest(&mut self.stream_progress, kernel.stream(), launch_time);
                 continue;
             }
-            let unfinished = Kernel {
+            let unfinished = UnfinishedKernel {
                 process: kernel.process(),
                 thread: kernel.launch_thread().unwrap_or(0),
                 launch_time,
                 name: reader.text(kernel.name()),
                 range: kernel
                     .innermost_range()
-                    .map(|scope| reader.text(scope.name())),
+                    .map(|range| reader.text(range.name())),
                 line: kernel.line().map(|line| reader.text(line)),
                 stream: Some(kernel.stream()),
             };
-            self.kernels
-                .insert((launch, kernel.graph_node_id().or(Some(0))), unfinished);
+            let node = Some(kernel.graph_node_id().unwrap_or(0));
+            self.kernels.insert(Sighting { launch, node }, unfinished);
         }
-        let copies = batch.copies().filter_map(|copy| copy.launch());
-        let graphs = batch
-            .graph_traces()
-            .filter(|graph| graph.end().is_some())
-            .filter_map(|graph| graph.launch());
-        for launch in copies.chain(graphs) {
-            self.kernels.remove(&(launch, None));
+
+        // A graph may hold only copies, or be timed as a whole.
+        for launch in batch.copies().filter_map(|copy| copy.launch()) {
+            self.kernels.remove(&Sighting::of_launch(launch));
+        }
+        for graph in batch.graph_traces() {
+            if let (Some(launch), Some(_)) = (graph.launch(), graph.end()) {
+                self.kernels.remove(&Sighting::of_launch(launch));
+            }
         }
     }
 
-    /// Those of a process, or of all, that were launched by `time`. Oldest first.
-    pub fn at(&self, process: Option<u64>, time: u64) -> Vec<Kernel> {
-        let overtaken = |kernel: &Kernel| {
-            let progress = kernel.stream.and_then(|stream| self.progress.get(&stream));
-            progress
-                .max(self.drained.get(&kernel.process))
-                .is_some_and(|later| *later > kernel.launch_time)
-        };
-        let wanted = |kernel: &&Kernel| {
-            process.is_none_or(|process| process == kernel.process) && kernel.launch_time <= time
-        };
-        let mut kernels = Vec::from_iter(
-            self.kernels
-                .values()
-                .filter(wanted)
-                .filter(|kernel| !overtaken(kernel))
-                .cloned(),
-        );
-        kernels.sort_by_key(|kernel| kernel.launch_time);
-        kernels
-    }
-
-    /// Whether its thread has not waited for the GPU with success since launching it.
-    pub fn is_unconfirmed(&self, kernel: &Kernel) -> bool {
-        self.synced
-            .get(&(kernel.process, kernel.thread))
-            .is_none_or(|synced| *synced <= kernel.launch_time)
+    fn read_syncs(&mut self, batch: &Batch) {
+        for call in batch.api_calls() {
+            if call.result() != Some(0) || CallCategory::of(&call.name()) != CallCategory::Sync {
+                continue;
+            }
+            let thread = (call.process(), call.thread());
+            keep_latest(&mut self.thread_syncs, thread, call.start());
+            if call.name() == "cuCtxSynchronize" {
+                keep_latest(&mut self.context_syncs, call.process(), call.start());
+            }
+        }
     }
 }
 
-fn raise(latest: &mut u64, time: u64) {
+impl Sighting {
+    fn of_launch(launch: u64) -> Sighting {
+        Sighting { launch, node: None }
+    }
+}
+
+fn keep_latest<Key: Eq + Hash>(times: &mut HashMap<Key, u64>, key: Key, time: u64) {
+    let latest = times.entry(key).or_default();
     *latest = time.max(*latest);
 }

@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 
+use cuhost_sdk::OTHER_NAMES;
 use cuhost_sdk::events::Kernel;
 use cuhost_sdk::prelude::*;
 
+/// Something that `--opt group=` can name.
 #[derive(Clone, Copy, PartialEq)]
 enum Field {
     Name,
@@ -29,10 +31,17 @@ const FIELDS: [(&str, Field); 8] = [
 ];
 
 impl Field {
+    fn parse(word: &str) -> Result<Field> {
+        match FIELDS.iter().find(|(name, _)| *name == word) {
+            Some(&(_, field)) => Ok(field),
+            None => Err(format!("cannot group by `{word}`; choose from {}", choices()).into()),
+        }
+    }
+
     /// The columns of a kernel that it reads.
     fn sources(self) -> &'static [&'static str] {
         match self {
-            Field::Name => &["name"],
+            Field::Name => &["name", "registers_per_thread"],
             Field::Device => &["device"],
             Field::Stream => &["stream_id"],
             Field::Process | Field::Rank => &["process"],
@@ -43,129 +52,10 @@ impl Field {
             Field::Line => &["line"],
         }
     }
-}
 
-pub fn choices() -> String {
-    FIELDS.map(|(name, _)| name).join(", ")
-}
-
-/// A group. The fields that are not grouped by keep their defaults.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Key {
-    name: usize,
-    device: u64,
-    stream_id: u32,
-    process: u64,
-    rank: Option<u32>,
-    grid: [u32; 3],
-    block: [u32; 3],
-    range: Option<usize>,
-    line: Option<usize>,
-}
-
-impl Key {
-    pub fn of_name(name: usize) -> Key {
-        Key {
-            name,
-            ..Key::default()
-        }
-    }
-}
-
-struct Process {
-    pid: u32,
-    host: String,
-    rank: Option<u32>,
-}
-
-#[derive(Default)]
-pub struct Grouping {
-    fields: Vec<Field>,
-    pub names: Names,
-    places: Names,
-    processes: HashMap<u64, Process>,
-    gpus: Gpus,
-}
-
-impl Grouping {
-    pub fn parse(words: &[String]) -> Result<Grouping> {
-        let mut fields = Vec::new();
-        for word in words {
-            let found = FIELDS.iter().find(|(name, _)| name == word);
-            let &(_, field) = found
-                .ok_or_else(|| format!("cannot group by `{word}`; choose from {}", choices()))?;
-            // A stream's number means something only within its process.
-            for field in (field == Field::Stream)
-                .then_some(Field::Process)
-                .into_iter()
-                .chain([field])
-            {
-                if !fields.contains(&field) {
-                    fields.push(field);
-                }
-            }
-        }
-        Ok(Grouping {
-            fields,
-            ..Grouping::default()
-        })
-    }
-
-    pub fn is_by_name(&self) -> bool {
-        self.fields == [Field::Name]
-    }
-
-    pub fn sources(&self) -> Vec<&'static str> {
-        self.fields
-            .iter()
-            .flat_map(|field| field.sources())
-            .copied()
-            .collect()
-    }
-
-    pub fn learn(&mut self, batch: &Batch) {
-        for process in batch.processes() {
-            let known = Process {
-                pid: process.pid(),
-                host: process.host().to_string(),
-                rank: process.rank(),
-            };
-            self.processes.insert(process.id(), known);
-        }
-        self.gpus.learn(batch);
-    }
-
-    pub fn key(&mut self, kernel: Kernel) -> Key {
-        let mut key = Key::default();
-        for field in &self.fields {
-            match field {
-                Field::Name => key.name = self.names.number(kernel.name()),
-                Field::Device => key.device = kernel.device(),
-                Field::Stream => key.stream_id = kernel.stream_id(),
-                Field::Process => key.process = kernel.process(),
-                Field::Rank => {
-                    key.rank = self
-                        .processes
-                        .get(&kernel.process())
-                        .and_then(|process| process.rank)
-                }
-                Field::Shape => {
-                    key.grid = [kernel.grid_x(), kernel.grid_y(), kernel.grid_z()];
-                    key.block = [kernel.block_x(), kernel.block_y(), kernel.block_z()];
-                }
-                Field::Range => {
-                    key.range = kernel
-                        .innermost_range()
-                        .map(|scope| self.places.number(scope.name()));
-                }
-                Field::Line => key.line = kernel.line().map(|line| self.places.number(line)),
-            }
-        }
-        key
-    }
-
-    pub fn columns(&self) -> Vec<Column> {
-        let columns = |field: &Field| match field {
+    /// The columns of the table that show it.
+    fn columns(self) -> Vec<Column> {
+        match self {
             Field::Name => vec![Column::key("name")],
             Field::Device => Gpus::columns().into(),
             Field::Stream => vec![Column::key("stream")],
@@ -174,31 +64,154 @@ impl Grouping {
             Field::Shape => vec![Column::key("grid"), Column::key("block")],
             Field::Range => vec![Column::key("range")],
             Field::Line => vec![Column::key("line")],
-        };
-        self.fields.iter().flat_map(columns).collect()
+        }
+    }
+}
+
+pub fn choices() -> String {
+    FIELDS.map(|(name, _)| name).join(", ")
+}
+
+/// Identifies a group. The fields that are not grouped by keep their defaults.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Key {
+    /// The number of the kernel's name.
+    pub name: usize,
+    /// Triton and XLA give one name to many different kernels. The compiler fixes this count, and no launch can
+    /// change it, so kernels that differ in it are different code.
+    pub registers: Option<u32>,
+    device: u64,
+    stream_id: u32,
+    process: u64,
+    rank: Option<u32>,
+    grid: [u32; 3],
+    block: [u32; 3],
+    /// Numbers in `Grouping::places`.
+    range: Option<usize>,
+    line: Option<usize>,
+}
+
+struct ProcessIdentity {
+    pid: u32,
+    host: String,
+    rank: Option<u32>,
+}
+
+#[derive(Default)]
+pub struct Grouping {
+    fields: Vec<Field>,
+    names: Names,
+    /// Ranges and source lines.
+    places: Names,
+    /// By process id.
+    processes: HashMap<u64, ProcessIdentity>,
+    gpus: Gpus,
+}
+
+impl Grouping {
+    pub fn parse(words: &[String]) -> Result<Grouping> {
+        let mut grouping = Grouping::default();
+        for word in words {
+            let field = Field::parse(word)?;
+            // A stream's number means something only within its process.
+            if field == Field::Stream {
+                grouping.add_field(Field::Process);
+            }
+            grouping.add_field(field);
+        }
+        Ok(grouping)
     }
 
+    fn add_field(&mut self, field: Field) {
+        if !self.fields.contains(&field) {
+            self.fields.push(field);
+        }
+    }
+
+    pub fn includes_name(&self) -> bool {
+        self.fields.contains(&Field::Name)
+    }
+
+    pub fn is_by_name_alone(&self) -> bool {
+        self.fields == [Field::Name]
+    }
+
+    /// The columns of a kernel that [`Self::key`] reads.
+    pub fn sources(&self) -> Vec<&'static str> {
+        let sources = self.fields.iter().flat_map(|field| field.sources());
+        sources.copied().collect()
+    }
+
+    pub fn learn(&mut self, batch: &Batch) {
+        for process in batch.processes() {
+            let identity = ProcessIdentity {
+                pid: process.pid(),
+                host: process.host().to_string(),
+                rank: process.rank(),
+            };
+            self.processes.insert(process.id(), identity);
+        }
+        self.gpus.learn(batch);
+    }
+
+    pub fn key(&mut self, kernel: Kernel) -> Key {
+        let mut key = Key::default();
+        for field in &self.fields {
+            match field {
+                Field::Name => {
+                    key.name = self.names.number(kernel.name());
+                    if self.names.text(key.name) != OTHER_NAMES {
+                        key.registers = kernel.registers_per_thread();
+                    }
+                }
+                Field::Device => key.device = kernel.device(),
+                Field::Stream => key.stream_id = kernel.stream_id(),
+                Field::Process => key.process = kernel.process(),
+                Field::Rank => {
+                    let process = self.processes.get(&kernel.process());
+                    key.rank = process.and_then(|process| process.rank);
+                }
+                Field::Shape => {
+                    key.grid = [kernel.grid_x(), kernel.grid_y(), kernel.grid_z()];
+                    key.block = [kernel.block_x(), kernel.block_y(), kernel.block_z()];
+                }
+                Field::Range => {
+                    let range = kernel.innermost_range();
+                    key.range = range.map(|range| self.places.number(range.name()));
+                }
+                Field::Line => key.line = kernel.line().map(|line| self.places.number(line)),
+            }
+        }
+        key
+    }
+
+    pub fn columns(&self) -> Vec<Column> {
+        let fields = self.fields.iter();
+        fields.flat_map(|field| field.columns()).collect()
+    }
+
+    /// A group's cells for [`Self::columns`].
     pub fn cells(&self, key: &Key) -> Vec<Cell> {
         let process = self.processes.get(&key.process);
         let size = |[x, y, z]: [u32; 3]| format!("{x}x{y}x{z}");
-        let place =
-            |number: Option<usize>| cells![number.map(|number| self.places.text(number))].into();
-        let cells = |field: &Field| -> Vec<Cell> {
-            match field {
-                Field::Name => cells![self.names.text(key.name)].into(),
-                Field::Device => self.gpus.cells(Some(key.device)).into(),
-                Field::Stream => cells![key.stream_id].into(),
-                Field::Process => cells![process.map(|p| p.pid), process.map(|p| &p.host)].into(),
-                Field::Rank => cells![key.rank].into(),
-                Field::Shape => cells![size(key.grid), size(key.block)].into(),
-                Field::Range => place(key.range),
-                Field::Line => place(key.line),
-            }
-        };
-        self.fields.iter().flat_map(cells).collect()
-    }
+        let place = |number: Option<usize>| number.map(|number| self.places.text(number));
 
-    pub fn overflow_cells(&self) -> Vec<Cell> {
-        vec!["(other groups)".into(); self.columns().len()]
+        let mut cells = Vec::new();
+        for field in &self.fields {
+            match field {
+                Field::Name => cells.extend(cells![self.names.text(key.name)]),
+                Field::Device => cells.extend(self.gpus.cells(Some(key.device))),
+                Field::Stream => cells.extend(cells![key.stream_id]),
+                Field::Process => cells.extend(cells![
+                    process.map(|process| process.pid),
+                    process.map(|process| &process.host),
+                ]),
+                Field::Rank => cells.extend(cells![key.rank]),
+                Field::Shape => cells.extend(cells![size(key.grid), size(key.block)]),
+                Field::Range => cells.extend(cells![place(key.range)]),
+                Field::Line => cells.extend(cells![place(key.line)]),
+            }
+        }
+        cells
     }
 }

@@ -1,41 +1,28 @@
 //! Follows each allocation to its release.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use cuhost_sdk::events::{MemoryKind, MemoryOperation};
+use cuhost_sdk::events::{Allocation, MemoryKind, MemoryOperation};
 use cuhost_sdk::prelude::*;
+
+use crate::live::{Block, LiveBlocks};
+use crate::usage::Usage;
 
 /// Allocations made while this many are live are counted, but not followed.
 const MAX_LIVE: usize = 1 << 20;
 
-#[derive(Clone, Copy)]
-struct Change {
-    process: u64,
-    address: u64,
-    bytes: u64,
-    allocates: bool,
-    /// The innermost range's name.
-    range: Option<usize>,
-    memory: MemoryKind,
-    device: Option<u64>,
-}
-
-#[derive(Default)]
-struct Usage {
-    allocations: u64,
-    bytes: u64,
-    live: u64,
-    live_bytes: u64,
-    peak_bytes: u64,
+enum Change {
+    Allocate(Block),
+    Release(Block),
 }
 
 #[derive(Default)]
 pub struct Allocations {
-    ranges: Names,
+    range_names: Names,
     gpus: Gpus,
+    /// A peak depends on the order of the changes.
     waiting: InOrder<Change>,
-    /// By process and address.
-    live: HashMap<(u64, u64), Change>,
+    live: LiveBlocks,
     by_range: BTreeMap<(Option<usize>, MemoryKind), Usage>,
     by_device: BTreeMap<(Option<u64>, MemoryKind), Usage>,
     unfollowed: u64,
@@ -45,111 +32,105 @@ impl Allocations {
     pub fn add(&mut self, batch: &Batch) {
         self.gpus.learn(batch);
         for row in batch.allocations() {
-            let on_host = [MemoryKind::PAGEABLE, MemoryKind::PINNED].contains(&row.memory());
-            let change = Change {
-                process: row.process(),
-                address: row.address(),
-                bytes: row.bytes(),
-                allocates: row.operation() == MemoryOperation::ALLOCATE,
-                range: row.scope().map(|scope| self.ranges.number(scope.name())),
-                memory: row.memory(),
-                device: row.device().filter(|_| !on_host),
+            let block = self.block_of(row);
+            let change = match row.operation() {
+                MemoryOperation::ALLOCATE => Change::Allocate(block),
+                _ => Change::Release(block),
             };
             self.waiting.push(row.time(), change);
         }
-        self.settle(batch.watermark());
     }
 
+    /// Applies the changes that the watermark has passed.
     pub fn settle(&mut self, watermark: u64) {
-        for change in Vec::from_iter(self.waiting.release(watermark)) {
-            // An address that is allocated again was released, whether or not that was seen.
-            if let Some(released) = self.live.remove(&(change.process, change.address)) {
-                for usage in self.usages(&released) {
-                    (usage.live, usage.live_bytes) =
-                        (usage.live - 1, usage.live_bytes - released.bytes);
-                }
-            }
-            if change.allocates {
-                self.allocate(change);
+        let due: Vec<Change> = self.waiting.release(watermark).collect();
+        for change in due {
+            match change {
+                Change::Allocate(block) => self.allocate(block),
+                Change::Release(block) => self.release(&block),
             }
         }
-    }
-
-    fn allocate(&mut self, change: Change) {
-        let followed = self.live.len() < MAX_LIVE;
-        for usage in self.usages(&change) {
-            (usage.allocations, usage.bytes) = (usage.allocations + 1, usage.bytes + change.bytes);
-            if followed {
-                (usage.live, usage.live_bytes) = (usage.live + 1, usage.live_bytes + change.bytes);
-                usage.peak_bytes = usage.peak_bytes.max(usage.live_bytes);
-            }
-        }
-        if followed {
-            self.live.insert((change.process, change.address), change);
-        } else {
-            self.unfollowed += 1;
-        }
-    }
-
-    fn usages(&mut self, of: &Change) -> [&mut Usage; 2] {
-        [
-            self.by_range.entry((of.range, of.memory)).or_default(),
-            self.by_device.entry((of.device, of.memory)).or_default(),
-        ]
     }
 
     pub fn report(&self, report: &mut Report) {
-        let devices = self
-            .by_device
-            .iter()
-            .map(|((device, memory), usage)| (self.gpus.cells(*device), *memory, usage));
-        usage_table(report, "peaks", Gpus::columns(), devices);
-        let name = |range: Option<usize>| cells![range.map(|name| self.ranges.text(name))];
-        let ranges = self
-            .by_range
-            .iter()
-            .map(|((range, memory), usage)| (name(*range), *memory, usage));
-        usage_table(report, "allocations", [Column::key("range")], ranges);
+        let mut columns = Vec::from(Gpus::columns());
+        columns.push(Column::key("memory"));
+        columns.extend(Usage::columns());
+        let table = report.table("peaks", columns);
+        for (&(device, memory), usage) in &self.by_device {
+            let mut row = Vec::from(self.gpus.cells(device));
+            row.push(memory.to_string().into());
+            row.extend(usage.cells());
+            table.row(row);
+        }
+        table.sort_descending("peak_bytes");
+
+        let keys = ["range", "memory"].map(Column::key);
+        let table = report.table("allocations", keys.into_iter().chain(Usage::columns()));
+        for (&(range, memory), usage) in &self.by_range {
+            let range = range.map(|number| self.range_names.text(number));
+            let keys = cells![range, memory.to_string()];
+            table.row(keys.into_iter().chain(usage.cells()));
+        }
+        table.sort_descending("peak_bytes");
+
         if self.unfollowed > 0 {
-            let text = "Over a million allocations were live at once; peaks and never-freed leave out the rest.";
-            report
-                .finding(Severity::Warning, "too_many_allocations", text)
-                .evidence("left_out", self.unfollowed, Unit::Count);
+            let text = "Over a million allocations were live at once; \
+                        peaks and never-freed leave out the rest.";
+            let finding = report.finding(Severity::Warning, "too_many_allocations", text);
+            finding.evidence("left_out", self.unfollowed, Unit::Count);
         }
     }
-}
 
-fn usage_table<'a, const N: usize>(
-    report: &mut Report,
-    name: &str,
-    keys: [Column; N],
-    rows: impl Iterator<Item = ([Cell; N], MemoryKind, &'a Usage)>,
-) {
-    let columns = [
-        Column::key("memory"),
-        Column::count("allocations").higher_is_worse(),
-        Column::total("bytes", Unit::Bytes),
-        Column::measure("peak_bytes", Unit::Bytes).higher_is_worse(),
-        Column::measure("never_freed_count", Unit::Count),
-        Column::measure("never_freed_bytes", Unit::Bytes).higher_is_worse(),
-    ];
-    let table = report.table(name, keys.into_iter().chain(columns));
-    for (key, memory, usage) in rows {
-        let Usage {
-            allocations,
-            bytes,
-            live,
-            live_bytes,
-            peak_bytes,
-        } = *usage;
-        table.row(key.into_iter().chain(cells![
-            memory.to_string(),
-            allocations,
-            bytes,
-            peak_bytes,
-            live,
-            live_bytes
-        ]));
+    fn block_of(&mut self, row: Allocation) -> Block {
+        let is_on_host = [MemoryKind::PAGEABLE, MemoryKind::PINNED].contains(&row.memory());
+        let address = Some(row.address()).filter(|&address| address != 0);
+        let is_for_graph = row
+            .launch_call()
+            .is_some_and(|call| call.starts_with("cuGraph"));
+        Block {
+            process: row.process(),
+            device: if is_on_host { None } else { row.device() },
+            memory: row.memory(),
+            address,
+            bytes: row.bytes(),
+            range: row
+                .scope()
+                .map(|scope| self.range_names.number(scope.name())),
+            is_graph_pool: is_for_graph && address.is_none(),
+        }
     }
-    table.sort_descending("peak_bytes");
+
+    fn allocate(&mut self, block: Block) {
+        // An address that is allocated again was released, whether or not that was seen.
+        if block.address.is_some() {
+            self.release(&block);
+        }
+        for usage in self.usages(&block) {
+            usage.count(&block);
+        }
+        if self.live.count() == MAX_LIVE {
+            self.unfollowed += 1;
+            return;
+        }
+        for usage in self.usages(&block) {
+            usage.hold(&block);
+        }
+        self.live.insert(block);
+    }
+
+    fn release(&mut self, released: &Block) {
+        for freed in self.live.release(released) {
+            for usage in self.usages(&freed) {
+                usage.free(&freed);
+            }
+        }
+    }
+
+    /// The rows in which a block counts.
+    fn usages(&mut self, block: &Block) -> [&mut Usage; 2] {
+        let range = self.by_range.entry((block.range, block.memory));
+        let device = self.by_device.entry((block.device, block.memory));
+        [range.or_default(), device.or_default()]
+    }
 }

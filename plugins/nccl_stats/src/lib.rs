@@ -4,285 +4,166 @@
 //! transfer. Only durations are compared between machines, so their clocks need not agree.
 
 mod calls;
+mod findings;
 mod matching;
+mod members;
 mod tables;
+mod totals;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use cuhost_sdk::GpuWork;
 use cuhost_sdk::events::CopyDirection;
 use cuhost_sdk::prelude::*;
 
-use calls::{Call, Calls};
-use matching::{Communicator, Member, Run};
-
-/// A communicator, and the number of an operation's name.
-type Collective = (u64, usize);
-
-/// A kernel or copy. NCCL's own has the range that launched it, and whether a graph ran it.
-struct Work {
-    member: Member,
-    start: u64,
-    end: u64,
-    nccl: Option<(Option<u64>, bool)>,
-}
-
-#[derive(Default)]
-struct Times {
-    gpu_ns: u64,
-    wait_ns: u64,
-    /// When no other kernel ran on the same GPU.
-    exposed_ns: u64,
-}
-
-#[derive(Default)]
-struct CollectiveTotals {
-    calls: u64,
-    bytes: u64,
-    times: Times,
-    transfer_ns: u64,
-    transferred_bytes: u64,
-    /// The waiting that each rank caused by arriving last.
-    caused: BTreeMap<Member, u64>,
-}
-
-#[derive(Default)]
-struct RankTotals {
-    runs: u64,
-    times: Times,
-    arrived_last: u64,
-    caused_ns: u64,
-    /// How far exposed time has been counted, and until when compute and communication are known to go on.
-    counted_until: u64,
-    compute_until: u64,
-    communication_until: u64,
-    current: Option<Collective>,
-}
-
-struct Process {
-    rank: Option<u32>,
-    host: usize,
-    pid: u32,
-}
+use calls::{Call, Calls, Cause, Origin, SEND_OR_RECEIVE};
+use matching::{Communicator, RankRun};
+use members::{Member, Members};
+use totals::Totals;
 
 #[derive(Default)]
 struct NcclStats {
     calls: Calls,
-    hosts: Names,
-    processes: HashMap<u64, Process>,
-    device_indexes: HashMap<Member, u32>,
+    members: Members,
     waiting: InOrder<Work>,
+    /// By NCCL's id.
     communicators: BTreeMap<u64, Communicator>,
-    collectives: BTreeMap<Collective, CollectiveTotals>,
-    ranks: BTreeMap<Member, RankTotals>,
-    /// NCCL kernels whose call is unknown, and runs that lack some of their ranks.
+    totals: Totals,
+    /// How many of NCCL's kernels have no known call.
     unexplained: u64,
+    /// How many runs were not found on every rank.
     unmatched: u64,
 }
 
+/// A kernel or copy.
+struct Work {
+    member: Member,
+    start: u64,
+    end: u64,
+    purpose: Purpose,
+}
+
+enum Purpose {
+    Compute,
+    /// NCCL's own work. It has no origin where only its name gives it away.
+    Communication(Option<Origin>),
+}
+
 impl NcclStats {
-    fn count(&mut self, call: Call) {
-        let totals = self
-            .collectives
-            .entry((call.communicator, call.operation))
-            .or_default();
-        (totals.calls, totals.bytes) = (totals.calls + call.calls, totals.bytes + call.bytes);
-    }
-
-    fn expose(&mut self, member: Member, until: u64) {
-        let rank = self.ranks.entry(member).or_default();
-        let exposed = until
-            .min(rank.communication_until)
-            .saturating_sub(rank.counted_until.max(rank.compute_until));
-        rank.counted_until = rank.counted_until.max(until);
-        rank.times.exposed_ns += exposed;
-        if let Some(collective) = rank.current {
-            self.collectives
-                .entry(collective)
-                .or_default()
-                .times
-                .exposed_ns += exposed;
-        }
-    }
-
-    fn add(
-        &mut self,
-        Work {
+    /// Keeps work until all that started before it has come.
+    fn hold<'a>(&mut self, row: impl GpuWork<'a>, purpose: Purpose) {
+        let (Some(start), Some(end)) = (row.start(), row.end()) else {
+            return;
+        };
+        let member = Member {
+            process: row.process(),
+            device: row.device(),
+        };
+        let work = Work {
             member,
             start,
             end,
-            nccl,
-        }: Work,
-    ) {
-        self.expose(member, start);
-        let rank = self.ranks.entry(member).or_default();
-        let Some((range, from_graph)) = nccl else {
-            rank.compute_until = rank.compute_until.max(end);
-            return;
+            purpose,
         };
-        let behind = range.and_then(|range| self.calls.behind(range, from_graph));
-        rank.communication_until = rank.communication_until.max(end);
-        rank.current = behind.map(|(call, _)| (call.communicator, call.operation));
-        (rank.runs, rank.times.gpu_ns) = (rank.runs + 1, rank.times.gpu_ns + (end - start));
-        let Some((mut call, repeated)) = behind else {
-            self.unexplained += 1;
-            return;
-        };
-        match (repeated, from_graph) {
-            (true, true) => self.count(call),
-            (true, false) => call.bytes = 0,
-            _ => {}
-        }
-        self.collectives
-            .entry((call.communicator, call.operation))
-            .or_default()
-            .times
-            .gpu_ns += end - start;
-        let operation = self.calls.operations.text(call.operation);
-        // Only some ranks take part in a send.
-        if operation != "SendRecv" {
-            let host = self
-                .processes
-                .get(&member.0)
-                .map_or(0, |process| process.host);
-            let all_wait = operation.starts_with("All") || operation == "ReduceScatter";
-            self.communicators
-                .entry(call.communicator)
-                .or_default()
-                .add(
-                    member,
-                    Run {
-                        call,
-                        start,
-                        end,
-                        host,
-                        all_wait,
-                    },
-                );
+        if start <= end {
+            self.waiting.push(start, work);
         }
     }
 
     fn settle(&mut self, watermark: u64) {
-        Vec::from_iter(self.waiting.release(watermark))
-            .into_iter()
-            .for_each(|work| self.add(work));
-        let mut communicators = std::mem::take(&mut self.communicators);
-        for (id, communicator) in &mut communicators {
-            while let Some(runs) = communicator.next(self.calls.sizes.get(id).copied(), watermark) {
-                if runs.len() < communicator.members() {
+        let due: Vec<Work> = self.waiting.release(watermark).collect();
+        for work in due {
+            match work.purpose {
+                Purpose::Compute => self.totals.add_compute(work.member, work.start, work.end),
+                Purpose::Communication(origin) => self.add_communication(&work, origin),
+            }
+        }
+
+        for (&id, communicator) in &mut self.communicators {
+            let size = self.calls.size_of(id);
+            while let Some(runs) = communicator.take_next(size, watermark) {
+                if runs.len() < communicator.members_seen() {
                     self.unmatched += runs.len() as u64;
                 } else {
-                    self.split(&runs);
+                    self.totals.add_matched(&runs);
                 }
             }
         }
-        self.communicators = communicators;
     }
 
-    /// Splits each rank's run of one collective into waiting and transfer.
-    fn split(&mut self, runs: &[(Member, Run)]) {
-        let Some(&(last, shortest)) = runs.iter().min_by_key(|(_, run)| run.end - run.start) else {
+    fn add_communication(&mut self, work: &Work, origin: Option<Origin>) {
+        let call = origin.and_then(|origin| self.next_call(origin));
+        let collective = call.map(|call| call.collective);
+        self.totals
+            .add_communication(work.member, work.start, work.end, collective);
+        match call {
+            Some(call) => self.await_other_ranks(work, call),
+            None => self.unexplained += 1,
+        }
+    }
+
+    /// The call that the next work from a range carries out.
+    fn next_call(&mut self, origin: Origin) -> Option<Call> {
+        match self.calls.next_cause(origin)? {
+            Cause::First(call) => Some(call),
+            Cause::Replay(call) => {
+                // A replay has no range of its own by which it would be counted.
+                self.totals.add_call(call);
+                Some(call)
+            }
+            // The bytes were counted with the call's first work.
+            Cause::Continuation(call) => Some(Call { bytes: 0, ..call }),
+        }
+    }
+
+    fn await_other_ranks(&mut self, work: &Work, call: Call) {
+        let operation = self.calls.operations.text(call.collective.operation);
+        // Only some ranks take part in a send, so order cannot match it.
+        if operation == SEND_OR_RECEIVE {
             return;
+        }
+        let run = RankRun {
+            member: work.member,
+            call,
+            start: work.start,
+            end: work.end,
+            clock: self.members.clock(work.member),
+            needs_every_rank: operation.starts_with("All") || operation == "ReduceScatter",
         };
-        let (call, transfer) = (shortest.call, shortest.end - shortest.start);
-        let totals = self
-            .collectives
-            .entry((call.communicator, call.operation))
-            .or_default();
-        let mut caused = 0;
-        for (member, run) in runs {
-            let wait = run.end - run.start - transfer;
-            self.ranks.entry(*member).or_default().times.wait_ns += wait;
-            (totals.transfer_ns, totals.transferred_bytes) = (
-                totals.transfer_ns + transfer,
-                totals.transferred_bytes + call.bytes,
-            );
-            caused += wait;
-        }
-        totals.times.wait_ns += caused;
-        if caused > 0 {
-            *totals.caused.entry(last).or_default() += caused;
-            let rank = self.ranks.entry(last).or_default();
-            (rank.arrived_last, rank.caused_ns) = (rank.arrived_last + 1, rank.caused_ns + caused);
-        }
+        let communicator = self.communicators.entry(call.collective.communicator);
+        communicator.or_default().add(run);
     }
-}
-
-/// The innermost of NCCL's ranges in which work was captured or launched, and whether it was captured.
-fn nccl_range(captured: Option<Scope>, launched: Option<Scope>) -> Option<(Option<u64>, bool)> {
-    let innermost = |scope: Option<Scope>| {
-        scope?
-            .outwards()
-            .find(|s| s.domain() == calls::DOMAIN && !s.inherited())
-            .map(Scope::range)
-    };
-    innermost(captured)
-        .map(|range| (Some(range), true))
-        .or(innermost(launched).map(|range| (Some(range), false)))
 }
 
 impl Plugin for NcclStats {
     fn start(&mut self, setup: &mut Setup) -> Result {
-        setup
-            .subscribe(Kind::Kernel)
-            .subscribe(Kind::Copy)
-            .subscribe(Kind::RangeField);
+        setup.subscribe(Kind::Kernel);
+        setup.subscribe(Kind::Copy);
+        setup.subscribe(Kind::RangeField);
         Ok(())
     }
 
     fn on_batch(&mut self, batch: &Batch) -> Result {
-        for row in batch.processes() {
-            self.processes.insert(
-                row.id(),
-                Process {
-                    rank: row.rank(),
-                    host: self.hosts.number(row.host()),
-                    pid: row.pid(),
-                },
-            );
+        self.members.learn(batch);
+        for call in self.calls.read(batch) {
+            self.totals.add_call(call);
         }
-        self.device_indexes.extend(
-            batch
-                .devices()
-                .map(|device| ((device.process(), device.id()), device.index())),
-        );
-        self.calls
-            .read(batch)
-            .into_iter()
-            .for_each(|call| self.count(call));
+
         for kernel in batch.kernels() {
-            let (Some(start), Some(ns)) = (kernel.start(), kernel.duration()) else {
-                continue;
-            };
-            let nccl = nccl_range(kernel.capture_scope(), kernel.scope())
-                .or(kernel.name().starts_with("nccl").then_some((None, false)));
-            self.waiting.push(
-                start,
-                Work {
-                    member: (kernel.process(), kernel.device()),
-                    start,
-                    end: start + ns,
-                    nccl,
-                },
-            );
+            let origin = Origin::of(kernel.capture_scope(), kernel.scope());
+            if origin.is_some() || kernel.name().starts_with("nccl") {
+                self.hold(kernel, Purpose::Communication(origin));
+            } else {
+                self.hold(kernel, Purpose::Compute);
+            }
         }
         // On one rank, NCCL copies in place of a kernel.
-        for copy in batch
-            .copies()
-            .filter(|copy| copy.direction() == CopyDirection::DEVICE_TO_DEVICE)
-        {
-            let nccl = nccl_range(copy.capture_scope(), copy.scope());
-            let (Some(start), Some(ns), Some(_)) = (copy.start(), copy.duration(), nccl) else {
-                continue;
-            };
-            self.waiting.push(
-                start,
-                Work {
-                    member: (copy.process(), copy.device()),
-                    start,
-                    end: start + ns,
-                    nccl,
-                },
-            );
+        for copy in batch.copies() {
+            if copy.direction() == CopyDirection::DEVICE_TO_DEVICE
+                && let Some(origin) = Origin::of(copy.capture_scope(), copy.scope())
+            {
+                self.hold(copy, Purpose::Communication(Some(origin)));
+            }
         }
         self.settle(batch.watermark());
         Ok(())
@@ -290,16 +171,15 @@ impl Plugin for NcclStats {
 
     fn finish(&mut self) -> Result {
         self.settle(u64::MAX);
-        Vec::from_iter(self.ranks.keys().copied())
-            .into_iter()
-            .for_each(|member| self.expose(member, u64::MAX));
+        self.totals.finish();
         Ok(())
     }
 
     fn report(&self, report: &mut Report) {
-        self.collectives_table(report);
-        self.ranks_table(report);
-        self.findings(report);
+        self.report_collectives(report);
+        self.report_ranks(report);
+        self.report_straggler(report);
+        self.report_blind_spots(report);
     }
 }
 

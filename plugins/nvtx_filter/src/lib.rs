@@ -7,7 +7,7 @@ use wildmatch::WildMatch;
 struct NvtxFilter {
     ranges: Vec<WildMatch>,
     domain: WildMatch,
-    matched: bool,
+    has_matched: bool,
 }
 
 impl NvtxFilter {
@@ -29,43 +29,50 @@ impl Plugin for NvtxFilter {
 
     fn start(&mut self, setup: &mut Setup) -> Result {
         setup.subscribe(Kind::Range);
-        setup.option::<String>("range")?;
-        self.ranges = setup
-            .values("range")
-            .iter()
-            .map(|glob| WildMatch::new(glob))
-            .collect();
+        if setup.values("range").is_empty() {
+            return Err("it needs --opt range=...".into());
+        }
+        for glob in setup.values("range") {
+            self.ranges.push(WildMatch::new(glob));
+        }
         self.domain = WildMatch::new(&setup.option::<String>("domain")?);
         Ok(())
     }
 
     fn select(&mut self, batch: &Batch, keep: &mut Selection) -> Result {
-        let mut inside: Vec<bool> = Vec::new();
+        // A scope's parent is an earlier row, so one pass finds all that are inside a match.
+        let mut kept_scopes: Vec<bool> = Vec::new();
         for scope in batch.scopes() {
-            let nested = scope.parent().is_some_and(|parent| inside[parent.row()]);
-            inside.push(nested || self.matches(scope.name(), scope.domain()));
+            let is_inside = is_kept(scope.parent(), &kept_scopes);
+            kept_scopes.push(is_inside || self.matches(scope.name(), scope.domain()));
         }
-        let is_inside = |scope: Option<Scope>| scope.is_some_and(|scope| inside[scope.row()]);
-        let ranges: Vec<bool> = batch
-            .ranges()
-            .map(|r| is_inside(r.scope()) || self.matches(r.name(), r.domain()))
-            .collect();
-        self.matched |= inside.contains(&true) || ranges.contains(&true);
-        keep.keep_rows(Kind::Range, ranges);
-        keep.keep_scopes(inside);
+
+        // A range's own scope does not include it, so the matching ranges must be kept by name.
+        let mut kept_ranges = Vec::new();
+        for range in batch.ranges() {
+            let is_inside = is_kept(range.scope(), &kept_scopes);
+            kept_ranges.push(is_inside || self.matches(range.name(), range.domain()));
+        }
+
+        self.has_matched |= kept_scopes.contains(&true) || kept_ranges.contains(&true);
+        keep.keep_rows(Kind::Range, kept_ranges);
+        keep.keep_scopes(kept_scopes);
         Ok(())
     }
 
     fn report(&self, report: &mut Report) {
-        if !self.matched {
-            let globs: Vec<String> = self.ranges.iter().map(|glob| format!("`{glob}`")).collect();
-            let text = format!(
-                "No range matched {}. `--plugin nvtx_stats` lists the names.",
-                globs.join(" or ")
-            );
-            report.finding(Severity::Warning, "no_match", text);
+        if self.has_matched {
+            return;
         }
+        let globs: Vec<String> = self.ranges.iter().map(|glob| format!("`{glob}`")).collect();
+        let globs = globs.join(" or ");
+        let text = format!("No range matched {globs}. `--plugin nvtx_stats` lists the names.");
+        report.finding(Severity::Warning, "no_match", text);
     }
+}
+
+fn is_kept(scope: Option<Scope>, kept_scopes: &[bool]) -> bool {
+    scope.is_some_and(|scope| kept_scopes[scope.row()])
 }
 
 export!(NvtxFilter);

@@ -7,16 +7,18 @@ use cuhost_trace::{Event, Reader, Writer};
 pub struct Timeline {
     file: String,
     reader: Reader,
+    /// In this order, events need the fewest lanes.
     by_end: InOrder<Event>,
     writer: Option<Writer>,
 }
 
 impl Timeline {
+    /// Writes the events that the watermark has passed.
     fn write(&mut self, watermark: u64) {
         let writer = self.writer.get_or_insert_with(|| Writer::new(&self.file));
-        self.by_end
-            .release(watermark)
-            .for_each(|event| writer.write(&event, &self.reader));
+        for event in self.by_end.release(watermark) {
+            writer.write(&event, &self.reader);
+        }
         writer.flush();
     }
 }
@@ -36,14 +38,7 @@ impl Plugin for Timeline {
     }
 
     fn start(&mut self, setup: &mut Setup) -> Result {
-        self.file = setup.option("file")?;
-        if self.file.contains('/') {
-            return Err(format!(
-                "--opt file={} has a folder part; choose the folder with --output-dir",
-                self.file
-            )
-            .into());
-        }
+        self.file = cuhost_trace::file_name_option(setup, "file")?;
         cuhost_trace::subscribe(setup);
         Ok(())
     }
@@ -51,12 +46,12 @@ impl Plugin for Timeline {
     fn on_batch(&mut self, batch: &Batch) -> Result {
         self.reader
             .read(batch, |event| self.by_end.push(event.end, event));
-        let window_closed = batch.windows().any(|window| !window.open());
-        self.write(if window_closed {
-            u64::MAX
+        // A closed window's trace must be whole, since the next window may never open.
+        if batch.windows().any(|window| !window.open()) {
+            self.write(u64::MAX);
         } else {
-            batch.watermark()
-        });
+            self.write(batch.watermark());
+        }
         Ok(())
     }
 
@@ -66,11 +61,13 @@ impl Plugin for Timeline {
     }
 
     fn report(&self, report: &mut Report) {
-        let counts = ["events", "overflowed", "untimed"].map(Column::count);
-        let columns = [Column::key("file")]
-            .into_iter()
-            .chain(counts)
-            .chain([Column::total("bytes", Unit::Bytes)]);
+        let columns = [
+            Column::key("file"),
+            Column::count("events"),
+            Column::count("overflowed"),
+            Column::count("untimed"),
+            Column::total("bytes", Unit::Bytes),
+        ];
         let table = report.table("trace", columns);
         if let Some(writer) = &self.writer {
             table.row(cells![
@@ -78,7 +75,7 @@ impl Plugin for Timeline {
                 writer.events,
                 writer.overflowed,
                 self.reader.untimed,
-                writer.bytes
+                writer.bytes(),
             ]);
         }
     }

@@ -70,3 +70,22 @@ def test_a_killed_app_leaves_its_last_launches(cuhost, standin):
     report = standin.trace(cuhost, script, "--plugin", "flight_recorder", status=137)
     assert "newest first: `last` in `update`." in only_finding(report)["text"]
     assert written(cuhost) == ["flight-1-death.pftrace"]
+
+
+QUEUED = "".join(f"kernel {name} start=null\n" for name in ("embed", "linear", "gelu", "norm", "total"))
+
+
+def test_a_fault_behind_many_kernels_blames_none_and_gives_the_rerun(cuhost):
+    report = replay(cuhost, STEPS + QUEUED + "api_call cuStreamSynchronize result=710\n")
+    text = only_finding(report)["text"]
+    assert "a device-side assert" in text
+    assert "CUDA_LAUNCH_BLOCKING=1 cuhost --plugin flight_recorder --opt functions='cuLaunch*'" in text
+    suspects = [row["kernel"] for row in report.rows("flight_recorder", "unfinished")]
+    assert "embed" in suspects
+    assert [name for name in suspects if f"`{name}`" in text] == []
+
+
+def test_the_rerun_names_the_launch_that_failed(cuhost):
+    failing = "api_call cuLaunchKernel result=710\n  kernel lookup start=null line=train.py:11\n"
+    report = replay(cuhost, QUEUED + failing, "--opt", "functions=cuLaunch*")
+    assert "If CUDA_LAUNCH_BLOCKING=1 was set, the cause is `lookup` at train.py:11." in only_finding(report)["text"]

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from support import ROOT
+
 MS = 1_000_000
 MIB = 1 << 20
 
@@ -29,6 +31,7 @@ def test_kernel_stats_gives_the_contracts_keys(play):
     report = play("kernel tick 1ms\nkernel tick 3ms\nkernel tick start=null\nkernel tock 1ms\n")
     tick = {"name": "tick", "calls": 3, "untimed": 1, "total_ns": 4 * MS, "mean_ns": 2 * MS, "min_ns": MS, "p50_ns": MS}
     tick |= {
+        "exposed_ns": 4 * MS,
         "p95_ns": 3 * MS,
         "p99_ns": 3 * MS,
         "max_ns": 3 * MS,
@@ -126,6 +129,19 @@ range step x2
     assert columns(peaks, *usage) == [(3, 5 * MIB, 4 * MIB)]
 
 
+def test_a_graphs_memory_counts_in_the_peak_and_is_no_leak(cuhost):
+    report = cuhost.replay(ROOT / "tests/data/stats/pools_graph.cuhost", "--plugin", "memory_stats")
+    usage = ["peak_bytes", "never_freed_bytes", "graph_pool_bytes"]
+    assert columns(report.rows("memory_stats", "peaks"), *usage) == [(512 * MIB, 0, 512 * MIB)]
+
+
+@pytest.mark.parametrize(("released", "left"), [(2, 6), (6, 2), (8, 0)])
+def test_memory_with_no_address_is_released_by_its_size(play, released, left):
+    allocate = "allocation allocate memory=device address=0 2MiB x4\nwait 1ms\n"
+    report = play(f"{allocate}allocation release memory=device address=0 {released}MiB\n", "--plugin", "memory_stats")
+    assert columns(report.rows("memory_stats", "peaks"), "peak_bytes", "never_freed_bytes") == [(8 * MIB, left * MIB)]
+
+
 STEPS = """
 range step
   kernel "scale(float*)" 1ms
@@ -148,6 +164,8 @@ WITHIN = '[[range]]\nname = "step"\nlaunches = 3\nsyncs = 1\nbytes = "1 MiB"\n[[
         (("2ms", "1900µs"), "", ["over_budget"]),
         (("scale", "scal"), "", ["no_match"]),
         (("", ""), "loss kernel count=1 cause=full\n", ["incomplete"]),
+        (("", ""), 'kernel "scale(float*)" start=null\n', ["incomplete"]),
+        (("", ""), "anomaly unjoined_work count=2\n", ["incomplete"]),
         (("", ""), "process status=partial\n  kernel other\n", ["incomplete"]),
     ],
 )
@@ -156,6 +174,22 @@ def test_budget_fails_on_a_miss_a_typo_or_lost_data(cuhost, play, change, more, 
     report = play(STEPS + more, "--plugin", "budget", "--opt", "file=budget.toml", status=3 if findings else 0)
     assert codes(report, "budget") == findings
     assert [row["worst"] for row in report.rows("budget", "checks")][:3] == [3, 1, MIB]
+
+
+@pytest.mark.parametrize(
+    ("glob", "late", "results", "findings"),
+    [
+        ("gemm*", "kernel gemm_big 50ms x10", {"ok", "over"}, ["over_budget"]),
+        ("*", "kernel gemm_big 50ms\nkernel gemm_tiny 1us x200", {"ok", "unknown"}, ["incomplete"]),
+        ("*", "kernel gemm_big 1ms", {"ok"}, []),
+    ],
+)
+def test_budget_sees_a_kernel_after_thousands_of_other_names(cuhost, play, glob, late, results, findings):
+    (cuhost.folder / "budget.toml").write_text(f'[[kernel]]\nname = "{glob}"\np99 = "1ms"\n')
+    scenario = "kernel gemm_small 10us\nkernel autotune_{i} 1us x8200\n" + late
+    report = play(scenario, "--plugin", "budget", "--opt", "file=budget.toml", status=3 if findings else 0)
+    assert {row["result"] for row in report.rows("budget", "checks")} == results
+    assert codes(report, "budget") == findings
 
 
 @pytest.mark.parametrize(

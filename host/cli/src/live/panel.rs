@@ -47,7 +47,7 @@ impl<'a> Panel<'a> {
         let mut tables = Vec::new();
         for plugin in &report.plugins {
             for table in &plugin.tables {
-                if !table.rows.is_empty() {
+                if !table.rows.is_empty() && !table.is_detail() {
                     let plugin = &plugin.name;
                     tables.push(PluginTable { plugin, table });
                 }

@@ -37,9 +37,12 @@ pub(crate) fn render(report: &Report, style: &Style) -> String {
 }
 
 fn write_plugin(page: &mut Page, plugin: &PluginReport) {
-    for table in &plugin.tables {
+    for table in plugin.tables.iter().filter(|table| !table.is_detail()) {
         page.title(&format!("{}: {}", plugin.name, table.name));
         page.grid(Grid::new(table, MAX_ROWS));
+    }
+    for omission in sentences::omitted_tables(plugin) {
+        page.aside(&omission);
     }
     if !plugin.findings.is_empty() {
         page.title(&format!("{}: findings", plugin.name));

@@ -62,7 +62,7 @@ fn long_template_names_stay_apart_at_every_width() {
             "{shown}"
         );
         assert!(
-            shown.contains("…float>") && shown.contains("…double>"),
+            shown.contains("float>") && shown.contains("double>"),
             "{shown}"
         );
     }

@@ -1,6 +1,7 @@
 //! Perfetto pairs each end with the latest begin on its track, and silently shows wrong durations where slices
 //! overlap without nesting. So a slice that would clash moves to another lane, which is a track of its own.
 
+/// A slice, or several in a row.
 #[derive(Clone, Copy)]
 struct Block {
     start: u64,
@@ -8,27 +9,42 @@ struct Block {
     depth: Option<u32>,
 }
 
-/// What a lane holds that no later slice has enclosed, in order of time, with neighbours of one depth joined.
+impl Block {
+    fn encloses(&self, inner: &Block) -> bool {
+        let is_deeper = self.depth.is_some() && inner.depth > self.depth;
+        // Of two slices with one start, Perfetto takes the first written for the outer one, which would be wrong.
+        is_deeper && inner.start > self.start && inner.end <= self.end
+    }
+}
+
 #[derive(Default)]
-pub struct Lane(Vec<Block>);
+pub struct Lane {
+    /// What it holds that no later slice has enclosed, in order of time, with neighbours of one depth joined.
+    blocks: Vec<Block>,
+}
 
 impl Lane {
     /// Takes a slice if it is sure to be shown right. Slices fit best in order of their ends.
     pub fn take(&mut self, start: u64, end: u64, depth: Option<u32>) -> bool {
-        // Of two slices with one start, Perfetto takes the first written for the outer one.
-        let inside = |block: &&Block| {
-            depth.is_some() && block.depth > depth && block.start > start && block.end <= end
-        };
-        let kept = self.0.len() - self.0.iter().rev().take_while(inside).count();
-        if self.0[..kept].last().is_some_and(|block| block.end > start) {
+        let mut slice = Block { start, end, depth };
+        let newest_first = self.blocks.iter().rev();
+        let enclosed = newest_first
+            .take_while(|block| slice.encloses(block))
+            .count();
+        let kept = self.blocks.len() - enclosed;
+        if self.blocks[..kept]
+            .last()
+            .is_some_and(|block| block.end > start)
+        {
             return false;
         }
-        self.0.truncate(kept);
-        let mut block = Block { start, end, depth };
-        while let Some(neighbour) = self.0.pop_if(|last| last.depth >= depth) {
-            block.start = neighbour.start;
+
+        // A later slice encloses all of these neighbours or none, so one block can stand for them.
+        self.blocks.truncate(kept);
+        while let Some(neighbour) = self.blocks.pop_if(|last| last.depth >= depth) {
+            slice.start = neighbour.start;
         }
-        self.0.push(block);
+        self.blocks.push(slice);
         true
     }
 }
@@ -52,13 +68,11 @@ mod tests {
                 (7, 9, 1),
                 (0, 100, 0),
             ];
-            assert!(ranges.into_iter().all(|(start, end, depth)| lane.take(
-                step + start,
-                step + end,
-                Some(depth)
-            )));
+            for (start, end, depth) in ranges {
+                assert!(lane.take(step + start, step + end, Some(depth)));
+            }
         }
-        assert_eq!(lane.0.len(), 1);
+        assert_eq!(lane.blocks.len(), 1);
     }
 
     proptest! {

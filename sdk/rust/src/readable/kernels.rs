@@ -78,7 +78,6 @@ pub fn plain_signature(name: &str) -> Option<String> {
         "(int)",
         "(long)",
     ];
-    Signature::parse(name)?;
     let mut plain = without_namespaces(without_parameters(name)?);
     for noise in NOISE {
         plain = without_word(&plain, noise);

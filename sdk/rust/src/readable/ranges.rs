@@ -7,9 +7,6 @@ use std::borrow::Cow;
 /// Fewer hexadecimal digits than this may well be a word, such as `fc1`.
 const SHORTEST_HASH: usize = 8;
 
-/// XLA's range around one run of a compiled function. It bears that function's name, so it counts as the user's.
-const XLA_FUNCTION: &str = "XlaModule";
-
 /// The pattern of a range's name, in which numbers that stand alone, ids, and a compiler's details are `*`.
 ///
 /// ```
@@ -47,7 +44,10 @@ pub fn is_compiler_range(name: &str) -> bool {
 fn compiler_activity(name: &str) -> Option<&str> {
     let (activity, details) = name.split_once(":#")?;
     let has_details = details.ends_with('#') && details.contains('=');
-    (has_details && activity != XLA_FUNCTION).then_some(activity)
+    // The range around a run of a compiled function bears that function's name, so it counts as the user's. The
+    // autotuner's trial runs have no program.
+    let is_users_function = activity == "XlaModule" && details.contains("program_id=");
+    (has_details && !is_users_function).then_some(activity)
 }
 
 /// Replaces each counter by `*`. Where `stem` gives the start of any other word, the rest of it is replaced too.
@@ -109,6 +109,7 @@ mod tests {
             ("层 7", "层 *"),
             ("fp16 GPT2Block", "fp16 GPT2Block"),
             ("Thunk:#hlo_op=copy.1#", "Thunk:*"),
+            ("XlaModule:#hlo_module=fusion.3#", "XlaModule:*"),
             (
                 "XlaModule:#hlo_module=jit_step,program_id=9#",
                 "XlaModule:#hlo_module=jit_step,program_id=*#",

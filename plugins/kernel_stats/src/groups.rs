@@ -1,0 +1,103 @@
+//! Finds each kernel's group, and keeps the groups' durations.
+
+use cuhost_sdk::events::Kernel;
+use cuhost_sdk::prelude::*;
+use rustc_hash::FxHashMap;
+
+use crate::grouping::{Grouping, Key};
+
+/// Kernels of any further group are counted together in one last row.
+pub const MAX_GROUPS: usize = 16_384;
+
+#[derive(Default)]
+pub struct Group {
+    /// The row past [`MAX_GROUPS`] has none.
+    pub key: Option<Key>,
+    pub durations: Durations,
+    pub untimed: u64,
+}
+
+impl Group {
+    #[inline]
+    pub fn add(&mut self, duration: Option<u64>) {
+        match duration {
+            Some(ns) => self.durations.add(ns),
+            None => self.untimed += 1,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Groups {
+    pub grouping: Grouping,
+    /// By number, in the order in which they were first seen.
+    pub all: Vec<Group>,
+    numbers: FxHashMap<Option<Key>, usize>,
+    /// By the id of a name's text. Grouping by name is the default, and this spares it nearly all hashing.
+    latest: Vec<Option<LatestGroup>>,
+}
+
+/// The group of the latest kernel that had a name.
+#[derive(Clone, Copy)]
+struct LatestGroup {
+    registers: u32,
+    number: usize,
+}
+
+impl Groups {
+    /// The number of the group of each of the batch's kernels.
+    pub fn assign(&mut self, batch: &Batch) -> Vec<usize> {
+        if self.grouping.is_by_name_alone() {
+            return self.assign_by_name(batch);
+        }
+        self.grouping.learn(batch);
+        batch.kernels().map(|kernel| self.number(kernel)).collect()
+    }
+
+    fn assign_by_name(&mut self, batch: &Batch) -> Vec<usize> {
+        let kernels = batch.kernels();
+        let names: &[u32] = kernels.columns().name();
+        let registers: &[u32] = kernels.columns().registers_per_thread();
+
+        let mut numbers = vec![0; names.len()];
+        for row in 0..numbers.len() {
+            numbers[row] = match self.latest.get(names[row] as usize) {
+                Some(Some(latest)) if latest.registers == registers[row] => latest.number,
+                _ => self.remember(kernels.get(row).expect("the row is in the batch")),
+            };
+        }
+        numbers
+    }
+
+    #[cold]
+    fn remember(&mut self, kernel: Kernel) -> usize {
+        let number = self.number(kernel);
+        if let Some(id) = kernel.name().stable_id() {
+            let id = id as usize;
+            if id >= self.latest.len() {
+                self.latest.resize(id + 1, None);
+            }
+            let registers = kernel.registers_per_thread().unwrap_or(0);
+            self.latest[id] = Some(LatestGroup { registers, number });
+        }
+        number
+    }
+
+    fn number(&mut self, kernel: Kernel) -> usize {
+        let mut key = Some(self.grouping.key(kernel));
+        if let Some(&number) = self.numbers.get(&key) {
+            return number;
+        }
+        if self.all.len() >= MAX_GROUPS {
+            key = None;
+        }
+        let number = *self.numbers.entry(key).or_insert(self.all.len());
+        if number == self.all.len() {
+            self.all.push(Group {
+                key,
+                ..Group::default()
+            });
+        }
+        number
+    }
+}

@@ -1,0 +1,194 @@
+//! Describes each process, track and lane to Perfetto when it is first used.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::lanes::Lane;
+use crate::packets::Packets;
+use crate::proto::{CounterDescriptor, ProcessDescriptor, ThreadDescriptor, TrackDescriptor};
+use crate::{Event, Reader, Track};
+
+/// A track gets no more lanes than this.
+const MAX_LANES: usize = 256;
+
+/// Past this, the tracks that have been described are forgotten, and described again where they are needed.
+const MAX_TRACKS: usize = 1 << 14;
+
+/// Linux's largest pid. Perfetto merges processes that share a pid, so a second one is moved up by this much.
+const PID_STEP: u32 = 1 << 22;
+
+pub struct Tracks {
+    pub packets: Packets,
+    /// By process and track.
+    lanes: FxHashMap<(Option<u64>, Track), Vec<DescribedLane>>,
+    /// By process id.
+    processes: FxHashMap<u64, DescribedProcess>,
+    pids_in_use: FxHashSet<u32>,
+}
+
+struct DescribedLane {
+    uuid: u64,
+    slices: Lane,
+}
+
+#[derive(Clone, Copy)]
+struct DescribedProcess {
+    uuid: u64,
+    /// Its pid in the trace.
+    pid: u32,
+}
+
+impl Tracks {
+    pub fn new(packets: Packets) -> Tracks {
+        Tracks {
+            packets,
+            lanes: FxHashMap::default(),
+            processes: FxHashMap::default(),
+            pids_in_use: FxHashSet::default(),
+        }
+    }
+
+    pub fn forget_if_full(&mut self) {
+        if self.lanes.len() > MAX_TRACKS {
+            self.lanes.clear();
+        }
+    }
+
+    /// The uuid of a track's first lane.
+    pub fn first_lane(&mut self, process: Option<u64>, track: &Track, reader: &Reader) -> u64 {
+        match self.lanes.get(&(process, track.clone())) {
+            Some(lanes) => lanes[0].uuid,
+            None => self.add_lane(process, track, 0, reader).uuid,
+        }
+    }
+
+    /// Puts a slice in the first lane of its track that can take it, and returns that lane's uuid.
+    pub fn place(&mut self, slice: &Event, depth: Option<u32>, reader: &Reader) -> Option<u64> {
+        let key = (slice.process, slice.track.clone());
+        let lanes = self.lanes.entry(key).or_default();
+        for lane in lanes.iter_mut() {
+            let is_taken = lane.slices.take(slice.start, slice.end, depth);
+            if is_taken {
+                return Some(lane.uuid);
+            }
+        }
+
+        let count = lanes.len();
+        if count == MAX_LANES {
+            return None;
+        }
+        let lane = self.add_lane(slice.process, &slice.track, count, reader);
+        lane.slices.take(slice.start, slice.end, depth);
+        Some(lane.uuid)
+    }
+
+    fn add_lane(
+        &mut self,
+        process: Option<u64>,
+        track: &Track,
+        number: usize,
+        reader: &Reader,
+    ) -> &mut DescribedLane {
+        let descriptor = self.describe(process, track, number, reader);
+        let lane = DescribedLane {
+            uuid: self.packets.push_track(descriptor),
+            slices: Lane::default(),
+        };
+        let lanes = self.lanes.entry((process, track.clone())).or_default();
+        lanes.push_mut(lane)
+    }
+
+    fn describe(
+        &mut self,
+        process: Option<u64>,
+        track: &Track,
+        lane: usize,
+        reader: &Reader,
+    ) -> TrackDescriptor {
+        let owner = process.map(|process| self.described_process(process, reader));
+        let mut descriptor = TrackDescriptor {
+            parent_uuid: owner.map(|owner| owner.uuid),
+            ..TrackDescriptor::default()
+        };
+        match *track {
+            // A thread's first lane is the thread itself, and its other tracks hang under that.
+            Track::Thread(thread) if lane == 0 => {
+                let pid = owner.map_or(0, |owner| owner.pid);
+                descriptor.thread = Some(describe_thread(process, pid, thread, reader));
+                return descriptor;
+            }
+            Track::Thread(thread) | Track::Domain(thread, _) | Track::Calls(thread) => {
+                let parent = self.first_lane(process, &Track::Thread(thread), reader);
+                descriptor.parent_uuid = Some(parent);
+            }
+            Track::Counter(_) => descriptor.counter = Some(CounterDescriptor {}),
+            Track::Stream { .. } | Track::Named(_) => {}
+        }
+        descriptor.name = track_name(track, reader);
+        if lane > 0 {
+            descriptor.name += &format!(" (lane {})", lane + 1);
+        }
+        descriptor
+    }
+
+    fn described_process(&mut self, id: u64, reader: &Reader) -> DescribedProcess {
+        if let Some(&described) = self.processes.get(&id) {
+            return described;
+        }
+        let label = reader.processes.get(&id);
+        let pid = self.take_pid(label.map_or(1, |label| label.pid));
+        let process = ProcessDescriptor {
+            pid: pid as i32,
+            process_name: label.map(|label| label.text.clone()).unwrap_or_default(),
+        };
+        let uuid = self.packets.push_track(TrackDescriptor {
+            process: Some(process),
+            ..TrackDescriptor::default()
+        });
+        let described = DescribedProcess { uuid, pid };
+        self.processes.insert(id, described);
+        described
+    }
+
+    /// A pid that no other process has in the trace: the real one, if it is free.
+    fn take_pid(&mut self, real: u32) -> u32 {
+        let mut pid = real;
+        while self.pids_in_use.contains(&pid) {
+            pid = match pid.checked_add(PID_STEP) {
+                Some(next) if next <= i32::MAX as u32 => next,
+                // The extra one at a wrap keeps the search going past 512 processes with one pid.
+                _ => pid % PID_STEP + 1,
+            };
+        }
+        self.pids_in_use.insert(pid);
+        pid
+    }
+}
+
+fn describe_thread(
+    process: Option<u64>,
+    pid: u32,
+    thread: u32,
+    reader: &Reader,
+) -> ThreadDescriptor {
+    let name = process.and_then(|process| reader.thread_names.get(&(process, thread.into())));
+    // A thread's id moves up as far as its process's did.
+    let shift = pid - pid % PID_STEP;
+    ThreadDescriptor {
+        pid: pid as i32,
+        tid: thread.wrapping_add(shift) as i32,
+        thread_name: name.map(|name| name.to_string()).unwrap_or_default(),
+    }
+}
+
+fn track_name(track: &Track, reader: &Reader) -> String {
+    match track {
+        Track::Thread(_) => "ranges".into(),
+        Track::Calls(_) => "CUDA calls".into(),
+        Track::Stream { id, device, number } => match reader.stream_names.get(id) {
+            Some(name) => format!("GPU {device} stream {number}: {name}"),
+            None => format!("GPU {device} stream {number}"),
+        },
+        Track::Domain(_, name) | Track::Counter(name) => name.to_string(),
+        Track::Named(name) => name.to_string(),
+    }
+}
