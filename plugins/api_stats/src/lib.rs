@@ -2,6 +2,9 @@
 
 use cuhost_sdk::events::ApiDomain;
 use cuhost_sdk::prelude::*;
+use cuhost_sdk::{Glob, Globs};
+
+const EVERY_FUNCTION: &str = "cu*";
 
 const SUCCESS: u32 = 0;
 
@@ -10,6 +13,8 @@ const NOT_READY: u32 = 600;
 
 #[derive(Default)]
 struct ApiStats {
+    /// The functions that the user named.
+    chosen: Globs,
     functions: ByName<Function>,
 }
 
@@ -26,7 +31,7 @@ impl Plugin for ApiStats {
     fn describe(manifest: &mut Manifest) {
         manifest.option(
             "function",
-            Some("cu*"),
+            Some(EVERY_FUNCTION),
             "the functions to count: names or globs, joined by commas",
         );
     }
@@ -34,11 +39,15 @@ impl Plugin for ApiStats {
     fn start(&mut self, setup: &mut Setup) -> Result {
         let globs = setup.list("function");
         setup.subscribe_functions(Kind::ApiCall, &globs, true);
+        if globs != [EVERY_FUNCTION] {
+            self.chosen = Globs::new(&globs, Glob::for_functions);
+        }
         Ok(())
     }
 
     fn on_batch(&mut self, batch: &Batch) -> Result {
         for call in batch.api_calls() {
+            self.chosen.matches(call.name());
             let function = self.functions.entry(call.name());
             function.domain = Some(call.domain());
             function.calls += 1;
@@ -78,6 +87,7 @@ impl Plugin for ApiStats {
         }
         table.sort_descending("total_ns");
         table.chart(ChartStyle::Bar, "name", &["total_ns"]);
+        self.chosen.report_misses(report, "call");
     }
 }
 

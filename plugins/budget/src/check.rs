@@ -1,38 +1,24 @@
 //! One limit, what was seen against it, and the verdict.
 
+use cuhost_sdk::Glob;
 use cuhost_sdk::prelude::*;
+
+use crate::measure::Measure;
 
 pub struct Check {
     /// Such as `range step` or `kernel gemm`.
     pub subject: String,
-    pub measure: &'static str,
-    pub unit: Unit,
+    pub measure: Measure,
     pub limit: u64,
-    pub seen: Seen,
-}
-
-pub enum Seen {
-    /// Nothing had the name.
-    Nothing,
-    Worst(u64),
-    /// The truth may be worse than what is known.
-    Partly {
-        worst: Option<u64>,
-        reason: String,
-    },
+    /// There is none where nothing had the name, or nothing could be timed.
+    pub worst: Option<u64>,
+    /// Why the truth may be worse than that, if the reason concerns this check alone.
+    pub doubt: Option<String>,
 }
 
 impl Check {
-    fn worst(&self) -> Option<u64> {
-        match self.seen {
-            Seen::Nothing => None,
-            Seen::Worst(worst) => Some(worst),
-            Seen::Partly { worst, .. } => worst,
-        }
-    }
-
     fn is_over(&self) -> bool {
-        self.worst().is_some_and(|worst| worst > self.limit)
+        self.worst.is_some_and(|worst| worst > self.limit)
     }
 
     pub fn columns() -> [Column; 5] {
@@ -45,43 +31,41 @@ impl Check {
         ]
     }
 
-    /// What is over its limit stays so whatever the run lacks, but only a whole run can be within one.
-    pub fn cells(&self, is_run_whole: bool) -> [Cell; 5] {
-        let result = match self.seen {
-            _ if self.is_over() => "over",
-            Seen::Worst(_) if is_run_whole => "ok",
-            _ => "unknown",
+    /// What is over its limit stays so whatever the run lacks, but only what was wholly seen can be within one.
+    pub fn cells(&self, is_hidden_by_a_gap: bool) -> [Cell; 5] {
+        let result = if self.is_over() {
+            "over"
+        } else if self.worst.is_none() || self.doubt.is_some() || is_hidden_by_a_gap {
+            "unknown"
+        } else {
+            "ok"
         };
-        cells![
-            &self.subject,
-            self.measure,
-            self.limit,
-            self.worst(),
-            result
-        ]
+        let measure = self.measure.name();
+        cells![&self.subject, measure, self.limit, self.worst, result]
     }
 
-    /// Adds an error, unless the check passed.
+    /// Adds an error if the check is over its limit, or has a doubt of its own.
     pub fn report_failure(&self, report: &mut Report) {
         let subject = &self.subject;
-        let measure = self.measure;
-        match &self.seen {
-            _ if self.is_over() => {
-                let text = format!("The {subject} is over its budget of {measure}.");
-                report
-                    .finding(Severity::Error, "over_budget", text)
-                    .evidence("worst", self.worst(), self.unit)
-                    .evidence("limit", self.limit, self.unit);
-            }
-            Seen::Nothing => {
-                let text = format!("No {subject} ran, so its {measure} can't be checked.");
-                report.finding(Severity::Error, "no_match", text);
-            }
-            Seen::Partly { reason, .. } => {
-                let text = format!("The {measure} of the {subject} can't be confirmed: {reason}.");
-                report.finding(Severity::Error, "incomplete", text);
-            }
-            Seen::Worst(_) => {}
+        let measure = self.measure.name();
+        if self.is_over() {
+            let text = format!("The {subject} is over its budget of {measure}.");
+            report
+                .finding(Severity::Error, "over_budget", text)
+                .evidence("worst", self.worst, self.measure.unit())
+                .evidence("limit", self.limit, self.measure.unit());
+        } else if let Some(doubt) = &self.doubt {
+            let text = format!("The {measure} of the {subject} can't be confirmed: {doubt}.");
+            report.finding(Severity::Error, "incomplete", text);
         }
+    }
+}
+
+/// Adds an error if a rule's name has matched nothing, since a misspelt rule would otherwise pass for ever.
+pub fn report_unmatched(glob: &Glob, noun: &str, report: &mut Report) {
+    if !glob.has_matched() {
+        let name = glob.text();
+        let sentence = format!("No {noun} `{name}` ran, so its budget can't be checked.");
+        glob.report_miss(report, Severity::Error, &sentence);
     }
 }

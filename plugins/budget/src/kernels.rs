@@ -1,20 +1,24 @@
 //! Checks the times of each kernel that a `[[kernel]]` table names.
 
-use cuhost_sdk::OTHER_NAMES;
-use cuhost_sdk::prelude::*;
-use wildmatch::WildMatch;
+use std::collections::BTreeMap;
 
-use crate::check::{Check, Seen};
+use cuhost_sdk::prelude::*;
+use cuhost_sdk::{Glob, KernelIdentities, KernelIdentity, OTHER_NAMES};
+
+use crate::check::Check;
 use crate::file::KernelBudget;
+use crate::measure::Measure;
+
+/// Any further kernels are counted together, as are those past the SDK's limit of names.
+const MAX_KERNELS: usize = 16_384;
 
 pub struct KernelWatch {
-    name: String,
+    pub glob: Glob,
     limit_ns: u64,
-    globs: [WildMatch; 2],
-    /// Whether each name matches, by the id of its text.
-    known_matches: Vec<Option<bool>>,
-    /// Only kernels that match are kept, so that others can't use up the room for names.
-    kernels: ByName<Times>,
+    /// It sees only kernels that match, so that others can't use up the room for names.
+    identities: KernelIdentities,
+    /// The times under `None` are those of the kernels past [`MAX_KERNELS`].
+    kernels: BTreeMap<Option<KernelIdentity>, Times>,
 }
 
 #[derive(Default)]
@@ -25,27 +29,25 @@ struct Times {
 
 impl KernelWatch {
     pub fn new(budget: KernelBudget) -> Self {
-        // `scale` also matches `scale(float*, int)`.
-        let with_parameters = format!("{}(*", budget.name);
         KernelWatch {
-            globs: [
-                WildMatch::new(&budget.name),
-                WildMatch::new(&with_parameters),
-            ],
-            name: budget.name,
+            glob: Glob::for_kernels(&budget.name),
             limit_ns: budget.p99.as_nanos().try_into().unwrap_or(u64::MAX),
-            known_matches: Vec::new(),
-            kernels: ByName::default(),
+            identities: KernelIdentities::default(),
+            kernels: BTreeMap::new(),
         }
     }
 
     pub fn read(&mut self, batch: &Batch) {
         for kernel in batch.kernels() {
-            let is_watched = self.matches(kernel.name());
+            let is_watched = self.glob.matches(kernel.name());
             if !is_watched {
                 continue;
             }
-            let times = self.kernels.entry(kernel.name());
+            let mut identity = Some(self.identities.of(kernel));
+            if self.kernels.len() >= MAX_KERNELS && !self.kernels.contains_key(&identity) {
+                identity = None;
+            }
+            let times = self.kernels.entry(identity).or_default();
             match kernel.duration() {
                 Some(ns) => times.durations.add(ns),
                 None => times.untimed += 1,
@@ -53,52 +55,53 @@ impl KernelWatch {
         }
     }
 
-    /// One check for each kernel that matched.
+    /// One check for each name that matched, in the order in which they were first seen.
     pub fn checks(&self) -> Vec<Check> {
-        let mut checks = Vec::new();
-        for (name, times) in self.kernels.iter() {
-            checks.push(self.check(name, self.judge(name, times)));
+        if self.kernels.is_empty() {
+            return vec![self.check(self.glob.text(), &[])];
         }
-        if checks.is_empty() {
-            checks.push(self.check(&self.name, Seen::Nothing));
+
+        let mut names = Vec::new();
+        let mut variants: BTreeMap<&str, Vec<&Times>> = BTreeMap::new();
+        for (identity, times) in &self.kernels {
+            let name = identity.map_or(OTHER_NAMES, |identity| self.identities.name(identity));
+            if !variants.contains_key(name) {
+                names.push(name);
+            }
+            variants.entry(name).or_default().push(times);
         }
-        checks
+        let check = |name| self.check(name, &variants[name]);
+        names.into_iter().map(check).collect()
     }
 
-    fn judge(&self, name: &str, times: &Times) -> Seen {
-        let worst = times.durations.quantile(0.99);
-        // Kernels that share a row hide each other's quantiles. They are sure to be within the limit only if every call is.
-        let may_hide_a_miss = name == OTHER_NAMES && times.durations.max() > Some(self.limit_ns);
-        let reason = match worst {
-            Some(_) if may_hide_a_miss => format!(
+    /// Different kernels that share a name are each held to the limit, so that a quick one can't hide a slow one.
+    fn check(&self, name: &str, variants: &[&Times]) -> Check {
+        let mut worst = None;
+        let mut longest = None;
+        let mut untimed = 0;
+        for times in variants {
+            worst = worst.max(times.durations.quantile(0.99));
+            longest = longest.max(times.durations.max());
+            untimed += times.untimed;
+        }
+
+        // Kernels that are counted together are sure to be within the limit only if every call is.
+        let doubt = if name == OTHER_NAMES && longest > Some(self.limit_ns) {
+            Some(format!(
                 "`{}` matches too many names to keep apart, and some of their calls are over the limit",
-                self.name
-            ),
-            Some(worst) if times.untimed == 0 => return Seen::Worst(worst),
-            _ => format!("{} of its calls could not be timed", times.untimed),
+                self.glob.text()
+            ))
+        } else if untimed > 0 {
+            Some(format!("{untimed} of its calls could not be timed"))
+        } else {
+            None
         };
-        Seen::Partly { worst, reason }
-    }
-
-    fn check(&self, name: &str, seen: Seen) -> Check {
         Check {
             subject: format!("kernel {name}"),
-            measure: "p99_ns",
-            unit: Unit::Nanoseconds,
+            measure: Measure::P99,
             limit: self.limit_ns,
-            seen,
+            worst,
+            doubt,
         }
-    }
-
-    fn matches(&mut self, name: Text) -> bool {
-        let compare = || self.globs.iter().any(|glob| glob.matches(&name));
-        let Some(id) = name.stable_id() else {
-            return compare();
-        };
-        let id = id as usize;
-        if id >= self.known_matches.len() {
-            self.known_matches.resize(id + 1, None);
-        }
-        *self.known_matches[id].get_or_insert_with(compare)
     }
 }

@@ -2,16 +2,17 @@
 
 mod check;
 mod file;
+mod gaps;
 mod kernels;
+mod measure;
 mod ranges;
+mod runs;
 
-use std::collections::BTreeSet;
-
-use cuhost_sdk::events::{CoverageState, ProcessStatus};
 use cuhost_sdk::prelude::*;
 
 use check::Check;
 use file::BudgetFile;
+use gaps::Gaps;
 use kernels::KernelWatch;
 use ranges::RangeWatch;
 
@@ -19,46 +20,7 @@ use ranges::RangeWatch;
 struct Budget {
     ranges: Vec<RangeWatch>,
     kernels: Vec<KernelWatch>,
-    /// The kinds of event that the checks need.
-    kinds: Vec<Kind>,
-    /// Why the run's events are not whole.
-    gaps: BTreeSet<&'static str>,
-    /// How much GPU work could not be tied to its launch.
-    unjoined: u64,
-}
-
-impl Budget {
-    fn need(&mut self, kind: Kind, setup: &mut Setup) {
-        if !self.kinds.contains(&kind) {
-            self.kinds.push(kind);
-            setup.subscribe(kind);
-        }
-    }
-
-    fn note_gaps(&mut self, batch: &Batch) {
-        if batch.losses().len() > 0 {
-            self.gaps.insert("events were lost");
-        }
-        for process in batch.processes() {
-            if ![ProcessStatus::RUNNING, ProcessStatus::COMPLETE].contains(&process.status()) {
-                self.gaps.insert("a process was not wholly collected");
-            }
-        }
-        for change in batch.coverage() {
-            let is_needed = self
-                .kinds
-                .iter()
-                .any(|kind| change.subject() == kind.as_ref());
-            if is_needed && change.state() == CoverageState::UNAVAILABLE {
-                self.gaps.insert("a kind is unavailable");
-            }
-        }
-        for anomaly in batch.anomalies() {
-            if anomaly.name() == "unjoined_work" {
-                self.unjoined += anomaly.count();
-            }
-        }
-    }
+    gaps: Gaps,
 }
 
 impl Plugin for Budget {
@@ -74,21 +36,31 @@ impl Plugin for Budget {
         }
         for budget in file.range {
             let watch = RangeWatch::new(budget)?;
-            self.need(Kind::Range, setup);
+            self.gaps.need(Kind::Range, setup);
             for limit in &watch.limits {
-                self.need(limit.measure.kind(), setup);
+                self.gaps.need(limit.measure.kind(), setup);
             }
             self.ranges.push(watch);
         }
         for budget in file.kernel {
-            self.need(Kind::Kernel, setup);
+            self.gaps.need(Kind::Kernel, setup);
             self.kernels.push(KernelWatch::new(budget));
+        }
+        // From these, cuhost can tell that work ran unseen.
+        for kind in [
+            Kind::Launch,
+            Kind::Kernel,
+            Kind::Copy,
+            Kind::Memset,
+            Kind::GraphTrace,
+        ] {
+            setup.subscribe_optional(kind);
         }
         Ok(())
     }
 
     fn on_batch(&mut self, batch: &Batch) -> Result {
-        self.note_gaps(batch);
+        self.gaps.read(batch);
         for watch in &mut self.ranges {
             watch.read(batch);
         }
@@ -101,21 +73,30 @@ impl Plugin for Budget {
     fn report(&self, report: &mut Report) {
         let mut checks = Vec::new();
         for watch in &self.ranges {
-            checks.extend(watch.checks(self.unjoined));
+            checks.extend(watch.checks());
+            check::report_unmatched(&watch.glob, "range", report);
         }
         for watch in &self.kernels {
             checks.extend(watch.checks());
+            check::report_unmatched(&watch.glob, "kernel", report);
         }
+        let mut gaps = self.gaps.list();
+        gaps.retain(|gap| {
+            checks
+                .iter()
+                .any(|check| gap.hides.contains(&check.measure))
+        });
 
         let table = report.table("checks", Check::columns());
         for check in &checks {
-            table.row(check.cells(self.gaps.is_empty()));
+            let is_hidden = gaps.iter().any(|gap| gap.hides.contains(&check.measure));
+            table.row(check.cells(is_hidden));
         }
         for check in &checks {
             check.report_failure(report);
         }
-        for gap in &self.gaps {
-            let text = format!("The budget can't be confirmed: {gap}.");
+        for gap in &gaps {
+            let text = format!("The budget can't be confirmed: {}.", gap.reason);
             report.finding(Severity::Error, "incomplete", text);
         }
     }

@@ -1,56 +1,13 @@
 //! Counts what each run of a range holds, and keeps the worst.
 
-use std::collections::{HashMap, VecDeque};
-
 use cuhost_sdk::events::{SyncType, Synchronization};
 use cuhost_sdk::prelude::*;
-use wildmatch::WildMatch;
+use cuhost_sdk::{Glob, GpuWork};
 
-use crate::check::{Check, Seen};
+use crate::check::Check;
 use crate::file::RangeBudget;
-
-/// Counts are kept for this many of the latest runs; work comes long before that many more have begun.
-const MAX_RUNS: usize = 1 << 18;
-
-/// What a `[[range]]` table can limit.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Measure {
-    Launches,
-    Kernels,
-    Syncs,
-    Bytes,
-}
-
-/// A count for each [`Measure`].
-type Counts = [u64; 4];
-
-impl Measure {
-    /// The kind of event that it counts.
-    pub fn kind(self) -> Kind {
-        match self {
-            Measure::Launches => Kind::Launch,
-            Measure::Kernels => Kind::Kernel,
-            Measure::Syncs => Kind::Synchronization,
-            Measure::Bytes => Kind::Copy,
-        }
-    }
-
-    fn name(self) -> &'static str {
-        match self {
-            Measure::Launches => "launches",
-            Measure::Kernels => "kernels",
-            Measure::Syncs => "syncs",
-            Measure::Bytes => "bytes",
-        }
-    }
-
-    fn unit(self) -> Unit {
-        match self {
-            Measure::Bytes => Unit::Bytes,
-            _ => Unit::Count,
-        }
-    }
-}
+use crate::measure::Measure;
+use crate::runs::{Run, Runs};
 
 pub struct Limit {
     pub measure: Measure,
@@ -58,14 +15,11 @@ pub struct Limit {
 }
 
 pub struct RangeWatch {
-    name: String,
-    glob: WildMatch,
+    pub glob: Glob,
     pub limits: Vec<Limit>,
-    has_run: bool,
-    worst: Counts,
-    /// By the id of one run of the range.
-    counts: HashMap<u64, Counts>,
-    oldest_first: VecDeque<u64>,
+    runs: Runs,
+    /// For each scope of the current batch, the matching runs that it is in.
+    runs_by_scope: Vec<Vec<Run>>,
 }
 
 impl RangeWatch {
@@ -88,105 +42,107 @@ impl RangeWatch {
             return Err(format!("the range `{name}` has no limit: {advice}").into());
         }
         Ok(RangeWatch {
-            glob: WildMatch::new(&name),
-            name,
+            glob: Glob::new(&name),
             limits,
-            has_run: false,
-            worst: Counts::default(),
-            counts: HashMap::new(),
-            oldest_first: VecDeque::new(),
+            runs: Runs::default(),
+            runs_by_scope: Vec::new(),
         })
     }
 
     pub fn read(&mut self, batch: &Batch) {
-        self.has_run |= batch.ranges().any(|range| self.glob.matches(&range.name()));
-        let runs_by_scope = self.runs_by_scope(batch);
-        let runs_around = |scope: Option<Scope>| match scope {
-            Some(scope) => runs_by_scope[scope.row()].as_slice(),
-            None => &[],
-        };
+        // A range that holds nothing is no scope, but it has run.
+        for range in batch.ranges() {
+            self.glob.matches(range.name());
+        }
+        self.find_runs(batch);
 
         for launch in batch.launches() {
             // A launch that a graph captures gives the GPU no work until the graph is replayed.
             if !launch.captured() {
-                self.add(runs_around(launch.scope()), Measure::Launches, 1);
+                self.add(launch.scope(), Measure::Launches, 1);
             }
         }
         for kernel in batch.kernels() {
-            self.add(runs_around(kernel.scope()), Measure::Kernels, 1);
+            self.add(kernel.scope(), Measure::Kernels, 1);
+            self.add_replayed(kernel, kernel.capture_scope(), Measure::Kernels, 1);
         }
         for copy in batch.copies() {
-            self.add(runs_around(copy.scope()), Measure::Bytes, copy.bytes());
+            self.add(copy.scope(), Measure::Bytes, copy.bytes());
+            self.add_replayed(copy, copy.capture_scope(), Measure::Bytes, copy.bytes());
         }
         for sync in batch.synchronizations() {
-            let count = u64::from(blocks_the_host(sync));
-            self.add(runs_around(sync.scope()), Measure::Syncs, count);
+            if blocks_the_host(sync) {
+                self.add(sync.scope(), Measure::Syncs, 1);
+            }
         }
     }
 
-    /// One check for each limit. `unjoined` counts the GPU work whose launch, and so whose range, is unknown.
-    pub fn checks(&self, unjoined: u64) -> Vec<Check> {
+    /// One check for each limit.
+    pub fn checks(&self) -> Vec<Check> {
+        let doubt = "too many matching ranges began while one of them still had work to come";
         let mut checks = Vec::new();
         for &Limit { measure, most } in &self.limits {
-            let worst = self.worst[measure as usize];
-            let counts_gpu_work = matches!(measure, Measure::Kernels | Measure::Bytes);
-            let seen = if !self.has_run {
-                Seen::Nothing
-            } else if counts_gpu_work && unjoined > 0 {
-                Seen::Partly {
-                    worst: Some(worst),
-                    reason: format!("the range is unknown for {unjoined} kernels or copies"),
-                }
-            } else {
-                Seen::Worst(worst)
-            };
             checks.push(Check {
-                subject: format!("range {}", self.name),
-                measure: measure.name(),
-                unit: measure.unit(),
+                subject: format!("range {}", self.glob.text()),
+                measure,
                 limit: most,
-                seen,
+                worst: self.glob.has_matched().then_some(self.runs.worst(measure)),
+                doubt: self.runs.may_undercount.then(|| doubt.into()),
             });
         }
         checks
     }
 
-    /// For each scope of the batch, the ids of the matching runs that it is in.
-    fn runs_by_scope(&self, batch: &Batch) -> Vec<Vec<u64>> {
-        let mut runs_by_scope: Vec<Vec<u64>> = Vec::new();
+    fn find_runs(&mut self, batch: &Batch) {
+        self.runs_by_scope.clear();
         for scope in batch.scopes() {
             let mut runs = match scope.parent() {
-                Some(parent) => runs_by_scope[parent.row()].clone(),
+                Some(parent) => self.runs_by_scope[parent.row()].clone(),
                 None => Vec::new(),
             };
-            if self.glob.matches(&scope.name()) {
-                runs.push(scope.range());
+            let is_match = self.glob.matches(scope.name());
+            if is_match {
+                runs.push(Run {
+                    range: scope.range(),
+                    replay: None,
+                    start: scope.start(),
+                });
             }
-            runs_by_scope.push(runs);
-        }
-        runs_by_scope
-    }
-
-    fn add(&mut self, runs: &[u64], measure: Measure, amount: u64) {
-        for &run in runs {
-            self.has_run = true;
-            let count = &mut self.counts_of(run)[measure as usize];
-            *count += amount;
-            let count = *count;
-            let worst = &mut self.worst[measure as usize];
-            *worst = count.max(*worst);
+            self.runs_by_scope.push(runs);
         }
     }
 
-    fn counts_of(&mut self, run: u64) -> &mut Counts {
-        if self.oldest_first.len() > MAX_RUNS {
-            let oldest = self.oldest_first.pop_front();
-            self.counts.remove(&oldest.expect("the queue is not empty"));
+    fn add(&mut self, scope: Option<Scope>, measure: Measure, amount: u64) {
+        let Some(scope) = scope else {
+            return;
+        };
+        for &run in &self.runs_by_scope[scope.row()] {
+            self.runs.add(run, measure, amount);
         }
-        self.counts.entry(run).or_insert_with(|| {
-            self.oldest_first.push_back(run);
-            Counts::default()
-        })
+    }
+
+    /// Counts a graph's work in the ranges that captured it, which would otherwise look empty.
+    fn add_replayed<'a>(
+        &mut self,
+        work: impl GpuWork<'a>,
+        captured_in: Option<Scope>,
+        measure: Measure,
+        amount: u64,
+    ) {
+        let Some(scope) = captured_in else {
+            return;
+        };
+        let Some((launch, launch_time)) = work.launch().zip(work.launch_time()) else {
+            return;
+        };
+        for capture in &self.runs_by_scope[scope.row()] {
+            let run = Run {
+                range: capture.range,
+                replay: Some(launch),
+                start: launch_time,
+            };
+            self.runs.add(run, measure, amount);
+        }
     }
 }
 

@@ -6,7 +6,7 @@ mod rows;
 use std::collections::BTreeMap;
 
 use cuhost_sdk::prelude::*;
-use cuhost_sdk::schema;
+use cuhost_sdk::{Glob, Globs, schema};
 use wildmatch::WildMatch;
 
 use format::Format;
@@ -22,6 +22,8 @@ struct EventDump {
     format: Format,
     /// What to write, by the name of the parent kind.
     families: BTreeMap<String, Family>,
+    /// The API functions that the user named.
+    functions: Globs,
     /// How many rows of each kind were written.
     counts: BTreeMap<String, usize>,
 }
@@ -41,8 +43,11 @@ impl EventDump {
         for layout in chosen {
             let family = Family::of(layout, layouts)?;
             for member in family.members() {
-                let is_by_function = member.kind.starts_with("api_");
-                let functions: &[String] = if is_by_function { &functions } else { &[] };
+                let functions: &[String] = if is_by_function(&member.kind) {
+                    &functions
+                } else {
+                    &[]
+                };
                 // A replay is refused only for lack of a kind that the user named in full.
                 let is_required = member.kind == glob;
                 setup.subscribe_functions(&member.kind, functions, is_required);
@@ -51,6 +56,11 @@ impl EventDump {
         }
         Ok(())
     }
+}
+
+/// Whether a subscription to the kind can name functions.
+fn is_by_function(kind: &str) -> bool {
+    kind.starts_with("api_")
 }
 
 impl Plugin for EventDump {
@@ -71,6 +81,7 @@ impl Plugin for EventDump {
 
     fn start(&mut self, setup: &mut Setup) -> Result {
         self.format = setup.option("format")?;
+        self.functions = Globs::new(&setup.list("function"), Glob::for_functions);
         let mut globs = setup.list("kind");
         let metrics = setup.list("metric");
         if !metrics.is_empty() {
@@ -99,6 +110,11 @@ impl Plugin for EventDump {
                     lines.clear();
                 }
             }
+            if is_by_function(&kind) {
+                for &name in batch.raw_values(&format!("{kind}.name")).iter() {
+                    self.functions.matches(batch.text(name as u32));
+                }
+            }
             let rows = batch.rows(&kind);
             *self.counts.entry(kind).or_default() += rows;
         }
@@ -120,6 +136,7 @@ impl Plugin for EventDump {
             table.row(cells![kind, rows]);
         }
         table.sort_descending("rows");
+        self.functions.report_misses(report, "call");
     }
 }
 

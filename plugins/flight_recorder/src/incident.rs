@@ -25,6 +25,10 @@ pub struct Incident {
     pub file: String,
     /// The likeliest first.
     pub suspects: Vec<Suspect>,
+    /// How many unfinished launches did not fit in `suspects`.
+    unlisted: u64,
+    /// Whether every suspect was launched with `CUDA_LAUNCH_BLOCKING=1`.
+    is_blocking: bool,
 }
 
 /// The unfinished launches of one kernel from one place.
@@ -36,21 +40,37 @@ pub struct Suspect {
 impl Incident {
     pub fn new(alarm: Alarm, pid: Option<u32>, file: String, unfinished: &Unfinished) -> Incident {
         let mut kernels = unfinished.at(alarm.process, alarm.time);
+        let is_blocking = kernels
+            .iter()
+            .all(|kernel| unfinished.is_blocking(kernel.process));
+        if is_blocking && matches!(alarm.trigger, Trigger::Fault(..)) {
+            drop_refused_launches(&mut kernels);
+        }
         match alarm.trigger {
             // A record without times shows that the kernel was on the GPU's queue; a bare launch may have failed.
             Trigger::Stall => kernels.sort_by_key(|kernel| kernel.stream.is_none()),
-            // After a fault the good kernels lose their times too, but those that a sync followed are less likely.
-            Trigger::Fault(..) | Trigger::Death { .. } => {
+            // All that was queued behind the cause is unfinished too, so the oldest come first. Good kernels before it
+            // can lose their times as well, but those that a sync followed are less likely.
+            Trigger::Fault(..) => {
+                kernels.sort_by_key(|kernel| unfinished.was_followed_by_sync(kernel))
+            }
+            Trigger::Death { .. } => {
                 kernels.reverse();
                 kernels.sort_by_key(|kernel| unfinished.was_followed_by_sync(kernel));
             }
             Trigger::SlowRange(_) | Trigger::Error(_) => kernels.clear(),
         }
+
+        let launches = kernels.len() as u64;
+        let suspects = gather(kernels);
+        let listed: u64 = suspects.iter().map(|suspect| suspect.launches).sum();
         Incident {
             alarm,
             pid,
             file,
-            suspects: gather(kernels),
+            suspects,
+            unlisted: launches - listed,
+            is_blocking,
         }
     }
 
@@ -70,17 +90,13 @@ impl Incident {
             }
             Trigger::Error(call) => format!("{}.", describe_call(call)),
             Trigger::Fault(call, meaning) => {
-                format!("{}, {meaning}.{}", describe_call(call), self.blame(call))
+                format!("{}, {meaning}.{}", describe_call(call), self.blame())
             }
             Trigger::Stall => {
                 let oldest = self.name_suspects("Its oldest unfinished kernel is", 1);
                 format!("{process} stalled.{oldest}")
             }
-            Trigger::Death { reason } => {
-                let newest =
-                    self.name_suspects("Not known to have finished, newest first:", NAMED_IN_TEXT);
-                format!("{process} died: {reason}.{newest}")
-            }
+            Trigger::Death { reason } => format!("{process} died: {reason}.{}", self.last_work()),
         };
         let file = &self.file;
         format!("{what} The time before it is in the output folder, as {file}.")
@@ -100,39 +116,84 @@ impl Incident {
                 finding.evidence("call", &call.function, Unit::None);
                 finding.evidence("error", call.error, Unit::None);
             }
-            Trigger::Stall => {
-                if let Some(Suspect { kernel, .. }) = self.suspects.first() {
-                    finding.evidence("kernel", &*kernel.name, Unit::None);
-                    finding.evidence("range", kernel.range.as_deref(), Unit::None);
-                    finding.evidence("line", kernel.line.as_deref(), Unit::None);
-                }
-            }
-            Trigger::Death { .. } => {}
+            Trigger::Stall | Trigger::Death { .. } => {}
         }
+        if let Some(kernel) = self.culprit() {
+            finding.evidence("kernel", &*kernel.name, Unit::None);
+            finding.evidence("range", kernel.range.as_deref(), Unit::None);
+            finding.evidence("line", kernel.line.as_deref(), Unit::None);
+        }
+        if self.unlisted > 0 {
+            finding.evidence("launches_not_listed", self.unlisted, Unit::Count);
+        }
+    }
+
+    /// The one kernel that a stall or a fault comes down to, if there is one.
+    fn culprit(&self) -> Option<&UnfinishedKernel> {
+        let is_known = match self.alarm.trigger {
+            Trigger::Stall => true,
+            Trigger::Fault(..) => self.suspects.len() == 1,
+            _ => false,
+        };
+        let first = self.suspects.first().filter(|_| is_known)?;
+        Some(&first.kernel)
     }
 
     /// Says what is known of a fault's cause.
     ///
-    /// The host runs ahead of the GPU, so the newest kernels are no likelier than the rest. Suspects are therefore
-    /// named all together or not at all.
-    fn blame(&self, call: &FailedCall) -> String {
+    /// The host runs ahead of the GPU, so most unfinished kernels never ran. Suspects are therefore named all together
+    /// or not at all.
+    fn blame(&self) -> String {
         if self.suspects.len() == 1 {
-            return self.name_suspects("The only unfinished kernel is", 1);
-        }
-        let rerun = format!("find the kernel and its line with `{RERUN}`");
-        let is_launch = CallCategory::of(&call.function) == CallCategory::Launch;
-        // A graph's launch stands for many kernels, whether or not it blocks.
-        let launches_one_kernel = is_launch && !call.function.contains("Graph");
-        if launches_one_kernel && !self.suspects.is_empty() {
-            let newest = self.name_suspects("If CUDA_LAUNCH_BLOCKING=1 was set, the cause is", 1);
-            return format!("{newest} If not, {rerun}.");
+            let opening = if self.is_blocking {
+                "Launches were blocking, so the cause is"
+            } else {
+                "The only unfinished kernel is"
+            };
+            return self.name_suspects(opening, 1);
         }
         let suspects = if self.suspects.len() <= NAMED_IN_TEXT {
             self.name_suspects("It came from one of these:", NAMED_IN_TEXT)
         } else {
             " Any kernel that was still queued may have caused it.".into()
         };
-        format!("{suspects} CUDA reports a fault late, so {rerun}.")
+        let has_graph = self
+            .suspects
+            .iter()
+            .any(|suspect| suspect.kernel.is_in_graph);
+        let proviso = if has_graph {
+            "turn CUDA graphs off, and "
+        } else {
+            ""
+        };
+        format!(
+            "{suspects} CUDA reports a fault late, so {proviso}find the kernel and its line with `{RERUN}`."
+        )
+    }
+
+    /// Says what a process was doing when it died.
+    ///
+    /// Where records came without times, it may have ended on a fault that a call that is not watched reported.
+    fn last_work(&self) -> String {
+        let has_untimed = self
+            .suspects
+            .iter()
+            .any(|suspect| suspect.kernel.stream.is_some());
+        if !has_untimed {
+            return self.name_suspects("Not known to have finished, newest first:", NAMED_IN_TEXT);
+        }
+        if self.is_blocking && self.suspects.len() == 1 {
+            return self.name_suspects(
+                "Launches were blocking, and the one that did not finish is",
+                1,
+            );
+        }
+        let suspects = if self.suspects.len() <= NAMED_IN_TEXT {
+            self.name_suspects("Not known to have finished, newest first:", NAMED_IN_TEXT)
+        } else {
+            " Its last kernels have no times.".into()
+        };
+        format!("{suspects} If a kernel faulted, find it and its line with `{RERUN}`.")
     }
 
     /// A sentence that names the first suspects, with a space before it, or nothing if there are none.
@@ -145,6 +206,14 @@ impl Incident {
             .map(|suspect| describe_kernel(&suspect.kernel))
             .collect();
         format!(" {opening} {}.", names.join("; "))
+    }
+}
+
+/// An app that ignores a fault goes on launching. The driver refuses those launches, so they never get a record.
+fn drop_refused_launches(kernels: &mut Vec<UnfinishedKernel>) {
+    let has_record = |kernel: &UnfinishedKernel| kernel.stream.is_some();
+    if kernels.iter().any(has_record) {
+        kernels.retain(has_record);
     }
 }
 

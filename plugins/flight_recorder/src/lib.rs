@@ -136,7 +136,7 @@ impl Plugin for FlightRecorder {
         self.max_files = setup.option("max_files")?;
         self.prefix = cuhost_trace::file_name_option(setup, "prefix")?;
         self.triggers = Triggers::new(setup)?;
-        cuhost_trace::subscribe(setup);
+        self.reader.subscribe(setup);
         setup.subscribe_optional(Kind::Launch);
         Ok(())
     }
@@ -177,6 +177,8 @@ impl Plugin for FlightRecorder {
         for incident in &self.incidents {
             incident.add_finding(report);
         }
+        self.triggers.report_unwatched(report);
+        self.reader.functions.report_misses(report, "call");
     }
 }
 

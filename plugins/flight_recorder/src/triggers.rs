@@ -1,11 +1,11 @@
 //! Watches the events for what raises an alarm.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use cuhost_sdk::events::{ApiCall, AppExit, Process, ProcessStatus, Range};
 use cuhost_sdk::prelude::*;
-use wildmatch::WildMatch;
+use cuhost_sdk::{Glob, Globs, OTHER_NAMES};
 
 use crate::alarm::{Alarm, FailedCall, SlowRange, Trigger};
 
@@ -18,9 +18,13 @@ const HARMLESS_RESULTS: [u32; 4] = [0, 4, 500, 600];
 #[derive(Default)]
 pub struct Triggers {
     /// With none, outermost ranges are watched.
-    watched_ranges: Vec<WildMatch>,
+    watched_ranges: Globs,
     slowness: Slowness,
-    ranges: ByName<EarlierRuns>,
+    range_names: Names,
+    /// The durations of each watched range's earlier runs, by the number of its name.
+    earlier_runs: HashMap<usize, Durations>,
+    /// How many runs came under names past the limit.
+    unjudged_runs: u64,
     /// By process and code. A fault comes back from every later call of its process, and is raised once.
     errors_raised: HashSet<(u64, u32)>,
     deaths_raised: HashSet<u64>,
@@ -31,12 +35,6 @@ pub struct Triggers {
 struct Slowness {
     factor: f64,
     min_excess: Duration,
-}
-
-#[derive(Default)]
-struct EarlierRuns {
-    is_watched: Option<bool>,
-    durations: Durations,
 }
 
 impl Triggers {
@@ -64,9 +62,8 @@ impl Triggers {
             return Err("--opt factor takes a number of at least 1".into());
         }
         let min_excess = setup.option::<humantime::Duration>("min_excess")?.into();
-        let globs = setup.values("range").iter();
         Ok(Triggers {
-            watched_ranges: globs.map(|glob| WildMatch::new(glob)).collect(),
+            watched_ranges: Globs::new(setup.values("range"), Glob::new),
             slowness: Slowness { factor, min_excess },
             ..Triggers::default()
         })
@@ -93,22 +90,36 @@ impl Triggers {
         alarms
     }
 
+    /// Says which ranges were not watched, although the user may think so.
+    pub fn report_unwatched(&self, report: &mut Report) {
+        self.watched_ranges.report_misses(report, "range");
+        if self.unjudged_runs > 0 {
+            let text = "There are too many names of ranges to keep apart, so the later ones are not watched for \
+                        slow runs. Join them with --range-name, or choose some with --opt range.";
+            let finding = report.finding(Severity::Info, "too_many_names", text);
+            finding.evidence("runs", self.unjudged_runs, Unit::Count);
+        }
+    }
+
     fn judge_range(&mut self, range: Range) -> Option<Alarm> {
-        let globs = &self.watched_ranges;
-        let is_nested = range.scope().is_some();
-        if range.unfinished() || (globs.is_empty() && is_nested) {
+        let is_watched = if self.watched_ranges.is_empty() {
+            range.scope().is_none()
+        } else {
+            self.watched_ranges.matches(range.name())
+        };
+        if !is_watched || range.unfinished() {
             return None;
         }
-        let earlier = self.ranges.entry(range.name());
-        let matches = || globs.is_empty() || globs.iter().any(|glob| glob.matches(&range.name()));
-        let is_watched = *earlier.is_watched.get_or_insert_with(matches);
-        if !is_watched {
+        let name = self.range_names.number(range.name());
+        if self.range_names.text(name) == OTHER_NAMES {
+            self.unjudged_runs += 1;
             return None;
         }
 
         let ns = range.duration();
-        let exceeded_median = self.slowness.exceeded_median(ns, &earlier.durations);
-        earlier.durations.add(ns);
+        let earlier = self.earlier_runs.entry(name).or_default();
+        let exceeded_median = self.slowness.exceeded_median(ns, earlier);
+        earlier.add(ns);
         let slow = SlowRange {
             median_ns: exceeded_median?,
             name: range.name().to_string(),

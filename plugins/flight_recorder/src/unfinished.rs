@@ -1,6 +1,6 @@
 //! The kernels that were launched and are not known to have finished.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::Hash;
 use std::rc::Rc;
 
@@ -23,6 +23,7 @@ pub struct UnfinishedKernel {
     pub line: Option<Rc<str>>,
     /// Known once its record has come, without times.
     pub stream: Option<u64>,
+    pub is_in_graph: bool,
 }
 
 /// How a kernel is known.
@@ -40,8 +41,10 @@ pub struct Unfinished {
     stream_progress: HashMap<u64, u64>,
     /// By process: when the latest successful wait for the whole context began.
     context_syncs: HashMap<u64, u64>,
-    /// By process and thread: when its latest successful wait of any kind began.
+    /// By process and thread: when it last waited for the GPU with success. A blocking launch is such a wait.
     thread_syncs: HashMap<(u64, u32), u64>,
+    /// The processes in which each launch waits for its kernel.
+    blocking: HashSet<u64>,
 }
 
 impl Unfinished {
@@ -49,6 +52,11 @@ impl Unfinished {
         if self.stream_progress.len() + self.thread_syncs.len() > MAX_STREAMS_AND_THREADS {
             self.stream_progress.clear();
             self.thread_syncs.clear();
+        }
+        for setting in batch.settings() {
+            if setting.name() == "CUDA_LAUNCH_BLOCKING" && setting.value() == "1" {
+                self.blocking.insert(setting.process());
+            }
         }
         self.read_launches(batch, reader);
         self.read_records(batch, reader);
@@ -77,8 +85,18 @@ impl Unfinished {
         sync.is_some_and(|&time| time > kernel.launch_time)
     }
 
-    /// Whether later work of its stream has finished, or a later wait for its whole context.
+    /// Whether the process ran with `CUDA_LAUNCH_BLOCKING=1`.
+    pub fn is_blocking(&self, process: u64) -> bool {
+        self.blocking.contains(&process)
+    }
+
+    /// Whether later work of its stream has finished, or a later wait for its whole context, or its own launch.
     fn must_have_finished(&self, kernel: &UnfinishedKernel) -> bool {
+        // CUDA promises only that a kernel's launch blocks, and not a graph's.
+        let was_waited_for = self.is_blocking(kernel.process) && !kernel.is_in_graph;
+        if was_waited_for && self.was_followed_by_sync(kernel) {
+            return true;
+        }
         let progress = kernel
             .stream
             .and_then(|stream| self.stream_progress.get(&stream));
@@ -102,6 +120,7 @@ impl Unfinished {
                 range: launch.scope().map(|scope| reader.text(scope.name())),
                 line: launch.line().map(|line| reader.text(line)),
                 stream: None,
+                is_in_graph: launch.work() == WorkType::GRAPH,
             };
             self.kernels
                 .insert(Sighting::of_launch(launch.id()), kernel);
@@ -115,13 +134,22 @@ impl Unfinished {
                 continue;
             };
             self.kernels.remove(&Sighting::of_launch(launch));
+            let thread = kernel.launch_thread().unwrap_or(0);
+            if self.is_blocking(kernel.process()) {
+                // After a fault no launch reaches the GPU. This one did, so those before it ended well.
+                keep_latest(
+                    &mut self.thread_syncs,
+                    (kernel.process(), thread),
+                    launch_time,
+                );
+            }
             if kernel.end().is_some() {
                 keep_latest(&mut self.stream_progress, kernel.stream(), launch_time);
                 continue;
             }
             let unfinished = UnfinishedKernel {
                 process: kernel.process(),
-                thread: kernel.launch_thread().unwrap_or(0),
+                thread,
                 launch_time,
                 name: reader.text(kernel.name()),
                 range: kernel
@@ -129,6 +157,7 @@ impl Unfinished {
                     .map(|range| reader.text(range.name())),
                 line: kernel.line().map(|line| reader.text(line)),
                 stream: Some(kernel.stream()),
+                is_in_graph: kernel.graph_id().is_some(),
             };
             let node = Some(kernel.graph_node_id().unwrap_or(0));
             self.kernels.insert(Sighting { launch, node }, unfinished);
@@ -147,13 +176,22 @@ impl Unfinished {
 
     fn read_syncs(&mut self, batch: &Batch) {
         for call in batch.api_calls() {
-            if call.result() != Some(0) || CallCategory::of(&call.name()) != CallCategory::Sync {
+            if call.result() != Some(0) {
                 continue;
             }
             let thread = (call.process(), call.thread());
-            keep_latest(&mut self.thread_syncs, thread, call.start());
+            if CallCategory::of(&call.name()) == CallCategory::Sync {
+                keep_latest(&mut self.thread_syncs, thread, call.start());
+            }
             if call.name() == "cuCtxSynchronize" {
                 keep_latest(&mut self.context_syncs, call.process(), call.start());
+            }
+            let launches_a_kernel = call.name().starts_with("cuLaunch");
+            if launches_a_kernel
+                && self.is_blocking(call.process())
+                && let Some(end) = call.end()
+            {
+                keep_latest(&mut self.thread_syncs, thread, end);
             }
         }
     }

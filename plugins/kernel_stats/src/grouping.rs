@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use cuhost_sdk::OTHER_NAMES;
 use cuhost_sdk::events::Kernel;
 use cuhost_sdk::prelude::*;
+use cuhost_sdk::{KernelIdentities, KernelIdentity};
 
 /// Something that `--opt group=` can name.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,7 +41,7 @@ impl Field {
     /// The columns of a kernel that it reads.
     fn sources(self) -> &'static [&'static str] {
         match self {
-            Field::Name => &["name", "registers_per_thread"],
+            Field::Name => &KernelIdentities::COLUMNS,
             Field::Device => &["device"],
             Field::Stream => &["stream_id"],
             Field::Process | Field::Rank => &["process"],
@@ -75,11 +75,7 @@ pub fn choices() -> String {
 /// Identifies a group. The fields that are not grouped by keep their defaults.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Key {
-    /// The number of the kernel's name.
-    pub name: usize,
-    /// Triton and XLA give one name to many different kernels. The compiler fixes this count, and no launch can
-    /// change it, so kernels that differ in it are different code.
-    pub registers: Option<u32>,
+    pub kernel: KernelIdentity,
     device: u64,
     stream_id: u32,
     process: u64,
@@ -100,7 +96,7 @@ struct ProcessIdentity {
 #[derive(Default)]
 pub struct Grouping {
     fields: Vec<Field>,
-    names: Names,
+    kernels: KernelIdentities,
     /// Ranges and source lines.
     places: Names,
     /// By process id.
@@ -158,12 +154,7 @@ impl Grouping {
         let mut key = Key::default();
         for field in &self.fields {
             match field {
-                Field::Name => {
-                    key.name = self.names.number(kernel.name());
-                    if self.names.text(key.name) != OTHER_NAMES {
-                        key.registers = kernel.registers_per_thread();
-                    }
-                }
+                Field::Name => key.kernel = self.kernels.of(kernel),
                 Field::Device => key.device = kernel.device(),
                 Field::Stream => key.stream_id = kernel.stream_id(),
                 Field::Process => key.process = kernel.process(),
@@ -199,7 +190,7 @@ impl Grouping {
         let mut cells = Vec::new();
         for field in &self.fields {
             match field {
-                Field::Name => cells.extend(cells![self.names.text(key.name)]),
+                Field::Name => cells.extend(cells![self.kernels.name(key.kernel)]),
                 Field::Device => cells.extend(self.gpus.cells(Some(key.device))),
                 Field::Stream => cells.extend(cells![key.stream_id]),
                 Field::Process => cells.extend(cells![

@@ -18,6 +18,10 @@ pub struct Group {
 }
 
 impl Group {
+    pub fn calls(&self) -> u64 {
+        self.durations.count() + self.untimed
+    }
+
     #[inline]
     pub fn add(&mut self, duration: Option<u64>) {
         match duration {
@@ -40,7 +44,8 @@ pub struct Groups {
 /// The group of the latest kernel that had a name.
 #[derive(Clone, Copy)]
 struct LatestGroup {
-    registers: u32,
+    /// Its registers, shared memory and block. A kernel that has the same is in the same group.
+    resources: [u32; 4],
     number: usize,
 }
 
@@ -56,29 +61,38 @@ impl Groups {
 
     fn assign_by_name(&mut self, batch: &Batch) -> Vec<usize> {
         let kernels = batch.kernels();
-        let names: &[u32] = kernels.columns().name();
-        let registers: &[u32] = kernels.columns().registers_per_thread();
+        let columns = kernels.columns();
+        let names: &[u32] = columns.name();
+        let resource_columns: [&[u32]; 4] = [
+            columns.registers_per_thread(),
+            columns.static_shared_bytes(),
+            columns.dynamic_shared_bytes(),
+            columns.block_x(),
+        ];
 
         let mut numbers = vec![0; names.len()];
         for row in 0..numbers.len() {
+            let resources = resource_columns.map(|column| column[row]);
             numbers[row] = match self.latest.get(names[row] as usize) {
-                Some(Some(latest)) if latest.registers == registers[row] => latest.number,
-                _ => self.remember(kernels.get(row).expect("the row is in the batch")),
+                Some(Some(latest)) if latest.resources == resources => latest.number,
+                _ => {
+                    let kernel = kernels.get(row).expect("the row is in the batch");
+                    self.remember(kernel, resources)
+                }
             };
         }
         numbers
     }
 
     #[cold]
-    fn remember(&mut self, kernel: Kernel) -> usize {
+    fn remember(&mut self, kernel: Kernel, resources: [u32; 4]) -> usize {
         let number = self.number(kernel);
         if let Some(id) = kernel.name().stable_id() {
             let id = id as usize;
             if id >= self.latest.len() {
                 self.latest.resize(id + 1, None);
             }
-            let registers = kernel.registers_per_thread().unwrap_or(0);
-            self.latest[id] = Some(LatestGroup { registers, number });
+            self.latest[id] = Some(LatestGroup { resources, number });
         }
         number
     }

@@ -119,7 +119,28 @@ fn different_kernels_with_one_name_get_their_own_rows() {
         with(kernel("fill", 400, 401), registers, 16),
     ];
     let table = run("name", &[batch_of(kernels)]);
-    let variants = cells!["24 registers", "22 registers", None::<&str>];
+    let variants = cells!["24 regs", "22 regs", None::<&str>];
     assert_eq!(column(&table, "variant"), variants);
     assert_eq!(column(&table, "calls"), cells![1u64, 2u64, 1u64]);
+}
+
+#[test]
+fn only_what_a_launch_cannot_change_makes_another_kernel() {
+    let cases = [
+        ("scale(float*)", "grid_x", 1),
+        ("scale(float*)", "block_x", 1),
+        ("scale(float*)", "dynamic_shared_bytes", 1),
+        ("scale(float*)", "static_shared_bytes", 2),
+        ("loop_fusion(float*)", "block_x", 1),
+        ("triton_poi_fused_add_0", "grid_x", 1),
+        ("triton_poi_fused_add_0", "block_x", 2),
+        ("gemm_fusion_dot_3", "dynamic_shared_bytes", 2),
+    ];
+    for (name, property, rows) in cases {
+        let kernels = [128, 256, 128].map(|value| with(kernel(name, 0, 1), property, value));
+        for group in ["name", "name,device"] {
+            let table = run(group, &[batch_of(kernels.clone())]);
+            assert_eq!(table.rows.len(), rows, "{name} by {property}");
+        }
+    }
 }

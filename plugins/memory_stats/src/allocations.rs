@@ -103,8 +103,8 @@ impl Allocations {
 
     fn allocate(&mut self, block: Block) {
         // An address that is allocated again was released, whether or not that was seen.
-        if block.address.is_some() {
-            self.release(&block);
+        if let Some(replaced) = self.live.make_room_for(&block) {
+            self.free(&replaced);
         }
         for usage in self.usages(&block) {
             usage.count(&block);
@@ -121,9 +121,13 @@ impl Allocations {
 
     fn release(&mut self, released: &Block) {
         for freed in self.live.release(released) {
-            for usage in self.usages(&freed) {
-                usage.free(&freed);
-            }
+            self.free(&freed);
+        }
+    }
+
+    fn free(&mut self, block: &Block) {
+        for usage in self.usages(block) {
+            usage.free(block);
         }
     }
 

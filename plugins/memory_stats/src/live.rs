@@ -1,6 +1,6 @@
 //! The blocks of memory that are allocated now, and which of them a release frees.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use cuhost_sdk::events::MemoryKind;
 
@@ -25,10 +25,17 @@ struct Owner {
     device: Option<u64>,
 }
 
+/// Where a block is. The fields' order puts the blocks that share an address side by side.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    process: u64,
+    address: u64,
+    device: Option<u64>,
+}
+
 #[derive(Default)]
 pub struct LiveBlocks {
-    /// By process and address.
-    mapped: HashMap<(u64, u64), Block>,
+    mapped: BTreeMap<Place, Block>,
     /// Those with no address, oldest first.
     unmapped: HashMap<Owner, Vec<Block>>,
     count: usize,
@@ -39,21 +46,28 @@ impl LiveBlocks {
         self.count
     }
 
-    /// Adds a block, whose address must be free.
+    /// Adds a block, whose place must be free.
     pub fn insert(&mut self, block: Block) {
-        match block.address {
-            Some(address) => {
-                self.mapped.insert((block.process, address), block);
+        match block.place() {
+            Some(place) => {
+                self.mapped.insert(place, block);
             }
             None => self.unmapped.entry(block.owner()).or_default().push(block),
         }
         self.count += 1;
     }
 
+    /// Removes and returns the block that is in the place of a new one.
+    pub fn make_room_for(&mut self, block: &Block) -> Option<Block> {
+        let replaced = self.mapped.remove(&block.place()?)?;
+        self.count -= 1;
+        Some(replaced)
+    }
+
     /// Removes and returns the blocks that a release frees. Memory that was allocated unseen frees none.
     pub fn release(&mut self, released: &Block) -> Vec<Block> {
-        let freed = match released.address {
-            Some(address) => Vec::from_iter(self.mapped.remove(&(released.process, address))),
+        let freed = match released.place() {
+            Some(place) => Vec::from_iter(self.take_mapped(place)),
             None => match self.unmapped.get_mut(&released.owner()) {
                 Some(pieces) => take_pieces(pieces, released.bytes),
                 None => Vec::new(),
@@ -62,9 +76,30 @@ impl LiveBlocks {
         self.count -= freed.len();
         freed
     }
+
+    /// A program may free memory while another GPU is current, so the device only chooses among blocks.
+    fn take_mapped(&mut self, place: Place) -> Option<Block> {
+        if let Some(block) = self.mapped.remove(&place) {
+            return Some(block);
+        }
+        let on_device = |device| Place { device, ..place };
+        let mut at_address = self
+            .mapped
+            .range(on_device(None)..=on_device(Some(u64::MAX)));
+        let (&found, _) = at_address.next()?;
+        self.mapped.remove(&found)
+    }
 }
 
 impl Block {
+    fn place(&self) -> Option<Place> {
+        Some(Place {
+            process: self.process,
+            address: self.address?,
+            device: self.device,
+        })
+    }
+
     fn owner(&self) -> Owner {
         Owner {
             process: self.process,

@@ -51,6 +51,12 @@ impl NcclStats {
             let finding = report.finding(Severity::Info, "unmatched", text);
             finding.evidence("runs", self.unmatched, Unit::Count);
         }
+        if self.untimed > 0 {
+            let text = "Some of NCCL's work has no times, as after a hang or a fault, \
+                        and is left out of every time here.";
+            let finding = report.finding(Severity::Warning, "untimed", text);
+            finding.evidence("runs", self.untimed, Unit::Count);
+        }
         if self.unexplained > 0 {
             let text = "Some NCCL kernels have no call in NCCL's NVTX ranges, \
                         and count only under their rank.";

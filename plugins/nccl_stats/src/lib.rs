@@ -33,6 +33,8 @@ struct NcclStats {
     unexplained: u64,
     /// How many runs were not found on every rank.
     unmatched: u64,
+    /// How many of NCCL's kernels and copies have no times.
+    untimed: u64,
 }
 
 /// A kernel or copy.
@@ -53,6 +55,7 @@ impl NcclStats {
     /// Keeps work until all that started before it has come.
     fn hold<'a>(&mut self, row: impl GpuWork<'a>, purpose: Purpose) {
         let (Some(start), Some(end)) = (row.start(), row.end()) else {
+            self.untimed += u64::from(matches!(purpose, Purpose::Communication(_)));
             return;
         };
         let member = Member {

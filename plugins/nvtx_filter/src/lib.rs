@@ -1,18 +1,28 @@
 //! Passes on only what was launched, or captured into a graph, inside a matching NVTX range.
 
+use cuhost_sdk::Glob;
 use cuhost_sdk::prelude::*;
-use wildmatch::WildMatch;
 
 #[derive(Default)]
 struct NvtxFilter {
-    ranges: Vec<WildMatch>,
-    domain: WildMatch,
-    has_matched: bool,
+    rules: Vec<Rule>,
+}
+
+/// One `--opt range=`.
+struct Rule {
+    name: Glob,
+    /// It sees only the domains of ranges whose names match.
+    domain: Glob,
 }
 
 impl NvtxFilter {
-    fn matches(&self, name: Text, domain: Text) -> bool {
-        self.ranges.iter().any(|glob| glob.matches(&name)) && self.domain.matches(&domain)
+    /// Asks every rule, so that each knows whether it has matched.
+    fn matches(&mut self, name: Text, domain: Text) -> bool {
+        let mut is_match = false;
+        for rule in &mut self.rules {
+            is_match |= rule.name.matches(name) && rule.domain.matches(domain);
+        }
+        is_match
     }
 }
 
@@ -32,10 +42,13 @@ impl Plugin for NvtxFilter {
         if setup.values("range").is_empty() {
             return Err("it needs --opt range=...".into());
         }
-        for glob in setup.values("range") {
-            self.ranges.push(WildMatch::new(glob));
+        let domain: String = setup.option("domain")?;
+        for name in setup.values("range") {
+            self.rules.push(Rule {
+                name: Glob::new(name),
+                domain: Glob::new(&domain),
+            });
         }
-        self.domain = WildMatch::new(&setup.option::<String>("domain")?);
         Ok(())
     }
 
@@ -44,30 +57,37 @@ impl Plugin for NvtxFilter {
         let mut kept_scopes: Vec<bool> = Vec::new();
         for scope in batch.scopes() {
             let is_inside = is_kept(scope.parent(), &kept_scopes);
-            kept_scopes.push(is_inside || self.matches(scope.name(), scope.domain()));
+            let is_match = self.matches(scope.name(), scope.domain());
+            kept_scopes.push(is_inside || is_match);
         }
 
         // A range's own scope does not include it, so the matching ranges must be kept by name.
         let mut kept_ranges = Vec::new();
         for range in batch.ranges() {
             let is_inside = is_kept(range.scope(), &kept_scopes);
-            kept_ranges.push(is_inside || self.matches(range.name(), range.domain()));
+            let is_match = self.matches(range.name(), range.domain());
+            kept_ranges.push(is_inside || is_match);
         }
 
-        self.has_matched |= kept_scopes.contains(&true) || kept_ranges.contains(&true);
         keep.keep_rows(Kind::Range, kept_ranges);
         keep.keep_scopes(kept_scopes);
         Ok(())
     }
 
     fn report(&self, report: &mut Report) {
-        if self.has_matched {
-            return;
+        for Rule { name, domain } in &self.rules {
+            if !name.has_matched() {
+                let sentence = format!("No range matched `{}`.", name.text());
+                name.report_miss(report, Severity::Warning, &sentence);
+            } else if !domain.has_matched() {
+                let sentence = format!(
+                    "No range `{}` is in a domain that matches `{}`.",
+                    name.text(),
+                    domain.text()
+                );
+                domain.report_miss(report, Severity::Warning, &sentence);
+            }
         }
-        let globs: Vec<String> = self.ranges.iter().map(|glob| format!("`{glob}`")).collect();
-        let globs = globs.join(" or ");
-        let text = format!("No range matched {globs}. `--plugin nvtx_stats` lists the names.");
-        report.finding(Severity::Warning, "no_match", text);
     }
 }
 

@@ -34,13 +34,15 @@ struct Totals {
 #[derive(Clone, Copy, Default)]
 struct KernelTotals {
     count: u64,
+    untimed: u64,
     gpu_ns: u64,
 }
 
 impl KernelTotals {
     fn add(&mut self, more: KernelTotals) {
         self.count += more.count;
-        self.gpu_ns += more.gpu_ns;
+        self.untimed += more.untimed;
+        self.gpu_ns = self.gpu_ns.saturating_add(more.gpu_ns);
     }
 }
 
@@ -101,8 +103,10 @@ impl NvtxStats {
             while let Some(kernel) = kernels.next_if(|&next| place(next) == shared_place) {
                 totals.count += 1;
                 if let Some((start, end)) = kernel.start().zip(kernel.end()) {
-                    totals.gpu_ns += end.saturating_sub(start);
+                    totals.gpu_ns = totals.gpu_ns.saturating_add(end.saturating_sub(start));
                     spans.push((start, end));
+                } else {
+                    totals.untimed += 1;
                 }
             }
 

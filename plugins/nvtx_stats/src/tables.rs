@@ -100,11 +100,12 @@ impl NvtxStats {
             time("busy_ns", has_overlap),
             time("inherited_gpu_ns", has_inherited),
             Column::count("inherited_kernels").detail(),
+            Column::count("untimed").detail(),
             Column::count("unfinished").detail(),
         ]
     }
 
-    fn cells(&self, number: usize, time: RowTime) -> [Cell; 13] {
+    fn cells(&self, number: usize, time: RowTime) -> [Cell; 14] {
         let row = &self.rows.all[number];
         let totals = &self.totals[number];
         cells![
@@ -120,6 +121,7 @@ impl NvtxStats {
             time.busy_ns,
             totals.inherited_kernels.gpu_ns,
             totals.inherited_kernels.count,
+            totals.all_kernels.untimed,
             totals.unfinished,
         ]
     }

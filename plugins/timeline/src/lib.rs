@@ -39,7 +39,7 @@ impl Plugin for Timeline {
 
     fn start(&mut self, setup: &mut Setup) -> Result {
         self.file = cuhost_trace::file_name_option(setup, "file")?;
-        cuhost_trace::subscribe(setup);
+        self.reader.subscribe(setup);
         Ok(())
     }
 
@@ -78,6 +78,7 @@ impl Plugin for Timeline {
                 writer.bytes(),
             ]);
         }
+        self.reader.functions.report_misses(report, "call");
     }
 }
 

@@ -1,6 +1,8 @@
 """The flight_recorder plugin, on scenarios and on the stand-in driver."""
 
-from support import perfetto_trace
+import pytest
+
+from support import ROOT, perfetto_trace
 
 STEPS = "range step x30\n  kernel healthy 10ms\n  sync\n"
 
@@ -72,20 +74,77 @@ def test_a_killed_app_leaves_its_last_launches(cuhost, standin):
     assert written(cuhost) == ["flight-1-death.pftrace"]
 
 
+RERUN = "CUDA_LAUNCH_BLOCKING=1 cuhost --plugin flight_recorder --opt functions='cuLaunch*' --python-lines"
+BLOCKING = 'setting CUDA_LAUNCH_BLOCKING value="1"\n'
 QUEUED = "".join(f"kernel {name} start=null\n" for name in ("embed", "linear", "gelu", "norm", "total"))
+LOOKUP = "kernel lookup start=null line=train.py:11\n"
+FAILED_LAUNCH = f"api_call cuLaunchKernel result=710\n  {LOOKUP}"
+FAILED_SYNC = "api_call cuStreamSynchronize result=710\n"
 
 
-def test_a_fault_behind_many_kernels_blames_none_and_gives_the_rerun(cuhost):
-    report = replay(cuhost, STEPS + QUEUED + "api_call cuStreamSynchronize result=710\n")
+def watching(ending):
+    return ["--opt", "functions=cuLaunch*"] if FAILED_LAUNCH in ending else []
+
+
+def named_in(text, report):
+    suspects = [row["kernel"] for row in report.rows("flight_recorder", "unfinished")]
+    return [name for name in suspects if f"`{name}`" in text]
+
+
+def test_a_real_assert_blames_no_kernel_and_gives_the_rerun(cuhost):
+    report = cuhost.replay(ROOT / "tests/data/stats/device_assert.cuhost", "--plugin", "flight_recorder")
     text = only_finding(report)["text"]
     assert "a device-side assert" in text
-    assert "CUDA_LAUNCH_BLOCKING=1 cuhost --plugin flight_recorder --opt functions='cuLaunch*'" in text
-    suspects = [row["kernel"] for row in report.rows("flight_recorder", "unfinished")]
-    assert "embed" in suspects
-    assert [name for name in suspects if f"`{name}`" in text] == []
+    assert RERUN in text
+    assert "device_assert.py:12" not in text
+    assert report.rows("flight_recorder", "unfinished")[0]["line"] == "device_assert.py:11"
 
 
-def test_the_rerun_names_the_launch_that_failed(cuhost):
-    failing = "api_call cuLaunchKernel result=710\n  kernel lookup start=null line=train.py:11\n"
-    report = replay(cuhost, QUEUED + failing, "--opt", "functions=cuLaunch*")
-    assert "If CUDA_LAUNCH_BLOCKING=1 was set, the cause is `lookup` at train.py:11." in only_finding(report)["text"]
+@pytest.mark.parametrize(("run", "options"), [("rerun", ["--opt", "functions=cuLaunch*"]), ("blocking", [])])
+def test_a_real_rerun_names_the_kernel_and_its_line(cuhost, run, options):
+    recording = ROOT / f"tests/data/stats/device_assert_{run}.cuhost"
+    report = cuhost.replay(recording, "--plugin", "flight_recorder", *options)
+    assert "is `indexSelectSmallIndex<…>` at device_assert.py:11." in only_finding(report)["text"]
+    assert len(report.rows("flight_recorder", "unfinished")) == 1
+
+
+@pytest.mark.parametrize("ending", [FAILED_SYNC, FAILED_LAUNCH, "app_exit code=1\n"])
+def test_a_fault_behind_many_kernels_blames_none_however_it_shows(cuhost, ending):
+    report = replay(cuhost, STEPS + QUEUED + ending, *watching(ending))
+    text = only_finding(report)["text"]
+    assert RERUN in text
+    assert named_in(text, report) == []
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        FAILED_LAUNCH + "wait 1ms\nlaunch refused\n",
+        LOOKUP + "launch refused\n" + FAILED_SYNC,
+        LOOKUP + "app_exit code=1\n",
+    ],
+)
+def test_with_blocking_launches_the_kernel_and_its_line_are_named(cuhost, ending):
+    report = replay(cuhost, BLOCKING + QUEUED + ending, *watching(ending))
+    text = only_finding(report)["text"]
+    assert "is `lookup` at train.py:11." in text
+    assert named_in(text, report) == ["lookup"]
+    assert RERUN not in text
+
+
+def test_a_launch_that_returned_clears_its_thread_and_a_graph_is_not_cleared(cuhost):
+    other = "thread 2\n  api_call cuLaunchKernel 5us result=0\n    kernel grad start=null stream=9\n"
+    report = replay(cuhost, BLOCKING + other + FAILED_LAUNCH, "--opt", "functions=cuLaunch*")
+    evidence = {fact["name"]: fact["value"] for fact in only_finding(report)["evidence"]}
+    assert (evidence["kernel"], evidence["line"]) == ("lookup", "train.py:11")
+
+    graph = "graph\n  kernel node start=null\n"
+    report = replay(cuhost, BLOCKING + graph + FAILED_LAUNCH, "--opt", "functions=cuLaunch*")
+    text = only_finding(report)["text"]
+    assert sorted(named_in(text, report)) == ["lookup", "node"]
+    assert "turn CUDA graphs off" in text
+
+
+def test_ranges_past_the_limit_of_names_are_not_compared_with_each_other(cuhost):
+    report = replay(cuhost, 'range "request {i}" 1us x8300\nrange checkpoint 1s\n')
+    assert only_finding(report)["code"] == "too_many_names"

@@ -10,15 +10,6 @@ MS = 1_000_000
 MIB = 1 << 20
 
 
-@pytest.fixture
-def play(cuhost):
-    def play(scenario, *arguments, **options):
-        (cuhost.folder / "run.scenario").write_text(scenario)
-        return cuhost.replay("run.scenario", *arguments, **options)
-
-    return play
-
-
 def columns(rows, *names):
     return [tuple(row[name] for name in names) for row in rows]
 
@@ -142,70 +133,6 @@ def test_memory_with_no_address_is_released_by_its_size(play, released, left):
     assert columns(report.rows("memory_stats", "peaks"), "peak_bytes", "never_freed_bytes") == [(8 * MIB, left * MIB)]
 
 
-STEPS = """
-range step
-  kernel "scale(float*)" 1ms
-range step
-  range inner
-    kernel "scale(float*)" 2ms x2
-  copy 1MiB
-  sync
-"""
-WITHIN = '[[range]]\nname = "step"\nlaunches = 3\nsyncs = 1\nbytes = "1 MiB"\n[[kernel]]\nname = "scale"\np99 = "2ms"\n'
-
-
-@pytest.mark.parametrize(
-    ("change", "more", "findings"),
-    [
-        (("\n", "\r\n"), "", []),
-        (("launches = 3", "launches = 2"), "", ["over_budget"]),
-        (("syncs = 1", "syncs = 0"), "", ["over_budget"]),
-        (('"1 MiB"', "1_000_000"), "", ["over_budget"]),
-        (("2ms", "1900µs"), "", ["over_budget"]),
-        (("scale", "scal"), "", ["no_match"]),
-        (("", ""), "loss kernel count=1 cause=full\n", ["incomplete"]),
-        (("", ""), 'kernel "scale(float*)" start=null\n', ["incomplete"]),
-        (("", ""), "anomaly unjoined_work count=2\n", ["incomplete"]),
-        (("", ""), "process status=partial\n  kernel other\n", ["incomplete"]),
-    ],
-)
-def test_budget_fails_on_a_miss_a_typo_or_lost_data(cuhost, play, change, more, findings):
-    (cuhost.folder / "budget.toml").write_text(WITHIN.replace(*change), encoding="utf-8-sig")
-    report = play(STEPS + more, "--plugin", "budget", "--opt", "file=budget.toml", status=3 if findings else 0)
-    assert codes(report, "budget") == findings
-    assert [row["worst"] for row in report.rows("budget", "checks")][:3] == [3, 1, MIB]
-
-
-@pytest.mark.parametrize(
-    ("glob", "late", "results", "findings"),
-    [
-        ("gemm*", "kernel gemm_big 50ms x10", {"ok", "over"}, ["over_budget"]),
-        ("*", "kernel gemm_big 50ms\nkernel gemm_tiny 1us x200", {"ok", "unknown"}, ["incomplete"]),
-        ("*", "kernel gemm_big 1ms", {"ok"}, []),
-    ],
-)
-def test_budget_sees_a_kernel_after_thousands_of_other_names(cuhost, play, glob, late, results, findings):
-    (cuhost.folder / "budget.toml").write_text(f'[[kernel]]\nname = "{glob}"\np99 = "1ms"\n')
-    scenario = "kernel gemm_small 10us\nkernel autotune_{i} 1us x8200\n" + late
-    report = play(scenario, "--plugin", "budget", "--opt", "file=budget.toml", status=3 if findings else 0)
-    assert {row["result"] for row in report.rows("budget", "checks")} == results
-    assert codes(report, "budget") == findings
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ('[[range]]\nname = "step"\nlaunchs = 3\n', "line 3"),
-        ('[[range]]\nname = "step"\n', "has no limit"),
-        ('[[kernel]]\nname = "k"\np99 = 5\n', "with its unit"),
-        ("", "no [[range]] or [[kernel]]"),
-    ],
-)
-def test_a_bad_budget_is_refused(cuhost, text, message):
-    (cuhost.folder / "budget.toml").write_text(text)
-    assert message in cuhost.run("--plugin", "budget", "--opt", "file=budget.toml", "--", "true", status=125).stderr
-
-
 def test_gpu_metrics_weighs_samples_by_a_ranges_kernels(play):
     def sample(start, percent):
         names = ["sm__cycles_active", "sm__pipe_tensor_cycles_active_realtime", "dram__throughput"]
@@ -217,3 +144,43 @@ def test_gpu_metrics_weighs_samples_by_a_ranges_kernels(play):
     measures = ["sm_active", "tensor_active", "dram_throughput"]
     assert columns(report.rows("gpu_metrics", "devices"), *measures) == [pytest.approx((0.5, 0.25, 0.5 / 3))]
     assert report.by_name("gpu_metrics", "ranges", "sm_active") == pytest.approx({"busy": 0.9, "both": 0.45})
+
+
+NAMES = "range Forward domain=App\n  kernel gemm\n  api_call cudaMalloc\n"
+
+
+@pytest.mark.parametrize(
+    ("plugin", "options", "text"),
+    [
+        ("nvtx_filter", ["range=forward"], "No range matched `forward`. Near names: `Forward`."),
+        ("nvtx_filter", ["range=F*", "range=Fowrard"], "No range matched `Fowrard`. Near names: `Forward`."),
+        ("nvtx_filter", ["range=Forward", "domain=app"], "a domain that matches `app`. Near names: `App`."),
+        ("flight_recorder", ["range=FORWARD"], "No range matched `FORWARD`. Near names: `Forward`."),
+        ("flight_recorder", ["functions=culaunch*"], "No call matched `culaunch*`. Near names: `cuLaunch*`"),
+        ("timeline", ["functions=cudamalloc"], "No call matched `cudamalloc`. Near names: `cudaMalloc*`"),
+        ("api_stats", ["function=cudaMalloc,cudaMaloc"], "No call matched `cudaMaloc`. Near names: `cudaMalloc"),
+        ("event_dump", ["function=cudaMalloc,cudafree"], "No call matched `cudafree`. Near names: `cudaFree*`"),
+    ],
+)
+def test_a_name_that_matches_nothing_says_so_with_near_names(play, plugin, options, text):
+    flags = [word for option in options for word in ("--opt", option)]
+    [finding] = play(NAMES, "--plugin", plugin, *flags).plugin(plugin)["findings"]
+    assert (finding["severity"], finding["code"]) == ("warning", "no_match")
+    assert text in finding["text"]
+
+
+def test_what_a_table_cannot_time_or_keep_apart_is_stated(play):
+    untimed = "range step\n  kernel ncclDevKernel_AllReduce start=null\n"
+    plugins = ["--plugin", "kernel_stats", "--plugin", "nvtx_stats", "--plugin", "nccl_stats"]
+    report = play(untimed + "kernel autotune_{i} x8200\n", *plugins)
+    [crowd] = report.plugin("kernel_stats")["findings"]
+    assert (crowd["code"], crowd["evidence"][0]["value"]) == ("too_many_names", 9)
+    assert report.by_name("nvtx_stats", "ranges", "untimed") == {"step": 1}
+    assert "untimed" in codes(report, "nccl_stats")
+
+
+def test_an_address_on_another_gpu_is_another_block(play):
+    block = "memory=device address=0x100 4MiB"
+    scenario = f"allocation allocate {block} device={{i}} x2\nwait 1ms\nallocation release {block} device=1\n"
+    peaks = play(scenario, "--plugin", "memory_stats").rows("memory_stats", "peaks")
+    assert columns(peaks, "device", "never_freed_bytes") == [(0, 4 * MIB), (1, 0)]

@@ -5,6 +5,7 @@ import pytest
 from support import ROOT
 
 DATA = ROOT / "tests/data/stats"
+JOBS = ROOT / "tests/data/jobs"
 MS = 1_000_000
 STATS = ["--plugin", "kernel_stats", "--plugin", "nvtx_stats"]
 
@@ -15,7 +16,7 @@ def write(cuhost, scenario):
 
 
 def test_a_kernel_that_starts_early_and_waits_gets_only_its_tail(cuhost):
-    produce, consume = cuhost.replay(DATA / "early_launch.cuhost").rows("kernel_stats", "kernels")
+    produce, consume = cuhost.replay(JOBS / "early_launch.cuhost").rows("kernel_stats", "kernels")
     assert (produce["name"], consume["name"]) == ("produce()", "consume()")
     assert produce["exposed_ns"] == pytest.approx(100 * MS, rel=0.01)
     assert consume["exposed_ns"] == pytest.approx(2 * MS, rel=0.1)
@@ -43,7 +44,7 @@ def test_specialisations_of_one_triton_function_get_their_own_rows(cuhost):
     slow, quick, other = cuhost.replay(DATA / "triton_variants.cuhost").rows("kernel_stats", "kernels")
     assert [(row["name"], row["calls"]) for row in (slow, quick)] == [("mix", 50), ("mix", 50)]
     assert slow["min_ns"] > 10 * quick["max_ns"]
-    assert [row["variant"] for row in (slow, quick, other)] == ["24 registers", "22 registers", None]
+    assert [row["variant"] for row in (slow, quick, other)] == ["24 regs", "22 regs", None]
 
 
 def test_inherited_time_stands_apart(cuhost):
@@ -86,3 +87,11 @@ def test_a_compilers_ranges_do_not_crowd_out_the_users(cuhost):
     assert folded == [("train_step", 3, 1), ("XlaPass:*", 9000, None)]
     calls = report.by_name("nvtx_stats", "ranges", "calls")
     assert (calls["train_step"], calls["(other names)"]) == (3, 9000 - 8192)
+
+
+def test_a_real_jax_run_shows_the_users_function_before_the_compilers_ranges(cuhost):
+    report = cuhost.replay(JOBS / "jax_mlp.cuhost", "--plugin", "nvtx_stats")
+    folded = [row["name"] for row in report.rows("nvtx_stats", "ranges_folded")]
+    step = next(place for place, name in enumerate(folded) if "hlo_module=jit_train_step" in name)
+    assert step < folded.index("XlaPass:*")
+    assert len(folded) * 10 < len(report.rows("nvtx_stats", "ranges"))

@@ -103,6 +103,38 @@ def test_a_missing_rank_fails_a_check(cuhost):
     assert "AFTER lacks rank 3" in cuhost.run("diff", "four.scenario", "three.scenario", *CHECK, status=3).stdout
 
 
+def compare_scenarios(cuhost, before, after, status):
+    for side, scenario in [("before", before), ("after", after)]:
+        (cuhost.folder / f"{side}.scenario").write_text(scenario)
+    sides = ["before.scenario", "after.scenario"]
+    return cuhost.run("diff", *sides, *CHECK, "--format", "json", status=status)
+
+
+def fused(counter, registers, time):
+    return f"kernel triton_red_fused_sum_{counter} {time} registers_per_thread={registers}\n"
+
+
+@pytest.mark.parametrize(
+    ("after", "change"),
+    [
+        (fused(1, 32, "9ms") + fused(1, 40, "8ms"), 8.0),
+        (fused(0, 32, "2ms") + fused(0, 48, "8ms"), 1.0),
+        (fused(1, 40, "12ms"), 0.5),
+    ],
+)
+def test_kernels_that_share_a_name_pair_up_after_a_recompilation(cuhost, after, change):
+    done = compare_scenarios(cuhost, fused(0, 32, "1ms") + fused(0, 40, "8ms"), after, status=3)
+    rows = [size for (name, column), size in regressed(done).items() if name and column == "p50_ns"]
+    assert rows == [pytest.approx(change)]
+
+
+def test_names_past_the_limit_cannot_be_judged(cuhost):
+    crowd = "kernel autotune_{i} 1us x8200\n"
+    before, after = (f"{crowd}kernel gemm {gemm}ms\nkernel norm {9 - gemm}ms\n" for gemm in (1, 8))
+    [problem] = json.loads(compare_scenarios(cuhost, before, after, status=3).stdout)["problems"]
+    assert "too many names to keep apart" in problem
+
+
 def test_numba_kernels_pair_up_though_they_were_compiled_in_another_order(cuhost, root):
     runs = [root / f"tests/data/diff/{name}.cuhost" for name in ["numba_names", "numba_names_swapped"]]
     (kernels,) = json.loads(cuhost.run("diff", *runs, "--format", "json").stdout)["tables"]

@@ -1,5 +1,6 @@
 //! One number in both runs, and the verdict on it.
 
+use cuhost_sdk::OTHER_NAMES;
 use serde::{Serialize, Serializer};
 
 use crate::{Cell, Unit, Worse};
@@ -42,7 +43,7 @@ pub struct Change {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     Regressed,
-    /// It is a time, and some of the work that it covers has no times.
+    /// It is a time and some of its work has no times, or its row stands for many names.
     Unknown,
     /// A kernel or the median step got worse, but the steps as a whole got faster.
     Outweighed,
@@ -95,6 +96,12 @@ impl Serialize for Verdict {
 }
 
 impl Change {
+    /// Whether its row is the one in which a plugin counts all that is past its limit of rows.
+    pub(super) fn is_of_many_names(&self) -> bool {
+        let is_overflow = |cell: &Cell| matches!(cell, Cell::Text(text) if [OTHER_NAMES, "(other groups)"].contains(&&**text));
+        self.key.iter().flatten().any(is_overflow)
+    }
+
     /// The change as a fraction of the value before, which is infinite where that was zero.
     ///
     /// A ratio is a fraction already, so its change is the plain difference: a share that goes from

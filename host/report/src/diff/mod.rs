@@ -82,7 +82,7 @@ impl Diff {
         }
 
         let mut problems = problems::of_reports(reports, options);
-        problems.extend(tables.iter().filter_map(problems::untimed_work));
+        problems.extend(tables.iter().filter_map(problems::unknown_rows));
         let mut step = None;
         match loops {
             Loops::Absent => {}

@@ -1,10 +1,12 @@
 //! Finds which row of one run is which row of the other.
 //!
 //! Rows pair up by their keys. But some compilers number their kernels in the order in which they
-//! made them, so an unrelated change to a program can rename every kernel.
+//! made them, so an unrelated change to a program can rename every kernel. Rows that differ only
+//! in the key `variant` are different kernels with one name, and a recompilation can change that key.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, VecDeque};
+use std::hash::Hash;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -22,52 +24,71 @@ static INCIDENTAL_PARTS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         r"^(triton_\w*?)_\d+$",
         // XLA: `loop_add_fusion_3`, `gemm_fusion_dot.12`.
         r"^(\w*fusion\w*?)(?:[_.]\d+)+$",
+        // nvFuser: `nvfuser_pointwise_f3_c1_r0_g0(Tensor<float, 2, 2>)`.
+        r"(nvfuser_\w+?)_f\d+_c\d+_r\d+_g\d+",
+        // Warp: `integrate_2c1ddbb7_cuda_kernel_forward`, with a hash of the source.
+        r"_[0-9a-f]{8}(_cuda_kernel_(?:for|back)ward)$",
     ];
     let compile = |pattern| Regex::new(pattern).expect("the pattern is valid");
     patterns.map(compile).into()
 });
 
-/// A row's position in each run that has it.
+/// In any plugin's table, this key tells apart rows whose other keys are the same.
+pub(super) const VARIANT: &str = "variant";
+
+/// A position in each run that has one.
 pub(super) type Pair = Sides<Option<usize>>;
 
-/// The rows of both runs whose keys are the same but for their incidental parts.
+/// The members of both runs whose keys are the same but for their incidental parts.
 type Family = Sides<Vec<Member>>;
 
+/// The rows of one run that have the same key, but for their variant. That is nearly always one row.
+#[derive(Default)]
 struct Member {
-    row: usize,
     key: Vec<String>,
+    /// In the table's order, as are `variants`.
+    rows: Vec<usize>,
+    variants: Vec<Option<String>>,
 }
 
-/// Takes the key cells of each run's rows. The pairs come in the order of the run after, and then
-/// come the rows that it lacks.
-pub(super) fn pair_rows(keys: &Sides<Vec<Vec<Cell>>>) -> Vec<Pair> {
+/// Takes the key cells of each run's rows, and the position of [`VARIANT`] among them. The pairs
+/// come in the order of the run after, and then come the rows that it lacks.
+pub(super) fn pair_rows(keys: &Sides<Vec<Vec<Cell>>>, variant: Option<usize>) -> Vec<Pair> {
     let mut families: HashMap<Vec<String>, Family> = HashMap::new();
-    for member in members(&keys.before) {
+    for member in members(&keys.before, variant) {
         let family = families.entry(lasting_key(&member.key)).or_default();
         family.before.push(member);
     }
-    for member in members(&keys.after) {
+    for member in members(&keys.after, variant) {
         let family = families.entry(lasting_key(&member.key)).or_default();
         family.after.push(member);
     }
 
+    let nobody = Member::default();
     let mut pairs = Vec::new();
-    for family in families.into_values() {
-        if family.before.len() == family.after.len() {
-            pairs.extend(pair_by_counter(family));
-        } else {
-            pairs.extend(pair_by_whole_key(&family));
+    for mut family in families.into_values() {
+        for members in pair_members(&mut family) {
+            let before = members.before.map_or(&nobody, |at| &family.before[at]);
+            let after = members.after.map_or(&nobody, |at| &family.after[at]);
+            pairs.extend(pair_variants(before, after));
         }
     }
     pairs.sort_by_key(|pair| (pair.after.is_none(), pair.after, pair.before));
     pairs
 }
 
-fn members(keys: &[Vec<Cell>]) -> impl Iterator<Item = Member> {
-    keys.iter().enumerate().map(|(row, cells)| Member {
-        row,
-        key: cells.iter().map(Cell::to_string).collect(),
-    })
+fn members(keys: &[Vec<Cell>], variant: Option<usize>) -> impl Iterator<Item = Member> {
+    let mut members: HashMap<Vec<String>, Member> = HashMap::new();
+    for (row, cells) in keys.iter().enumerate() {
+        let mut key: Vec<String> = cells.iter().map(Cell::to_string).collect();
+        let variant = variant.map(|position| key.remove(position));
+        let member = members.entry(key).or_default();
+        member.rows.push(row);
+        member.variants.push(variant);
+    }
+    members
+        .into_iter()
+        .map(|(key, member)| Member { key, ..member })
 }
 
 fn lasting_key(key: &[String]) -> Vec<String> {
@@ -85,48 +106,77 @@ pub(super) fn lasting_name(name: &str) -> String {
     name
 }
 
-/// Counters shift but keep their order, so `_2` and `_3` may have become `_3` and `_4`. Rows with
-/// equal keys, as in a table with no key columns, stay in the table's order.
-fn pair_by_counter(mut family: Family) -> Vec<Pair> {
-    // Going by length first puts `_9` before `_10`.
+fn pair_members(family: &mut Family) -> Vec<Pair> {
+    // Where a family gained or lost members, there is no telling which were renamed.
+    if family.before.len() != family.after.len() {
+        let before = family.before.iter().map(|member| &member.key);
+        let after = family.after.iter().map(|member| &member.key);
+        return pair_equals(before, after);
+    }
+
+    // Counters shift but keep their order, so `_2` and `_3` may have become `_3` and `_4`. Going by
+    // length first puts `_9` before `_10`.
     let order = |member: &Member| {
         let length: usize = member.key.iter().map(String::len).sum();
         (length, member.key.clone())
     };
     family.before.sort_by_cached_key(order);
     family.after.sort_by_cached_key(order);
+    let in_both = |position| Pair {
+        before: Some(position),
+        after: Some(position),
+    };
+    (0..family.after.len()).map(in_both).collect()
+}
 
+/// Pairs the rows whose variants are the same, and then the others in the tables' order.
+fn pair_variants(before: &Member, after: &Member) -> Vec<Pair> {
     let mut pairs = Vec::new();
-    for (before, after) in family.before.iter().zip(&family.after) {
+    let mut left_before = Vec::new();
+    let mut left_after = Vec::new();
+    for positions in pair_equals(&before.variants, &after.variants) {
+        let pair = Pair {
+            before: positions.before.map(|at| before.rows[at]),
+            after: positions.after.map(|at| after.rows[at]),
+        };
+        if pair.before.is_some() && pair.after.is_some() {
+            pairs.push(pair);
+        } else {
+            left_before.extend(pair.before);
+            left_after.extend(pair.after);
+        }
+    }
+
+    left_before.sort_unstable();
+    for place in 0..left_before.len().max(left_after.len()) {
         pairs.push(Pair {
-            before: Some(before.row),
-            after: Some(after.row),
+            before: left_before.get(place).copied(),
+            after: left_after.get(place).copied(),
         });
     }
     pairs
 }
 
-/// Where a family gained or lost members, there is no telling which were renamed.
-fn pair_by_whole_key(family: &Family) -> Vec<Pair> {
-    let mut unpaired: HashMap<&[String], VecDeque<usize>> = HashMap::new();
-    for member in &family.before {
-        unpaired
-            .entry(&member.key)
-            .or_default()
-            .push_back(member.row);
+/// Pairs the positions of equal items. Repeats, as in a table with no key columns, pair in order.
+fn pair_equals<T: Eq + Hash>(
+    before: impl IntoIterator<Item = T>,
+    after: impl IntoIterator<Item = T>,
+) -> Vec<Pair> {
+    let mut unpaired: HashMap<T, VecDeque<usize>> = HashMap::new();
+    for (position, item) in before.into_iter().enumerate() {
+        unpaired.entry(item).or_default().push_back(position);
     }
 
     let mut pairs = Vec::new();
-    for member in &family.after {
-        let candidates = unpaired.get_mut(member.key.as_slice());
+    for (position, item) in after.into_iter().enumerate() {
         pairs.push(Pair {
-            before: candidates.and_then(VecDeque::pop_front),
-            after: Some(member.row),
+            before: unpaired.get_mut(&item).and_then(VecDeque::pop_front),
+            after: Some(position),
         });
     }
-    for row in unpaired.into_values().flatten() {
+    for position in unpaired.into_values().flatten() {
         pairs.push(Pair {
-            before: Some(row),
+            before: Some(position),
             after: None,
         });
     }

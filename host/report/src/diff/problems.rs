@@ -118,9 +118,17 @@ pub(super) fn lack_of_rows(tables: &[TableDiff]) -> Option<String> {
     (!after_has_rows).then(|| "AFTER has no rows to compare".to_owned())
 }
 
-pub(super) fn untimed_work(table: &TableDiff) -> Option<String> {
+pub(super) fn unknown_rows(table: &TableDiff) -> Option<String> {
     // The sums come last, so this is a row.
     let first = table.with_verdict(Verdict::Unknown).next()?;
+    if first.is_of_many_names() {
+        return Some(format!(
+            "{}'s table `{}` has too many names to keep apart, so those in {} can't be judged",
+            table.plugin,
+            table.name,
+            table.short_row_name(first)
+        ));
+    }
     Some(format!(
         "some work in {}'s table `{}` has no times, {} among it, so its time can't be judged",
         table.plugin,

@@ -1,6 +1,6 @@
 //! Compares one table in two runs, a column at a time.
 
-use super::pairing::{Pair, pair_rows};
+use super::pairing::{Pair, VARIANT, pair_rows};
 use super::{Change, DiffOptions, KERNEL_STATS, Sides, TableDiff, Verdict};
 use crate::{Cell, Column, Role, Table, Unit, Worse};
 
@@ -96,12 +96,13 @@ pub(super) fn compare(
     let positions = layout.key_columns().into_iter();
     let key_columns: Vec<&Column> = positions.map(|index| &layout.columns[index]).collect();
     let keys = tables.map(|table| table.keys(&key_columns));
+    let variant = key_columns.iter().position(|key| key.name == VARIANT);
     // Columns that the user names are compared just as they are.
     let counts_overlap_once = plugin == KERNEL_STATS && options.columns.is_empty();
     let comparison = Comparison {
         layout,
         tables,
-        pairs: pair_rows(&keys),
+        pairs: pair_rows(&keys, variant),
         keys,
         exposed_time: layout.column(EXPOSED_TIME).filter(|_| counts_overlap_once),
         options,
@@ -144,6 +145,11 @@ impl Comparison<'_> {
             let is_light = weight < self.options.ignore_below.fraction();
             if can_be_minor && (is_light || is_jitter(column, &change)) {
                 change.verdict = Verdict::Minor;
+            }
+            // One name's regression would be lost among the others.
+            let matters = weight > 0.0 && !is_light;
+            if change.is_of_many_names() && matters && change.verdict != Verdict::Regressed {
+                change.verdict = Verdict::Unknown;
             }
             let weight = Some(weight);
             changes.push(WeighedChange { change, weight });

@@ -249,6 +249,21 @@ fn kernels_pair_up_where_only_a_counter_or_tag_differs() {
         ),
         ("triton_poi_fused_add_9", "triton_poi_fused_mul_9", false),
         ("gemm_128", "gemm_256", false),
+        (
+            "nvfuser_pointwise_f0_c1_r0_g0(T)",
+            "nvfuser_pointwise_f2_c1_r0_g0(T)",
+            true,
+        ),
+        (
+            "move_2c1ddbb7_cuda_kernel_forward",
+            "move_98f34061_cuda_kernel_forward",
+            true,
+        ),
+        (
+            "move_2c1ddbb7_cuda_kernel_forward",
+            "move_2c1ddbb7_cuda_kernel_backward",
+            false,
+        ),
     ];
     for (old, new, is_the_same) in renamings {
         let before = kernels(&[BASE[0], (old, 10, 100_000)]);

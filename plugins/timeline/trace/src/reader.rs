@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use cuhost_sdk::GpuWork;
 use cuhost_sdk::events::{Allocation, MemoryKind, MemoryOperation};
 use cuhost_sdk::prelude::*;
+use cuhost_sdk::{BLOCKING_CALLS, Glob, Globs, GpuWork};
 use rustc_hash::FxHashMap;
 
 use crate::{Detail, Event, Origin, Shape, Track};
@@ -21,6 +21,8 @@ pub(crate) struct ProcessLabel {
 pub struct Reader {
     /// GPU work without times, which a trace can't place.
     pub untimed: u64,
+    /// The API calls that the user asked for, beyond the blocking ones.
+    pub functions: Globs,
     /// By process id.
     pub(crate) processes: FxHashMap<u64, ProcessLabel>,
     /// By process and thread.
@@ -36,6 +38,29 @@ pub struct Reader {
 }
 
 impl Reader {
+    /// Subscribes to all that a trace shows, with the API calls that the option `functions` names.
+    pub fn subscribe(&mut self, setup: &mut Setup) {
+        let kinds = [
+            Kind::Kernel,
+            Kind::Copy,
+            Kind::Memset,
+            Kind::GraphTrace,
+            Kind::Range,
+            Kind::Mark,
+            Kind::Allocation,
+            Kind::MetricSample,
+            Kind::MetricValue,
+        ];
+        for kind in kinds {
+            setup.subscribe_optional(kind);
+        }
+        let chosen = setup.list("functions");
+        let mut functions = BLOCKING_CALLS.to_vec();
+        functions.extend(chosen.iter().map(String::as_str));
+        setup.subscribe_functions(Kind::ApiCall, &functions, false);
+        self.functions = Globs::new(&chosen, Glob::for_functions);
+    }
+
     /// A string that outlasts its batch.
     pub fn text(&mut self, text: Text) -> Rc<str> {
         let Some(id) = text.stable_id() else {
@@ -176,6 +201,7 @@ impl Reader {
 
     fn read_calls(&mut self, batch: &Batch, emit: &mut impl FnMut(Event)) {
         for call in batch.api_calls() {
+            self.functions.matches(call.name());
             let track = Track::Calls(call.thread());
             let name = self.text(call.name());
             let mut event = Event::instant(Some(call.process()), track, name, call.start());
