@@ -1,6 +1,6 @@
 use cuhost_engine::{RenameRule, View, ViewOptions};
 use cuhost_events::kinds::kernel;
-use cuhost_events::{Batch, Projection, Subscription};
+use cuhost_events::{Batch, BatchBuilder, Projection, Subscription};
 
 use cuhost_test_batches::{column, play, read, record};
 
@@ -104,6 +104,23 @@ fn steps_are_counted_in_each_process_by_where_work_was_launched() {
         &["--step", "step[*]", "--skip", "2", "--steps", "2"],
     );
     assert_eq!(column(&run, "metric_value.name"), ["sample1", "sample2"]);
+}
+
+#[test]
+fn a_kernel_that_a_file_says_took_centuries_overflows_nothing() {
+    let mut builder = BatchBuilder::default();
+    for launch in 0..12 {
+        let time = launch * (u64::MAX / 12);
+        builder
+            .row(kernel::KIND)
+            .set(kernel::PROCESS, 1)
+            .set(kernel::LAUNCH_TIME, time)
+            .set(kernel::START, time)
+            .set(kernel::END, time + u64::MAX / 12);
+    }
+    let mut view = view(&["--step", "auto", "--skip", "0"]).unwrap();
+    let run = apply(&mut view, vec![builder.finish(u64::MAX)]);
+    assert_eq!(column(&run, "kernel.start").len(), 12);
 }
 
 #[test]

@@ -6,6 +6,9 @@ use rustc_hash::FxHashSet;
 
 use crate::op::{Op, Traits};
 
+/// About 200 days. Whatever times a file claims, sums and small multiples of weights can't overflow.
+const MAX_WEIGHT: u64 = u64::MAX >> 10;
+
 /// Totals over some ops.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Totals {
@@ -37,7 +40,8 @@ impl<'a> Sequence<'a> {
             let elapsed = op.finished().saturating_sub(clock);
             clock += elapsed;
             totals.elapsed_ns += elapsed;
-            totals.weight = totals.weight.saturating_add(op.weight(elapsed));
+            let weight = totals.weight.saturating_add(op.weight(elapsed));
+            totals.weight = weight.min(MAX_WEIGHT);
             totals.kernels = totals.kernels.wrapping_add(op.kernels);
             totals.waits += u32::from(op.is(Traits::WAIT));
             totals.downloads += u32::from(op.is(Traits::DOWNLOAD));

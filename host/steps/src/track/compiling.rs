@@ -34,7 +34,10 @@ fn spans(ops: &[Op], start: u64) -> Vec<Span> {
             let has_tuning = op.is(Traits::TUNING);
             match spans.last_mut() {
                 // A moment's other work doesn't end it.
-                Some(last) if last.ops.end == place || began < last.end + MIN_SPAN_NS / 8 => {
+                Some(last)
+                    if last.ops.end == place
+                        || began.saturating_sub(last.end) < MIN_SPAN_NS / 8 =>
+                {
                     last.ops.end = place + 1;
                     last.end = last.end.max(op.host_end);
                     last.has_tuning |= has_tuning;
