@@ -19,6 +19,16 @@ const MAX_ROWS_OF_A_KIND: usize = 4096;
 /// The anomaly that counts them.
 const FORGOTTEN: &str = "forgotten_run_rows";
 
+/// The column in which a row says how many things it tells of.
+const COUNT: &str = "count";
+
+/// Whether a row tells of something that lasts. One that counts events does not, even in a kind that
+/// has a key: those events are of one window, and must be counted once.
+fn is_standing(row: Row, kind: KindId) -> bool {
+    let count = kind.column(COUNT).and_then(|column| row.bits(column));
+    !kind.schema().key.is_empty() && count.is_none()
+}
+
 /// A value that outlasts its batch.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Value {
@@ -79,29 +89,29 @@ impl KeptRows {
         self.latest = Some((strings, batch.watermark));
     }
 
-    /// Keeps the rows of `kind`, each in place of an earlier one that has the same values in the
-    /// columns of `key`. The column `sum` adds up instead.
-    fn keep(&mut self, batch: &Batch, kind: KindId, key: &[ColumnId], sum: Option<ColumnId>) {
+    /// Keeps a row of `kind`, in place of an earlier one that has the same values in the columns of
+    /// `key`. Its count, if it has one, adds up instead.
+    fn keep(&mut self, row: Row, strings: &Strings, kind: KindId, key: &[ColumnId]) {
         let kept = self.kinds.entry(kind).or_default();
-        for row in batch.each_row(kind) {
-            let read = |column| Value::read(row, column, &batch.strings);
-            let mut values: Values = kind.columns().map(read).collect();
-            let key: Values = key.iter().copied().map(read).collect();
+        let read = |column| Value::read(row, column, strings);
+        let mut values: Values = kind.columns().map(read).collect();
+        let key: Values = key.iter().copied().map(read).collect();
 
-            let place = *kept.place_of_key.entry(key).or_insert(kept.next_place);
-            kept.next_place += 1;
-            if let (Some(sum), Some(earlier)) = (sum, kept.rows.get(&place)) {
-                let count = |values: &Values| values[sum.index()].bits().unwrap_or(0);
-                values[sum.index()] = Value::Bits(count(earlier).saturating_add(count(&values)));
-            }
-            kept.rows.insert(place, values);
-
-            if kept.rows.len() > MAX_ROWS_OF_A_KIND {
-                kept.rows.pop_first();
-                self.forgotten += 1;
-            }
-            kept.tidy();
+        let place = *kept.place_of_key.entry(key).or_insert(kept.next_place);
+        kept.next_place += 1;
+        if let (Some(column), Some(earlier)) = (kind.column(COUNT), kept.rows.get(&place))
+            && let Some(earlier) = earlier[column.index()].bits()
+        {
+            let count = &mut values[column.index()];
+            *count = Value::Bits(earlier.saturating_add(count.bits().unwrap_or(0)));
         }
+        kept.rows.insert(place, values);
+
+        if kept.rows.len() > MAX_ROWS_OF_A_KIND {
+            kept.rows.pop_first();
+            self.forgotten += 1;
+        }
+        kept.tidy();
     }
 
     fn batch(&self) -> Option<Batch> {
@@ -160,8 +170,11 @@ impl Standing {
         for kind in batch.tables().map(Table::kind) {
             let names = kind.schema().key;
             let key: Vec<ColumnId> = names.iter().filter_map(|name| kind.column(name)).collect();
-            if !key.is_empty() {
-                self.0.keep(batch, kind, &key, None);
+            if key.is_empty() {
+                continue;
+            }
+            for row in batch.each_row(kind).filter(|&row| is_standing(row, kind)) {
+                self.0.keep(row, &batch.strings, kind, &key);
             }
         }
     }
@@ -242,16 +255,17 @@ impl Tallies {
     pub fn add(&mut self, batch: &Batch) {
         self.0.follow(batch);
         for kind in batch.tables().map(Table::kind) {
-            let is_tally = kind.role() == Role::Run && kind.schema().key.is_empty();
-            if !is_tally || kind == window::KIND {
+            if kind.role() != Role::Run || kind == window::KIND {
                 continue;
             }
-            let count = kind.column("count");
+            let count = kind.column(COUNT);
             let is_key = |column: &ColumnId| {
                 column.schema().ty != ColumnType::Timestamp && Some(*column) != count
             };
             let key: Vec<ColumnId> = kind.columns().filter(is_key).collect();
-            self.0.keep(batch, kind, &key, count);
+            for row in batch.each_row(kind).filter(|&row| !is_standing(row, kind)) {
+                self.0.keep(row, &batch.strings, kind, &key);
+            }
         }
     }
 

@@ -1,29 +1,11 @@
 use std::fs::File;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use cuhost_engine::{LastReport, LiveListener, LiveRun, Options, Recorder, Report};
+use cuhost_engine::{LastReport, LiveRun, Options, Recorder};
 use cuhost_events::{RunHeader, Sink};
 use cuhost_test_batches::{open, play};
 
-use crate::support::{ENGINE, kernels, replay};
-
-#[derive(Default)]
-struct Heard {
-    reports: Mutex<Vec<Report>>,
-    /// While a test holds this, no report can be delivered.
-    delivery: Mutex<()>,
-}
-
-impl LiveListener for Heard {
-    fn window_closed(&self, report: &Report) {
-        let _delivering = self.delivery.lock().unwrap();
-        self.reports.lock().unwrap().push(report.clone());
-    }
-
-    fn warn(&self, message: &str) {
-        panic!("{message}");
-    }
-}
+use crate::support::{ENGINE, Heard, kernels, replay};
 
 fn start(heard: &Arc<Heard>, recorder: Option<Recorder>) -> LiveRun {
     let prepared = ENGINE.prepare_live(&Options::default()).unwrap();

@@ -1,3 +1,4 @@
+mod differential;
 mod identity;
 mod live;
 mod merge;

@@ -1,24 +1,48 @@
 //! Runs the engine on made-up files, and reads its reports.
 
 use std::path::Path;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 
-use cuhost_engine::{Catalog, Engine, Merge, Options, Passage, PluginChoice, Report, Windows};
+use cuhost_engine::{
+    Catalog, Engine, LiveListener, Merge, Options, Passage, PluginChoice, Report, Windows,
+};
 use cuhost_events::Batch;
 use cuhost_report::Cell;
 use cuhost_test_batches::save;
 use tempfile::TempDir;
 
 /// Runs `kernel_stats`.
-pub static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
+pub static ENGINE: LazyLock<Engine> =
+    LazyLock::new(|| engine_with(PluginChoice::new("kernel_stats")));
+
+pub fn engine_with(plugin: PluginChoice) -> Engine {
     let cache_dir = Some(Path::new(env!("CARGO_TARGET_TMPDIR")).join("compiled"));
     let catalog = Catalog {
         cache_dir,
         search_path: Vec::new(),
         ..Catalog::default()
     };
-    Engine::new(&catalog, &[PluginChoice::new("kernel_stats")]).unwrap()
-});
+    Engine::new(&catalog, &[plugin]).unwrap()
+}
+
+/// Keeps the reports of a live run's windows.
+#[derive(Default)]
+pub struct Heard {
+    pub reports: Mutex<Vec<Report>>,
+    /// While a test holds this, no report can be delivered.
+    pub delivery: Mutex<()>,
+}
+
+impl LiveListener for Heard {
+    fn window_closed(&self, report: &Report) {
+        let _delivering = self.delivery.lock().unwrap();
+        self.reports.lock().unwrap().push(report.clone());
+    }
+
+    fn warn(&self, message: &str) {
+        panic!("{message}");
+    }
+}
 
 pub fn merge_of(files: &[impl AsRef<[u8]>], reported: Windows) -> (TempDir, Merge) {
     let (folder, paths) = save(files, "cuhost");

@@ -34,6 +34,28 @@ fn a_loss_between_windows_counts_against_the_next() {
 }
 
 #[test]
+fn a_blind_spot_with_a_count_is_its_windows_and_one_without_lasts() {
+    let scenario = "
+window
+blind_spot code=lasting
+blind_spot code=counted count=5
+window
+blind_spot code=counted count=1
+batch
+window
+blind_spot code=counted count=2
+window
+window x2
+";
+    for (window, counted) in [(1, Some(5)), (2, Some(3)), (3, None)] {
+        let run = replay(&[scenario], Some(window)).unwrap().run;
+        let spot = |code| run.blind_spots.iter().find(|spot| spot.code == code);
+        assert_eq!(spot("counted").map(|spot| spot.count.unwrap()), counted);
+        assert!(spot("lasting").is_some());
+    }
+}
+
+#[test]
 fn a_window_that_is_missing_is_refused_or_noted() {
     let error = replay(&[LATE_LOSS], Some(3)).unwrap_err();
     assert_eq!(
