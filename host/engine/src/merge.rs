@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use cuhost_events::{
     Batch, ColumnData, ColumnType, Interner, Projection, Remap, RunHeader, Source, Values, id,
 };
+use cuhost_join::Repaired;
 
 use crate::identity::{self, JobCheck, MergedRun, RunFacts};
 use crate::windows::{Passage, Span, WindowGate, Windows};
@@ -62,7 +63,7 @@ impl Merge {
                 input: inputs.len(),
             }));
             inputs.push(Input {
-                source,
+                source: Repaired::wrap(source),
                 gate: WindowGate::new(reported),
                 has_ended: false,
                 facts: RunFacts::default(),

@@ -1,14 +1,16 @@
 //! The join of one process: what a source feeds it, and how its memory stays bounded.
 
+use std::collections::BTreeSet;
 use std::mem::take;
 
 use rustc_hash::FxHashMap;
 
 use crate::graphs::Graphs;
 use crate::launches::Launches;
+use crate::pytorch::Pytorch;
 use crate::ranges::Ranges;
 use crate::scopes::{LinkKey, Marks};
-use crate::{FunctionId, Launch, LaunchKey, Range, RangeInScope, Text, WorkType};
+use crate::{Doubt, FunctionId, Launch, LaunchKey, Range, RangeInScope, Text, WorkType};
 
 /// How many scope links may be kept for the sake of launches alone. Past it, launches are evicted.
 ///
@@ -28,6 +30,10 @@ pub struct Join<D = ()> {
     pub(crate) ranges: Ranges<D>,
     pub(crate) launches: Launches,
     pub(crate) graphs: Graphs,
+    pub(crate) pytorch: Pytorch,
+    /// When GPU work was last launched in a window.
+    last_work_time: Option<u64>,
+    doubts: BTreeSet<Doubt>,
     pub(crate) function_names: Vec<Text>,
     function_ids: FxHashMap<Box<str>, FunctionId>,
 }
@@ -39,19 +45,32 @@ impl<D> Join<D> {
             ranges: Ranges::new(process, main_thread),
             launches: Launches::default(),
             graphs: Graphs::default(),
+            pytorch: Pytorch::default(),
+            last_work_time: None,
+            doubts: BTreeSet::new(),
             function_names: Vec::new(),
             function_ids: FxHashMap::default(),
         }
     }
 
     /// Takes the counts of what was forgotten to bound memory, each with its name for an `anomaly` row.
-    pub fn take_anomalies(&mut self) -> [(&'static str, u64); 4] {
+    pub fn take_anomalies(&mut self) -> [(&'static str, u64); 5] {
         [
             ("evicted_launches", take(&mut self.launches.evicted)),
-            ("evicted_graph_nodes", take(&mut self.graphs.evicted)),
+            ("evicted_graph_nodes", self.graphs.evicted.take()),
             ("evicted_ranges", take(&mut self.ranges.evicted)),
             ("ranges_out_of_scope", take(&mut self.ranges.out_of_scope)),
+            ("evicted_module_calls", take(&mut self.pytorch.evicted)),
         ]
+    }
+
+    /// Takes the reasons that have come up why some work may belong to other ranges.
+    pub fn take_doubts(&mut self) -> BTreeSet<Doubt> {
+        let has_untraced_nodes = take(&mut self.pytorch.is_in_doubt);
+        if has_untraced_nodes {
+            self.doubts.insert(Doubt::BackwardModules);
+        }
+        take(&mut self.doubts)
     }
 }
 
@@ -75,10 +94,14 @@ impl<D> Join<D> {
     #[inline]
     pub fn push_at(&mut self, depth: u32, range: Range, details: D) {
         self.collect_if_due();
-        self.ranges.push(depth, range, details);
+        if self.pytorch.is_hooked() && range.domain.is_none() {
+            self.push_in_pytorch(depth, range, details);
+        } else {
+            self.ranges.push(depth, range, false, details);
+        }
     }
 
-    /// Closes the range that was pushed at `depth`. Returns `None` where that push was lost or evicted.
+    /// Closes the range that was pushed at `depth`. Returns `None` where that push was lost, evicted or hidden.
     #[inline]
     pub fn pop_at(
         &mut self,
@@ -86,8 +109,12 @@ impl<D> Join<D> {
         thread: u32,
         domain: Option<&Text>,
     ) -> Option<RangeInScope<'_, D>> {
-        let open = self.ranges.pop(thread, domain, depth)?;
-        Some(RangeInScope::ended(open, &self.ranges.tree))
+        let open = self.ranges.pop(thread, domain, depth);
+        if self.pytorch.is_hooked() && domain.is_none() {
+            self.pytorch.end_closed(thread, &mut self.ranges);
+            self.pytorch.note_pop(thread, depth, &mut self.ranges);
+        }
+        Some(RangeInScope::ended(open?, &self.ranges.tree))
     }
 
     /// Abandons the ranges at `depth` or deeper, for a source that has learnt that their pops were lost.
@@ -103,6 +130,10 @@ impl<D> Join<D> {
 
     /// Closes the range that was started with `handle`, if it is still open.
     pub fn end(&mut self, handle: u64) -> Option<RangeInScope<'_, D>> {
+        let crossed_at = self.ranges.crossed_at(handle);
+        if crossed_at.is_some() && crossed_at <= self.last_work_time {
+            self.doubts.insert(Doubt::InterleavedRanges);
+        }
         let open = self.ranges.end(handle)?;
         Some(RangeInScope::ended(open, &self.ranges.tree))
     }
@@ -110,6 +141,7 @@ impl<D> Join<D> {
     /// Forgets a thread that has ended, and abandons the ranges that it left pushed.
     pub fn end_thread(&mut self, thread: u32) {
         self.ranges.end_thread(thread);
+        self.pytorch.end_thread(thread, &mut self.ranges);
     }
 
     /// Takes the ranges whose ends will not be seen: their pops were lost, their threads ended, or they were evicted.
@@ -160,6 +192,9 @@ impl<D> Join<D> {
     /// Remembers a launch and its thread's present scope, until its work has come.
     #[inline]
     pub fn launch(&mut self, launch: Launch) {
+        if launch.in_window && launch.work_type.is_gpu_work() {
+            self.last_work_time = Some(launch.time);
+        }
         if !launch.captured {
             let scope = self.scope_of(launch.thread);
             self.launches.insert(launch, scope);
@@ -212,8 +247,28 @@ impl<D> Join<D> {
 
     /// Gives `node` the capture scope of `original`, as when a graph is instantiated or cloned.
     pub fn copy_node(&mut self, node: u64, original: u64) {
-        let scope = self.graphs.scope_of(original);
-        self.graphs.set_scope(node, scope);
+        self.graphs.copy_node(node, original);
+    }
+
+    /// Notes that instantiation has moved a subgraph's node into the executable graph, which gives it a new id.
+    pub fn move_node(&mut self, node: u64, former: u64) {
+        self.graphs.move_node(node, former);
+    }
+
+    /// Notes that `graph` belongs to a child graph node, or is a body of a conditional node.
+    pub fn add_subgraph(&mut self, node: u64, graph: u32) {
+        self.graphs.add_subgraph(node, graph);
+    }
+
+    /// From `time` on, replays of `executable` have the capture scopes of `source`.
+    pub fn update_graph(&mut self, executable: u32, source: u32, time: u64) {
+        self.graphs.update(executable, source, time);
+    }
+
+    /// As [`Join::update_graph`], for the part of `executable` that was instantiated from `child_node`.
+    pub fn update_child_graph(&mut self, executable: u32, child_node: u64, source: u32, time: u64) {
+        self.graphs
+            .update_child(executable, child_node, source, time);
     }
 
     /// Notes that a graph is gone. Records of its last replays may still come.
@@ -257,6 +312,9 @@ impl<D> Join<D> {
         let tree = &self.ranges.tree;
         let mut marks = tree.begin_marking();
         self.ranges.mark(&mut marks);
+        for range in self.pytorch.ranges() {
+            tree.mark_range(range, &mut marks);
+        }
         for scope in self.graphs.scopes() {
             tree.mark_scope(scope, &mut marks);
         }

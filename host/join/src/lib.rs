@@ -53,24 +53,39 @@
 //!   order, but after its launch.
 //! - Give each range and launch an id that is unique within the source.
 //! - After a push, pop or start, take the [abandoned ranges](Join::take_abandoned). At the end, take the
-//!   [open ones](Join::open_ranges), the [anomalies](Join::take_anomalies), and the count of
+//!   [open ones](Join::open_ranges), the [anomalies](Join::take_anomalies), the [doubts](Join::take_doubts), and the count of
 //!   [launches without work](Join::stop_waiting).
+//!
+//! The bodies of conditional graph nodes name no launch, so [`Bodies`] joins them later, in finished batches.
+//! [`Repaired`] does that and more for a whole [`Source`](cuhost_events::Source).
 //!
 //! Memory is bounded whatever the input. What the join must forget to stay so, it counts as an anomaly.
 
+mod bodies;
+mod doubt;
 mod graphs;
+mod hook;
 mod join;
+mod kept;
 mod launches;
+mod pytorch;
 mod ranges;
+mod repair;
 mod rows;
 mod scopes;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod text;
+mod thread;
 mod writer;
 
+pub use bodies::Bodies;
+pub use doubt::Doubt;
 pub use join::{Join, Scope};
 pub use launches::{FunctionId, Launch, LaunchKey, WorkType};
+pub use pytorch::{BackwardPass, HookRange};
+pub use repair::Repaired;
 pub use rows::{LaunchColumn, RangeEnd, RangeInScope, WorkTable};
 pub use scopes::Range;
 pub use text::Text;

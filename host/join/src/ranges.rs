@@ -1,12 +1,4 @@
 //! Which NVTX ranges are open around each thread of one process.
-//!
-//! Work is often launched by another thread than the one that opened its range: PyTorch runs a backward pass on
-//! threads of its own while the main thread waits. So a thread's scope holds, from the outside in:
-//!
-//! 1. the ranges that it inherits, which are the main thread's ranges and other threads' start/end ranges;
-//! 2. its own ranges.
-//!
-//! Each part is in the order of opening. [`Thread::relink`] is the one place that applies this rule.
 
 use std::collections::BTreeMap;
 
@@ -14,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::Text;
 use crate::scopes::{LinkKey, Marks, Range, RangeKey, ScopeTree};
+use crate::thread::{Borrowed, Loan, Thread};
 
 /// How many ranges a thread can own, and how many it can inherit. Past it, the older half leaves the scope.
 pub(crate) const MAX_DEPTH: usize = 256;
@@ -32,65 +25,6 @@ pub(crate) struct OpenRange<D> {
 }
 
 #[derive(Debug)]
-struct Thread<D> {
-    /// The pushed ranges of all domains, oldest first.
-    pushed: Vec<OpenRange<D>>,
-    /// The pushed and started ranges that count in this thread's scope, oldest first.
-    own: Vec<RangeKey>,
-    /// The scope as it was last asked for, outermost first. It is rebuilt only on demand, so a range in which
-    /// nothing happens costs no link.
-    links: Vec<LinkKey>,
-    /// The version of the shared ranges that `links` reflects, or `None` once `own` has changed.
-    linked_at: Option<u64>,
-}
-
-impl<D> Default for Thread<D> {
-    fn default() -> Self {
-        Thread {
-            pushed: Vec::new(),
-            own: Vec::new(),
-            links: Vec::new(),
-            linked_at: None,
-        }
-    }
-}
-
-impl<D> Thread<D> {
-    /// Rebuilds `links`. The outer links that still hold are kept, so that their rows stay shared.
-    fn relink(&mut self, id: u32, shared: &[RangeKey], tree: &mut ScopeTree) {
-        let mut depth = 0;
-        for &range in shared {
-            if tree.range(range).thread != id {
-                link_at(&mut self.links, depth, range, true, tree);
-                depth += 1;
-            }
-        }
-        for &range in &self.own {
-            link_at(&mut self.links, depth, range, false, tree);
-            depth += 1;
-        }
-        self.links.truncate(depth);
-    }
-}
-
-/// Makes `links[depth]` a link of `range`. Where it was not, the deeper links no longer hold, and are dropped.
-#[inline]
-fn link_at(
-    links: &mut Vec<LinkKey>,
-    depth: usize,
-    range: RangeKey,
-    inherited: bool,
-    tree: &mut ScopeTree,
-) {
-    let linked_range = links.get(depth).map(|&link| tree.range_of(link));
-    if linked_range != Some(range) {
-        links.truncate(depth);
-        let outer = links.last().copied();
-        links.push(tree.add_link(outer, range, inherited));
-    }
-}
-
-#[derive(Debug)]
 pub(crate) struct Ranges<D> {
     pub tree: ScopeTree,
     main_thread: u32,
@@ -99,7 +33,8 @@ pub(crate) struct Ranges<D> {
     started: BTreeMap<u64, OpenRange<D>>,
     /// The ranges that other threads inherit, oldest first.
     shared: Vec<RangeKey>,
-    /// Rises with each change of `shared`, so that one comparison tells a thread whether its scope still holds.
+    loan: Option<Loan>,
+    /// Rises with each change of `shared` or `loan`, so that one comparison tells a thread whether its scope still holds.
     shared_version: u64,
     /// Ranges whose ends will not be seen, until the source takes them.
     pub abandoned: Vec<OpenRange<D>>,
@@ -117,6 +52,7 @@ impl<D> Ranges<D> {
             threads: FxHashMap::default(),
             started: BTreeMap::new(),
             shared: Vec::new(),
+            loan: None,
             shared_version: 0,
             abandoned: Vec::new(),
             evicted: 0,
@@ -128,7 +64,7 @@ impl<D> Ranges<D> {
     pub fn scope_of(&mut self, id: u32) -> Option<LinkKey> {
         let thread = self.threads.entry(id).or_default();
         if thread.linked_at != Some(self.shared_version) {
-            thread.relink(id, &self.shared, &mut self.tree);
+            thread.relink(id, &self.shared, self.loan.as_ref(), &mut self.tree);
             thread.linked_at = Some(self.shared_version);
         }
         thread.links.last().copied()
@@ -140,10 +76,13 @@ impl<D> Ranges<D> {
         pushed[top_of(pushed, domain, &self.tree)?].depth
     }
 
-    pub fn push(&mut self, depth: u32, range: Range, details: D) {
+    /// Other threads don't inherit a private range, even from the main thread.
+    pub fn push(&mut self, depth: u32, range: Range, is_private: bool, details: D) -> RangeKey {
         let id = range.thread;
         self.abandon_from(id, range.domain.as_ref(), depth);
-        let open = self.open(range, Some(depth), details);
+        let is_shared = id == self.main_thread && !is_private;
+        let open = self.open(range, Some(depth), is_shared, details);
+        let key = open.range;
         let pushed = &mut self.threads.entry(id).or_default().pushed;
         pushed.push(open);
         if pushed.len() > MAX_DEPTH {
@@ -152,10 +91,15 @@ impl<D> Ranges<D> {
                 self.evict(open);
             }
         }
+        key
     }
 
     /// Closes the range at `depth`, unless its push was lost or evicted. Deeper ranges have lost their pops.
     pub fn pop(&mut self, thread: u32, domain: Option<&Text>, depth: u32) -> Option<OpenRange<D>> {
+        let popper = self.threads.get_mut(&thread)?;
+        if popper.tasks.running.is_some() {
+            raise_running_tasks_range(popper, domain, &self.tree);
+        }
         while let Some(open) = self.take_top(thread, domain, depth) {
             if open.depth == Some(depth) {
                 return Some(open);
@@ -190,7 +134,7 @@ impl<D> Ranges<D> {
     }
 
     pub fn start(&mut self, handle: u64, range: Range, details: D) {
-        let open = self.open(range, None, details);
+        let open = self.open(range, None, true, details);
         let replaced = self.started.insert(handle, open);
         if let Some(replaced) = replaced {
             self.evict(replaced);
@@ -236,20 +180,32 @@ impl<D> Ranges<D> {
         }
         for thread in self.threads.values() {
             self.tree.mark_scope(thread.links.last().copied(), marks);
+            for &range in &thread.borrowed.ranges {
+                self.tree.mark_range(range, marks);
+            }
+        }
+        for &range in self.loan.iter().flat_map(|loan| &loan.ranges) {
+            self.tree.mark_range(range, marks);
         }
     }
 
     /// Adds a range to the scopes in which it counts.
-    fn open(&mut self, range: Range, depth: Option<u32>, details: D) -> OpenRange<D> {
+    fn open(
+        &mut self,
+        range: Range,
+        depth: Option<u32>,
+        is_shared: bool,
+        details: D,
+    ) -> OpenRange<D> {
         let id = range.thread;
         let around = self.scope_of(id);
         let range = self.tree.add_range(range);
 
         let thread = self.threads.entry(id).or_default();
         thread.linked_at = None;
+        thread.tasks.open(range);
         let mut out_of_scope = append_bounded(&mut thread.own, range);
 
-        let is_shared = id == self.main_thread || depth.is_none();
         if is_shared {
             self.shared_version += 1;
             // The two lists mostly lose the same ranges, which should count once.
@@ -276,11 +232,100 @@ impl<D> Ranges<D> {
             self.shared_version += 1;
         }
         let owner = self.tree.range(range).thread;
-        if let Some(thread) = self.threads.get_mut(&owner)
-            && let Some(place) = place_of(&thread.own, range)
-        {
+        let Some(thread) = self.threads.get_mut(&owner) else {
+            return;
+        };
+        thread.tasks.close(range);
+        if let Some(place) = place_of(&thread.own, range) {
             thread.own.remove(place);
             thread.linked_at = None;
+        }
+    }
+}
+
+/// # Whose work a thread does
+impl<D> Ranges<D> {
+    pub fn is_pushed(&self, thread: u32, range: RangeKey) -> bool {
+        let thread = self.threads.get(&thread);
+        thread.is_some_and(|thread| thread.pushed.iter().rev().any(|open| open.range == range))
+    }
+
+    pub fn innermost_name(&self, thread: u32) -> Option<&str> {
+        let open = self.threads.get(&thread)?.pushed.last()?;
+        Some(self.tree.range(open.range).name.as_str())
+    }
+
+    /// The ranges of its own that count for what a thread does now.
+    pub fn counted_on(&self, thread: u32) -> Vec<RangeKey> {
+        let Some(thread) = self.threads.get(&thread) else {
+            return Vec::new();
+        };
+        let own = thread.own.iter().copied();
+        own.filter(|&range| thread.tasks.counts(range)).collect()
+    }
+
+    pub fn set_loan(&mut self, loan: Option<Loan>) {
+        self.loan = loan;
+        self.shared_version += 1;
+    }
+
+    pub fn note_autograd_thread(&mut self, id: u32) {
+        let thread = self.threads.entry(id).or_default();
+        if !thread.is_autograds {
+            thread.is_autograds = true;
+            thread.linked_at = None;
+        }
+    }
+
+    pub fn set_borrowed(&mut self, id: u32, borrowed: Borrowed) {
+        if let Some(thread) = self.threads.get_mut(&id)
+            && thread.borrowed != borrowed
+        {
+            thread.borrowed = borrowed;
+            thread.linked_at = None;
+        }
+    }
+
+    pub fn run_task(&mut self, id: u32, task: Option<u64>) {
+        let thread = self.threads.entry(id).or_default();
+        thread.tasks.running = task;
+        thread.linked_at = None;
+    }
+
+    pub fn create_task(&mut self, id: u32, task: u64) {
+        self.threads.entry(id).or_default().tasks.create(task);
+    }
+
+    /// When the next start/end range opened that will outlast this one on its thread, and share its work.
+    pub fn crossed_at(&self, handle: u64) -> Option<u64> {
+        let ending = self.started.get(&handle)?.range;
+        let id = self.tree.range(ending).thread;
+        let thread = self.threads.get(&id)?;
+        let later = &thread.own[place_of(&thread.own, ending)? + 1..];
+        let crossing = later.iter().find(|&&range| {
+            let [first, second] = [ending, range].map(|range| thread.tasks.opener_of(range));
+            let are_kept_apart = first.is_some() && second.is_some() && first != second;
+            !are_kept_apart && !self.is_pushed(id, range)
+        })?;
+        Some(self.tree.range(*crossing).start)
+    }
+}
+
+/// NVTX has one stack for all of a thread's tasks, but a task means to pop the range that it has pushed itself.
+fn raise_running_tasks_range<D>(thread: &mut Thread<D>, domain: Option<&Text>, tree: &ScopeTree) {
+    let is_of_domain = |open: &OpenRange<D>| tree.range(open.range).domain.as_ref() == domain;
+    let tasks = &thread.tasks;
+    let is_meant = |open: &_| is_of_domain(open) && tasks.opener_of(open.range) == tasks.running;
+    let pushed = &mut thread.pushed;
+    let Some(mut place) = pushed.iter().rposition(is_meant) else {
+        return;
+    };
+    for above in place + 1..pushed.len() {
+        if is_of_domain(&pushed[above]) {
+            // The ranges change places, and the depths stay.
+            (pushed[place].depth, pushed[above].depth) = (pushed[above].depth, pushed[place].depth);
+            pushed.swap(place, above);
+            place = above;
         }
     }
 }

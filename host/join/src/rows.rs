@@ -101,7 +101,7 @@ pub enum LaunchColumn {
 }
 
 impl LaunchColumn {
-    const ALL: [LaunchColumn; 6] = [
+    pub(crate) const ALL: [LaunchColumn; 6] = [
         LaunchColumn::Id,
         LaunchColumn::Call,
         LaunchColumn::Thread,
@@ -117,7 +117,7 @@ impl LaunchColumn {
     }
 
     /// Its name in the schema's `launched` group.
-    fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             LaunchColumn::Id => "launch",
             LaunchColumn::Call => "launch_call",
@@ -164,10 +164,23 @@ impl<D> Join<D> {
         self.ranges.tree.row(scope.0, out)
     }
 
-    /// The row of the scope in which a graph node was captured.
+    /// The row of the scope in which a graph node was captured, as the graph stood at the record's launch.
+    ///
+    /// For a record without a launch, the time when it `ran_at` must do.
     #[inline]
-    pub fn capture_scope_row(&self, node: u64, out: &mut impl BatchWriter) -> Option<u32> {
-        self.ranges.tree.row(self.graphs.scope_of(node), out)
+    pub fn capture_scope_row(
+        &self,
+        node: u64,
+        launch: Option<LaunchKey>,
+        ran_at: impl FnOnce() -> Option<u64>,
+        out: &mut impl BatchWriter,
+    ) -> Option<u32> {
+        let time = || {
+            launch
+                .map(|key| self.matched_launch(key).time)
+                .or_else(ran_at)
+        };
+        self.ranges.tree.row(self.graphs.scope_of(node, time), out)
     }
 
     /// Adds the `launch` row of a call that is being made now. A call that gives no work has no row.
@@ -213,7 +226,8 @@ impl<D> Join<D> {
             let value = self.launch_value(LaunchColumn::ALL[index], launch?, out)?;
             Some((column, value))
         });
-        let capture_scope = graph_node.and_then(|node| self.capture_scope_row(node, out));
+        let capture_scope =
+            graph_node.and_then(|node| self.capture_scope_row(node, launch, || None, out));
 
         let mut row = out.row(table.kind);
         if let Some(column) = table.process {

@@ -202,6 +202,35 @@ messages! {
     /// The nodes whose ids hold this graph id in their upper half are gone. Records of their last
     /// runs may still follow.
     14 GraphDestroyed { graph_id: u32, }
+    /// Instantiation has moved a node of a subgraph into the executable graph, under a new id.
+    50 GraphNodeMoved { node: u64, former: u64, }
+    /// A graph is that of a child graph node, or a body of a conditional node.
+    51 Subgraph { node: u64, graph_id: u32, padding: u32, }
+    /// An executable graph has taken the nodes of the graph `source_id`.
+    52 GraphUpdated {
+        /// The child graph node that alone has changed, as its own graph numbers it; or 0.
+        child_node: u64,
+        executable_id: u32,
+        source_id: u32,
+    }
+    /// The process is building a graph with a conditional node.
+    53 ConditionalNodes { }
+
+    /// The PyTorch hook made the thread's next push in the default domain.
+    54 HookPush {
+        /// The number of the next autograd node that the thread makes, for a module's range.
+        next_node: u64,
+        /// One of [`hook_range`].
+        role: u32,
+        /// Bits of [`hook_range`], for a backward pass.
+        flags: u32,
+    }
+    /// The thread's next pop ends the call of a module.
+    55 ModuleReturns { next_node: u64, }
+    /// The thread now runs the asyncio task at this address, or none for 0.
+    56 TaskRuns { task: u64, }
+    /// The thread has made an asyncio task.
+    57 TaskCreated { task: u64, }
 
     /// An NVTX push. Domains of one name are one domain, and each nests alone.
     15 Push [Field] {
@@ -346,6 +375,17 @@ pub mod work {
     /// Not in the schema: a call that allocates, frees, waits or records an event. It is sent only
     /// so that its record can be joined, and may have none.
     pub const NONE: u32 = 5;
+}
+
+/// The values of [`HookPush::role`] and the bits of [`HookPush::flags`]. `cuhost_causes.py` restates them.
+pub mod hook_range {
+    pub const OTHER: u32 = 0;
+    pub const MODULE: u32 = 1;
+    pub const BACKWARD: u32 = 2;
+
+    /// The hook has turned on a range for each node of the pass, which the app did not ask for.
+    pub const HIDES_NODES: u32 = 1;
+    pub const CREATES_GRAPH: u32 = 2;
 }
 
 /// What NVTX ranges and marks have in common.

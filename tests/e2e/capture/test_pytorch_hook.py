@@ -214,3 +214,62 @@ def test_pytorch_without_the_hook_is_a_blind_spot(cuhost, standin, torch_env, fl
 def test_a_program_that_is_not_python_sees_nothing_of_the_hook(cuhost, standin):
     report = standin.trace(cuhost, "kernel k; sync", *HOOKS)
     assert report["run"]["complete"] and (report["run"]["notes"], report.done.stderr) == ([], "")
+
+
+def kernels_by_range(cuhost, env, script):
+    report = cuhost.trace("--pytorch", "--plugin", "nvtx_stats", "--", sys.executable, "-c", script, env=env)
+    return {row["name"]: (row["calls"], row["kernels"]) for row in report.rows("nvtx_stats", "ranges")}
+
+
+CAUSES = """
+import gc, torch
+class Layer(torch.Module):
+    def forward(self):
+        torch._C.nodes.append("backward")
+        torch.run("kernel forward; thread { kernel load }")
+class Net(torch.Module):
+    def forward(self):
+        self.first()
+        torch._C.nodes.append("backward")
+gc.disable()
+net = Net()
+net.first = Layer()
+net()
+torch._C.nodes.append("loss")
+torch.autograd._engine_run_backward(meanwhile="thread { kernel load }")
+torch.run("sync")
+assert torch._C.running == ["none"]
+"""
+
+
+def test_modules_get_their_backward_work_and_none_of_a_loaders(cuhost, torch_env):
+    ranges = kernels_by_range(cuhost, torch_env, CAUSES)
+    assert ranges == {"Layer: first": (1, 2), "Net": (1, 3), "autograd.backward": (1, 4)}
+
+
+TASKS = """
+import asyncio, torch
+async def request(name, opening, closing, kernels):
+    torch.run(f"{opening} {name}")
+    for _ in range(10):
+        torch.run(f"repeat {kernels} {{ kernel k }}")
+        await asyncio.create_task(asyncio.sleep(0))
+    torch.run(closing)
+async def serve():
+    torch.run("push serve")
+    pushed = [request(f"pushed{kernels}", "push", "pop", kernels) for kernels in (2, 3)]
+    await asyncio.gather(request("small", "start", "end small", 1), request("large", "start", "end large", 9), *pushed)
+    torch.run("pop; sync")
+asyncio.run(serve())
+"""
+
+
+def test_asyncio_tasks_get_their_own_work(cuhost, torch_env):
+    ranges = kernels_by_range(cuhost, torch_env, TASKS)
+    expected = {"small": 10, "large": 90, "pushed2": 20, "pushed3": 30, "serve": 150}
+    assert {name: ranges[name][1] for name in expected} == expected
+
+
+def test_without_the_hook_interleaved_tasks_are_marked(cuhost, torch_env):
+    events, _ = trace_events(cuhost, "blind_spot kernel", "--", sys.executable, "-c", TASKS, env=torch_env)
+    assert [(row["code"], row["effect"]) for row in events["blind_spot"]] == [("interleaved_ranges", "ambiguous")]

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <mutex>
 #include <set>
+#include <utility>
 
 #include "driver.h"
 #include "script.h"
@@ -246,25 +247,80 @@ Action sync(Statement &s) {
   });
 }
 
+// Runs `body` as a capture on a new stream: into `graph`, or without one into a new graph.
+CUgraph captured(const Api &api, const Action &body, CUgraph graph = nullptr) {
+  CUstream stream = new_stream(api);
+  CUstream outer = std::exchange(capturing, stream);
+  api(RUNTIME(cudaStreamBeginCapture, v10000, stream), DRIVER(cuStreamBeginCapture_v2, stream),
+      [&] { return begin_capture(stream, graph), CUDA_SUCCESS; });
+  body();
+  capturing = outer;
+  api(RUNTIME(cudaStreamEndCapture, v10000, stream, &graph), DRIVER(cuStreamEndCapture, stream, &graph),
+      [&] { return graph = end_capture(stream), CUDA_SUCCESS; });
+  api(RUNTIME(cudaStreamDestroy, v5050, stream), DRIVER(cuStreamDestroy_v2, stream),
+      [&] { return destroy_stream(stream), CUDA_SUCCESS; });
+  return graph;
+}
+
+void destroy_captured(const Api &api, CUgraph graph) {
+  api(RUNTIME(cudaGraphDestroy, v10000, graph), DRIVER(cuGraphDestroy, graph),
+      [&] { return destroy_graph(graph), CUDA_SUCCESS; });
+}
+
+void driver_call(Call call, const Body &body) {
+  api_call(CUPTI_CB_DOMAIN_DRIVER_API, call.id, call.name, call.params, nullptr, body);
+}
+
 Action capture(Statement &s) {
   return with_cuda([name = Text{s.word(0)}, body = s.body, api = Api(s)] {
-    CUstream stream = capturing = new_stream(api);
-    CUgraph graph = nullptr;
+    CUgraph graph = captured(api, body);
     CUgraphExec exec = nullptr;
-    api(RUNTIME(cudaStreamBeginCapture, v10000, stream), DRIVER(cuStreamBeginCapture_v2, stream),
-        [&] { return begin_capture(stream), CUDA_SUCCESS; });
-    body();
-    capturing = nullptr;
-    api(RUNTIME(cudaStreamEndCapture, v10000, stream, &graph), DRIVER(cuStreamEndCapture, stream, &graph),
-        [&] { return graph = end_capture(stream), CUDA_SUCCESS; });
     api(RUNTIME(cudaGraphInstantiate, v12000, &exec, graph), DRIVER(cuGraphInstantiateWithFlags, &exec, graph),
         [&] { return exec = instantiate(graph), CUDA_SUCCESS; });
     // As in PyTorch, only the executable graph lives on.
-    api(RUNTIME(cudaGraphDestroy, v10000, graph), DRIVER(cuGraphDestroy, graph),
-        [&] { return destroy_graph(graph), CUDA_SUCCESS; });
-    api(RUNTIME(cudaStreamDestroy, v5050, stream), DRIVER(cuStreamDestroy_v2, stream),
-        [&] { return destroy_stream(stream), CUDA_SUCCESS; });
+    destroy_captured(api, graph);
     graphs.set(name(), exec);
+  });
+}
+
+// The graph goes on running the same work, as after an update that changes only the kernels' arguments.
+Action update(Statement &s) {
+  return with_cuda([name = Text{s.word(0)}, body = s.body, error = s.number("error", 0), api = Api(s)] {
+    CUgraph graph = captured(api, body);
+    driver_call(DRIVER(cuGraphExecUpdate_v2, graphs.get(name()), graph), [&] { return static_cast<int>(error); });
+    destroy_captured(api, graph);
+  });
+}
+
+Action child(Statement &s) {
+  return with_cuda([body = s.body, api = Api(s)] {
+    CUgraph graph = captured(api, body);
+    driver_call(DRIVER(cuGraphAddChildGraphNode),
+                [&] { return add_subgraph(capturing, {.type = WorkType::subgraph, .subgraph = graph}), CUDA_SUCCESS; });
+    destroy_captured(api, graph);
+  });
+}
+
+Action conditional(Statement &s) {
+  Work work{.type = WorkType::subgraph, .conditional = true, .turns = static_cast<unsigned>(s.number(0))};
+  return with_cuda([work, body = s.body, api = Api(s)] {
+    CUgraph graph = nullptr;
+    driver_call(DRIVER(cuGraphConditionalHandleCreate), [] { return CUDA_SUCCESS; });
+    driver_call(DRIVER(cuGraphAddNode_v2), [&] { return graph = add_subgraph(capturing, work), CUDA_SUCCESS; });
+    captured(api, body, graph);
+  });
+}
+
+// Virtual memory is recorded when it is made accessible, and when it is unmapped.
+Action map(Statement &s) {
+  return with_cuda([body = s.body, bytes = s.number(0)] {
+    auto record = [&](bool allocated) {
+      if (tool()) tool()->memory_changed(allocated, DEVICE_MEMORY, bytes);
+      return CUDA_SUCCESS;
+    };
+    driver_call(DRIVER(cuMemSetAccess, DEVICE_MEMORY, bytes), [&] { return record(true); });
+    body();
+    driver_call(DRIVER(cuMemUnmap, DEVICE_MEMORY, bytes), [&] { return record(false); });
   });
 }
 
@@ -345,6 +401,10 @@ Commands cuda_commands() {
       {"stream", stream},
       {"sync", sync},
       {"capture", capture},
+      {"update", update},
+      {"child", child},
+      {"conditional", conditional},
+      {"map", map},
       {"replay", replay},
       {"destroy", destroy},
       {"reset", reset},

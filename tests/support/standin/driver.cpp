@@ -68,6 +68,51 @@ void run(CUstream stream, Work work) {
   }
 }
 
+CUgraph clone_graph(CUgraph graph) {
+  CUgraph clone = create_graph();
+  for (CUgraphNode original : graph->nodes) {
+    Work work = original->work;
+    if (work.subgraph) work.subgraph = clone_graph(work.subgraph);
+    CUpti_GraphData data = add_node(clone, work);
+    data.originalGraph = graph;
+    data.originalNode = original;
+    graph_callback(CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED, data);
+  }
+  return clone;
+}
+
+// Moves the nodes of subgraphs into the executable graph, with no callback, and numbers the kernels.
+void flatten(CUgraph graph, uint64_t &next_node) {
+  static std::atomic<int64_t> next_grid{1};
+  for (CUgraphNode node : graph->nodes) {
+    if (node->work.type == WorkType::kernel || node->work.conditional) node->work.grid_id = next_grid++;
+    CUgraph subgraph = node->work.subgraph;
+    if (!subgraph) continue;
+    for (CUgraphNode inner : subgraph->nodes) inner->id = next_node++;
+    flatten(subgraph, next_node);
+    graph_callback(CUPTI_CBID_RESOURCE_GRAPH_DESTROY_STARTING, {.graph = subgraph});
+  }
+}
+
+void run_nodes(CUgraph graph, CUgraphExec exec, CUstream stream, bool moves_memory) {
+  for (CUgraphNode node : graph->nodes) {
+    Work work = node->work;
+    if (!work.subgraph) {
+      work.graph_id = exec->clone->id;
+      work.node_id = node->id;
+      work.graph_moves_memory = moves_memory;
+      run(stream, work);
+      continue;
+    }
+    // Of a graph that was made before it attached, CUPTI sees one turn of a body, as ordinary work.
+    bool is_body = work.conditional && !exec->made_unseen;
+    uint32_t launch = std::exchange(correlation, is_body ? 0 : correlation);
+    for (unsigned turn = 0; turn < (is_body ? work.turns : 1); turn++)
+      run_nodes(work.subgraph, exec, stream, moves_memory);
+    correlation = launch;
+  }
+}
+
 void inject() {
   const char *path = getenv("CUDA_INJECTION64_PATH");
   void *library = path ? dlopen(path, RTLD_NOW) : nullptr;
@@ -241,20 +286,22 @@ void release_hung_work() {
   }
 }
 
-void begin_capture(CUstream stream) { stream->capture = create_graph(); }
+void begin_capture(CUstream stream, CUgraph graph) { stream->capture = graph ? graph : create_graph(); }
 CUgraph end_capture(CUstream stream) { return std::exchange(stream->capture, nullptr); }
+
+CUgraph add_subgraph(CUstream stream, Work work) {
+  work.subgraph = work.subgraph ? clone_graph(work.subgraph) : create_graph();
+  add_node(stream->capture, work);
+  return work.subgraph;
+}
 
 // An executable graph is a clone, and records carry the clone's ids.
 CUgraphExec instantiate(CUgraph graph) {
-  CUgraph clone = create_graph();
-  for (CUgraphNode original : graph->nodes) {
-    CUpti_GraphData data = add_node(clone, original->work);
-    data.originalGraph = graph;
-    data.originalNode = original;
-    graph_callback(CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED, data);
-  }
+  CUgraph clone = clone_graph(graph);
+  uint64_t next_node = uint64_t{clone->id} << 32 | clone->nodes.size();
+  flatten(clone, next_node);
   Tool *cupti = attached;
-  auto exec = new CUgraphExec_st{clone, cupti && cupti->traces_whole_graphs()};
+  auto exec = new CUgraphExec_st{clone, cupti && cupti->traces_whole_graphs(), !cupti};
   graph_callback(CUPTI_CBID_RESOURCE_GRAPHEXEC_CREATE_STARTING, {.graph = graph, .graphExec = exec});
   graph_callback(CUPTI_CBID_RESOURCE_GRAPHEXEC_CREATED, {.graph = graph, .graphExec = exec});
   return exec;
@@ -265,19 +312,13 @@ CUresult launch_graph(CUgraphExec exec, CUstream stream) {
   Work whole{.type = WorkType::graph, .graph_id = exec->clone->id};
   for (CUgraphNode node : exec->clone->nodes) {
     whole.duration += node->work.duration;
-    whole.graph_moves_memory |= node->work.type != WorkType::kernel;
+    whole.graph_moves_memory |= node->work.type == WorkType::copy || node->work.type == WorkType::memset;
   }
   if (exec->traced_whole) {
     run(stream, whole);
     return CUDA_SUCCESS;
   }
-  for (CUgraphNode node : exec->clone->nodes) {
-    Work work = node->work;
-    work.graph_id = whole.graph_id;
-    work.node_id = node->id;
-    work.graph_moves_memory = whole.graph_moves_memory;
-    run(stream, work);
-  }
+  run_nodes(exec->clone, exec, stream, whole.graph_moves_memory);
   return CUDA_SUCCESS;
 }
 

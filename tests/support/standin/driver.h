@@ -15,7 +15,7 @@ namespace standin {
 using Time = uint64_t;
 constexpr Time NEVER = UINT64_MAX;
 
-enum class WorkType { kernel, copy, memset, graph };
+enum class WorkType { kernel, copy, memset, graph, subgraph };
 
 // What becomes of a piece of work and its record.
 enum class Fate { timed, zero, half, reversed, hang, dropped, vanished, fault };
@@ -32,6 +32,12 @@ struct Work {
   unsigned value = 0;
   uint8_t direction = 0;
   bool pinned = false, async = false;
+
+  // For a node with a subgraph: a child graph, or a conditional node whose body runs `turns` times.
+  CUgraph subgraph = nullptr;
+  bool conditional = false;
+  unsigned turns = 1;
+  int64_t grid_id = 0;
 
   // Set when the work is submitted.
   CUstream stream = nullptr;
@@ -73,6 +79,7 @@ struct CUgraph_st {
 struct CUgraphExec_st {
   CUgraph clone;
   bool traced_whole;
+  bool made_unseen;
 };
 
 namespace standin {
@@ -129,8 +136,11 @@ CUresult wait_for(CUstream stream);
 CUresult synchronize(CUstream stream);
 void release_hung_work();
 
-void begin_capture(CUstream stream);
+// Without a graph, it captures into a new one.
+void begin_capture(CUstream stream, CUgraph graph);
 CUgraph end_capture(CUstream stream);
+// Adds a node to the stream's capture. The subgraph of `work` is cloned, or without one an empty body is made.
+CUgraph add_subgraph(CUstream stream, Work work);
 CUgraphExec instantiate(CUgraph graph);
 CUresult launch_graph(CUgraphExec exec, CUstream stream);
 void destroy_graph(CUgraph graph);

@@ -68,6 +68,7 @@ void emit_kernel(const Work &work) {
   kernel.dynamicSharedMemory = work.shared_bytes;
   kernel.launchType = work.cooperative ? CUPTI_ACTIVITY_LAUNCH_TYPE_COOPERATIVE_SINGLE_DEVICE : 0;
   kernel.graphNodeId = work.node_id;
+  kernel.gridId = work.grid_id;
   kernel.reserved0 = POISON;
   if (latency_timestamps) kernel.queued = kernel.submitted = timestamp(std::min(now(), work.start));
   emit_work(kernel, work);

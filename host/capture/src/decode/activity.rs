@@ -7,10 +7,12 @@ use std::collections::BTreeMap;
 
 use cuhost_cupti::ActivityKind;
 use cuhost_events::kinds::{device, device_attribute, kernel, kernel_function};
+use cuhost_join::Bodies;
 use cuhost_wire::message::Activity;
 
 use super::columns::{ColumnReader, NewRows, Record, read};
 use super::devices::DeviceIds;
+use super::earlier_graphs::EarlierGraphs;
 use super::kernel_functions::KernelFunctions;
 use super::layouts::{Decoding, Versions};
 use super::{CuptiClock, Envelope, ProcessJoin};
@@ -31,6 +33,9 @@ pub struct WorkCounts {
 pub struct ActivityDecoder {
     pub versions: Option<Versions>,
     pub clock: CuptiClock,
+    /// Set where CUPTI was attached late.
+    pub earlier_graphs: Option<EarlierGraphs>,
+    expects_bodies: bool,
     /// By activity kind. `None` for a kind that is passed over.
     decodings: BTreeMap<u32, Option<Decoding>>,
     devices: DeviceIds,
@@ -38,6 +43,14 @@ pub struct ActivityDecoder {
 }
 
 impl ActivityDecoder {
+    /// From now on, also fills the columns by which the bodies of conditional nodes are joined.
+    pub fn expect_bodies(&mut self) {
+        if !self.expects_bodies {
+            self.expects_bodies = true;
+            self.decodings.clear();
+        }
+    }
+
     /// Adds the rows of a run of records. It gives counts only where the records are of GPU work.
     pub(super) fn decode(
         &mut self,
@@ -54,7 +67,14 @@ impl ActivityDecoder {
             return Ok(None);
         }
         let entry = self.decodings.entry(activity.0);
-        let decoding = &*entry.or_insert_with(|| Decoding::new(activity, versions, run.plan));
+        let decoding = &*entry.or_insert_with(|| {
+            let mut projection = run.plan.projection.clone();
+            if self.expects_bodies {
+                Bodies::add_required_columns(&mut projection);
+                Bodies::add_helpful_columns(&mut projection);
+            }
+            Decoding::new(activity, versions, run.plan, &projection)
+        });
         let Some(decoding) = decoding else {
             return Ok(None);
         };
@@ -64,6 +84,9 @@ impl ActivityDecoder {
         }
 
         let records = join_records(decoding, bytes.chunks_exact(stride), join, run);
+        if let Some(graphs) = &mut self.earlier_graphs {
+            graphs.observe(&decoding.layout, &records);
+        }
         if decoding.kind == kernel::KIND && run.plan.delivers(kernel_function::KIND) {
             self.functions
                 .add_new(at, &decoding.layout, &records, &mut run.out)?;

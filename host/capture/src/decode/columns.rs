@@ -88,9 +88,13 @@ impl ColumnReader<'_> {
                 let number = read(&field, record.bytes)? as u32;
                 Some(id::within_process(process, number))
             }),
-            ColumnSource::CaptureScope(field) => rows.fill(column, out, |record, out| {
-                let node = read(&field, record.bytes)?;
-                self.join.capture_scope_row(node, out).map(u64::from)
+            ColumnSource::CaptureScope { node, start } => rows.fill(column, out, |record, out| {
+                let node = read(&node, record.bytes)?;
+                let ran_at = || clock.timestamp(read(&start, record.bytes)?);
+                let row = self
+                    .join
+                    .capture_scope_row(node, record.launch, ran_at, out);
+                row.map(u64::from)
             }),
             ColumnSource::Launch(part) => self.fill_from_launches(column, part, rows, out),
         }

@@ -11,6 +11,8 @@ use crate::ingest::RunState;
 
 #[derive(Default)]
 pub struct LaunchDecoder {
+    /// Whether replays need their rows for the sake of conditional nodes, even if nobody reads them.
+    pub expects_bodies: bool,
     /// The driver functions that have launched, by callback id.
     functions: Vec<Option<FunctionId>>,
 }
@@ -40,7 +42,8 @@ impl LaunchDecoder {
             expects_work: in_window && run.plan.traces_work && work_type.is_gpu_work(),
             in_window,
         };
-        if in_window && run.plan.delivers(launch::KIND) {
+        let may_have_bodies = self.expects_bodies && work_type == WorkType::Graph;
+        if in_window && (may_have_bodies || run.plan.delivers(launch::KIND)) {
             let kernel_name = at.texts.get(call.symbol).map(AppText::demangled);
             join.add_launch_row(&launch, kernel_name, &mut run.out);
         }

@@ -3,7 +3,7 @@
 use cuhost_cupti::api::Domain;
 use cuhost_cupti::{ActivityKind, Field, Layout, Version};
 use cuhost_events::kinds::{api_activity, graph_trace, kernel, scope};
-use cuhost_events::{ColumnId, ColumnType, KindId};
+use cuhost_events::{ColumnId, ColumnType, KindId, Projection};
 use cuhost_join::{LaunchColumn, WorkType};
 use cuhost_wire::message::Attached;
 
@@ -45,7 +45,10 @@ pub enum ColumnSource {
     WithinProcess(Field),
     Launch(LaunchColumn),
     /// The scope in which the graph node with this id was captured.
-    CaptureScope(Field),
+    CaptureScope {
+        node: Field,
+        start: Field,
+    },
 }
 
 /// The CUPTI and the driver of a process, which together decide what its records hold.
@@ -83,7 +86,12 @@ pub struct Decoding {
 
 impl Decoding {
     /// `None` where the run doesn't collect `activity`, or its CUPTI lacks it.
-    pub fn new(activity: ActivityKind, versions: Versions, plan: &Plan) -> Option<Decoding> {
+    pub fn new(
+        activity: ActivityKind,
+        versions: Versions,
+        plan: &Plan,
+        projection: &Projection,
+    ) -> Option<Decoding> {
         let kind = plan.kind_of(activity)?;
         let layout = versions.layout(activity)?;
         let is_scope = |column: ColumnId| column.schema().ty == ColumnType::Row(scope::KIND);
@@ -97,7 +105,7 @@ impl Decoding {
         };
         for column in kind.columns() {
             let is_switched_on = plan.missing_flag(&column.to_string()).is_none();
-            if plan.projection.has(column)
+            if projection.has(column)
                 && is_switched_on
                 && let Some(source) = decoding.source_of(column)
             {
@@ -165,9 +173,10 @@ impl Decoding {
         match column.name() {
             "process" => Some(ColumnSource::Process),
             "name" => self.field_of("symbol").map(ColumnSource::Demangled),
-            "capture_scope" => self
-                .field_of("graph_node_id")
-                .map(ColumnSource::CaptureScope),
+            "capture_scope" => Some(ColumnSource::CaptureScope {
+                node: self.field_of("graph_node_id")?,
+                start: self.field_of("start")?,
+            }),
             _ if self.correlation_id.is_some() => {
                 LaunchColumn::of(column).map(ColumnSource::Launch)
             }

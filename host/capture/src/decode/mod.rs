@@ -10,6 +10,8 @@ mod calls;
 mod clock;
 mod columns;
 mod devices;
+mod earlier_graphs;
+mod hook;
 mod kernel_functions;
 mod launches;
 mod layouts;
@@ -35,6 +37,7 @@ use crate::ingest::{Edge, Output, ProcessStatus, ProcessWindow, RunState};
 use activity::ActivityDecoder;
 use calls::CallDecoder;
 pub use clock::CuptiClock;
+use earlier_graphs::EarlierGraphs;
 use launches::LaunchDecoder;
 pub use layouts::{Versions, gaps};
 use nvtx::{NvtxDecoder, RangeDetails};
@@ -140,6 +143,12 @@ impl ProcessDecoder {
             out.anomaly(process, name, count);
         }
         out.anomaly(process, "stray_pops", self.nvtx.take_stray_pops());
+        for doubt in self.join.take_doubts() {
+            doubt.add_row(process, out.now(), out);
+        }
+        if let Some(graphs) = &mut self.activity.earlier_graphs {
+            graphs.judge(process, false, out);
+        }
     }
 
     /// Accounts for all that is still open at `time`, as the process or a window ends.
@@ -147,6 +156,9 @@ impl ProcessDecoder {
         self.nvtx.add_open(time, &mut self.join, run);
         self.calls.add_open(&mut self.join, run);
         self.add_anomalies(&mut run.out);
+        if let Some(graphs) = &mut self.activity.earlier_graphs {
+            graphs.judge(self.status.id, true, &mut run.out);
+        }
         let without_work = self.join.stop_waiting();
         run.out
             .anomaly(self.status.id, "launches_without_work", without_work);
@@ -162,9 +174,37 @@ impl ProcessDecoder {
             Event::LaunchFailed(failed) => join.cancel_launch(failed.correlation_id),
             Event::Activity(header, records) => self.add_records(at, header, records, run),
             Event::CuptiClock(reading) => self.activity.clock.pair(reading.cupti_ns, at.time),
+
+            // Graphs.
             Event::GraphNode(made) if made.original == 0 => join.capture_node(made.node, at.thread),
-            Event::GraphNode(copy) => join.copy_node(copy.node, copy.original),
+            Event::GraphNode(copy) => {
+                join.copy_node(copy.node, copy.original);
+                if let Some(graphs) = &mut self.activity.earlier_graphs {
+                    graphs.note_clone(copy.node);
+                }
+            }
+            Event::GraphNodeMoved(moved) => join.move_node(moved.node, moved.former),
+            Event::Subgraph(subgraph) => join.add_subgraph(subgraph.node, subgraph.graph_id),
+            Event::GraphUpdated(update) if update.child_node == 0 => {
+                join.update_graph(update.executable_id, update.source_id, at.time);
+            }
+            Event::GraphUpdated(update) => {
+                let executable = update.executable_id;
+                join.update_child_graph(executable, update.child_node, update.source_id, at.time);
+            }
             Event::GraphDestroyed(destroyed) => join.destroy_graph(destroyed.graph_id),
+            Event::ConditionalNodes(_) => {
+                self.activity.expect_bodies();
+                self.launches.expects_bodies = true;
+            }
+
+            // The PyTorch hook.
+            Event::HookPush(push) => hook::announce(at.thread, push, join),
+            Event::ModuleReturns(returns) => join.set_next_node(at.thread, returns.next_node),
+            Event::TaskRuns(runs) => {
+                join.run_task(at.thread, Some(runs.task).filter(|&task| task != 0))
+            }
+            Event::TaskCreated(created) => join.create_task(at.thread, created.task),
 
             // NVTX.
             Event::Push(push, fields) => self.nvtx.push(at, push, fields, join, run),
@@ -193,7 +233,10 @@ impl ProcessDecoder {
 
             // The collector's own state.
             Event::Attached(attached) => self.attach(at, attached, run),
-            Event::Deferred(_) => self.status.defer(),
+            Event::Deferred(_) => {
+                self.status.defer();
+                self.activity.earlier_graphs = Some(EarlierGraphs::default());
+            }
             Event::NotCollected(refusal) => self.status.not_collected(at.str(refusal.reason), run),
             Event::Unavailable(refusal) => self.note_refusal(at, refusal, run),
             Event::Notice(notice) => self.status.notice(at.str(notice.text), &mut run.out),

@@ -138,6 +138,10 @@ impl NvtxDecoder {
         join: &mut ProcessJoin,
         run: &mut RunState,
     ) {
+        if join.is_in_backward() {
+            self.add_one_by_one(at, depth, ranges, join, run);
+            return;
+        }
         join.abandon_from(depth, at.thread, None);
         self.add_abandoned(at.time, join, run);
         if !run.plan.delivers(range::KIND) {
@@ -179,6 +183,30 @@ impl NvtxDecoder {
             .fill(range::UNFINISHED, first, repeat_n(0, count));
         if let Some(scope) = scope {
             table.fill(range::SCOPE, first, repeat_n(scope, count));
+        }
+    }
+
+    /// The range of an autograd node says whose work follows it, so the join must see even an empty one.
+    fn add_one_by_one(
+        &mut self,
+        at: Envelope,
+        depth: u32,
+        ranges: &[EmptyRange],
+        join: &mut ProcessJoin,
+        run: &mut RunState,
+    ) {
+        let domain = TextId::NONE;
+        for range in ranges {
+            let annotation = Annotation {
+                name: range.name,
+                ..Annotation::default()
+            };
+            let [start, end] = [range.start, range.end].map(|time| Envelope {
+                time: run.out.timestamp(time),
+                ..at
+            });
+            self.push(start, &message::Push { annotation, depth }, &[], join, run);
+            self.pop(end, &message::Pop { domain, depth }, &[], join, run);
         }
     }
 

@@ -71,7 +71,10 @@ fn every_column_of_every_activity_kind_has_a_source() {
     for kind in KindId::all().filter(|kind| !kind.schema().cupti.is_empty()) {
         let mut missing = Vec::from_iter(kind.columns());
         for activity in plan.activities_of(kind) {
-            for (filled, _) in Decoding::new(activity, newest, &plan).unwrap().columns {
+            for (filled, _) in Decoding::new(activity, newest, &plan, &plan.projection)
+                .unwrap()
+                .columns
+            {
                 missing.retain(|&column| column != filled);
             }
         }

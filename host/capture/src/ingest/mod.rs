@@ -5,6 +5,7 @@
 //! the loop moves on.
 
 mod hooks_off;
+mod joining_sink;
 mod lanes;
 mod output;
 mod peer;
@@ -24,6 +25,7 @@ use tracing::debug;
 use crate::plan::Plan;
 use crate::probes::{DeviceAttributes, PmSampling, Probes};
 use crate::supervisor::RunEnd;
+use joining_sink::JoiningSink;
 pub use output::Output;
 use processes::Processes;
 use requests::RequestQueue;
@@ -93,7 +95,8 @@ pub fn run(
     inputs: &Receiver<Input>,
     sink: &mut (dyn Sink + Send),
 ) {
-    let mut out = Output::new(sink, origin, plan.watermark_lag().as_nanos() as u64);
+    let mut sink = JoiningSink::new(sink, plan);
+    let mut out = Output::new(&mut sink, origin, plan.watermark_lag().as_nanos() as u64);
     out.read_clock();
     let mut ingest = Ingest {
         run: RunState::new(plan, &probes.attributes, out),

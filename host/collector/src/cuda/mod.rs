@@ -21,7 +21,7 @@ use cuhost_cupti::{Cupti, Subscriber};
 use cuhost_wire::message::{ABSENT, CuptiClock};
 
 pub use attach::{AttachTime, attach, on_driver_start};
-pub use callbacks::{Instantiation, OpenCall};
+pub use callbacks::{GraphCall, OpenCall};
 
 use crate::process::exit::FinalFlush;
 use crate::process::{self, Collector};

@@ -10,7 +10,7 @@ use cuhost_wire::message::{Field, Message};
 use cuhost_wire::{Lost, Writer};
 
 use super::Collector;
-use crate::cuda::{Instantiation, OpenCall};
+use crate::cuda::{GraphCall, OpenCall};
 use crate::nvtx::RangeStacks;
 
 /// A thread looks for the host after this many calls, so that it doesn't fill memory that nobody
@@ -35,7 +35,7 @@ pub struct Outbox {
     /// Scratch space for the fields of one message.
     pub fields: Vec<Field>,
     pub open_calls: Vec<OpenCall>,
-    pub instantiation: Option<Instantiation>,
+    pub graph_call: Option<GraphCall>,
 }
 
 impl Outbox {
@@ -47,7 +47,7 @@ impl Outbox {
             bytes: Vec::new(),
             fields: Vec::new(),
             open_calls: Vec::new(),
-            instantiation: None,
+            graph_call: None,
         }
     }
 

@@ -5,11 +5,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 
-use cuhost_wire::message::HookOff;
+use cuhost_wire::message::{HookOff, HookPush, ModuleReturns, TaskCreated, TaskRuns, hook_range};
 
 use super::interpreter::symbol;
 use crate::ffi::{c_bytes, guarded};
-use crate::process::{self, Collector};
+use crate::process::{self, Collector, thread};
 use crate::{hooks, nvtx};
 
 const MAX_TEXT_BYTES: usize = 500;
@@ -43,6 +43,34 @@ pub unsafe extern "C" fn cuhost_hook_turned_off(text: *const c_char) {
         send_hook_off(process::collector()?, text);
         Some(())
     });
+}
+
+/// The hook calls this just before it pushes a range.
+#[unsafe(no_mangle)]
+pub extern "C" fn cuhost_announce_range(role: u32, flags: u32, next_node: u64) {
+    guarded(|| {
+        thread::send(&HookPush {
+            next_node,
+            role,
+            flags,
+        })
+    });
+}
+
+/// The hook calls this just before it pops a module's range.
+#[unsafe(no_mangle)]
+pub extern "C" fn cuhost_module_returns(next_node: u64) {
+    guarded(|| thread::send(&ModuleReturns { next_node }));
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuhost_task_runs(task: u64) {
+    guarded(|| thread::send(&TaskRuns { task }));
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuhost_task_created(task: u64) {
+    guarded(|| thread::send(&TaskCreated { task }));
 }
 
 /// Tells the host what this process lacks of the hook. Call it as CUDA starts.
@@ -125,6 +153,7 @@ pub unsafe extern "C" fn cuhost_mark_collection(phase: Object, info: Object) {
                 (read.number)(item)
             }
         };
+        cuhost_announce_range(hook_range::OTHER, 0, 0);
         nvtx::push_range(format!("gc: generation {generation}").as_bytes());
         Some(())
     });

@@ -4,9 +4,11 @@
 from types import SimpleNamespace
 
 running = ["none"]
+# The kernels of the autograd nodes that have been made, by number.
+nodes = []
 
 
-def enable(state, _activities):
+def enable(state, _activities, _scopes=()):
     if running != ["none"]:
         raise RuntimeError("Profiler is already enabled on this thread.")
     running[0] = state
@@ -23,9 +25,14 @@ _autograd = SimpleNamespace(
     _enable_profiler=enable,
     _disable_profiler=disable,
     _profiler_enabled=lambda: running != ["none"],
+    _get_sequence_nr=lambda: len(nodes),
     _profiler_type=lambda: running[0],
 )
 states = SimpleNamespace(NONE="none", NVTX="nvtx")
 _profiler = SimpleNamespace(
-    ActiveProfilerType=states, ProfilerState=states, ProfilerConfig=lambda state, *_: state, _ExperimentalConfig=dict
+    RecordScope=SimpleNamespace(BACKWARD_FUNCTION=1),
+    ActiveProfilerType=states,
+    ProfilerState=states,
+    ProfilerConfig=lambda state, *_: state,
+    _ExperimentalConfig=dict,
 )

@@ -5,7 +5,7 @@ import os
 from types import SimpleNamespace
 
 from torch import autograd
-from torch._C import _nvtx
+from torch._C import _nvtx, nodes
 from torch.nn.modules.module import Module  # noqa: F401
 
 # As in PyTorch, the GIL is released during each call.
@@ -30,6 +30,14 @@ class Optimizer:
     profile_hook_step = staticmethod(lambda step: step)
 
 
+def run_backward(*_, meanwhile=""):
+    """On another thread, runs a kernel and then that of each node, in the range that the profiler gives it."""
+    script = "kernel gradient"
+    for number, kernel in reversed(list(enumerate(nodes))):
+        script += f'; range "NegBackward0, seq = {number}, op_id = 1" {{ kernel {kernel} }}'
+    run(f"thread {{ {script} }}; join; {meanwhile}")
+
+
 def push(text):
     if text == os.environ.get("FAKE_TORCH_REFUSES"):
         raise RuntimeError("refused")
@@ -38,7 +46,7 @@ def push(text):
 
 _nvtx.rangePushA = push
 _nvtx.rangePop = lambda: run("pop")
-autograd._engine_run_backward = lambda: run("thread { kernel gradient }")
+autograd._engine_run_backward = run_backward
 backends = SimpleNamespace(cuda=SimpleNamespace(is_built=lambda: True))
 compiler = SimpleNamespace(is_dynamo_compiling=lambda: False)
 optim = SimpleNamespace(Optimizer=Optimizer)

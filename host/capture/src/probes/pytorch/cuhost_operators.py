@@ -59,9 +59,7 @@ class OperatorRanges:
 
     def start(self) -> None:
         """Unlike emit_nvtx, this doesn't synchronize, which would start CUDA ahead of a fork."""
-        profiler = self.profiler
-        config = profiler.ProfilerConfig(profiler.ProfilerState.NVTX, *[False] * 5, profiler._ExperimentalConfig())
-        self.enable(config, set())
+        self.enable(nvtx_config(self.profiler), set())
 
     def stop(self) -> None:
         with hook:
@@ -104,6 +102,10 @@ class OperatorRanges:
             return answer if self.is_running() else ask()
 
         return ask_about_the_app
+
+
+def nvtx_config(profiler: ModuleType) -> Any:
+    return profiler.ProfilerConfig(profiler.ProfilerState.NVTX, *[False] * 5, profiler._ExperimentalConfig())
 
 
 def replace_everywhere(home: ModuleType, name: str, replacement: Function) -> None:

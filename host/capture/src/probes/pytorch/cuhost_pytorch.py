@@ -16,8 +16,10 @@ from collections.abc import Callable, Iterator
 from types import CodeType, ModuleType
 from typing import Any
 
+import cuhost_causes
 import cuhost_guard
 import cuhost_operators
+from cuhost_causes import BACKWARD, MODULE, OTHER, announce_range, module_returns
 from cuhost_guard import Hook, collector, hide_frame
 
 Function = Callable[..., Any]
@@ -38,6 +40,8 @@ def always() -> bool:
 is_compiling: Function = always
 push: Function = always
 pop: Function = always
+# The number that the next autograd node of this thread will get.
+next_node: Function = int
 
 
 class Labelled:
@@ -53,6 +57,7 @@ labelled_modules: dict[int, Labelled] = {}
 
 torch_hook = Hook("torch")
 module_hook = Hook("torch.nn.Module")
+node_hook = Hook("backward passes for their modules")
 
 
 def after_import(module: ModuleType, switches: set[str]) -> None:
@@ -61,7 +66,7 @@ def after_import(module: ModuleType, switches: set[str]) -> None:
             instrument_torch(module, switches)
     elif module.__name__ == "torch._dynamo":
         with torch_hook:
-            for code in (THIS_FILE, cuhost_guard.THIS_FILE, cuhost_operators.THIS_FILE):
+            for code in (THIS_FILE, cuhost_causes.THIS_FILE, cuhost_guard.THIS_FILE, cuhost_operators.THIS_FILE):
                 hide_from_compiler(code, module.eval_frame.skip_code)
     elif RANGES in switches:
         # This early, so that torch.fx and the compiler take the wrapper for PyTorch's own method.
@@ -82,7 +87,11 @@ def instrument_torch(torch: ModuleType, switches: set[str]) -> None:
             replace_backward(torch, lending_line)
     if RANGES in switches:
         with Hook("backward passes"):
-            replace_backward(torch, functools.partial(with_range, "autograd.backward"))
+            replace_backward(torch, with_backward_range)
+        with node_hook:
+            add_node_ranges(torch)
+        with cuhost_causes.task_hook:
+            cuhost_causes.follow_tasks(wrap)
         with Hook("DataLoader"):
             add_loader_ranges(torch.utils.data.dataloader)
         with Hook("optimizers"):
@@ -137,12 +146,31 @@ def end_range() -> None:
 
 
 def with_range(label: str, function: Function) -> Function:
-    return wrap(function, Hook(label), lambda _: push(label), end_range)
+    def begin(_: object) -> None:
+        announce_range(OTHER, 0, 0)
+        push(label)
+
+    return wrap(function, Hook(label), begin, end_range)
+
+
+def with_backward_range(run_backward: Function) -> Function:
+    def begin(args: tuple[Any, ...]) -> None:
+        announce_range(BACKWARD, cuhost_causes.backward_flags(args), 0)
+        push("autograd.backward")
+
+    return wrap(run_backward, Hook("autograd.backward"), begin, end_range)
+
+
+def add_node_ranges(torch: ModuleType) -> None:
+    global next_node
+    next_node = torch._C._autograd._get_sequence_nr
+    nodes = cuhost_causes.NodeRanges(torch)
+    replace_backward(torch, lambda run_backward: wrap(run_backward, node_hook, nodes.begin, nodes.end))
 
 
 def add_module_ranges(module_class: Any) -> None:
     call = module_class.__call__
-    module_class.__call__ = wrap(call, module_hook, begin_module_range, end_range)
+    module_class.__call__ = wrap(call, module_hook, begin_module_range, end_module_range)
     # The method is defined under another name, by which pickle looks for it.
     setattr(module_class, call.__name__, module_class.__call__)
 
@@ -154,7 +182,13 @@ def begin_module_range(args: tuple[Any, ...]) -> None:
     module = args[0]
     if id(module) not in labelled_modules:
         label_modules(module)
+    announce_range(MODULE, 0, next_node())
     push(labelled_modules[id(module)].label)
+
+
+def end_module_range() -> None:
+    module_returns(next_node())
+    pop()
 
 
 def label_modules(root: Any) -> None:

@@ -4,10 +4,11 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::{env, fs, io};
 
-const HOOK_FILES: [(&str, &str); 4] = [
+const HOOK_FILES: [(&str, &str); 5] = [
     ("sitecustomize.py", include_str!("sitecustomize.py")),
     ("cuhost_guard.py", include_str!("cuhost_guard.py")),
     ("cuhost_operators.py", include_str!("cuhost_operators.py")),
+    ("cuhost_causes.py", include_str!("cuhost_causes.py")),
     ("cuhost_pytorch.py", include_str!("cuhost_pytorch.py")),
 ];
 

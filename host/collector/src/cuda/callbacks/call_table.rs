@@ -28,6 +28,14 @@ const JOINED_CALLS: [JoinedCalls; 3] = [
             "cuMemHost*egister",
             "cuMemCreate",
             "cuMemRelease",
+            // CUPTI records virtual memory when it is made accessible, and when it is unmapped.
+            "cuMemMap*",
+            "cuMemSetAccess",
+            "cuMemUnmap",
+            "cuIpc*MemHandle",
+            // These get and release the memory of graphs.
+            "cuGraphUpload",
+            "cuDeviceGraphMemTrim",
             "cuMemPoolCreate",
             "cuMemPoolDestroy",
             "cuMemPoolTrimTo",
@@ -58,7 +66,10 @@ pub enum Reaction {
     CloseWindow,
     BeginCapture,
     EndCapture,
-    FollowInstantiation,
+    /// The call may make subgraphs, or move nodes.
+    FollowGraphCall,
+    UpdateGraph,
+    NoteConditionalNodes,
     /// The records of a context lose their times unless they are flushed while it still exists.
     FlushContext,
 }
@@ -142,7 +153,6 @@ fn launch_of(function: &Function, config: &Config, joined: &Globs) -> Option<u32
 
 fn reaction_to(name: &str, config: &Config) -> Option<Reaction> {
     let is_trigger = config.trigger == Some(Trigger::ProfilerApi);
-    let is_instantiation = name.starts_with("cuGraphInstantiate");
     // The word is "Capture" or "Recapture".
     let begins_capture = name.starts_with("cuStreamBegin") && name.contains("apture");
     let reaction = match name {
@@ -151,7 +161,18 @@ fn reaction_to(name: &str, config: &Config) -> Option<Reaction> {
         "cuCtxDestroy" | "cuDevicePrimaryCtxReset" | "cudaDeviceReset" => Reaction::FlushContext,
         "cuStreamEndCapture" => Reaction::EndCapture,
         _ if begins_capture => Reaction::BeginCapture,
-        _ if is_instantiation && config.graph_nodes => Reaction::FollowInstantiation,
+        _ if config.graph_nodes => return reaction_to_graph_call(name),
+        _ => return None,
+    };
+    Some(reaction)
+}
+
+fn reaction_to_graph_call(name: &str) -> Option<Reaction> {
+    let reaction = match name {
+        "cuGraphAddNode" | "cuGraphAddChildGraphNode" | "cuGraphClone" => Reaction::FollowGraphCall,
+        "cuGraphExecUpdate" | "cuGraphExecChildGraphNodeSetParams" => Reaction::UpdateGraph,
+        "cuGraphConditionalHandleCreate" => Reaction::NoteConditionalNodes,
+        _ if name.starts_with("cuGraphInstantiate") => Reaction::FollowGraphCall,
         _ => return None,
     };
     Some(reaction)

@@ -6,7 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use cuhost_cupti::api::{Function, Work};
 use cuhost_cupti::callback::{ApiData, SITE_ENTER};
-use cuhost_wire::message::{ABSENT, ApiEnter, ApiExit, Launch, LaunchFailed, work};
+use cuhost_wire::message::{
+    ABSENT, ApiEnter, ApiExit, ConditionalNodes, Launch, LaunchFailed, work,
+};
 use cuhost_wire::{Lost, TextId};
 
 use super::call_table::{CallPlan, Reaction};
@@ -96,7 +98,8 @@ impl Tracer {
             thread::with_outbox(|outbox| unsafe { report_exit(outbox, plan, data, result) });
         }
         if let Some(reaction) = plan.reaction {
-            self.react_to_exit(reaction, error);
+            // SAFETY: the callback is still running.
+            unsafe { self.react_to_exit(reaction, plan.function, data, error) };
         }
     }
 
@@ -133,15 +136,29 @@ impl Tracer {
         match reaction {
             Reaction::CloseWindow => window::close_by_trigger(self.collector),
             Reaction::FlushContext => self.flush_from_call(),
-            Reaction::FollowInstantiation => graphs::begin_instantiation(),
-            Reaction::OpenWindow | Reaction::BeginCapture | Reaction::EndCapture => {}
+            Reaction::FollowGraphCall => graphs::begin_graph_call(),
+            Reaction::NoteConditionalNodes => thread::send(&ConditionalNodes {}),
+            Reaction::OpenWindow
+            | Reaction::BeginCapture
+            | Reaction::EndCapture
+            | Reaction::UpdateGraph => {}
         }
     }
 
-    fn react_to_exit(&self, reaction: Reaction, error: Option<u32>) {
+    unsafe fn react_to_exit(
+        &self,
+        reaction: Reaction,
+        function: &Function,
+        data: &ApiData,
+        error: Option<u32>,
+    ) {
         match (reaction, error) {
             (Reaction::OpenWindow, _) => window::open_by_trigger(self.collector),
-            (Reaction::FollowInstantiation, _) => self.end_instantiation(error.is_none()),
+            (Reaction::FollowGraphCall, _) => self.end_graph_call(error.is_none()),
+            (Reaction::UpdateGraph, None) => {
+                // SAFETY: the callback is still running, and the call succeeded.
+                unsafe { self.send_update(function, data) };
+            }
             (Reaction::BeginCapture, None) => self.stream_captures.note_begin(),
             (Reaction::EndCapture, None | Some(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)) => {
                 self.stream_captures.note_end();

@@ -8,6 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use cuhost_cupti::api::Function;
 use cuhost_cupti::callback::ApiData;
 
+use super::arguments::{pointer_argument, read_pointer};
+
 /// The type of `cuStreamIsCapturing` in cuda.h.
 type IsCapturing = unsafe extern "C" fn(stream: *mut c_void, status: *mut c_int) -> u32;
 
@@ -82,26 +84,14 @@ impl StreamCaptures {
 /// # Safety
 /// `data` is that of a running callback for `function`.
 unsafe fn stream_of(function: &Function, data: &ApiData) -> Option<usize> {
-    let arguments = data.parameters as usize;
-    // SAFETY: the offsets are those of pointers among this function's arguments, and a `config` is
-    // null or a `CUlaunchConfig`.
+    // SAFETY: these parameters are pointers, and a `config` is null or a `CUlaunchConfig`.
     unsafe {
         for name in ["hStream", "stream"] {
-            if let Some(stream) = function.parameter(name) {
-                return read_pointer(arguments, stream.offset);
+            if let Some(stream) = pointer_argument(function, data, name) {
+                return Some(stream);
             }
         }
-        let config = read_pointer(arguments, function.parameter("config")?.offset)?;
+        let config = pointer_argument(function, data, "config")?;
         read_pointer(config, STREAM_IN_LAUNCH_CONFIG)
     }
-}
-
-/// # Safety
-/// `base` is 0, or the address of a struct with a pointer at `offset`.
-unsafe fn read_pointer(base: usize, offset: usize) -> Option<usize> {
-    if base == 0 {
-        return None;
-    }
-    // SAFETY: the caller promises a pointer there.
-    Some(unsafe { *((base + offset) as *const usize) })
 }

@@ -4,6 +4,7 @@
 //! things too. The lists of ids cover every version, so a CUPTI may refuse one that it lacks; that
 //! callback then never occurs, and the error is ignored.
 
+mod arguments;
 mod call_table;
 mod calls;
 mod captures;
@@ -18,7 +19,7 @@ use cuhost_cupti::callback::{self, ResourceData, resource};
 pub use call_table::CallTable;
 pub use calls::OpenCall;
 pub use captures::StreamCaptures;
-pub use graphs::Instantiation;
+pub use graphs::GraphCall;
 
 use super::tracer;
 use crate::ffi::guarded;

@@ -1,5 +1,8 @@
 //! Feeds a join as a source would, and reads its answers back from the batches.
 
+mod causes;
+mod graphs;
+
 use cuhost_events::kinds::{kernel, range, scope};
 use cuhost_events::{Batch, BatchBuilder};
 use proptest::prelude::*;
