@@ -5,6 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::doubt::Doubt;
 use crate::ledger::Ledger;
 use crate::steps::Phase;
 use crate::stretches::Stretches;
@@ -40,6 +41,13 @@ impl Phases {
         self.outlier.merge(&other.outlier);
         self.recompilation.merge(&other.recompilation);
         self.teardown.merge(&other.teardown);
+    }
+
+    /// Applies [`Ledger::discount`] to each phase.
+    pub fn discount(&mut self, doubt: Doubt) {
+        for phase in Phase::ALL {
+            self.get_mut(phase).discount(doubt);
+        }
     }
 
     /// All that interrupts the steady steps.

@@ -17,6 +17,7 @@
 //! If none fits, the cause is unknown. That includes queued work that waited for no visible reason, as it does while
 //! another process has the GPU.
 
+use crate::doubt::Doubt;
 use crate::gap::{Blame, IdleInterval, LONG_GAP_NS, LaunchTiming, Verdict};
 use crate::history::HostHistory;
 use crate::places::CallSite;
@@ -49,6 +50,8 @@ struct LostLead {
 pub struct GapExplainer {
     pub history: HostHistory,
     pub steps: RecentSteps,
+    /// Whether a setting makes each launch wait for its kernel.
+    pub launches_block: bool,
     lost_lead: Option<LostLead>,
 }
 
@@ -81,6 +84,11 @@ impl GapExplainer {
         let host = HostDuringGap::survey(&self.history, idle, launch);
         verdict.call_before = host.call_before;
         verdict.outside_cuda_ns = launch.unlaunched_ns.saturating_sub(host.covered_ns());
+        verdict.certain_ns[Doubt::Others] = launch.unlaunched_ns;
+        if let Some(drained_at) = host.drained_at {
+            let waiting_ns = drained_at.saturating_sub(idle.start);
+            verdict.certain_ns[Doubt::Unseen] = launch.unlaunched_ns.saturating_sub(waiting_ns);
+        }
         verdict.had_slack = launch.was_late && host.gpu_wait.is_none();
         if let Some(wait) = host.gpu_wait {
             verdict.blocking_call = Some(wait.culprit);
@@ -185,7 +193,9 @@ impl GapExplainer {
             if launch.unlaunched_ns >= LONG_GAP_NS {
                 return Some(self.culprit_outside_cuda(idle, Problem::HostGap));
             }
-            let problem = if idle.next.in_graph {
+            let problem = if self.launches_block {
+                Problem::BlockingLaunches
+            } else if idle.next.in_graph {
                 Problem::ShortGraphs
             } else {
                 Problem::LaunchBound

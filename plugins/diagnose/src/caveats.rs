@@ -2,8 +2,9 @@
 
 use cuhost_sdk::prelude::*;
 
+use crate::doubt::Doubt;
 use crate::ledger::Ledger;
-use crate::problem::{Cause, Reason};
+use crate::problem::Reason;
 
 pub struct Caveats<'a> {
     /// The steady state of all GPUs together.
@@ -31,7 +32,11 @@ impl Caveats<'_> {
             report.finding(Severity::Info, "no_calls", text);
         }
 
-        let unknown_ns = self.steady.idle(Cause::Unknown).ns;
+        for doubt in Doubt::ALL {
+            self.add_doubt(report, doubt);
+        }
+
+        let unknown_ns = self.steady.idle_ns_for(Reason::Unknown);
         if unknown_ns > steady_ns / 10 {
             let text = "Work was queued, or its launch was not seen, yet the GPU ran none of it. Another process on the \
                         GPU, a host function, or work that the GPU launched itself may have held it.";
@@ -40,8 +45,7 @@ impl Caveats<'_> {
                 .evidence("total_ns", unknown_ns, Unit::Nanoseconds);
         }
 
-        let launching = self.steady.idle_by_reason.get(&Reason::GraphLaunch);
-        let launching_ns = launching.map_or(0, |idle| idle.ns);
+        let launching_ns = self.steady.idle_ns_for(Reason::GraphLaunch);
         if launching_ns > steady_ns / 20 {
             let text = "The GPU waits while the host launches a large graph. Tracing each node slows that launch, so \
                         see whether the wait is still there with --graphs graph.";
@@ -58,5 +62,27 @@ impl Caveats<'_> {
                 .evidence("untimed", self.untimed_work, Unit::Count)
                 .evidence("late_ns", self.late_ns, Unit::Nanoseconds);
         }
+    }
+
+    fn add_doubt(&self, report: &mut Report, doubt: Doubt) {
+        let doubtful_ns = self.steady.idle_ns_for(doubt.reason());
+        if doubtful_ns == 0 {
+            return;
+        }
+        let (code, text) = match doubt {
+            Doubt::Others => (
+                "other_processes",
+                "Queued work waited on a GPU that other processes use too. No finding rests on that time.",
+            ),
+            Doubt::Unseen => (
+                "unseen_work",
+                "Some GPU work could not be seen, so time that reads as idle may not be. No finding rests on that time.",
+            ),
+        };
+        let share = doubtful_ns as f64 / self.steady.span_ns() as f64;
+        report
+            .finding(Severity::Info, code, text)
+            .evidence("total_ns", doubtful_ns, Unit::Nanoseconds)
+            .evidence("share", share, Unit::Ratio);
     }
 }

@@ -9,6 +9,8 @@ use crate::ledger::Ledger;
 use crate::places::Places;
 use crate::problem::Problem;
 use crate::selection::{Recurrence, Selected};
+use crate::settings::Settings;
+use crate::summary::GpuSummary;
 use crate::wording;
 use crate::work::WorkClass;
 
@@ -16,6 +18,8 @@ pub struct Findings<'a> {
     pub places: &'a Places,
     /// The steady state of all GPUs together.
     pub steady: &'a Ledger,
+    pub gpus: &'a [GpuSummary<'a>],
+    pub settings: &'a Settings,
 }
 
 impl Findings<'_> {
@@ -29,7 +33,24 @@ impl Findings<'_> {
         let range = self.places.range_name(main_range.value);
         let line = self.places.functions_and_lines.text(main_line.value);
 
-        let mut text = wording.claim.to_string();
+        let only_gpu = selected.gpu.map(|index| &self.gpus[index]);
+        let gpus = only_gpu.map_or(self.gpus, std::slice::from_ref);
+        let processes = Vec::from_iter(
+            gpus.iter()
+                .flat_map(|summary| &summary.gpu.processes)
+                .copied(),
+        );
+        let advice = self.settings.advice(problem, &processes);
+
+        let mut text = match &advice {
+            Some(advice) if problem == Problem::BlockingLaunches => {
+                format!("{} makes every launch wait for its kernel", advice.setting)
+            }
+            _ => wording.claim.to_string(),
+        };
+        if let Some(gpu) = only_gpu {
+            text += &format!(", on {}", gpu.name());
+        }
         if let Some(range) = range {
             text += &format!(", {}in `{range}`", group.qualifier(main_range.weight));
         }
@@ -58,6 +79,10 @@ impl Findings<'_> {
         finding.evidence("occurrences", cost.occurrences, Unit::Count);
         finding.evidence("range", range, Unit::None);
         finding.evidence("line", line, Unit::None);
+        if let Some(gpu) = only_gpu {
+            finding.evidence("device", gpu.number.clone(), Unit::None);
+            finding.evidence("rank", gpu.rank, Unit::None);
+        }
         if let Some(recurrence) = selected.recurrence {
             finding.evidence("stalls", recurrence.stalls, Unit::Count);
         }
@@ -69,7 +94,12 @@ impl Findings<'_> {
             finding.evidence("before", self.places.describe(&gap.before), Unit::None);
             finding.evidence("after", self.places.describe(&gap.after), Unit::None);
         }
-        finding.evidence("remedy", wording.remedy, Unit::None);
+        let mut remedy = wording.remedy;
+        if let Some(advice) = advice {
+            finding.evidence("setting", advice.setting, Unit::None);
+            remedy = advice.remedy;
+        }
+        finding.evidence("remedy", remedy, Unit::None);
     }
 
     fn add_evidence_of_problem(&self, finding: &mut Finding, problem: Problem, group: &Group) {

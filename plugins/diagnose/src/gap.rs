@@ -1,5 +1,6 @@
 //! A gap in a GPU's work, and the verdict on it.
 
+use crate::doubt::ByDoubt;
 use crate::history::HostSpan;
 use crate::places::CallSite;
 use crate::problem::{Culprit, Reason};
@@ -74,6 +75,8 @@ pub struct Verdict {
     pub remainder: Option<Blame>,
     /// How much of the gap the host spent outside any call that was seen, while the next work was not launched.
     pub outside_cuda_ns: u64,
+    /// How much of the gap no blind spot of each sort could explain.
+    pub certain_ns: ByDoubt<u64>,
     /// Whether the host was late without having waited for the GPU, so that faster work would have gained nothing.
     pub had_slack: bool,
     /// A blocking call at this gap, to be counted as one occurrence whether or not it is to blame.

@@ -3,6 +3,8 @@
 //! A cursor marks how far the accounts have come. Busy time is counted only up to the start of the newest work, because
 //! work that has yet to come may overlap the rest, and may outrank it: a kernel takes the time from a copy.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::accounts::Accounts;
@@ -10,9 +12,9 @@ use crate::blame::GapExplainer;
 use crate::copy_out::CopyOut;
 use crate::gap::{IdleInterval, LONG_GAP_NS, TimedCall, Verdict};
 use crate::ledger::Gap;
-use crate::places::{NameId, PathId};
+use crate::places::NameId;
 use crate::problem::{Culprit, Problem, Reason};
-use crate::range_runs::{Contribution, RangeRuns};
+use crate::range_runs::Contribution;
 use crate::running::{Begun, Running, Waste};
 use crate::slow_start::Preparation;
 use crate::steps::{Phase, StepRow};
@@ -28,8 +30,8 @@ const SHORTEST_SMALL_GRID_NS: u64 = 20_000;
 pub struct Gpu {
     pub multiprocessors: u32,
     pub accounts: Accounts,
-    pub has_worked: bool,
-    pub range_runs: FxHashMap<PathId, RangeRuns>,
+    /// The ids of the processes that have given it work.
+    pub processes: BTreeSet<u64>,
     /// The time of work that arrived after its turn, and that the accounts therefore lack.
     pub late_ns: u64,
     /// All time before this is accounted for. There is none before the first work, and between capture windows.
@@ -51,7 +53,7 @@ pub struct Gpu {
 
 impl Gpu {
     /// Accounts for the time up to the start of `work`, and for the gap that it ends, if any.
-    pub fn add(&mut self, work: &Work, explainer: &mut GapExplainer) {
+    pub fn add(&mut self, work: &Work, explainer: &mut GapExplainer) -> Contribution {
         // The accounts open at the process's first call, so that start-up includes the time before the first work.
         let first_call = explainer.history.first_start().unwrap_or(work.start);
         let is_first_work = self.cursor.is_none();
@@ -102,16 +104,11 @@ impl Gpu {
             call: work.call,
         });
 
-        let is_steady = work.phase.is_none_or(|phase| phase == Phase::Steady);
-        if is_steady && let Some(range) = work.outermost_range {
-            let contribution = Contribution {
-                span_ns: work.end.saturating_sub(idle_from),
-                idle_ns,
-                launch_overhead_ns,
-                is_first_run,
-            };
-            let runs = self.range_runs.entry(range.path).or_default();
-            runs.add(range.id, contribution);
+        Contribution {
+            span_ns: work.end.saturating_sub(idle_from),
+            idle_ns,
+            launch_overhead_ns,
+            is_first_run,
         }
     }
 
@@ -172,6 +169,7 @@ impl Gpu {
             start: idle.start,
             ns: idle.ns(),
             reason: verdict.reason,
+            certain_ns: verdict.certain_ns,
             before: call_before.max(self.latest_launch).call,
             after: idle.next.call,
         }
@@ -212,7 +210,7 @@ impl Gpu {
 
     /// Makes `work` one of the things that are running. Earlier work lasts until `busy_until`.
     fn begin(&mut self, work: &Work, busy_until: u64) {
-        self.has_worked = true;
+        self.processes.insert(work.process);
         let ledger = self.accounts.ledger(work.phase);
         ledger.operations += 1;
         if work.call.kernel.is_some() {
@@ -238,7 +236,7 @@ impl Gpu {
 
     /// A kernel that runs alone, with blocks for at most half of the SMs, wastes the share of the SMs that it leaves out.
     fn count_small_grid(&mut self, kernel: &Work) -> Option<Waste> {
-        let multiprocessors = kernel.partition.unwrap_or(self.multiprocessors);
+        let multiprocessors = kernel.partition.multiprocessors(self.multiprocessors);
         let is_alone = self.running.busy_until(WorkClass::Compute) <= kernel.start;
         let is_small = (1..=multiprocessors / 2).contains(&kernel.blocks);
         let is_long = kernel.end - kernel.start >= SHORTEST_SMALL_GRID_NS;

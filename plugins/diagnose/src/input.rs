@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::gap::LONG_GAP_NS;
 use crate::history::{Activity, HostSpan};
+use crate::partition::{Partition, Partitions};
 use crate::places::{CallSite, Places};
 use crate::problem::Problem;
 use crate::steps::{Phase, StepRow};
@@ -63,8 +64,7 @@ pub struct Input {
     pub saw_calls: bool,
     /// By process id: when its first steady step began.
     loop_starts: FxHashMap<u64, u64>,
-    /// By context id: how many SMs a green context has.
-    partitions: FxHashMap<u64, u32>,
+    partitions: Partitions,
     /// What each name has turned out to mean, so that its text is read only once.
     kernel_classes: ByName<Option<WorkClass>>,
     functions: ByName<Option<Function>>,
@@ -83,7 +83,7 @@ impl Input {
 
     pub fn read(&mut self, batch: &Batch) {
         self.places.begin_batch(batch);
-        self.read_partitions(batch);
+        self.partitions.learn(batch);
         for step in batch.steps() {
             self.read_step(step);
         }
@@ -110,18 +110,6 @@ impl Input {
         }
         for range in batch.ranges() {
             self.read_range(range);
-        }
-    }
-
-    fn read_partitions(&mut self, batch: &Batch) {
-        for context in batch.contexts() {
-            if let (Some(true), Some(count)) = (context.green(), context.multiprocessors()) {
-                self.partitions.insert(context.id(), count);
-            }
-        }
-        for green in batch.green_contexts() {
-            self.partitions
-                .insert(green.context(), green.multiprocessors());
         }
     }
 
@@ -170,7 +158,8 @@ impl Input {
             .phase()
             .map(|label| self.phase_at(label, row.process(), launched));
         // Compilers make thousands of ranges as a run starts. No finding needs them, and they would crowd out the rest.
-        let (scope, capture_scope) = if phase.is_some_and(Phase::is_before_loop) {
+        let is_before_loop = phase.is_some_and(Phase::is_before_loop);
+        let (scope, capture_scope) = if is_before_loop {
             (None, None)
         } else {
             (row.scope(), capture_scope)
@@ -192,10 +181,10 @@ impl Input {
             launch_thread: row.launch_thread().unwrap_or(0),
             correlation_id: row.correlation_id(),
             call: self.places.call_site(row.launch_call(), scope, row.line()),
-            outermost_range: self.places.outermost_range(scope),
+            outermost_range: self.places.outermost_range(row.scope(), is_before_loop),
             in_graph: row.graph_id().is_some(),
             blocks: 0,
-            partition: None,
+            partition: Partition::Whole,
             bytes: 0,
             is_to_host: false,
             blocking: None,
@@ -211,9 +200,7 @@ impl Input {
         };
         work.call.kernel = self.places.kernels.id(name);
         work.owner.task = Task::Kernel(work.call.kernel);
-        if !self.partitions.is_empty() {
-            work.partition = self.partitions.get(&kernel.context()).copied();
-        }
+        work.partition = self.partitions.of(kernel);
         work.blocks = kernel
             .grid_x()
             .saturating_mul(kernel.grid_y())

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
+use crate::doubt::{ByDoubt, Doubt};
 use crate::gap::{LONG_GAP_NS, Verdict};
 use crate::groups::GroupKey;
 use crate::launch_pace::LaunchPace;
 use crate::places::CallSite;
-use crate::problem::{Cause, Culprit, Reason};
+use crate::problem::{Cause, Culprit, Problem, Reason};
 use crate::work::{ByClass, Owner, WorkClass};
 
 /// Further owners of busy time are counted without their ranges.
@@ -26,15 +27,25 @@ pub struct Gap {
     pub start: u64,
     pub ns: u64,
     pub reason: Reason,
+    /// How much of it no blind spot of each sort could explain.
+    pub certain_ns: ByDoubt<u64>,
     /// The calls on either side of it. The code between them is where to look.
     pub before: CallSite,
     pub after: CallSite,
+}
+
+impl Gap {
+    fn is_mostly_doubtful(&self, doubt: Doubt) -> bool {
+        self.certain_ns[doubt] < self.ns / 2
+    }
 }
 
 /// What a culprit has cost.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
     pub recoverable_ns: u64,
+    /// How much of that rests on idle time which a blind spot could explain.
+    doubtful_ns: ByDoubt<u64>,
     pub occurrences: u64,
     /// How much a blocking copy has moved.
     pub bytes: u64,
@@ -55,6 +66,9 @@ impl Cost {
 
     pub fn merge(&mut self, other: &Cost) {
         self.recoverable_ns += other.recoverable_ns;
+        for doubt in Doubt::ALL {
+            self.doubtful_ns[doubt] += other.doubtful_ns[doubt];
+        }
         self.occurrences += other.occurrences;
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.most_blocks = self.most_blocks.max(other.most_blocks);
@@ -95,6 +109,8 @@ pub struct Ledger {
     /// The busy time after which the GPU waited for a host that had not waited for it.
     pub busy_with_slack_ns: u64,
     pub idle_by_reason: BTreeMap<Reason, IdleTotal>,
+    /// The part of that which a blind spot could explain. A gap is counted there if most of it could be.
+    doubtful_idle: BTreeMap<Reason, ByDoubt<IdleTotal>>,
     pub launch_pace: LaunchPace,
     stalled_rows: BTreeMap<GroupKey, StalledRows>,
     /// How many kernels, copies, memsets and graph runs have begun.
@@ -158,9 +174,15 @@ impl Ledger {
         {
             self.cost(culprit).occurrences += 1;
         }
+        let mut unclaimed_certain_ns = gap.certain_ns;
         for blame in [verdict.blame, verdict.remainder].into_iter().flatten() {
             let cost = self.cost(blame.culprit);
             cost.recoverable_ns += blame.recoverable_ns;
+            for doubt in Doubt::ALL {
+                let certain_ns = blame.recoverable_ns.min(unclaimed_certain_ns[doubt]);
+                unclaimed_certain_ns[doubt] -= certain_ns;
+                cost.doubtful_ns[doubt] += blame.recoverable_ns - certain_ns;
+            }
             cost.note_gap(gap);
             if blame.culprit.problem.is_counted_by_gaps() {
                 cost.occurrences += 1;
@@ -202,7 +224,50 @@ impl Ledger {
             gaps: 1,
             ns: gap.ns,
         });
+        // No blind spot explains a turnaround, and most gaps are one.
+        if gap.reason != Reason::Turnaround {
+            let doubtful = self.doubtful_idle.entry(gap.reason).or_default();
+            for doubt in Doubt::ALL {
+                doubtful[doubt].merge(IdleTotal {
+                    gaps: gap.is_mostly_doubtful(doubt).into(),
+                    ns: gap.ns - gap.certain_ns[doubt],
+                });
+            }
+        }
         self.keep_if_among_longest(gap);
+    }
+
+    /// Gives the idle time that a blind spot could explain a reason of its own, and charges no culprit with it.
+    pub fn discount(&mut self, doubt: Doubt) {
+        for (reason, doubtful) in std::mem::take(&mut self.doubtful_idle) {
+            let doubtful = doubtful[doubt];
+            let idle = self.idle_by_reason.entry(reason).or_default();
+            idle.gaps -= doubtful.gaps;
+            idle.ns -= doubtful.ns;
+            self.idle_by_reason
+                .entry(doubt.reason())
+                .or_default()
+                .merge(doubtful);
+        }
+        for gap in &mut self.longest_gaps {
+            if gap.is_mostly_doubtful(doubt) {
+                gap.reason = doubt.reason();
+            }
+        }
+
+        // A kernel that seems to run alone may have company, and one that seems long may have been interrupted.
+        self.costs
+            .retain(|culprit, _| culprit.problem != Problem::SmallGrid);
+        for cost in self.costs.values_mut() {
+            cost.recoverable_ns -= std::mem::take(&mut cost.doubtful_ns)[doubt];
+            if cost.longest_gap.is_mostly_doubtful(doubt) {
+                cost.longest_gap = Gap::default();
+            }
+        }
+    }
+
+    pub fn idle_ns_for(&self, reason: Reason) -> u64 {
+        self.idle_by_reason.get(&reason).map_or(0, |idle| idle.ns)
     }
 
     fn keep_if_among_longest(&mut self, gap: Gap) {
@@ -224,6 +289,12 @@ impl Ledger {
         }
         for (&reason, &idle) in &other.idle_by_reason {
             self.idle_by_reason.entry(reason).or_default().merge(idle);
+        }
+        for (&reason, doubtful) in &other.doubtful_idle {
+            let sum = self.doubtful_idle.entry(reason).or_default();
+            for doubt in Doubt::ALL {
+                sum[doubt].merge(doubtful[doubt]);
+            }
         }
         for (&key, rows) in &other.stalled_rows {
             self.stalled_rows.entry(key).or_default().count += rows.count;

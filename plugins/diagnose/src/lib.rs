@@ -33,11 +33,17 @@
 //! Every program allocates, loads and compiles as it starts, and that is no fault. So each phase of the run has its own
 //! [`accounts`], and findings come from the steady steps, with the exceptions in [`selection`]. [`step_parts`] and
 //! [`step_modules`] divide the mean steady step.
+//!
+//! # What the events can't tell
+//!
+//! Where the run has a blind spot, no finding rests on idle time that it could explain: see [`doubt`]. A process's
+//! [`settings`] can change a problem's name or its remedy.
 
 mod accounts;
 mod blame;
 mod caveats;
 mod copy_out;
+mod doubt;
 mod findings;
 mod gap;
 mod gpu;
@@ -47,17 +53,20 @@ mod input;
 mod launch_pace;
 mod ledger;
 mod module_path;
+mod partition;
 mod places;
 mod problem;
 mod range_runs;
 mod running;
 mod savings;
 mod selection;
+mod settings;
 mod slow_start;
 mod step_modules;
 mod step_parts;
 mod steps;
 mod stretches;
+mod summary;
 mod survey;
 mod tables;
 #[cfg(test)]
@@ -70,16 +79,17 @@ use std::collections::BTreeMap;
 use cuhost_sdk::BLOCKING_CALLS;
 use cuhost_sdk::prelude::*;
 
-use accounts::Phases;
 use blame::GapExplainer;
 use caveats::Caveats;
+use doubt::BlindSpots;
 use findings::Findings;
 use gpu::Gpu;
 use input::{Event, Input};
 use ledger::Ledger;
-use selection::Selection;
+use range_runs::RangeRuns;
+use settings::Settings;
 use step_parts::StepTime;
-use tables::GpuSummary;
+use summary::GpuSummary;
 
 #[derive(Default)]
 pub struct Diagnose {
@@ -90,7 +100,12 @@ pub struct Diagnose {
     gpus: BTreeMap<u64, Gpu>,
     /// By process id.
     explainers: BTreeMap<u64, GapExplainer>,
+    range_runs: RangeRuns,
     gpu_names: Gpus,
+    /// By process id.
+    ranks: BTreeMap<u64, u32>,
+    settings: Settings,
+    blind_spots: BlindSpots,
     lost_events: u64,
 }
 
@@ -110,7 +125,9 @@ impl Diagnose {
                 Event::Work(work) => {
                     let explainer = self.explainers.entry(work.process).or_default();
                     let gpu = self.gpus.entry(work.device).or_default();
-                    gpu.add(&work, explainer);
+                    explainer.launches_block = self.settings.blocks_launches(work.process);
+                    let time = gpu.add(&work, explainer);
+                    self.range_runs.add(&work, time);
                 }
             }
         }
@@ -129,20 +146,35 @@ impl Diagnose {
     fn summaries(&self) -> Vec<GpuSummary<'_>> {
         let mut summaries = Vec::new();
         for (&id, gpu) in &self.gpus {
-            if !gpu.has_worked {
+            if gpu.processes.is_empty() {
                 continue;
             }
             let [number, model, uuid] = self.gpu_names.cells(Some(id));
+            let mut phases = gpu.accounts.phases();
+            if let Some(doubt) = self.blind_spots.doubt_about(&gpu.processes) {
+                phases.discount(doubt);
+            }
             summaries.push(GpuSummary {
                 number,
                 model,
                 uuid,
                 gpu,
-                phases: gpu.accounts.phases(),
+                rank: self.rank_of(gpu),
+                phases,
             });
         }
         summaries.sort_by_key(|summary| summary.number.number().map(|number| number as u64));
         summaries
+    }
+
+    /// The rank that uses a GPU, if only one does.
+    fn rank_of(&self, gpu: &Gpu) -> Option<u32> {
+        let mut ranks = gpu
+            .processes
+            .iter()
+            .filter_map(|process| self.ranks.get(process));
+        let first = ranks.next()?;
+        ranks.all(|rank| rank == first).then_some(*first)
     }
 
     /// Adds the tables that divide a step, for the GPU that works most in the loop.
@@ -202,6 +234,13 @@ impl Plugin for Diagnose {
 
     fn on_batch(&mut self, batch: &Batch) -> Result {
         self.gpu_names.learn(batch);
+        self.settings.learn(batch);
+        self.blind_spots.learn(batch);
+        for process in batch.processes() {
+            if let Some(rank) = process.rank() {
+                self.ranks.insert(process.id(), rank);
+            }
+        }
         for device in batch.devices() {
             let gpu = self.gpus.entry(device.id()).or_default();
             gpu.multiprocessors = device.multiprocessors().unwrap_or(0);
@@ -229,26 +268,20 @@ impl Plugin for Diagnose {
         let places = &self.input.places;
         tables::add_time(report, &summaries);
         tables::add_idle(report, &summaries);
-        tables::add_ranges(report, &summaries, places);
+        tables::add_ranges(report, &self.range_runs, places);
         tables::add_longest_gaps(report, &summaries, places);
 
         self.add_step_tables(report, &summaries);
 
-        let mut phases = Phases::default();
-        for summary in &summaries {
-            phases.merge(&summary.phases);
-            phases.start_up.merge(&summary.gpu.accounts.lead_in);
-        }
-        let selection = Selection {
-            phases: &phases,
-            gpus: summaries.len().max(1) as u64,
-            min_share: self.min_share,
-        };
+        let phases = summary::merged_phases(&summaries);
         let findings = Findings {
             places,
             steady: &phases.steady,
+            gpus: &summaries,
+            settings: &self.settings,
         };
-        for selected in selection.select() {
+        let candidates = summary::judge(&summaries, &phases, self.min_share);
+        for selected in selection::rank(candidates) {
             findings.add(report, &selected);
         }
 

@@ -191,8 +191,18 @@ impl Places {
         self.resolve(scope).path
     }
 
-    pub fn outermost_range(&mut self, scope: Option<Scope>) -> Option<OutermostRange> {
-        self.resolve(scope).outermost
+    /// Before the loop, the ranges inside it take no room in the tables, and neither does a compiler's.
+    pub fn outermost_range(
+        &mut self,
+        scope: Option<Scope>,
+        is_before_loop: bool,
+    ) -> Option<OutermostRange> {
+        if !is_before_loop {
+            return self.resolve(scope).outermost;
+        }
+        let outermost = scope?.outwards().last();
+        self.resolve(outermost.filter(|scope| !is_compiler_range(&scope.name())))
+            .outermost
     }
 
     /// Whether the path is an `optimizer.step` that runs the whole step as its closure, as under Lightning. Naming it

@@ -14,12 +14,14 @@ pub enum Cause {
     StreamDependency,
     Dataloader,
     GarbageCollection,
+    /// The next work was queued on a GPU that other processes use too.
+    OtherProcesses,
     #[default]
     Unknown,
 }
 
 impl Cause {
-    pub const ALL: [Cause; 8] = [
+    pub const ALL: [Cause; 9] = [
         Self::Launch,
         Self::SyncOrCopy,
         Self::Allocation,
@@ -27,6 +29,7 @@ impl Cause {
         Self::StreamDependency,
         Self::Dataloader,
         Self::GarbageCollection,
+        Self::OtherProcesses,
         Self::Unknown,
     ];
 
@@ -39,6 +42,7 @@ impl Cause {
             Self::StreamDependency => "stream_dependency",
             Self::Dataloader => "dataloader",
             Self::GarbageCollection => "garbage_collection",
+            Self::OtherProcesses => "other_processes",
             Self::Unknown => "unknown",
         }
     }
@@ -145,6 +149,9 @@ pub enum Reason {
     Turnaround,
     /// The host was inside the launch of a large graph, which tracing its nodes makes slow.
     GraphLaunch,
+    /// Only a blind spot gives these two: see [`crate::doubt`].
+    OtherProcesses,
+    UnseenWork,
     #[default]
     Unknown,
 }
@@ -155,7 +162,8 @@ impl Reason {
             Self::Problem(problem) => problem.cause(),
             Self::Turnaround => Cause::StreamDependency,
             Self::GraphLaunch => Cause::Launch,
-            Self::Unknown => Cause::Unknown,
+            Self::OtherProcesses => Cause::OtherProcesses,
+            Self::UnseenWork | Self::Unknown => Cause::Unknown,
         }
     }
 }

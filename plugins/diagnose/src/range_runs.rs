@@ -1,7 +1,18 @@
-//! The GPU's time in the runs of one outermost range.
+//! The GPUs' time in the runs of each outermost range.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use rustc_hash::FxHashMap;
+
+use crate::places::{PathId, Places};
+use crate::steps::Phase;
+use crate::work::Work;
 
 /// A run is launch-bound where short waits for launches take more than one part in this many of its time.
 const LAUNCH_BOUND_DIVISOR: u64 = 4;
+
+/// The work of this many runs may be interleaved, as it is with several streams or GPUs.
+const OPEN_RUNS: usize = 64;
 
 /// What one piece of work adds to the run that launched it: its own time, and the gap before it.
 pub struct Contribution {
@@ -14,53 +25,107 @@ pub struct Contribution {
     pub is_first_run: bool,
 }
 
-#[derive(Clone, Copy)]
-struct CurrentRun {
+/// One run of a range, which counts only the work of steady steps.
+#[derive(Clone, Copy, Default)]
+struct Run {
     range_id: u64,
+    is_steady: bool,
     span_ns: u64,
     launch_overhead_ns: u64,
 }
 
-/// Runs are judged one by one, because one name can cover both kinds: a server's prefill and decode are both `step`.
 #[derive(Clone, Copy, Default)]
-pub struct RangeRuns {
+pub struct RangeTotals {
     pub runs: u64,
+    pub steady_runs: u64,
+    pub launch_bound_runs: u64,
     pub span_ns: u64,
     pub idle_ns: u64,
-    earlier_launch_bound_runs: u64,
-    current: Option<CurrentRun>,
+}
+
+impl RangeTotals {
+    /// Runs are judged one by one, because one name can cover both kinds: a server's prefill and decode are both `step`.
+    fn count(&mut self, run: &Run) {
+        self.runs += 1;
+        self.steady_runs += u64::from(run.is_steady);
+        self.launch_bound_runs +=
+            u64::from(run.launch_overhead_ns > run.span_ns / LAUNCH_BOUND_DIVISOR);
+    }
+
+    fn merge(&mut self, other: &RangeTotals) {
+        self.runs += other.runs;
+        self.steady_runs += other.steady_runs;
+        self.launch_bound_runs += other.launch_bound_runs;
+        self.span_ns += other.span_ns;
+        self.idle_ns += other.idle_ns;
+    }
+}
+
+/// The runs of one range in one process.
+#[derive(Default)]
+struct Runs {
+    /// Its counts lack the open runs.
+    totals: RangeTotals,
+    /// The latest comes last.
+    open: VecDeque<Run>,
+}
+
+impl Runs {
+    fn enter(&mut self, range_id: u64) -> &mut Run {
+        if let Some(index) = self.open.iter().rposition(|run| run.range_id == range_id) {
+            return &mut self.open[index];
+        }
+        if self.open.len() == OPEN_RUNS
+            && let Some(oldest) = self.open.pop_front()
+        {
+            self.totals.count(&oldest);
+        }
+        let index = self.open.len();
+        self.open.push_back(Run {
+            range_id,
+            ..Run::default()
+        });
+        &mut self.open[index]
+    }
+}
+
+#[derive(Default)]
+pub struct RangeRuns {
+    /// By process id and range.
+    ranges: FxHashMap<(u64, PathId), Runs>,
 }
 
 impl RangeRuns {
-    pub fn add(&mut self, range_id: u64, work: Contribution) {
-        // The wait for a kernel's first run is start-up, and can dwarf every run after it.
-        let start_up_ns = if work.is_first_run { work.idle_ns } else { 0 };
-        self.span_ns += work.span_ns - start_up_ns;
-        self.idle_ns += work.idle_ns - start_up_ns;
-
-        let run = self.enter(range_id);
-        run.span_ns += work.span_ns;
-        run.launch_overhead_ns += work.launch_overhead_ns;
-    }
-
-    pub fn launch_bound_runs(&self) -> u64 {
-        let current_is_launch_bound = self
-            .current
-            .is_some_and(|run| run.launch_overhead_ns > run.span_ns / LAUNCH_BOUND_DIVISOR);
-        self.earlier_launch_bound_runs + u64::from(current_is_launch_bound)
-    }
-
-    /// Returns the current run, which is a new one if the range's id has changed.
-    fn enter(&mut self, range_id: u64) -> &mut CurrentRun {
-        if self.current.is_none_or(|run| run.range_id != range_id) {
-            self.earlier_launch_bound_runs = self.launch_bound_runs();
-            self.runs += 1;
-            self.current = None;
+    pub fn add(&mut self, work: &Work, time: Contribution) {
+        let Some(range) = work.outermost_range else {
+            return;
+        };
+        let runs = self.ranges.entry((work.process, range.path)).or_default();
+        let run = runs.enter(range.id);
+        if work.phase.is_some_and(|phase| phase != Phase::Steady) {
+            return;
         }
-        self.current.get_or_insert(CurrentRun {
-            range_id,
-            span_ns: 0,
-            launch_overhead_ns: 0,
-        })
+        run.is_steady = true;
+        run.span_ns += time.span_ns;
+        run.launch_overhead_ns += time.launch_overhead_ns;
+
+        // The wait for a kernel's first run is start-up, and can dwarf every run after it.
+        let start_up_ns = if time.is_first_run { time.idle_ns } else { 0 };
+        runs.totals.span_ns += time.span_ns - start_up_ns;
+        runs.totals.idle_ns += time.idle_ns - start_up_ns;
+    }
+
+    /// The ranges that have had any steady work, by name.
+    pub fn totals<'a>(&self, places: &'a Places) -> BTreeMap<Option<&'a str>, RangeTotals> {
+        let mut by_name = BTreeMap::<Option<&str>, RangeTotals>::new();
+        for (&(_, path), runs) in &self.ranges {
+            let totals = by_name.entry(places.range_name(Some(path))).or_default();
+            totals.merge(&runs.totals);
+            for run in &runs.open {
+                totals.count(run);
+            }
+        }
+        by_name.retain(|_, totals| totals.steady_runs > 0);
+        by_name
     }
 }

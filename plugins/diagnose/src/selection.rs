@@ -32,6 +32,9 @@ const MAX_FINDINGS_PER_PROBLEM: usize = 3;
 
 /// A problem that gets a finding.
 pub struct Selected {
+    pub key: GroupKey,
+    /// The index of the one GPU that it was judged on, unless that was all of them.
+    pub gpu: Option<usize>,
     pub problem: Problem,
     pub severity: Severity,
     pub group: Group,
@@ -51,7 +54,7 @@ pub struct Recurrence {
 }
 
 pub struct Selection<'a> {
-    /// Those of all GPUs together. Both times and steps add up, so a saving is the mean of the GPUs'.
+    /// Those of one GPU, or of all together. Both times and steps add up, so a saving is the mean of the GPUs'.
     pub phases: &'a Phases,
     pub gpus: u64,
     /// The share of the time from which a problem is a warning.
@@ -59,38 +62,20 @@ pub struct Selection<'a> {
 }
 
 impl Selection<'_> {
-    /// The problems that get a finding, with the most important first.
+    /// The problems that are worth a finding.
     pub fn select(&self) -> Vec<Selected> {
         let mut steady_groups = groups_of(&self.phases.steady);
         let mut selected = self.recurring_stalls(&mut steady_groups);
         for (key, group) in steady_groups {
-            selected.extend(self.judge_steady(key.problem, group));
+            selected.extend(self.judge_steady(key, group));
         }
         selected.extend(self.slow_start());
         selected.extend(self.long_compilation());
-
-        selected.sort_by_key(|found| {
-            let cost = &found.group.cost;
-            Reverse((
-                found.severity,
-                found.saving_ns,
-                cost.recoverable_ns,
-                cost.occurrences,
-            ))
-        });
-        let mut counts = BTreeMap::<Problem, usize>::new();
-        let mut kept = Vec::new();
-        for found in selected {
-            let count = counts.entry(found.problem).or_default();
-            *count += 1;
-            if *count <= MAX_FINDINGS_PER_PROBLEM {
-                kept.push(found);
-            }
-        }
-        kept
+        selected
     }
 
-    fn judge_steady(&self, mut problem: Problem, group: Group) -> Option<Selected> {
+    fn judge_steady(&self, key: GroupKey, group: Group) -> Option<Selected> {
+        let mut problem = key.problem;
         let steady = &self.phases.steady;
         if problem == Problem::LaunchBound && steady.launch_pace.launches_block() {
             problem = Problem::BlockingLaunches;
@@ -113,10 +98,15 @@ impl Selection<'_> {
         } else if problem == Problem::SyncInLoop && repeats {
             // A sync costs little while the host is the bottleneck, but it bars graphs and bites once that is cured.
             Severity::Info
+        } else if key.problem == Problem::BlockingLaunches {
+            // The setting is known, and is seldom left on by intent.
+            Severity::Info
         } else {
             return None;
         };
         Some(Selected {
+            key,
+            gpu: None,
             problem,
             severity,
             share: share(cost.recoverable_ns, steady.span_ns()),
@@ -163,6 +153,8 @@ impl Selection<'_> {
             }
             let saved_ns = savings::estimate_ns(key.problem, &group.cost, &whole_loop);
             selected.push(Selected {
+                key,
+                gpu: None,
                 problem: key.problem,
                 severity: Severity::Warning,
                 share: share(group.cost.recoverable_ns, whole_loop.span_ns()),
@@ -176,7 +168,8 @@ impl Selection<'_> {
 
     fn slow_start(&self) -> Option<Selected> {
         let before_loop = Ledger::sum([&self.phases.start_up, &self.phases.compilation]);
-        let group = groups_of(&before_loop).remove(&GroupKey::of_problem(Problem::SlowStart))?;
+        let key = GroupKey::of_problem(Problem::SlowStart);
+        let group = groups_of(&before_loop).remove(&key)?;
         let whole_run = self.phases.whole_run();
         let ns = group.cost.recoverable_ns;
         let share = share(ns, whole_run.span_ns());
@@ -184,6 +177,8 @@ impl Selection<'_> {
             return None;
         }
         Some(Selected {
+            key,
+            gpu: None,
             problem: Problem::SlowStart,
             severity: Severity::Warning,
             share,
@@ -212,6 +207,8 @@ impl Selection<'_> {
             Severity::Info
         };
         Some(Selected {
+            key,
+            gpu: None,
             problem: Problem::Recompilation,
             severity,
             share,
@@ -220,6 +217,29 @@ impl Selection<'_> {
             group,
         })
     }
+}
+
+/// Puts the most important first, and keeps only a few of each problem.
+pub fn rank(mut selected: Vec<Selected>) -> Vec<Selected> {
+    selected.sort_by_key(|found| {
+        let cost = &found.group.cost;
+        Reverse((
+            found.severity,
+            found.saving_ns,
+            cost.recoverable_ns,
+            cost.occurrences,
+        ))
+    });
+    let mut counts = BTreeMap::<Problem, usize>::new();
+    let mut kept = Vec::new();
+    for found in selected {
+        let count = counts.entry(found.problem).or_default();
+        *count += 1;
+        if *count <= MAX_FINDINGS_PER_PROBLEM {
+            kept.push(found);
+        }
+    }
+    kept
 }
 
 fn share(part_ns: u64, whole_ns: u64) -> f64 {

@@ -142,6 +142,8 @@ fn idle_parts(ledger: &Ledger) -> Parts {
             Reason::Problem(problem) => wording::of(problem).idle_part,
             Reason::Turnaround => "between queued kernels",
             Reason::GraphLaunch => "inside a graph's launch",
+            Reason::OtherProcesses => "taken by other processes",
+            Reason::UnseenWork => "unknown: may be unseen work",
             Reason::Unknown => "unexplained",
         };
         parts.add(name, idle.ns);

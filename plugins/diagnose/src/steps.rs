@@ -21,6 +21,15 @@ pub enum Phase {
 }
 
 impl Phase {
+    pub const ALL: [Phase; 6] = [
+        Self::StartUp,
+        Self::Compilation,
+        Self::Steady,
+        Self::Outlier,
+        Self::Recompilation,
+        Self::Teardown,
+    ];
+
     /// `is_in_loop` says whether a steady step has come before.
     pub fn of(phase: events::Phase, is_in_loop: bool) -> Phase {
         match phase {

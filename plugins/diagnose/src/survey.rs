@@ -3,7 +3,7 @@
 use crate::gap::{Blame, IdleInterval, LONG_GAP_NS, LaunchTiming, TimedCall};
 use crate::history::{Activity, HostHistory, HostSpan, MAX_SPANS, RECENT_SPANS};
 use crate::places::CallSite;
-use crate::problem::{Culprit, Problem};
+use crate::problem::{Cause, Culprit, Problem};
 
 /// A graph whose launch takes this long has many nodes.
 const LARGE_GRAPH_LAUNCH_NS: u64 = 50_000;
@@ -35,6 +35,8 @@ struct Cover {
 pub struct HostDuringGap {
     covers: Vec<Cover>,
     pub gpu_wait: Option<GpuWait>,
+    /// When a sync or a blocking copy first returned, after which the GPU is known to have had no work of this thread.
+    pub drained_at: Option<u64>,
     /// How long the call that launched the next work lasted, if it took up half of the gap.
     pub slow_launch_ns: Option<u64>,
     loaded_code: bool,
@@ -100,6 +102,10 @@ impl HostDuringGap {
             };
             if self.gpu_wait.is_none_or(|longest| wait.ns >= longest.ns) {
                 self.gpu_wait = Some(wait);
+            }
+            // The latest span comes first.
+            if problem.cause() == Cause::SyncOrCopy {
+                self.drained_at = Some(span.end);
             }
         }
     }

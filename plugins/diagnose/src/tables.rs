@@ -1,48 +1,16 @@
 //! The tables of the report.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use cuhost_sdk::prelude::*;
 
-use crate::accounts::Phases;
 use crate::gap::LONG_GAP_NS;
-use crate::gpu::Gpu;
-use crate::ledger::{LONGEST_GAPS, Ledger};
+use crate::ledger::LONGEST_GAPS;
 use crate::places::Places;
 use crate::problem::Cause;
+use crate::range_runs::RangeRuns;
+use crate::summary::GpuSummary;
 use crate::work::WorkClass;
-
-/// One GPU as the report shows it.
-pub struct GpuSummary<'a> {
-    pub number: Cell,
-    pub model: Cell,
-    pub uuid: Cell,
-    pub gpu: &'a Gpu,
-    /// Without the wait for the first work.
-    pub phases: Phases,
-}
-
-impl GpuSummary<'_> {
-    /// The name and accounts of each phase that has any time, steady state first.
-    fn named_phases(&self) -> impl Iterator<Item = (&'static str, Ledger)> {
-        let phases = &self.phases;
-        let named = [
-            ("steady", Ledger::sum([&phases.steady])),
-            (
-                "start_up",
-                Ledger::sum([&phases.start_up, &self.gpu.accounts.lead_in]),
-            ),
-            (
-                "compilation",
-                Ledger::sum([&phases.compilation, &phases.recompilation]),
-            ),
-            ("outlier", Ledger::sum([&phases.outlier])),
-            ("teardown", Ledger::sum([&phases.teardown])),
-        ];
-        named.into_iter().filter(|(_, ledger)| ledger.span_ns() > 0)
-    }
-}
 
 fn total_time(name: &str) -> Column {
     Column::total(name, Unit::Nanoseconds)
@@ -102,7 +70,7 @@ pub fn add_idle(report: &mut Report, gpus: &[GpuSummary]) {
     for gpu in gpus {
         for (phase, ledger) in gpu.named_phases() {
             let mut causes = Vec::from(Cause::ALL);
-            causes.retain(|&cause| ledger.idle(cause).gaps > 0);
+            causes.retain(|&cause| ledger.idle(cause).ns > 0);
             causes.sort_by_key(|&cause| Reverse(ledger.idle(cause).ns));
             for cause in causes {
                 let idle = ledger.idle(cause);
@@ -120,27 +88,9 @@ pub fn add_idle(report: &mut Report, gpus: &[GpuSummary]) {
     table.chart(ChartStyle::Bar, "cause", &["total_ns"]);
 }
 
-/// The runs of one outermost range, on all GPUs.
-#[derive(Default)]
-struct RangeTotals {
-    runs: u64,
-    launch_bound_runs: u64,
-    span_ns: u64,
-    idle_ns: u64,
-}
-
 /// Adds a row for each outermost range, if there are any.
-pub fn add_ranges(report: &mut Report, gpus: &[GpuSummary], places: &Places) {
-    let mut ranges = BTreeMap::<Option<&str>, RangeTotals>::new();
-    for summary in gpus {
-        for (&path, runs) in &summary.gpu.range_runs {
-            let totals = ranges.entry(places.range_name(Some(path))).or_default();
-            totals.runs += runs.runs;
-            totals.launch_bound_runs += runs.launch_bound_runs();
-            totals.span_ns += runs.span_ns;
-            totals.idle_ns += runs.idle_ns;
-        }
-    }
+pub fn add_ranges(report: &mut Report, runs: &RangeRuns, places: &Places) {
+    let ranges = runs.totals(places);
     if ranges.is_empty() {
         return;
     }
@@ -152,6 +102,7 @@ pub fn add_ranges(report: &mut Report, gpus: &[GpuSummary], places: &Places) {
         total_time("span_ns"),
         total_time("idle_ns"),
         Column::measure("idle_share", Unit::Ratio),
+        Column::count("steady_runs").detail(),
     ];
     let table = report.table("ranges", columns);
     for (name, totals) in ranges {
@@ -162,6 +113,7 @@ pub fn add_ranges(report: &mut Report, gpus: &[GpuSummary], places: &Places) {
             totals.span_ns,
             totals.idle_ns,
             ratio(totals.idle_ns, totals.span_ns),
+            totals.steady_runs,
         ]);
     }
     table.sort_descending("idle_ns");

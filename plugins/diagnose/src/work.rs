@@ -2,6 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
+use crate::partition::Partition;
 use crate::places::{CallSite, NameId, OutermostRange, PathId};
 use crate::problem::Problem;
 use crate::steps::Phase;
@@ -81,8 +82,7 @@ pub struct Work {
 
     /// The size of a kernel's grid.
     pub blocks: u32,
-    /// How many SMs its context has, if that is only a part of the GPU.
-    pub partition: Option<u32>,
+    pub partition: Partition,
 
     /// The size of a copy.
     pub bytes: u64,

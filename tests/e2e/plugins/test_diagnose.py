@@ -3,6 +3,7 @@
 import pytest
 
 from support import ROOT
+from support.diagnosis import diagnose, findings
 
 # Of examples/planted, on an H100.
 RECORDINGS = ROOT / "tests/data/planted"
@@ -23,11 +24,6 @@ process trainer rank=2
       kernel gemm 2ms
       sync
 """
-
-
-def diagnose(cuhost, scenario):
-    (cuhost.folder / "run.scenario").write_text(scenario)
-    return cuhost.replay("run.scenario", "--plugin", "diagnose")
 
 
 def test_each_rank_has_its_own_accounts(cuhost):
@@ -54,16 +50,15 @@ def test_a_run_without_gpu_work_says_so(cuhost):
     ]
 
 
-def codes(cuhost, recording, *options):
-    findings = cuhost.replay(recording, "--plugin", "diagnose", *options).plugin("diagnose")["findings"]
-    return [finding["code"] for finding in findings if finding["severity"] == "warning"], findings
+def warnings(cuhost, recording):
+    return findings(cuhost.replay(recording, "--plugin", "diagnose"), "warning")
 
 
 @pytest.mark.parametrize("planted", PLANTED, ids=lambda path: path.stem)
 def test_on_a_real_recording_the_planted_problem_is_first_and_the_cure_is_clean(cuhost, planted):
     code = planted.stem.removeprefix("py-")
-    assert codes(cuhost, planted)[0][0] == code
-    assert code not in codes(cuhost, planted.with_stem(f"{planted.stem}-cured"))[0]
+    assert next(iter(warnings(cuhost, planted))) == code
+    assert code not in warnings(cuhost, planted.with_stem(f"{planted.stem}-cured"))
 
 
 def test_every_finding_has_a_recording():
@@ -72,5 +67,5 @@ def test_every_finding_has_a_recording():
 
 def test_the_planted_item_is_named_by_its_line(cuhost, root):
     line = (root / "examples/planted/planted.py").read_text().splitlines().index("            total += loss.item()") + 1
-    _, findings = codes(cuhost, RECORDINGS / "py-sync_in_loop.cuhost")
-    assert findings[0]["text"].endswith(f"at examples/planted/planted.py:{line}.")
+    warning = warnings(cuhost, RECORDINGS / "py-sync_in_loop.cuhost")["sync_in_loop"]
+    assert warning["text"].endswith(f"at examples/planted/planted.py:{line}.")
