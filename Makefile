@@ -104,7 +104,7 @@ cross-check:
 
 # Benchmarks. docs/reference/performance.md has their method and figures.
 
-.PHONY: bench bench-gpu bench-ingest bench-plugins bench-replay bench-plugin-start bench-baseline producers
+.PHONY: bench bench-gpu bench-ingest bench-plugins bench-replay bench-plugin-start bench-baseline bench-savings producers
 
 PRODUCERS := target/release/examples/producers
 WASM := target/embedded/wasm32-unknown-unknown/plugin
@@ -131,6 +131,10 @@ bench-replay: build
 
 bench-plugin-start: build
 	PYTHONPATH=tests python3 -m bench.plugin_start
+
+# The error of diagnose's estimates, for docs/guide/idle-gpu.md. JOBS names a folder that examples/jobs/record.py filled.
+bench-savings: build
+	python3 tests/bench/savings.py --cuhost target/release/cuhost $(if $(JOBS),--jobs $(JOBS))
 
 # BASELINE is a checkout of another commit, such as the last release. It is built first.
 bench-baseline: build producers

@@ -11,6 +11,7 @@ use crate::problem::Problem;
 use crate::selection::{Recurrence, Selected};
 use crate::settings::Settings;
 use crate::summary::GpuSummary;
+use crate::whereabouts::Whereabouts;
 use crate::wording;
 use crate::work::WorkClass;
 
@@ -28,11 +29,11 @@ impl Findings<'_> {
             problem, ref group, ..
         } = *selected;
         let wording = wording::of(problem);
-        let main_range = group.main_range(self.places);
-        let main_line = group.heaviest(|call| call.place.line);
-        let range = self.places.range_name(main_range.value);
-        let line = self.places.functions_and_lines.text(main_line.value);
-
+        let Whereabouts {
+            range,
+            line,
+            clause,
+        } = Whereabouts::of(problem, group, self.places);
         let only_gpu = selected.gpu.map(|index| &self.gpus[index]);
         let gpus = only_gpu.map_or(self.gpus, std::slice::from_ref);
         let processes = Vec::from_iter(
@@ -46,24 +47,15 @@ impl Findings<'_> {
             Some(advice) if problem == Problem::BlockingLaunches => {
                 format!("{} makes every launch wait for its kernel", advice.setting)
             }
+            _ if selected.may_be_tracing => {
+                "The GPU waits a little for launches, which tracing alone could cause".to_string()
+            }
             _ => wording.claim.to_string(),
         };
         if let Some(gpu) = only_gpu {
             text += &format!(", on {}", gpu.name());
         }
-        if let Some(range) = range {
-            text += &format!(", {}in `{range}`", group.qualifier(main_range.weight));
-        }
-        let gap = &group.cost.longest_gap;
-        let line_before = self.places.functions_and_lines.text(gap.before.place.line);
-        match (line_before, line) {
-            // The host's code between two CUDA calls is not seen, so only its bounds are known.
-            (Some(before), Some(line)) if problem.lies_between_calls() && before != line => {
-                text += &format!(", after {before} and before the CUDA call at {line}");
-            }
-            (_, Some(line)) => text += &format!(", {}at {line}", group.qualifier(main_line.weight)),
-            (_, None) => {}
-        }
+        text += &clause;
         text.push('.');
         if let Some(Recurrence { stalls, steps }) = selected.recurrence {
             text += &format!(" This happens {stalls} times in {steps} steps.");
@@ -89,6 +81,7 @@ impl Findings<'_> {
         self.add_evidence_of_problem(finding, problem, group);
 
         // Launch overhead is spread over many gaps, so its longest one says nothing.
+        let gap = &cost.longest_gap;
         if gap.ns >= LONG_GAP_NS && !problem.is_launch_overhead() {
             finding.evidence("longest_gap_ns", gap.ns, Unit::Nanoseconds);
             finding.evidence("before", self.places.describe(&gap.before), Unit::None);

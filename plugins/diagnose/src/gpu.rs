@@ -37,7 +37,7 @@ pub struct Gpu {
     /// All time before this is accounted for. There is none before the first work, and between capture windows.
     cursor: Option<u64>,
     running: Running,
-    /// When the latest gap ended.
+    /// When the latest gap ended, other than a turnaround.
     busy_since: u64,
     /// The kernel that has the GPU to itself, if it can't fill it.
     small_grid: Option<Waste>,
@@ -85,14 +85,16 @@ impl Gpu {
             if is_first_work {
                 let gap = self.gap_of(&idle, &verdict);
                 self.accounts.lead_in.add_gap(gap);
-                self.preparation.add_gap(gap, verdict.outside_cuda_ns);
+                self.preparation.add_lead_in(gap, verdict.outside_cuda_ns);
             } else {
                 self.add_gap(&idle, verdict, explainer.steps.at(idle.middle()));
             }
             if matches!(verdict.reason, Reason::Problem(problem) if problem.is_launch_overhead()) {
                 launch_overhead_ns = idle_ns;
             }
-            self.busy_since = work.start;
+            if verdict.reason != Reason::Turnaround {
+                self.busy_since = work.start;
+            }
         }
 
         if is_first_run {

@@ -111,6 +111,8 @@ pub struct Ledger {
     pub idle_by_reason: BTreeMap<Reason, IdleTotal>,
     /// The part of that which a blind spot could explain. A gap is counted there if most of it could be.
     doubtful_idle: BTreeMap<Reason, ByDoubt<IdleTotal>>,
+    /// The time before the first work that went into preparing data. It is no part of the span.
+    pub prepared_in_lead_in_ns: u64,
     pub launch_pace: LaunchPace,
     stalled_rows: BTreeMap<GroupKey, StalledRows>,
     /// How many kernels, copies, memsets and graph runs have begun.
@@ -301,6 +303,7 @@ impl Ledger {
         }
         self.launch_pace.merge(&other.launch_pace);
         self.busy_with_slack_ns += other.busy_with_slack_ns;
+        self.prepared_in_lead_in_ns += other.prepared_in_lead_in_ns;
         self.steps += other.steps;
         self.operations += other.operations;
         self.kernels += other.kernels;

@@ -71,6 +71,7 @@ mod survey;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod whereabouts;
 mod wording;
 mod work;
 

@@ -1,5 +1,7 @@
 //! Reads, from the ranges around a piece of work, which pass of training and which modules it belongs to.
 
+use std::collections::BTreeMap;
+
 use cuhost_sdk::{KernelClass, is_compiler_range};
 
 use crate::places::{BACKWARD_RANGE, OPTIMIZER_RANGE, PathId, Places};
@@ -17,6 +19,16 @@ enum Pass {
 
 const BACKWARD: &str = "backward";
 const OPTIMIZER: &str = "optimizer";
+
+/// Those that take much time. Any other is taken for a module, and is seldom large enough to get a row.
+const XLA_PRIMITIVES: [&str; 6] = [
+    "dot_general",
+    "conv_general_dilated",
+    "transpose",
+    "gather",
+    "scatter-add",
+    "reduce_sum",
+];
 
 pub struct ModulePath {
     pass: Pass,
@@ -50,20 +62,6 @@ impl ModulePath {
         label == BACKWARD || label == OPTIMIZER
     }
 
-    /// The labels of the nodes from a tree's root to this work. Each makes sense on its own, as a row's name.
-    pub fn labels(self) -> Vec<String> {
-        let pass = match self.pass {
-            Pass::Forward => return self.modules,
-            Pass::Backward => BACKWARD,
-            Pass::Optimizer => OPTIMIZER,
-        };
-        let mut labels = vec![pass.to_string()];
-        for module in self.modules {
-            labels.push(format!("{pass}: {module}"));
-        }
-        labels
-    }
-
     fn enter(&mut self, range: &str) {
         if range == BACKWARD_RANGE || range.starts_with("autograd::engine::") {
             self.begin_pass(Pass::Backward);
@@ -93,16 +91,65 @@ impl ModulePath {
             self.begin_pass(Pass::Backward);
         }
         let mut path = String::new();
-        let parts = operation.split('/').filter(|part| !part.contains('('));
+        let mut parts = Vec::from_iter(operation.split('/').filter(|part| !part.contains('(')));
         // A fusion is named by what its operations' paths have in common, so the last part may be either a module or
-        // the primitive. A primitive is taken for a module: it is small or, if it is large, worth naming.
-        for part in parts.take(MAX_DEPTH) {
+        // the primitive.
+        parts.pop_if(|last| XLA_PRIMITIVES.contains(last));
+        for part in parts.into_iter().take(MAX_DEPTH) {
             if !path.is_empty() {
                 path.push('/');
             }
             path.push_str(part);
             self.modules.push(path.clone());
         }
+    }
+}
+
+/// The modules of the forward pass, with which their backward work is counted.
+#[derive(Default)]
+pub struct ForwardModules {
+    /// For each module, those from the outermost to itself.
+    chains: BTreeMap<String, Vec<String>>,
+}
+
+impl ForwardModules {
+    pub fn learn(&mut self, path: &ModulePath) {
+        if path.pass != Pass::Forward {
+            return;
+        }
+        for (depth, module) in path.modules.iter().enumerate() {
+            let chain = &path.modules[..=depth];
+            // Of several ways to reach a module, the choice must not depend on the order in which they come.
+            if self
+                .chains
+                .get(module)
+                .is_none_or(|known| chain < known.as_slice())
+            {
+                self.chains.insert(module.clone(), chain.to_vec());
+            }
+        }
+    }
+
+    /// The labels of the nodes from a tree's root to some work. Each makes sense on its own, as a row's name.
+    pub fn labels(&self, path: ModulePath) -> Vec<String> {
+        let pass = match path.pass {
+            Pass::Forward => return path.modules,
+            Pass::Backward => BACKWARD,
+            Pass::Optimizer => OPTIMIZER,
+        };
+        let chain = path
+            .modules
+            .iter()
+            .rev()
+            .find_map(|module| self.chains.get(module));
+        if let (Pass::Backward, Some(chain)) = (path.pass, chain) {
+            return chain.clone();
+        }
+        let mut labels = vec![pass.to_string()];
+        for module in path.modules {
+            labels.push(format!("{pass}: {module}"));
+        }
+        labels
     }
 }
 

@@ -238,10 +238,15 @@ impl Places {
         self.ranges.text(self.link(path?).name)
     }
 
+    /// A kernel's name, as short as a sentence needs it.
+    pub fn short_kernel_name(&self, kernel: Option<NameId>) -> Option<&str> {
+        self.kernels.text(kernel).map(bare_name)
+    }
+
     /// A call in words, such as ``cuLaunchKernel(tick) in `step` at train.py:12``.
     pub fn describe(&self, call: &CallSite) -> Option<String> {
         let function = self.functions_and_lines.text(call.function);
-        let kernel = self.kernels.text(call.kernel).map(bare_name);
+        let kernel = self.short_kernel_name(call.kernel);
         let mut text = match (function, kernel) {
             (Some(function), Some(kernel)) => format!("{function}({kernel})"),
             (Some(name), None) | (None, Some(name)) => name.to_string(),

@@ -139,6 +139,11 @@ impl Problem {
     pub fn lies_between_calls(self) -> bool {
         matches!(self, Self::HostGap | Self::SlowStart)
     }
+
+    /// Whether it is seen as a range, which has no line, and whose name only repeats the problem's.
+    pub fn is_a_range(self) -> bool {
+        matches!(self, Self::GcPause | Self::SlowDataloader)
+    }
 }
 
 /// What a gap is put down to. This is finer than its [`Cause`].

@@ -13,6 +13,18 @@ const QUEUED_GAP_NS: u64 = 1_000;
 /// A copy of pinned memory moves about this many bytes in a nanosecond, over PCIe 4.
 const PINNED_BYTES_PER_NS: u64 = 25;
 
+/// Tracing can take this share of the time that a host spends launching. docs/guide/idle-gpu.md has the measurement.
+const TRACING_SHARE: f64 = 0.2;
+
+/// How much of a problem's time might be gone in a run that is not traced.
+pub fn due_to_tracing_ns(problem: Problem, cost: &Cost, ledger: &Ledger) -> u64 {
+    if !matches!(problem, Problem::LaunchBound | Problem::ShortGraphs) {
+        return 0;
+    }
+    let launching_ns = cost.recoverable_ns + ledger.busy_with_slack_ns;
+    (launching_ns as f64 * TRACING_SHARE) as u64
+}
+
 /// `cost` is the problem's part of `ledger`, and the result is for all of that ledger's time.
 pub fn estimate_ns(problem: Problem, cost: &Cost, ledger: &Ledger) -> u64 {
     match problem {

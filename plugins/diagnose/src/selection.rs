@@ -44,6 +44,24 @@ pub struct Selected {
     pub saving_ns: Option<u64>,
     /// Where it was judged on outliers too, how often it stalled them.
     pub recurrence: Option<Recurrence>,
+    /// Whether it would be a warning, but for the part that tracing could have caused.
+    pub may_be_tracing: bool,
+}
+
+impl Selected {
+    fn warning(key: GroupKey, group: Group, share: f64) -> Selected {
+        Selected {
+            key,
+            gpu: None,
+            problem: key.problem,
+            severity: Severity::Warning,
+            group,
+            share,
+            saving_ns: None,
+            recurrence: None,
+            may_be_tracing: false,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -92,27 +110,31 @@ impl Selection<'_> {
         };
         // With no steps, nothing says that a single long stall is unusual.
         let once_is_enough = !has_steps && problem.stalls_outside_cuda();
-        let is_costly = share(judged_ns, steady.span_ns()) >= self.min_share;
-        let severity = if is_costly && (repeats || once_is_enough) {
+        let is_costly = |ns| share(ns, steady.span_ns()) >= self.min_share;
+        let matters = is_costly(judged_ns) && (repeats || once_is_enough);
+        let tracing_ns = savings::due_to_tracing_ns(problem, cost, steady);
+        let may_be_tracing = matters && !is_costly(judged_ns.saturating_sub(tracing_ns));
+
+        // A sync costs little while the host is the bottleneck, but it bars graphs and bites once that is cured.
+        // Launches that are known to block are seldom left so by intent.
+        let is_always_noted =
+            (problem == Problem::SyncInLoop && repeats) || key.problem == Problem::BlockingLaunches;
+        let severity = if matters && !may_be_tracing {
             Severity::Warning
-        } else if problem == Problem::SyncInLoop && repeats {
-            // A sync costs little while the host is the bottleneck, but it bars graphs and bites once that is cured.
-            Severity::Info
-        } else if key.problem == Problem::BlockingLaunches {
-            // The setting is known, and is seldom left on by intent.
+        } else if may_be_tracing || is_always_noted {
             Severity::Info
         } else {
             return None;
         };
+        let share = share(cost.recoverable_ns, steady.span_ns());
         Some(Selected {
-            key,
-            gpu: None,
             problem,
             severity,
-            share: share(cost.recoverable_ns, steady.span_ns()),
-            saving_ns: saved_ns.checked_div(steady.steps),
-            recurrence: None,
-            group,
+            saving_ns: saved_ns
+                .checked_div(steady.steps)
+                .filter(|_| !may_be_tracing),
+            may_be_tracing,
+            ..Selected::warning(key, group, share)
         })
     }
 
@@ -152,15 +174,11 @@ impl Selection<'_> {
                 group.merge(steady_group);
             }
             let saved_ns = savings::estimate_ns(key.problem, &group.cost, &whole_loop);
+            let share = share(group.cost.recoverable_ns, whole_loop.span_ns());
             selected.push(Selected {
-                key,
-                gpu: None,
-                problem: key.problem,
-                severity: Severity::Warning,
-                share: share(group.cost.recoverable_ns, whole_loop.span_ns()),
                 saving_ns: saved_ns.checked_div(whole_loop.steps),
                 recurrence,
-                group,
+                ..Selected::warning(key, group, share)
             });
         }
         selected
@@ -172,19 +190,14 @@ impl Selection<'_> {
         let group = groups_of(&before_loop).remove(&key)?;
         let whole_run = self.phases.whole_run();
         let ns = group.cost.recoverable_ns;
-        let share = share(ns, whole_run.span_ns());
+        // The rest of the time before the first work is mostly imports, which vary too much to compare with.
+        let share = share(ns, whole_run.span_ns() + whole_run.prepared_in_lead_in_ns);
         if ns < SHORTEST_SLOW_START_NS * self.gpus || share < SLOW_START_SHARE {
             return None;
         }
         Some(Selected {
-            key,
-            gpu: None,
-            problem: Problem::SlowStart,
-            severity: Severity::Warning,
-            share,
             saving_ns: ns.checked_div(whole_run.steps),
-            recurrence: None,
-            group,
+            ..Selected::warning(key, group, share)
         })
     }
 
@@ -207,14 +220,8 @@ impl Selection<'_> {
             Severity::Info
         };
         Some(Selected {
-            key,
-            gpu: None,
-            problem: Problem::Recompilation,
             severity,
-            share,
-            saving_ns: None,
-            recurrence: None,
-            group,
+            ..Selected::warning(key, group, share)
         })
     }
 }

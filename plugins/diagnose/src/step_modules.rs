@@ -1,8 +1,9 @@
 //! The table `step_modules`: a step's GPU work, by the model's modules or the user's ranges.
 //!
-//! The work is first put in a tree, with a branch for each pass: forward, backward and optimizer. Siblings whose names
-//! differ only by a number are then folded into one. Last, the tree is cut into rows, by opening the largest node until
-//! the table is full or no large node is left.
+//! The work is first put in a tree of modules. A module has both its forward and its backward work. Backward work of no
+//! known module has a branch of its own, and so has the optimizer. Siblings whose names differ only by a number are then
+//! folded into one. Last, the tree is cut into rows, by opening the largest node until the table is full or no large
+//! node is left.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -10,7 +11,7 @@ use std::collections::BTreeMap;
 use cuhost_sdk::prelude::*;
 use cuhost_sdk::{KernelClass, fold_all_numbers, fold_name, kernel_class};
 
-use crate::module_path::ModulePath;
+use crate::module_path::{ForwardModules, ModulePath};
 use crate::places::{NameId, Places};
 use crate::step_parts::{Parts, StepTime};
 use crate::work::Task;
@@ -174,7 +175,8 @@ fn cut_into_rows(root: &Node) -> Parts {
 
 pub fn add_table(report: &mut Report, time: &StepTime, places: &Places) {
     let mut classes = BTreeMap::<Option<NameId>, KernelClass>::new();
-    let mut root = Node::default();
+    let mut forward = ForwardModules::default();
+    let mut paths = Vec::new();
     for (owner, &ns) in &time.ledger.busy_by_owner {
         let class = match owner.task {
             Task::Kernel(name) => *classes
@@ -182,7 +184,14 @@ pub fn add_table(report: &mut Report, time: &StepTime, places: &Places) {
                 .or_insert_with(|| kernel_class(places.kernels.text(name).unwrap_or_default())),
             Task::HostCopy | Task::DeviceCopy | Task::PeerCopy => KernelClass::Copy,
         };
-        let mut labels = ModulePath::of(owner.path, class, places).labels();
+        let path = ModulePath::of(owner.path, class, places);
+        forward.learn(&path);
+        paths.push((path, ns));
+    }
+
+    let mut root = Node::default();
+    for (path, ns) in paths {
+        let mut labels = forward.labels(path);
         if labels.is_empty() {
             labels.push(OUTSIDE.to_string());
         }

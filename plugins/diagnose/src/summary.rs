@@ -52,12 +52,11 @@ impl GpuSummary<'_> {
     }
 }
 
-/// The accounts of these GPUs together, with the wait for their first work as start-up.
+/// The accounts of these GPUs together.
 pub fn merged_phases(gpus: &[GpuSummary]) -> Phases {
     let mut phases = Phases::default();
     for summary in gpus {
         phases.merge(&summary.phases);
-        phases.start_up.merge(&summary.gpu.accounts.lead_in);
     }
     phases
 }

@@ -135,6 +135,12 @@ fn recompilation_is_told_from_other_host_work_by_the_code_that_it_loads() {
 fn start_up_is_the_cost_only_where_it_prepares_much_data() {
     let prepares: Play = |p| p.launch(5).compute(3_000_000).upload_pageable(1 << 30);
     assert_eq!(warnings(&steady(prepares, healthy)), ["slow_start"]);
+    let prepares_first: Play = |p| {
+        p.call("cuMemAlloc", 1)
+            .compute(3_000_000)
+            .upload_pageable(1 << 30)
+    };
+    assert_eq!(warnings(&steady(prepares_first, healthy)), ["slow_start"]);
     let imports: Play = |p| p.launch(5).compute(3_000_000).upload_pageable(1 << 20);
     assert!(warnings(&steady(imports, healthy)).is_empty());
     let compiles: Play = |p| {
@@ -152,6 +158,35 @@ fn a_small_grid_saves_nothing_while_the_host_sets_the_pace() {
         p.compute(15_000).launch_grid("narrow", 5000, 4)
     });
     assert_eq!(warnings(&report), ["host_gap"]);
+}
+
+#[test]
+fn a_wait_for_launches_that_tracing_could_cause_is_no_warning() {
+    let launching_every = |host_time: u64| {
+        steady(healthy, move |p| {
+            for _ in 0..400 {
+                p.compute(host_time).launch(100);
+            }
+            p
+        })
+    };
+    let slightly = launching_every(115);
+    assert!(warnings(&slightly).is_empty());
+    assert_eq!(slightly.findings[0].code, "launch_bound");
+    assert_eq!(slightly.findings[0].saving_ns, None);
+    assert_eq!(warnings(&launching_every(150)), ["launch_bound"]);
+}
+
+#[test]
+fn a_module_has_its_backward_work_too() {
+    let report = steady(healthy, |p| {
+        p.inside(&["Net", "Linear: head"]).launch(200);
+        p.inside(&["Net", "Conv2d: stem"]).launch(300);
+        p.inside(&["autograd.backward", "Linear: head"]).launch(400);
+        p.inside(&["autograd.backward"]).launch(100)
+    });
+    let expected = ["Linear: head", "Conv2d: stem", "backward"];
+    assert_eq!(names(&report, "step_modules", "module"), expected);
 }
 
 #[test]
