@@ -104,7 +104,7 @@ cross-check:
 
 # Benchmarks. docs/reference/performance.md has their method and figures.
 
-.PHONY: bench bench-gpu bench-ingest bench-plugins bench-replay bench-plugin-start bench-baseline bench-savings producers
+.PHONY: bench bench-gpu bench-ingest bench-plugins bench-replay bench-plugin-start bench-baseline bench-savings bench-gate producers
 
 PRODUCERS := target/release/examples/producers
 WASM := target/embedded/wasm32-unknown-unknown/plugin
@@ -135,6 +135,11 @@ bench-plugin-start: build
 # The error of diagnose's estimates, for docs/guide/idle-gpu.md. JOBS names a folder that examples/jobs/record.py filled.
 bench-savings: build
 	python3 tests/bench/savings.py --cuhost target/release/cuhost $(if $(JOBS),--jobs $(JOBS))
+
+# How often `cuhost diff` is wrong, for docs/guide/regressions.md. Needs a GPU and nvcc.
+bench-gate: build
+	python3 examples/jobs/record.py --cuhost target/release/cuhost --output target/gate --gate
+	python3 tests/bench/gate.py target/gate
 
 # BASELINE is a checkout of another commit, such as the last release. It is built first.
 bench-baseline: build producers

@@ -13,6 +13,6 @@ def test_a_rerun_passes_and_a_planted_slowdown_is_named(cuhost, nvcc):
 
     cuhost.run("diff", "before.cuhost", "rerun.cuhost", "--fail-above", "5%")
     done = cuhost.run("diff", "before.cuhost", "slower.cuhost", "--fail-above", "5%", "--format", "json", status=3)
-    (kernels,) = json.loads(done.stdout)["tables"]
+    kernels = json.loads(done.stdout)["tables"][0]
     regressed = {change["key"]["name"] for change in kernels["changes"] if change["verdict"] == "regressed"}
     assert regressed == {"blur(float*, int)"}

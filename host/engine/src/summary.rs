@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use cuhost_events::enums::{coverage_state, process_status};
-use cuhost_events::kinds::{anomaly, app_exit, coverage, loss, notice, process};
+use cuhost_events::kinds::{anomaly, app_exit, context, coverage, loss, notice, process};
 use cuhost_events::{Batch, Col, Collected, ColumnId, KindId, Role, Row, StringId};
 use cuhost_report::{
     Blindness, Cost, Loss, PluginReport, ProcessStatus, ProcessSummary, Report, RunSummary,
@@ -27,6 +27,8 @@ pub(crate) struct Summary {
     readings: Vec<Reading>,
     began: Instant,
     processes: BTreeMap<u64, ProcessSummary>,
+    /// The ids of the processes that have a CUDA context.
+    gpu_users: BTreeSet<u64>,
     exit_code: Option<i32>,
     notes: Vec<String>,
     foreign_files: Vec<String>,
@@ -56,6 +58,7 @@ impl Summary {
             readings,
             began,
             processes: BTreeMap::new(),
+            gpu_users: BTreeSet::new(),
             exit_code: None,
             notes: Vec::new(),
             foreign_files: Vec::new(),
@@ -93,6 +96,9 @@ impl Summary {
             |kind: KindId| !kind.always_passes() && kind.schema().collected != Collected::Derived;
         for table in batch.tables().filter(|table| is_collected(table.kind())) {
             *self.events.entry(table.kind()).or_default() += table.rows() as u64;
+        }
+        for row in batch.each_row(context::KIND) {
+            self.gpu_users.extend(row.get(context::PROCESS));
         }
         for row in batch.each_row(process::KIND) {
             self.processes
@@ -151,6 +157,14 @@ impl Summary {
         }
     }
 
+    fn list_processes(&self) -> Vec<ProcessSummary> {
+        let summary = |(id, process): (&u64, &ProcessSummary)| ProcessSummary {
+            is_helper: !self.gpu_users.is_empty() && !self.gpu_users.contains(id),
+            ..process.clone()
+        };
+        self.processes.iter().map(summary).collect()
+    }
+
     /// Nothing more will be heard of the run, so a process that is still running ended early.
     pub fn end_run(&mut self) {
         for process in self.processes.values_mut() {
@@ -184,7 +198,7 @@ impl Summary {
             duration_ns: self.span.end.saturating_sub(self.span.start),
             window: self.span.window,
             steps: self.steps,
-            processes: self.processes.values().cloned().collect(),
+            processes: self.list_processes(),
             events: events.collect(),
             losses,
             blind_spots,
@@ -313,6 +327,7 @@ fn process_summary(row: Row) -> ProcessSummary {
         name: text(row, process::NAME).unwrap_or_default(),
         status,
         reason: text(row, process::REASON),
+        is_helper: false,
     }
 }
 

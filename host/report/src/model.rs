@@ -76,6 +76,9 @@ pub struct ProcessSummary {
     pub name: String,
     pub status: ProcessStatus,
     pub reason: Option<String>,
+    /// Whether it left the GPU to the run's other processes, as a DataLoader's worker does.
+    #[serde(skip)]
+    pub is_helper: bool,
 }
 
 /// How much of a process's work was collected.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use cuhost_sdk::events::Kernel;
+use cuhost_sdk::events::{Kernel, Phase};
 use cuhost_sdk::prelude::*;
 use cuhost_sdk::{KernelIdentities, KernelIdentity};
 
@@ -17,9 +17,10 @@ enum Field {
     Shape,
     Range,
     Line,
+    Phase,
 }
 
-const FIELDS: [(&str, Field); 8] = [
+const FIELDS: [(&str, Field); 9] = [
     ("name", Field::Name),
     ("device", Field::Device),
     ("stream", Field::Stream),
@@ -28,6 +29,7 @@ const FIELDS: [(&str, Field); 8] = [
     ("shape", Field::Shape),
     ("range", Field::Range),
     ("line", Field::Line),
+    ("phase", Field::Phase),
 ];
 
 impl Field {
@@ -50,6 +52,7 @@ impl Field {
             ],
             Field::Range => &["scope", "capture_scope"],
             Field::Line => &["line"],
+            Field::Phase => &["phase"],
         }
     }
 
@@ -64,6 +67,7 @@ impl Field {
             Field::Shape => vec![Column::key("grid"), Column::key("block")],
             Field::Range => vec![Column::key("range")],
             Field::Line => vec![Column::key("line")],
+            Field::Phase => vec![Column::key("phase")],
         }
     }
 }
@@ -85,6 +89,7 @@ pub struct Key {
     /// Numbers in `Grouping::places`.
     range: Option<usize>,
     line: Option<usize>,
+    phase: Option<Phase>,
 }
 
 struct ProcessIdentity {
@@ -126,6 +131,10 @@ impl Grouping {
 
     pub fn includes_name(&self) -> bool {
         self.fields.contains(&Field::Name)
+    }
+
+    pub fn includes_phase(&self) -> bool {
+        self.fields.contains(&Field::Phase)
     }
 
     pub fn is_by_name_alone(&self) -> bool {
@@ -171,6 +180,7 @@ impl Grouping {
                     key.range = range.map(|range| self.places.number(range.name()));
                 }
                 Field::Line => key.line = kernel.line().map(|line| self.places.number(line)),
+                Field::Phase => key.phase = kernel.phase(),
             }
         }
         key
@@ -201,6 +211,7 @@ impl Grouping {
                 Field::Shape => cells.extend(cells![size(key.grid), size(key.block)]),
                 Field::Range => cells.extend(cells![place(key.range)]),
                 Field::Line => cells.extend(cells![place(key.line)]),
+                Field::Phase => cells.extend(cells![key.phase.map(|phase| phase.to_string())]),
             }
         }
         cells

@@ -65,6 +65,9 @@ impl Plugin for KernelStats {
         setup.subscribe(Kind::Kernel);
         setup.limit_columns(Kind::Kernel, &["device", "start", "end"]);
         setup.limit_columns(Kind::Kernel, &grouping.sources());
+        if grouping.includes_phase() {
+            setup.subscribe_optional(Kind::Step);
+        }
         self.groups.grouping = grouping;
         Ok(())
     }

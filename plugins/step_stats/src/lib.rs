@@ -1,6 +1,7 @@
 //! The steps of the main loop: how long they take, and where the rest of the run goes.
 
 mod busy;
+mod drift;
 mod process;
 mod tables;
 #[cfg(test)]

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use cuhost_sdk::events::{Phase, Step};
 use cuhost_sdk::prelude::*;
 
+use crate::drift::Drift;
+
 const MAX_OUTLIERS: usize = 10;
 /// A process that runs for days may go through any number of loops.
 const MAX_LOOPS: usize = 32;
@@ -14,6 +16,7 @@ const MAX_LOOPS: usize = 32;
 pub struct Turns {
     pub count: u64,
     pub steady: Durations,
+    drift: Drift,
     /// Turns of unusual length, and interludes.
     pub outliers: u64,
     pub outlier_turns: u64,
@@ -21,6 +24,15 @@ pub struct Turns {
 }
 
 impl Turns {
+    fn add_steady(&mut self, ns: u64) {
+        self.steady.add(ns);
+        self.drift.add(ns);
+    }
+
+    pub fn drift_ns(&self) -> Option<f64> {
+        Some(self.drift.stddev_ns(self.steady.stddev()?))
+    }
+
     /// The time for each turn after warm-up, with whatever held the loop up.
     pub fn mean_ns(&self) -> Option<f64> {
         let turns = self.steady.count() + self.outlier_turns;
@@ -66,7 +78,7 @@ impl Loop {
             None => self.turns.count > 0,
         };
         if is_steady {
-            self.turns.steady.add(turn.duration());
+            self.turns.add_steady(turn.duration());
         } else if turn.number().is_some() && turn.phase() == Phase::OUTLIER {
             self.turns.outlier_turns += 1;
         }
@@ -99,7 +111,7 @@ impl Loop {
 fn add_outer_turn(turns: &mut Turns, turn: OuterTurn, end: u64) {
     turns.count += 1;
     if !turn.has_warm_up {
-        turns.steady.add(end.saturating_sub(turn.began));
+        turns.add_steady(end.saturating_sub(turn.began));
     }
 }
 

@@ -79,6 +79,7 @@ pub fn steps(report: &mut Report, processes: &[Looping], busy: &Medians) {
         time("p50_high_ns").detail(),
         time("steady_mean_ns").detail(),
         time("steady_stddev_ns").detail(),
+        time("drift_ns").detail(),
         Column::label("pid").detail(),
     ];
     let table = report.table("steps", columns);
@@ -111,6 +112,7 @@ pub fn steps(report: &mut Report, processes: &[Looping], busy: &Medians) {
             interval.map(|[_, high]| high),
             steady.mean(),
             steady.stddev(),
+            turns.drift_ns(),
             process.steps.pid,
         ]);
     }

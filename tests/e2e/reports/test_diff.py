@@ -48,7 +48,8 @@ def test_markdown_goes_to_a_file(cuhost, pipeline):
 
 def test_runs_of_different_lengths_compare_per_step(cuhost, pipeline):
     runs = [pipeline("before"), pipeline("longer"), *CHECK]
-    cuhost.run("diff", *runs, status=3)
+    cuhost.run("diff", *runs, "--whole-run", status=3)
+    assert "Totals are per step" in cuhost.run("diff", *runs).stdout
     assert "Totals are per step" in cuhost.run("diff", *runs, "--step", "step").stdout
     assert "matched no range" in cuhost.run("diff", *runs, "--step", "stpe", status=3).stdout
 
@@ -137,7 +138,11 @@ def test_names_past_the_limit_cannot_be_judged(cuhost):
 
 def test_numba_kernels_pair_up_though_they_were_compiled_in_another_order(cuhost, root):
     runs = [root / f"tests/data/diff/{name}.cuhost" for name in ["numba_names", "numba_names_swapped"]]
-    (kernels,) = json.loads(cuhost.run("diff", *runs, "--format", "json").stdout)["tables"]
+    tables = json.loads(cuhost.run("diff", *runs, "--format", "json").stdout)["tables"]
+    pairs = [change for table in tables for change in table["changes"] if change["column"] == "p50_ns"]
+    assert [change["key_before"] != change["key"] for change in pairs] == [True, True]
+
+    (kernels,) = json.loads(cuhost.run("diff", *runs, "--whole-run", "--format", "json").stdout)["tables"]
     calls = [change for change in kernels["changes"] if change["column"] == "calls" and change["key"]]
     assert [(change["before"], change["after"]) for change in calls] == [(30, 30), (20, 20)]
     assert all(change["key_before"] != change["key"] for change in calls)

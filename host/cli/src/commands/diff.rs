@@ -1,17 +1,23 @@
-//! `cuhost diff`.
+//! `cuhost diff`: decides which part of two runs to compare, and replays that.
 
+use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use cuhost_engine::{Engine, Options};
+use anyhow::{Context, Result};
+use cuhost_engine::{Engine, Options, PluginChoice};
 use cuhost_report::Report;
-use cuhost_report::diff::{self, Diff, DiffFormat};
+use cuhost_report::diff::{self, Diff, DiffFormat, DiffOptions, Loops, Sides};
+use tempfile::TempDir;
 
 use crate::flags::analysis::AnalysisFlags;
 use crate::flags::diff::{DiffFlags, DiffFormatFlag};
 use crate::output::{self, Destination};
 use crate::terminal::Stream;
 use crate::{exit_status, progress};
+
+/// The value of `--step` that keeps the steady steps.
+const AUTO: &str = "auto";
 
 const EXAMPLES: &str = "\
 Examples:
@@ -31,9 +37,13 @@ pub struct Args {
     #[command(flatten)]
     options: DiffFlags,
 
-    /// The comparison's format
-    #[arg(long, value_enum, default_value_t)]
-    format: DiffFormatFlag,
+    /// Compare the whole runs, start-up included, and not their steady steps
+    #[arg(long, conflicts_with = "step")]
+    whole_run: bool,
+
+    /// The comparison's format [default: by the extension of --output, or else table]
+    #[arg(long, value_enum)]
+    format: Option<DiffFormatFlag>,
 
     /// Write the comparison to this file [default: stdout]
     #[arg(long, short, value_name = "FILE")]
@@ -44,20 +54,19 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let before = matching_files(&args.before);
-    let after = matching_files(&args.after);
+    let paths = Sides {
+        before: &args.before,
+        after: &args.after,
+    };
+    let files = paths.map(|path| matching_files(path));
     let output_path = args.output.as_deref();
-    output::ensure_not_an_input(output_path, &before, "being compared")?;
-    output::ensure_not_an_input(output_path, &after, "being compared")?;
+    output::ensure_not_an_input(output_path, &files.before, "being compared")?;
+    output::ensure_not_an_input(output_path, &files.after, "being compared")?;
     let mut destination = Destination::open(output_path, Stream::Stdout)?;
 
-    let engine = args.analysis.engine()?;
-    let options = args.analysis.options();
-    let before = replay(&engine, &before, &options, "before")?;
-    let after = replay(&engine, &after, &options, "after")?;
-    let diff = Diff::new(&before, &after, &args.options.into());
+    let diff = compare(files, &args)?;
 
-    let format = DiffFormat::from(args.format);
+    let format = DiffFormatFlag::choose(args.format, output_path);
     destination.write_text(&diff::render(&diff, format, &destination.style()))?;
     // A CI log should say why the step failed, wherever the comparison went.
     let is_in_the_log = output_path.is_none() && format == DiffFormat::Table;
@@ -65,6 +74,88 @@ pub fn run(args: Args) -> Result<u8> {
         output::tell(diff.conclusion());
     }
     Ok(exit_status::of_check(!diff.failed()))
+}
+
+fn compare(mut files: Sides<Vec<PathBuf>>, args: &Args) -> Result<Diff> {
+    let engine = args.analysis.engine()?;
+    let mut options = args.analysis.options();
+    let diff_options = DiffOptions::from(args.options.clone());
+
+    // Whoever names the columns has said what is to be judged.
+    if args.whole_run || !diff_options.columns.is_empty() {
+        let reports = replay(&engine, &files, &options)?;
+        return Ok(Diff::new(&reports.before, &reports.after, &diff_options));
+    }
+
+    let mut pipe_copies = Vec::new();
+    for path in files.before.iter_mut().chain(&mut files.after) {
+        pipe_copies.extend(make_rereadable(path)?);
+    }
+    let surveys = survey(&files, &args.analysis)?;
+    let mut loops = Loops::in_surveys(surveys.as_ref());
+    tracing::debug!(?loops, "surveyed both runs");
+    let names_steps = options
+        .view
+        .step
+        .as_deref()
+        .is_some_and(|step| step != AUTO);
+    if names_steps && !loops.match_named_steps(surveys.as_ref()) {
+        loops = Loops::Absent;
+    }
+
+    // Other plugins keep the whole run, since what they measure, such as the peak of memory, may lie
+    // outside the steps.
+    let plugins = args.analysis.chosen_plugins()?;
+    let compares_only_kernels = plugins
+        .iter()
+        .all(|plugin| plugin.name == diff::KERNEL_STATS);
+    let picks_steady_steps = options.view.step.is_none()
+        && compares_only_kernels
+        && matches!(loops, Loops::Comparable(_));
+    if picks_steady_steps {
+        options.view.step = Some(AUTO.to_owned());
+    }
+
+    let reports = replay(&engine, &files, &options)?;
+    let mut diff = Diff::with_loops(reports.as_ref(), &loops, &diff_options);
+    if picks_steady_steps {
+        diff.add_other_kernels(surveys.as_ref());
+    }
+    Ok(diff)
+}
+
+/// Replays both runs to learn their loops, and in which phases their kernels run.
+fn survey(files: &Sides<Vec<PathBuf>>, flags: &AnalysisFlags) -> Result<Sides<Report>> {
+    let mut kernels = PluginChoice::new(diff::KERNEL_STATS);
+    kernels
+        .settings
+        .options
+        .push(("group".into(), "name,phase".into()));
+    let plugins = [PluginChoice::new(diff::STEP_STATS), kernels];
+    let engine = Engine::new(&flags.limits.catalog(), &plugins)?;
+
+    // By itself, `--step auto` would drop the outliers, which count towards the mean.
+    let mut options = flags.options();
+    let view = &mut options.view;
+    if view.step.as_deref() == Some(AUTO) && view.skip.is_none() && view.steps.is_none() {
+        view.step = None;
+    }
+    replay(&engine, files, &options)
+}
+
+/// A pipe can be read only once, so this points `path` at a copy, which lasts as long as the result.
+fn make_rereadable(path: &mut PathBuf) -> Result<Option<TempDir>> {
+    let is_stream = path.exists() && !path.is_file() && !path.is_dir();
+    if !is_stream {
+        return Ok(None);
+    }
+    let folder = TempDir::new().context("cannot make a temporary folder")?;
+    let copy = folder.path().join(path.file_name().unwrap_or_default());
+    File::open(&path)
+        .and_then(|mut stream| io::copy(&mut stream, &mut File::create(&copy)?))
+        .with_context(|| format!("cannot copy {} to {}", path.display(), copy.display()))?;
+    *path = copy;
+    Ok(Some(folder))
 }
 
 /// The matches of a glob; else the path itself, which the replay then opens or reports as missing.
@@ -82,10 +173,20 @@ fn matching_files(path: &Path) -> Vec<PathBuf> {
 }
 
 /// Each side's plugins write their files to a folder of their own.
-fn replay(engine: &Engine, files: &[PathBuf], options: &Options, side: &str) -> Result<Report> {
-    let options = Options {
-        output_dir: options.output_dir.join(side),
-        ..options.clone()
+fn replay(
+    engine: &Engine,
+    files: &Sides<Vec<PathBuf>>,
+    options: &Options,
+) -> Result<Sides<Report>> {
+    let replay_side = |files: &[PathBuf], folder: &str| {
+        let options = Options {
+            output_dir: options.output_dir.join(folder),
+            ..options.clone()
+        };
+        engine.replay(progress::open(files)?, &options)
     };
-    engine.replay(progress::open(files)?, &options)
+    Ok(Sides {
+        before: replay_side(&files.before, "before")?,
+        after: replay_side(&files.after, "after")?,
+    })
 }

@@ -1,6 +1,11 @@
 //! The flags of `cuhost diff` that decide what counts as a regression.
 
+use std::path::Path;
+
+use cuhost_report::Format;
 use cuhost_report::diff::{DiffFormat, DiffOptions, Percent};
+
+use super::report::format_by_name;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct DiffFlags {
@@ -12,7 +17,7 @@ pub struct DiffFlags {
     #[arg(long, value_name = "PERCENT", default_value = "1%")]
     ignore_below: Percent,
 
-    /// Compare these columns, as NAME or PLUGIN.TABLE.NAME [default: those that say which way is worse]
+    /// Compare these columns, as NAME or PLUGIN.TABLE.NAME [default: the step time, and those that say which way is worse]
     #[arg(long = "column", value_name = "GLOB")]
     columns: Vec<String>,
 }
@@ -27,23 +32,32 @@ impl From<DiffFlags> for DiffOptions {
     }
 }
 
-#[derive(clap::ValueEnum, Clone, Copy, Debug, Default, PartialEq)]
+#[derive(clap::ValueEnum, Clone, Copy, Debug)]
 pub enum DiffFormatFlag {
     /// For the terminal: what changed
-    #[default]
     Table,
     /// Every comparison, with exact numbers
     Json,
     /// For a pull request
     Markdown,
+    /// The terminal's text, as a page
+    Html,
 }
 
-impl From<DiffFormatFlag> for DiffFormat {
-    fn from(flag: DiffFormatFlag) -> Self {
+impl DiffFormatFlag {
+    /// The format that was asked for, or else the one that the output's name suggests.
+    pub fn choose(flag: Option<DiffFormatFlag>, output: Option<&Path>) -> DiffFormat {
         match flag {
-            DiffFormatFlag::Table => DiffFormat::Table,
-            DiffFormatFlag::Json => DiffFormat::Json,
-            DiffFormatFlag::Markdown => DiffFormat::Markdown,
+            Some(DiffFormatFlag::Table) => DiffFormat::Table,
+            Some(DiffFormatFlag::Json) => DiffFormat::Json,
+            Some(DiffFormatFlag::Markdown) => DiffFormat::Markdown,
+            Some(DiffFormatFlag::Html) => DiffFormat::Html,
+            None => match format_by_name(output) {
+                Format::Json => DiffFormat::Json,
+                Format::Markdown => DiffFormat::Markdown,
+                Format::Html => DiffFormat::Html,
+                _ => DiffFormat::Table,
+            },
         }
     }
 }

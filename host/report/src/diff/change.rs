@@ -13,6 +13,10 @@ pub struct Sides<T> {
 }
 
 impl<T> Sides<T> {
+    pub fn as_ref(&self) -> Sides<&T> {
+        self.map(|side| side)
+    }
+
     pub fn map<'a, U>(&'a self, mut convert: impl FnMut(&'a T) -> U) -> Sides<U> {
         Sides {
             before: convert(&self.before),
@@ -49,6 +53,8 @@ pub enum Verdict {
     Outweighed,
     /// A kernel lasts longer, but only by time that it shares with other kernels.
     Overlapped,
+    /// A kernel got slower, but it runs only before the first steady step.
+    WarmUp,
     /// The step time moved by more than the threshold, but not by more than its noise.
     Noisy,
     Improved,
@@ -67,6 +73,7 @@ impl Verdict {
             Verdict::Unknown => "unknown",
             Verdict::Outweighed => "outweighed",
             Verdict::Overlapped => "overlapped",
+            Verdict::WarmUp => "warm_up",
             Verdict::Noisy => "noisy",
             Verdict::Improved => "improved",
             Verdict::Added => "added",

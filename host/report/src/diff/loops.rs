@@ -7,12 +7,9 @@ use serde::Serialize;
 use super::pairing::lasting_name;
 use super::{KERNEL_STATS, Sides};
 use crate::units::{counted, duration};
-use crate::{Cell, Report, sentences};
+use crate::{Cell, NamedRow, Report, sentences};
 
-const STEP_STATS: &str = "step_stats";
-
-/// A survey is the report of these plugins on a whole run.
-pub const SURVEY_PLUGINS: [&str; 2] = [STEP_STATS, KERNEL_STATS];
+pub const STEP_STATS: &str = "step_stats";
 
 /// Two counts or times are alike where the larger is less than this multiple of the smaller.
 const ALIKE: f64 = 1.4;
@@ -34,6 +31,8 @@ pub struct MainLoop {
     pub mean_ns: f64,
     pub steady_mean_ns: f64,
     pub steady_stddev_ns: f64,
+    /// The part of that deviation which lasts for many steps, and so does not average out.
+    pub drift_ns: f64,
     /// How long the GPU works in a median step.
     pub gpu_busy_ns: f64,
 }
@@ -43,23 +42,26 @@ pub struct MainLoop {
 pub enum Loops {
     /// Neither run has steady steps, or none were looked for.
     Absent,
-    Comparable(Sides<MainLoop>),
+    /// The first run was too short, or never settled. That the second does is no regression.
+    OnlyAfter,
+    Comparable(Box<Sides<MainLoop>>),
     /// The steps can't be compared, for this reason.
     Incomparable(String),
 }
 
 impl Loops {
+    /// A survey is a report on a run with its outliers, from step_stats and from kernel_stats by name and phase.
     pub fn in_surveys(surveys: Sides<&Report>) -> Loops {
         for (side, survey) in surveys.named() {
             if let Some(failure) = survey.plugins.iter().find_map(sentences::failure) {
                 return Loops::Incomparable(format!("in {side}, {failure}"));
             }
         }
-        let found = surveys.map(|survey| MainLoop::of(survey));
+        let found = surveys.map(|survey| slowest_main_loop(survey));
         let loops = match (found.before, found.after) {
             (None, None) => return Loops::Absent,
             (Some(_), None) => return Loops::Incomparable("only BEFORE has steady steps".into()),
-            (None, Some(_)) => return Loops::Incomparable("only AFTER has steady steps".into()),
+            (None, Some(_)) => return Loops::OnlyAfter,
             (Some(before), Some(after)) => Sides { before, after },
         };
 
@@ -75,14 +77,28 @@ impl Loops {
                 "the runs' loops are not the same one, since BEFORE has {before} and AFTER has {after}"
             ));
         }
-        Loops::Comparable(loops)
+        Loops::Comparable(Box::new(loops))
+    }
+
+    /// Whether these loops turn once for each of the ranges that the user has named as steps.
+    pub fn match_named_steps(&self, surveys: Sides<&Report>) -> bool {
+        let Loops::Comparable(loops) = self else {
+            return false;
+        };
+        let matches = |found: &MainLoop, survey: &Report| {
+            is_like(found.steps as f64, survey.run.steps.unwrap_or(0) as f64)
+        };
+        matches(&loops.before, surveys.before) && matches(&loops.after, surveys.after)
     }
 }
 
 impl MainLoop {
     /// Gives `None` where the run has no steady steps.
     pub fn of(report: &Report) -> Option<MainLoop> {
-        let row = report.table(STEP_STATS, "steps")?.named_rows().next()?;
+        MainLoop::in_row(report.table(STEP_STATS, "steps")?.named_rows().next()?)
+    }
+
+    fn in_row(row: NamedRow) -> Option<MainLoop> {
         let p50_ns = row.number("p50_ns")?;
         let steady_mean_ns = row.number("steady_mean_ns")?;
         let found = MainLoop {
@@ -97,6 +113,7 @@ impl MainLoop {
             mean_ns: row.number("mean_ns").unwrap_or(steady_mean_ns),
             steady_mean_ns,
             steady_stddev_ns: row.number("steady_stddev_ns").unwrap_or(0.0),
+            drift_ns: row.number("drift_ns").unwrap_or(0.0),
             gpu_busy_ns: row.number("gpu_busy_ns").unwrap_or(0.0),
         };
         (found.steady_steps > 0 && found.p50_ns > 0.0).then_some(found)
@@ -132,8 +149,27 @@ fn are_different_loops(loops: &Sides<MainLoop>, surveys: Sides<&Report>) -> bool
 }
 
 fn are_alike(values: Sides<f64>) -> bool {
-    let Sides { before, after } = values;
-    before.max(after) <= before.min(after) * ALIKE
+    is_like(values.before, values.after)
+}
+
+fn is_like(one: f64, other: f64) -> bool {
+    one.max(other) <= one.min(other) * ALIKE
+}
+
+/// The main loop of the slowest rank, which is the one that a job waits for.
+fn slowest_main_loop(survey: &Report) -> Option<MainLoop> {
+    let mut slowest = MainLoop::of(survey)?;
+    let steps = slowest.steps as f64;
+    for row in survey.table(STEP_STATS, "steps")?.named_rows() {
+        if row.cell("loop")?.to_string() == "main"
+            && let Some(found) = MainLoop::in_row(row)
+            && is_like(found.steps as f64, steps)
+            && found.mean_ns > slowest.mean_ns
+        {
+            slowest = found;
+        }
+    }
+    Some(slowest)
 }
 
 fn kernel_cells<'a>(survey: &'a Report, column: &str) -> Vec<&'a Cell> {

@@ -5,6 +5,7 @@ mod change;
 mod json;
 mod loops;
 mod options;
+mod other_kernels;
 mod pairing;
 mod problems;
 mod render;
@@ -13,7 +14,7 @@ mod table;
 mod wording;
 
 pub use change::{Change, Sides, Verdict};
-pub use loops::{Loops, MainLoop, SURVEY_PLUGINS};
+pub use loops::{Loops, MainLoop, STEP_STATS};
 pub use options::{DiffOptions, Percent};
 pub use render::{DiffFormat, render};
 pub use steps::{StepChange, StepDiff};
@@ -36,6 +37,8 @@ pub struct Diff {
     pub plugin_failed: bool,
     /// This is `None` where the runs have no steps that can be compared.
     pub step: Option<StepDiff>,
+    /// Whether the runs were compared whole, because only the second has steady steps.
+    gained_steps: bool,
     pub tables: Vec<TableDiff>,
 }
 
@@ -85,7 +88,7 @@ impl Diff {
         problems.extend(tables.iter().filter_map(problems::unknown_rows));
         let mut step = None;
         match loops {
-            Loops::Absent => {}
+            Loops::Absent | Loops::OnlyAfter => {}
             Loops::Comparable(loops) => {
                 step = Some(StepDiff::new(loops, options.threshold().fraction()));
             }
@@ -99,17 +102,8 @@ impl Diff {
             problems.extend(problems::lack_of_rows(&tables));
         }
 
-        // Only the kernels of those same steps can be outweighed by them.
-        if per_step && step.as_ref().is_some_and(StepDiff::got_faster) {
-            for table in &mut tables {
-                if table.plugin == KERNEL_STATS {
-                    table.outweigh_regressions();
-                }
-            }
-        }
-
         let mut plugins = reports.before.plugins.iter().chain(&reports.after.plugins);
-        Diff {
+        let mut diff = Diff {
             before: reports.before.run.clone(),
             after: reports.after.run.clone(),
             options: options.clone(),
@@ -117,8 +111,30 @@ impl Diff {
             problems,
             plugin_failed: plugins.any(|plugin| sentences::failure(plugin).is_some()),
             step,
-            tables,
+            gained_steps: *loops == Loops::OnlyAfter,
+            tables: Vec::new(),
+        };
+        for table in tables {
+            diff.add_table(table);
         }
+        diff
+    }
+
+    /// Adds the kernels that no steady step runs, to a comparison of steady steps. [`Loops::in_surveys`] says what a
+    /// survey is.
+    pub fn add_other_kernels(&mut self, surveys: Sides<&Report>) {
+        if let Some(table) = other_kernels::compare(surveys, &self.options) {
+            self.add_table(table);
+        }
+    }
+
+    fn add_table(&mut self, mut table: TableDiff) {
+        // Totals for whole runs have more in them than the steps, so the steps can't outweigh those.
+        let got_faster = self.step.as_ref().is_some_and(StepDiff::got_faster);
+        if got_faster && self.per_step && table.plugin == KERNEL_STATS {
+            table.outweigh_regressions();
+        }
+        self.tables.push(table);
     }
 
     /// The regressions in the tables.

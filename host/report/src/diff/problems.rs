@@ -56,23 +56,21 @@ fn of_one_report(report: &Report) -> Vec<String> {
 
 /// Totals are summed over processes, so a missing rank would read as an improvement.
 fn different_processes(runs: Sides<&RunSummary>) -> Vec<String> {
-    let ranks: Sides<BTreeSet<u32>> = runs.map(|run| {
-        run.processes
-            .iter()
-            .filter_map(|process| process.rank)
-            .collect()
-    });
+    let gpu_users =
+        runs.map(|run| Vec::from_iter(run.processes.iter().filter(|process| !process.is_helper)));
+    let ranks = gpu_users
+        .map(|processes| BTreeSet::from_iter(processes.iter().filter_map(|process| process.rank)));
     let mut problems = Vec::new();
     // A run with no ranks may be the same job, started by another launcher.
     if !ranks.before.is_empty() && !ranks.after.is_empty() {
         problems.extend(missing_ranks("AFTER", &ranks.before - &ranks.after));
         problems.extend(missing_ranks("BEFORE", &ranks.after - &ranks.before));
     }
-    let Sides { before, after } = runs.map(|run| run.processes.len() as u64);
+    let Sides { before, after } = gpu_users.map(|processes| processes.len() as u64);
     if problems.is_empty() && after < before {
         let after = counted(after, "process", "processes");
         problems.push(format!(
-            "AFTER has {after} and BEFORE has {before}, so their totals can't be compared"
+            "AFTER has {after} on GPUs and BEFORE has {before}, so their totals can't be compared"
         ));
     }
     problems

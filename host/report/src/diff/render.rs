@@ -3,11 +3,12 @@
 use anstyle::AnsiColor;
 
 use super::change::relative_change;
+use super::other_kernels::OTHER_KERNELS;
 use super::wording::{interval, percentage, signed_percent};
 use super::{Change, Diff, StepDiff, TableDiff, Verdict, json};
 use crate::grid::{Grid, GridColumn, Priority};
 use crate::terminal::Page;
-use crate::{Severity, Style, Unit, markdown, plain, terminal, units};
+use crate::{Severity, Style, Unit, html, markdown, plain, terminal, units};
 
 const ALL_ROWS: &str = "(all rows)";
 
@@ -20,6 +21,8 @@ pub enum DiffFormat {
     Json,
     /// For a pull request.
     Markdown,
+    /// The terminal's text, as a page.
+    Html,
 }
 
 pub fn render(diff: &Diff, format: DiffFormat, style: &Style) -> String {
@@ -27,6 +30,12 @@ pub fn render(diff: &Diff, format: DiffFormat, style: &Style) -> String {
         DiffFormat::Table => for_terminal(diff, style),
         DiffFormat::Json => json::render(diff),
         DiffFormat::Markdown => as_markdown(diff),
+        DiffFormat::Html => html::page(&html::Parts {
+            title: "cuhost diff",
+            subtitle: &diff.conclusion(),
+            main: &html::preformatted(|style| for_terminal(diff, style)),
+            footer: "",
+        }),
     }
 }
 
@@ -111,6 +120,9 @@ fn sections(diff: &Diff, max_rows: usize) -> Vec<Section> {
     }
     for table in &diff.tables {
         let (notable, others) = split_by_notability(table);
+        if notable.is_empty() && table.name == OTHER_KERNELS {
+            continue;
+        }
         sections.push(Section {
             title: format!("{}: {}", table.plugin, table.name),
             grid: table_grid(&table.key_names, &notable, max_rows),
@@ -164,7 +176,8 @@ fn step_grid(step: &StepDiff) -> Grid {
 /// no sums is shown whole.
 fn split_by_notability(table: &TableDiff) -> (Vec<&Change>, Vec<&Change>) {
     let has_sums = table.changes.iter().any(|change| change.key.is_none());
-    let is_shown_whole = !has_sums && table.changes.len() <= terminal::MAX_ROWS;
+    let is_short = table.changes.len() <= terminal::MAX_ROWS;
+    let is_shown_whole = !has_sums && is_short && table.name != OTHER_KERNELS;
     let is_notable = |change: &&Change| {
         is_shown_whole || change.verdict < Verdict::Minor || change.key.is_none()
     };

@@ -3,6 +3,9 @@
 //! Two figures are compared. The median says what a typical step costs, and no outlier moves it. The
 //! mean includes the outliers, and so catches what slows only every tenth step. Each has a 95%
 //! interval, from the spread of the steps within each run.
+//!
+//! That spread has two parts. Jitter averages out, so more steps narrow the interval. Drift does not:
+//! a machine that was slower for a part of one run may be so for all of the next.
 
 use serde::Serialize;
 
@@ -16,6 +19,9 @@ const STANDARD_ERRORS: f64 = 1.96;
 /// The steps of one run share its clocks and its place in memory, so they agree with each other
 /// better than two runs do. Each run's interval reaches at least this part of its value.
 const LEAST_NOISE: f64 = 0.005;
+
+/// An interval stops short of a time of zero, which has no logarithm.
+const MOST_BELOW: f64 = 0.99;
 
 /// Fewer outliers than this may be accidents of the machine.
 const RECURRING: u64 = 3;
@@ -52,8 +58,18 @@ impl Estimate {
     fn new(ns: f64, low_ns: f64, high_ns: f64) -> Estimate {
         Estimate {
             ns,
-            below: (1.0 - low_ns / ns).clamp(LEAST_NOISE, 0.99),
+            below: (1.0 - low_ns / ns).clamp(LEAST_NOISE, MOST_BELOW),
             above: (high_ns / ns - 1.0).max(LEAST_NOISE),
+        }
+    }
+
+    /// Widens the interval by a drift, which is a part of the time.
+    fn with_drift(self, drift: f64) -> Estimate {
+        let reach = STANDARD_ERRORS * drift;
+        Estimate {
+            ns: self.ns,
+            below: self.below.hypot(-(-reach).exp_m1()).min(MOST_BELOW),
+            above: self.above.hypot(reach.exp_m1()),
         }
     }
 
@@ -104,8 +120,13 @@ impl StepChange {
 impl StepDiff {
     /// `threshold` is a fraction.
     pub fn new(loops: &Sides<MainLoop>, threshold: f64) -> StepDiff {
-        let mut median = StepChange::new(loops.map(Estimate::of_median), threshold);
-        let mean = StepChange::new(loops.map(Estimate::of_mean), threshold);
+        // A run that was slow from start to end shows little drift, so both get that of the one which shows more.
+        let drifts = loops.map(|found| found.drift_ns / found.steady_mean_ns);
+        let drift = drifts.before.max(drifts.after);
+        let medians = loops.map(|found| Estimate::of_median(found).with_drift(drift));
+        let means = loops.map(|found| Estimate::of_mean(found).with_drift(drift));
+        let mut median = StepChange::new(medians, threshold);
+        let mean = StepChange::new(means, threshold);
         // A GPU that no longer rests in stalls runs hotter, and so a little slower between them.
         if mean.verdict == Verdict::Improved && median.verdict == Verdict::Regressed {
             median.verdict = Verdict::Outweighed;

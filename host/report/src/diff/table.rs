@@ -265,7 +265,20 @@ impl Comparison<'_> {
             return false;
         };
         let exposed_size = (1.0 + size) * exposure.after / exposure.before - 1.0;
-        exposed_size <= self.options.threshold().fraction()
+        exposed_size <= self.options.threshold().fraction() || self.overlap_paid_off()
+    }
+
+    /// Whether kernels overlap more than they did, and the GPU is busy for less time. Shared time is
+    /// exposed for only one of the kernels that share it, so that one's row would hide the overlap.
+    fn overlap_paid_off(&self) -> bool {
+        let (Some(exposed_time), Some(exposure)) =
+            (self.exposed_time, self.exposure(Subject::AllRows))
+        else {
+            return false;
+        };
+        let busy = self.tables.map(|table| table.sum(exposed_time));
+        let got_shorter = busy.after < busy.before * (1.0 - self.options.threshold().fraction());
+        got_shorter && exposure.after < exposure.before - self.options.threshold().fraction()
     }
 
     /// How much each pair matters to `column`: its larger part, in either run, of a fitting total.

@@ -43,7 +43,7 @@ impl Diff {
         if let Some((figure, slowdown)) = self.noisy_slowdown() {
             notes.push(format!(
                 "the {figure} step time changed by {}, which may be noise; \
-                 longer runs would narrow the interval",
+                 longer runs on a quieter machine would narrow the interval",
                 with_interval(slowdown)
             ));
         }
@@ -53,7 +53,14 @@ impl Diff {
                 with_interval(median)
             ));
         }
+        if self.gained_steps {
+            notes.push("only AFTER has steady steps, so the runs were compared whole".to_owned());
+        }
         let excuses = [
+            (
+                Verdict::WarmUp,
+                "these got slower, but run only in the warm-up, which counts only with --whole-run",
+            ),
             (
                 Verdict::Outweighed,
                 "these got worse, but the step got faster",

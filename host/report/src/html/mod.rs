@@ -12,45 +12,68 @@ use crate::{
 const MAX_ROWS: usize = 5000;
 /// Longer text is shortened, and opens on a click.
 const WIDEST_TEXT: usize = 60;
-const EXPLANATION_WIDTH: u16 = 110;
+const PREFORMATTED_WIDTH: u16 = 110;
 /// Even if escaping were to fail, the page could fetch nothing.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 
+/// What a page holds. Only `main` is HTML already.
+pub(crate) struct Parts<'a> {
+    pub title: &'a str,
+    pub subtitle: &'a str,
+    pub main: &'a str,
+    pub footer: &'a str,
+}
+
 pub(crate) fn render(report: &Report) -> String {
-    let program = match report.run.processes.first() {
-        Some(process) => format!(": {}", escape(&process.name)),
-        None => String::new(),
+    let title = match report.run.processes.first() {
+        Some(process) => format!("cuhost: {}", process.name),
+        None => "cuhost".to_owned(),
     };
+    let mut main = opening(report);
+    main.extend(report.plugins.iter().map(plugin));
+    page(&Parts {
+        title: &title,
+        subtitle: &sentences::extent(&report.run),
+        main: &main,
+        footer: &sentences::cost(&report.run),
+    })
+}
+
+pub(crate) fn page(parts: &Parts) -> String {
     format!(
         "<!doctype html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n\
          <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
          <meta http-equiv=\"Content-Security-Policy\" content=\"{POLICY}\">\n\
-         <title>cuhost{program}</title>\n<style>\n{style}</style>\n</head>\n<body>\n\
-         <header><h1>cuhost{program}</h1><p class=\"aside\">{extent}</p></header>\n\
-         <main>\n{opening}{plugins}</main>\n<footer class=\"aside\">{cost}</footer>\n\
+         <title>{title}</title>\n<style>\n{style}</style>\n</head>\n<body>\n\
+         <header><h1>{title}</h1><p class=\"aside\">{subtitle}</p></header>\n\
+         <main>\n{main}</main>\n<footer class=\"aside\">{footer}</footer>\n\
          <script>\n{script}</script>\n</body>\n</html>\n",
         style = include_str!("page.css"),
         script = include_str!("page.js"),
-        opening = opening(report),
-        extent = escape(&sentences::extent(&report.run)),
-        plugins = report.plugins.iter().map(plugin).collect::<String>(),
-        cost = escape(&sentences::cost(&report.run)),
+        title = escape(parts.title),
+        subtitle = escape(parts.subtitle),
+        main = parts.main,
+        footer = escape(parts.footer),
+    )
+}
+
+/// Shows text that was laid out for a terminal.
+pub(crate) fn preformatted(lay_out: impl FnOnce(&Style) -> String) -> String {
+    let text = lay_out(&Style {
+        width: Some(PREFORMATTED_WIDTH),
+        color: false,
+    });
+    let lines = Vec::from_iter(text.lines().map(escape));
+    format!(
+        "<div class=\"scroll\"><pre>{}</pre></div>\n",
+        lines.join("\n")
     )
 }
 
 /// The explanation, which has the remarks on the run, or else those alone.
 fn opening(report: &Report) -> String {
     if let Some(explanation) = &report.explanation {
-        let style = Style {
-            width: Some(EXPLANATION_WIDTH),
-            color: false,
-        };
-        let text = explain::render::for_terminal(report, explanation, &style);
-        let lines = Vec::from_iter(text.lines().map(escape));
-        return format!(
-            "<div class=\"scroll\"><pre>{}</pre></div>\n",
-            lines.join("\n")
-        );
+        return preformatted(|style| explain::render::for_terminal(report, explanation, style));
     }
     let mut remarks = String::new();
     for remark in sentences::remarks_on_tables(report) {

@@ -226,7 +226,8 @@ fn a_missing_process_is_no_improvement() {
     assert!(problems(&all[1..], &all)[0].starts_with("BEFORE lacks rank 0,"));
     assert_eq!(problems(&all[..2], &all[1..]).len(), 2);
     assert!(
-        problems(&[None, None], &[None])[0].starts_with("AFTER has 1 process and BEFORE has 2")
+        problems(&[None, None], &[None])[0]
+            .starts_with("AFTER has 1 process on GPUs and BEFORE has 2")
     );
     assert!(problems(&[None], &all[..1]).is_empty());
 }

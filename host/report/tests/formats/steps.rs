@@ -23,6 +23,7 @@ fn steady(p50_ns: f64, noise: f64) -> MainLoop {
         mean_ns: p50_ns,
         steady_mean_ns: p50_ns,
         steady_stddev_ns: p50_ns * noise * 5.0,
+        drift_ns: 0.0,
         gpu_busy_ns: 1e6,
     }
 }
@@ -47,11 +48,11 @@ fn check(after: MainLoop, gemm_ns: u64) -> Diff {
         report.run.steps = Some(1);
         report
     });
-    let loops = Loops::Comparable(Sides {
+    let loops = Loops::Comparable(Box::new(Sides {
         before: steady(2e6, 0.01),
         after,
-    });
-    Diff::with_loops(reports.map(|report| report), &loops, &options())
+    }));
+    Diff::with_loops(reports.as_ref(), &loops, &options())
 }
 
 #[test]
@@ -96,6 +97,18 @@ fn a_slowdown_within_the_noise_passes_with_a_note() {
 }
 
 #[test]
+fn drift_in_either_run_is_noise_however_many_steps_there_are() {
+    let drifting = |p50_ns: f64| MainLoop {
+        drift_ns: p50_ns * 0.08,
+        ..steady(p50_ns, 0.01)
+    };
+    assert!(!check(drifting(2.3e6), BASE[0].2).failed());
+    assert!(check(drifting(2.7e6), BASE[0].2).failed());
+    // Nor does a step that may be faster only by drift excuse a slower kernel.
+    assert!(check(drifting(1.8e6), 1_000_000).failed());
+}
+
+#[test]
 fn outliers_fail_once_they_recur() {
     let accidents = check(stalling(2), BASE[0].2);
     assert!(!accidents.failed() && !accidents.notes().is_empty());
@@ -136,6 +149,7 @@ fn any_loop() -> impl Strategy<Value = MainLoop> {
         |(p50_ns, noise, outliers, extra): (f64, f64, u64, f64)| MainLoop {
             outliers,
             mean_ns: p50_ns * (1.0 + extra * outliers as f64),
+            drift_ns: p50_ns * noise * extra,
             ..steady(p50_ns, noise)
         },
     )
