@@ -68,7 +68,7 @@ test-ray: build
 FUZZ_TARGETS ?= recording scenario wire payload
 FUZZ_SECONDS ?= 60
 
-# Needs cargo-fuzz and a nightly toolchain. See tests/fuzz/README.md.
+# Two of the targets need cargo-fuzz and a nightly toolchain. See tests/fuzz/README.md.
 fuzz:
 	tests/fuzz/run.sh $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
