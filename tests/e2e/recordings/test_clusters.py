@@ -142,7 +142,7 @@ def test_a_copy_is_refused_and_a_file_of_an_earlier_job_is_named(cuhost, standin
     assert run["foreign_files"] == ["rank-7.cuhost"]
     assert run["notes"] == ["rank-7.cuhost is from a job of 8 ranks, and rank-0.cuhost from one of 2."]
     assert "warning: rank-7.cuhost seems to be from another job" in cuhost.run("replay", *files).stdout
-    assert "more than one job" in cuhost.run("export", *files, "--output", "job").stderr
+    assert "from another job" in cuhost.run("export", *files, "--output", "job").stderr
 
     for original in [cuhost.folder / files[0], root / "tests/compat/0.1.0/saxpy.cuhost"]:
         shutil.copy(original, cuhost.folder / "backup")
