@@ -96,6 +96,8 @@ CUHOST_KIND(scope) ///< One open NVTX range, linked to those around it. A `scope
 CUHOST_KIND(launch) ///< A driver call that gives the GPU work, seen as it is entered. Its row never comes later than that work.
 CUHOST_KIND(range) ///< An NVTX range, delivered when it ends. Its `scope` holds the ranges around it, without itself.
 CUHOST_KIND(range_field) ///< One field of a range's payload. A scalar payload is named `payload`.
+CUHOST_KIND(outside_range) ///< A range of a named NVTX domain that lies outside the chosen steps, times or capture window. It is no event of the report, but it may say what work inside means: NCCL describes a communicator once, and a graph's collectives only as they are captured. Of the ranges before a window, only the first of each name and those around a graph's capture are kept.
+CUHOST_KIND(outside_range_field) ///< One field of an outside range's payload.
 CUHOST_KIND(mark) ///< An NVTX mark.
 CUHOST_KIND(mark_field) ///< One field of a mark's payload. A scalar payload is named `payload`.
 CUHOST_KIND(resource_name) ///< A name that the app gave to a thread, stream or other object through NVTX.
@@ -230,6 +232,20 @@ CUHOST_NUMBER(range_field, value_type, uint32_t, cuhost_value_type_e) ///< Which
 CUHOST_NUMBER(range_field, integer, uint64_t, uint64_t) ///< An integer, pointer or enumeration. A signed one is in two's complement. May be null.
 CUHOST_NUMBER(range_field, real, double, double) ///< A floating-point value. May be null.
 CUHOST_TEXT(range_field, text) ///< A string, or bytes in hexadecimal. May be null.
+
+CUHOST_NUMBER(outside_range, id, uint64_t, uint64_t) ///< Identifies the range, as `scope.range` does.
+CUHOST_NUMBER(outside_range, process, uint64_t, uint64_t) ///< The process that opened it.
+CUHOST_NUMBER(outside_range, thread, uint32_t, uint32_t) ///< The thread that opened it.
+CUHOST_TEXT(outside_range, name) ///< The range's text.
+CUHOST_TEXT(outside_range, domain) ///< Its NVTX domain.
+CUHOST_NUMBER(outside_range, start, uint64_t, uint64_t) ///< When it began.
+
+CUHOST_LINK(outside_range_field, parent, outside_range) ///< The range.
+CUHOST_TEXT(outside_range_field, name) ///< The value's name; members are joined by dots, as in `config.gridDimX`.
+CUHOST_NUMBER(outside_range_field, value_type, uint32_t, cuhost_value_type_e) ///< Which column holds the value, and how to read it.
+CUHOST_NUMBER(outside_range_field, integer, uint64_t, uint64_t) ///< An integer, pointer or enumeration. A signed one is in two's complement. May be null.
+CUHOST_NUMBER(outside_range_field, real, double, double) ///< A floating-point value. May be null.
+CUHOST_TEXT(outside_range_field, text) ///< A string, or bytes in hexadecimal. May be null.
 
 CUHOST_NUMBER(mark, time, uint64_t, uint64_t) ///< When it was made.
 CUHOST_NUMBER(mark, process, uint64_t, uint64_t) ///< The calling process.

@@ -161,6 +161,25 @@ import type { Row, Scoped, Span, Table, Valued } from "./rows.ts";
   /** A string, or bytes in hexadecimal. */ readonly text: string | null;
 }
 
+/** A range of a named NVTX domain that lies outside the chosen steps, times or capture window. It is no event of the report, but it may say what work inside means: NCCL describes a communicator once, and a graph's collectives only as they are captured. Of the ranges before a window, only the first of each name and those around a graph's capture are kept. */ export interface OutsideRange extends Row {
+  /** Identifies the range, as `scope.range` does. */ readonly id: bigint;
+  /** The process that opened it. */ readonly process: bigint;
+  /** The thread that opened it. */ readonly thread: number;
+  /** The range's text. */ readonly name: string;
+  /** Its NVTX domain. */ readonly domain: string;
+  /** When it began. */ readonly start: number;
+  readonly fields: readonly OutsideRangeField[];
+}
+
+/** One field of an outside range's payload. */ export interface OutsideRangeField extends Row, Valued {
+  /** The range. */ readonly parent: OutsideRange;
+  /** The value's name; members are joined by dots, as in `config.gridDimX`. */ readonly name: string;
+  /** Which column holds the value, and how to read it. */ readonly valueType: ValueType;
+  /** An integer, pointer or enumeration. A signed one is in two's complement. */ readonly integer: number | null;
+  /** A floating-point value. */ readonly real: number | null;
+  /** A string, or bytes in hexadecimal. */ readonly text: string | null;
+}
+
 /** An NVTX mark. */ export interface Mark extends Row, Scoped {
   /** When it was made. */ readonly time: number;
   /** The calling process. */ readonly process: bigint;
@@ -849,6 +868,8 @@ export interface Tables {
   readonly launches: Table<Launch>;
   readonly ranges: Table<Range>;
   readonly rangeFields: Table<RangeField>;
+  readonly outsideRanges: Table<OutsideRange>;
+  readonly outsideRangeFields: Table<OutsideRangeField>;
   readonly marks: Table<Mark>;
   readonly markFields: Table<MarkField>;
   readonly resourceNames: Table<ResourceName>;
@@ -904,6 +925,8 @@ export const KINDS = {
   launch: { plural: "launches", children: {}, columns: { id: "id:launch", time: "timestamp", call: "string", work: "enum:WorkType", name: "string?", captured: "bool", correlation_id: "u32", line: "string?", process: "id:process", thread: "u32", scope: "row:scope?", step: "u64?", phase: "enum:Phase?" } },
   range: { plural: "ranges", children: {fields: "range_field"}, columns: { id: "id:range", start: "timestamp", end: "timestamp", unfinished: "bool", depth: "u32?", end_thread: "u32?", process: "id:process", thread: "u32", scope: "row:scope?", name: "string", domain: "string", category: "u32?", category_name: "string?", color: "u32?", step: "u64?", phase: "enum:Phase?" } },
   range_field: { plural: "rangeFields", children: {}, columns: { parent: "row:range", name: "string", value_type: "enum:ValueType", integer: "u64?", real: "f64?", text: "string?" } },
+  outside_range: { plural: "outsideRanges", children: {fields: "outside_range_field"}, columns: { id: "id:range", process: "id:process", thread: "u32", name: "string", domain: "string", start: "timestamp" } },
+  outside_range_field: { plural: "outsideRangeFields", children: {}, columns: { parent: "row:outside_range", name: "string", value_type: "enum:ValueType", integer: "u64?", real: "f64?", text: "string?" } },
   mark: { plural: "marks", children: {fields: "mark_field"}, columns: { time: "timestamp", process: "id:process", thread: "u32", scope: "row:scope?", name: "string", domain: "string", category: "u32?", category_name: "string?", color: "u32?", step: "u64?", phase: "enum:Phase?" } },
   mark_field: { plural: "markFields", children: {}, columns: { parent: "row:mark", name: "string", value_type: "enum:ValueType", integer: "u64?", real: "f64?", text: "string?" } },
   resource_name: { plural: "resourceNames", children: {}, columns: { process: "id:process", time: "timestamp", object: "string", handle: "u64", stream: "id:stream?", domain: "string", name: "string" } },

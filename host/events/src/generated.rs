@@ -2,7 +2,7 @@
 
 use crate::{Collected, Column, ColumnType, Enumeration, Kind, Role};
 
-pub(crate) const KIND_COUNT: usize = 52;
+pub(crate) const KIND_COUNT: usize = 54;
 
 pub(crate) static KINDS: [Kind; KIND_COUNT] = [
     Kind { name: "process", role: Role::Run, collected: Collected::OnRequest, by_function: false, key: &["id"], cupti: &[], columns: &[
@@ -103,6 +103,22 @@ pub(crate) static KINDS: [Kind; KIND_COUNT] = [
     ] },
     Kind { name: "range_field", role: Role::Child, collected: Collected::ByDefault, by_function: false, key: &[], cupti: &[], columns: &[
         Column { name: "parent", ty: ColumnType::Row(kinds::range::KIND), optional: false, cupti: None },
+        Column { name: "name", ty: ColumnType::String, optional: false, cupti: None },
+        Column { name: "value_type", ty: ColumnType::Enum("ValueType"), optional: false, cupti: None },
+        Column { name: "integer", ty: ColumnType::U64, optional: true, cupti: None },
+        Column { name: "real", ty: ColumnType::F64, optional: true, cupti: None },
+        Column { name: "text", ty: ColumnType::String, optional: true, cupti: None },
+    ] },
+    Kind { name: "outside_range", role: Role::Event, collected: Collected::WhereKnown, by_function: false, key: &[], cupti: &[], columns: &[
+        Column { name: "id", ty: ColumnType::Id("range"), optional: false, cupti: None },
+        Column { name: "process", ty: ColumnType::Id("process"), optional: false, cupti: None },
+        Column { name: "thread", ty: ColumnType::U32, optional: false, cupti: None },
+        Column { name: "name", ty: ColumnType::String, optional: false, cupti: None },
+        Column { name: "domain", ty: ColumnType::String, optional: false, cupti: None },
+        Column { name: "start", ty: ColumnType::Timestamp, optional: false, cupti: None },
+    ] },
+    Kind { name: "outside_range_field", role: Role::Child, collected: Collected::WhereKnown, by_function: false, key: &[], cupti: &[], columns: &[
+        Column { name: "parent", ty: ColumnType::Row(kinds::outside_range::KIND), optional: false, cupti: None },
         Column { name: "name", ty: ColumnType::String, optional: false, cupti: None },
         Column { name: "value_type", ty: ColumnType::Enum("ValueType"), optional: false, cupti: None },
         Column { name: "integer", ty: ColumnType::U64, optional: true, cupti: None },
@@ -904,8 +920,26 @@ pub mod kinds {
         pub const REAL: crate::Col<f64> = crate::Col::new(KIND, 4);
         pub const TEXT: crate::Col<u32> = crate::Col::new(KIND, 5);
     }
-    pub mod mark {
+    pub mod outside_range {
         pub const KIND: crate::KindId = crate::KindId(12);
+        pub const ID: crate::Col<u64> = crate::Col::new(KIND, 0);
+        pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 1);
+        pub const THREAD: crate::Col<u32> = crate::Col::new(KIND, 2);
+        pub const NAME: crate::Col<u32> = crate::Col::new(KIND, 3);
+        pub const DOMAIN: crate::Col<u32> = crate::Col::new(KIND, 4);
+        pub const START: crate::Col<u64> = crate::Col::new(KIND, 5);
+    }
+    pub mod outside_range_field {
+        pub const KIND: crate::KindId = crate::KindId(13);
+        pub const PARENT: crate::Col<u32> = crate::Col::new(KIND, 0);
+        pub const NAME: crate::Col<u32> = crate::Col::new(KIND, 1);
+        pub const VALUE_TYPE: crate::Col<u32> = crate::Col::new(KIND, 2);
+        pub const INTEGER: crate::Col<u64> = crate::Col::new(KIND, 3);
+        pub const REAL: crate::Col<f64> = crate::Col::new(KIND, 4);
+        pub const TEXT: crate::Col<u32> = crate::Col::new(KIND, 5);
+    }
+    pub mod mark {
+        pub const KIND: crate::KindId = crate::KindId(14);
         pub const TIME: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const THREAD: crate::Col<u32> = crate::Col::new(KIND, 2);
@@ -919,7 +953,7 @@ pub mod kinds {
         pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 10);
     }
     pub mod mark_field {
-        pub const KIND: crate::KindId = crate::KindId(13);
+        pub const KIND: crate::KindId = crate::KindId(15);
         pub const PARENT: crate::Col<u32> = crate::Col::new(KIND, 0);
         pub const NAME: crate::Col<u32> = crate::Col::new(KIND, 1);
         pub const VALUE_TYPE: crate::Col<u32> = crate::Col::new(KIND, 2);
@@ -928,7 +962,7 @@ pub mod kinds {
         pub const TEXT: crate::Col<u32> = crate::Col::new(KIND, 5);
     }
     pub mod resource_name {
-        pub const KIND: crate::KindId = crate::KindId(14);
+        pub const KIND: crate::KindId = crate::KindId(16);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const TIME: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const OBJECT: crate::Col<u32> = crate::Col::new(KIND, 2);
@@ -938,7 +972,7 @@ pub mod kinds {
         pub const NAME: crate::Col<u32> = crate::Col::new(KIND, 6);
     }
     pub mod api_call {
-        pub const KIND: crate::KindId = crate::KindId(15);
+        pub const KIND: crate::KindId = crate::KindId(17);
         pub const DOMAIN: crate::Col<u32> = crate::Col::new(KIND, 0);
         pub const NAME: crate::Col<u32> = crate::Col::new(KIND, 1);
         pub const CALLBACK_ID: crate::Col<u32> = crate::Col::new(KIND, 2);
@@ -957,7 +991,7 @@ pub mod kinds {
         pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 15);
     }
     pub mod api_parameter {
-        pub const KIND: crate::KindId = crate::KindId(16);
+        pub const KIND: crate::KindId = crate::KindId(18);
         pub const PARENT: crate::Col<u32> = crate::Col::new(KIND, 0);
         pub const OUTPUT: crate::Col<u8> = crate::Col::new(KIND, 1);
         pub const NAME: crate::Col<u32> = crate::Col::new(KIND, 2);
@@ -967,7 +1001,7 @@ pub mod kinds {
         pub const TEXT: crate::Col<u32> = crate::Col::new(KIND, 6);
     }
     pub mod resource_callback {
-        pub const KIND: crate::KindId = crate::KindId(17);
+        pub const KIND: crate::KindId = crate::KindId(19);
         pub const TIME: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const NAME: crate::Col<u32> = crate::Col::new(KIND, 1);
         pub const CALLBACK_ID: crate::Col<u32> = crate::Col::new(KIND, 2);
@@ -983,7 +1017,7 @@ pub mod kinds {
         pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 12);
     }
     pub mod sync_callback {
-        pub const KIND: crate::KindId = crate::KindId(18);
+        pub const KIND: crate::KindId = crate::KindId(20);
         pub const TIME: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const STREAM: crate::Col<u64> = crate::Col::new(KIND, 2);
@@ -994,7 +1028,7 @@ pub mod kinds {
         pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 7);
     }
     pub mod state_callback {
-        pub const KIND: crate::KindId = crate::KindId(19);
+        pub const KIND: crate::KindId = crate::KindId(21);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const TIME: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const SEVERITY: crate::Col<u32> = crate::Col::new(KIND, 2);
@@ -1002,7 +1036,7 @@ pub mod kinds {
         pub const MESSAGE: crate::Col<u32> = crate::Col::new(KIND, 4);
     }
     pub mod device {
-        pub const KIND: crate::KindId = crate::KindId(20);
+        pub const KIND: crate::KindId = crate::KindId(22);
         pub const ID: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const INDEX: crate::Col<u32> = crate::Col::new(KIND, 2);
@@ -1043,7 +1077,7 @@ pub mod kinds {
         pub const NUMA_NODE: crate::Col<u32> = crate::Col::new(KIND, 37);
     }
     pub mod context {
-        pub const KIND: crate::KindId = crate::KindId(21);
+        pub const KIND: crate::KindId = crate::KindId(23);
         pub const ID: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const CONTEXT_ID: crate::Col<u32> = crate::Col::new(KIND, 2);
@@ -1056,7 +1090,7 @@ pub mod kinds {
         pub const CIG_MODE: crate::Col<u32> = crate::Col::new(KIND, 9);
     }
     pub mod stream {
-        pub const KIND: crate::KindId = crate::KindId(22);
+        pub const KIND: crate::KindId = crate::KindId(24);
         pub const ID: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const STREAM_ID: crate::Col<u32> = crate::Col::new(KIND, 2);
@@ -1066,7 +1100,7 @@ pub mod kinds {
         pub const CORRELATION_ID: crate::Col<u32> = crate::Col::new(KIND, 6);
     }
     pub mod kernel {
-        pub const KIND: crate::KindId = crate::KindId(23);
+        pub const KIND: crate::KindId = crate::KindId(25);
         pub const NAME: crate::Col<u32> = crate::Col::new(KIND, 0);
         pub const SYMBOL: crate::Col<u32> = crate::Col::new(KIND, 1);
         pub const GRID_X: crate::Col<u32> = crate::Col::new(KIND, 2);
@@ -1134,7 +1168,7 @@ pub mod kinds {
         pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 64);
     }
     pub mod copy {
-        pub const KIND: crate::KindId = crate::KindId(24);
+        pub const KIND: crate::KindId = crate::KindId(26);
         pub const BYTES: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const DIRECTION: crate::Col<u32> = crate::Col::new(KIND, 1);
         pub const SOURCE_MEMORY: crate::Col<u32> = crate::Col::new(KIND, 2);
@@ -1174,7 +1208,7 @@ pub mod kinds {
         pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 36);
     }
     pub mod memset {
-        pub const KIND: crate::KindId = crate::KindId(25);
+        pub const KIND: crate::KindId = crate::KindId(27);
         pub const BYTES: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const VALUE: crate::Col<u32> = crate::Col::new(KIND, 1);
         pub const MEMORY: crate::Col<u32> = crate::Col::new(KIND, 2);
@@ -1207,7 +1241,7 @@ pub mod kinds {
         pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 29);
     }
     pub mod graph_trace {
-        pub const KIND: crate::KindId = crate::KindId(26);
+        pub const KIND: crate::KindId = crate::KindId(28);
         pub const GRAPH_ID: crate::Col<u32> = crate::Col::new(KIND, 0);
         pub const END_DEVICE: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const END_CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 2);
@@ -1231,7 +1265,7 @@ pub mod kinds {
         pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 20);
     }
     pub mod allocation {
-        pub const KIND: crate::KindId = crate::KindId(27);
+        pub const KIND: crate::KindId = crate::KindId(29);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const TIME: crate::Col<u64> = crate::Col::new(KIND, 2);
@@ -1262,7 +1296,7 @@ pub mod kinds {
         pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 27);
     }
     pub mod synchronization {
-        pub const KIND: crate::KindId = crate::KindId(28);
+        pub const KIND: crate::KindId = crate::KindId(30);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const SYNC_TYPE: crate::Col<u32> = crate::Col::new(KIND, 1);
         pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 2);
@@ -1283,19 +1317,19 @@ pub mod kinds {
         pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 17);
     }
     pub mod metric_sample {
-        pub const KIND: crate::KindId = crate::KindId(29);
+        pub const KIND: crate::KindId = crate::KindId(31);
         pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const START: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const END: crate::Col<u64> = crate::Col::new(KIND, 2);
     }
     pub mod metric_value {
-        pub const KIND: crate::KindId = crate::KindId(30);
+        pub const KIND: crate::KindId = crate::KindId(32);
         pub const PARENT: crate::Col<u32> = crate::Col::new(KIND, 0);
         pub const NAME: crate::Col<u32> = crate::Col::new(KIND, 1);
         pub const VALUE: crate::Col<f64> = crate::Col::new(KIND, 2);
     }
     pub mod api_activity {
-        pub const KIND: crate::KindId = crate::KindId(31);
+        pub const KIND: crate::KindId = crate::KindId(33);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const DOMAIN: crate::Col<u32> = crate::Col::new(KIND, 1);
         pub const NAME: crate::Col<u32> = crate::Col::new(KIND, 2);
@@ -1309,14 +1343,14 @@ pub mod kinds {
         pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 10);
     }
     pub mod external_correlation {
-        pub const KIND: crate::KindId = crate::KindId(32);
+        pub const KIND: crate::KindId = crate::KindId(34);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const CORRELATION_ID: crate::Col<u32> = crate::Col::new(KIND, 1);
         pub const EXTERNAL_TYPE: crate::Col<u32> = crate::Col::new(KIND, 2);
         pub const EXTERNAL_ID: crate::Col<u64> = crate::Col::new(KIND, 3);
     }
     pub mod memory_pool {
-        pub const KIND: crate::KindId = crate::KindId(33);
+        pub const KIND: crate::KindId = crate::KindId(35);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const TIME: crate::Col<u64> = crate::Col::new(KIND, 2);
@@ -1333,7 +1367,7 @@ pub mod kinds {
         pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 13);
     }
     pub mod unified_memory {
-        pub const KIND: crate::KindId = crate::KindId(34);
+        pub const KIND: crate::KindId = crate::KindId(36);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const COUNTER: crate::Col<u32> = crate::Col::new(KIND, 1);
         pub const VALUE: crate::Col<u64> = crate::Col::new(KIND, 2);
@@ -1348,7 +1382,7 @@ pub mod kinds {
         pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 11);
     }
     pub mod cuda_event {
-        pub const KIND: crate::KindId = crate::KindId(35);
+        pub const KIND: crate::KindId = crate::KindId(37);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const EVENT_ID: crate::Col<u32> = crate::Col::new(KIND, 1);
         pub const EVENT_SYNC_ID: crate::Col<u64> = crate::Col::new(KIND, 2);
@@ -1363,7 +1397,7 @@ pub mod kinds {
         pub const SOURCE_GRAPH_NODE_ID: crate::Col<u64> = crate::Col::new(KIND, 11);
     }
     pub mod jit {
-        pub const KIND: crate::KindId = crate::KindId(36);
+        pub const KIND: crate::KindId = crate::KindId(38);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const THREAD: crate::Col<u32> = crate::Col::new(KIND, 2);
@@ -1379,7 +1413,7 @@ pub mod kinds {
         pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 12);
     }
     pub mod overhead {
-        pub const KIND: crate::KindId = crate::KindId(37);
+        pub const KIND: crate::KindId = crate::KindId(39);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const CAUSE: crate::Col<u32> = crate::Col::new(KIND, 1);
         pub const OBJECT: crate::Col<u32> = crate::Col::new(KIND, 2);
@@ -1397,7 +1431,7 @@ pub mod kinds {
         pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 14);
     }
     pub mod environment {
-        pub const KIND: crate::KindId = crate::KindId(38);
+        pub const KIND: crate::KindId = crate::KindId(40);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const TIME: crate::Col<u64> = crate::Col::new(KIND, 2);
@@ -1413,7 +1447,7 @@ pub mod kinds {
         pub const FAN_PERCENT: crate::Col<u32> = crate::Col::new(KIND, 12);
     }
     pub mod device_graph_trace {
-        pub const KIND: crate::KindId = crate::KindId(39);
+        pub const KIND: crate::KindId = crate::KindId(41);
         pub const GRAPH_ID: crate::Col<u32> = crate::Col::new(KIND, 0);
         pub const LAUNCHER_GRAPH_ID: crate::Col<u32> = crate::Col::new(KIND, 1);
         pub const LAUNCH_MODE: crate::Col<u32> = crate::Col::new(KIND, 2);
@@ -1427,7 +1461,7 @@ pub mod kinds {
         pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 10);
     }
     pub mod decompression {
-        pub const KIND: crate::KindId = crate::KindId(40);
+        pub const KIND: crate::KindId = crate::KindId(42);
         pub const OPERATIONS: crate::Col<u32> = crate::Col::new(KIND, 0);
         pub const SOURCE_BYTES: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 2);
@@ -1452,7 +1486,7 @@ pub mod kinds {
         pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 21);
     }
     pub mod graph_host_node {
-        pub const KIND: crate::KindId = crate::KindId(41);
+        pub const KIND: crate::KindId = crate::KindId(43);
         pub const THREAD: crate::Col<u32> = crate::Col::new(KIND, 0);
         pub const GRAPH_ID: crate::Col<u32> = crate::Col::new(KIND, 1);
         pub const GRAPH_NODE_ID: crate::Col<u64> = crate::Col::new(KIND, 2);
@@ -1470,7 +1504,7 @@ pub mod kinds {
         pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 14);
     }
     pub mod host_launch {
-        pub const KIND: crate::KindId = crate::KindId(42);
+        pub const KIND: crate::KindId = crate::KindId(44);
         pub const THREAD: crate::Col<u32> = crate::Col::new(KIND, 0);
         pub const CORRELATION_ID: crate::Col<u32> = crate::Col::new(KIND, 1);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 2);
@@ -1486,14 +1520,14 @@ pub mod kinds {
         pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 12);
     }
     pub mod context_switch {
-        pub const KIND: crate::KindId = crate::KindId(43);
+        pub const KIND: crate::KindId = crate::KindId(45);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const TIME: crate::Col<u64> = crate::Col::new(KIND, 2);
         pub const OPERATION: crate::Col<u32> = crate::Col::new(KIND, 3);
     }
     pub mod green_context {
-        pub const KIND: crate::KindId = crate::KindId(44);
+        pub const KIND: crate::KindId = crate::KindId(46);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const CONTEXT_ID: crate::Col<u32> = crate::Col::new(KIND, 2);
@@ -1509,7 +1543,7 @@ pub mod kinds {
         pub const CHANNEL_IDS: crate::Col<u32> = crate::Col::new(KIND, 12);
     }
     pub mod key_rotation {
-        pub const KIND: crate::KindId = crate::KindId(45);
+        pub const KIND: crate::KindId = crate::KindId(47);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 2);
@@ -1519,7 +1553,7 @@ pub mod kinds {
         pub const CHANNEL_TYPE: crate::Col<u32> = crate::Col::new(KIND, 6);
     }
     pub mod code_module {
-        pub const KIND: crate::KindId = crate::KindId(46);
+        pub const KIND: crate::KindId = crate::KindId(48);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const TIME: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 2);
@@ -1530,14 +1564,14 @@ pub mod kinds {
         pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 7);
     }
     pub mod kernel_function {
-        pub const KIND: crate::KindId = crate::KindId(47);
+        pub const KIND: crate::KindId = crate::KindId(49);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const CONTEXT: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const NAME: crate::Col<u32> = crate::Col::new(KIND, 2);
         pub const SYMBOL: crate::Col<u32> = crate::Col::new(KIND, 3);
     }
     pub mod device_attribute {
-        pub const KIND: crate::KindId = crate::KindId(48);
+        pub const KIND: crate::KindId = crate::KindId(50);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const DEVICE: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const ATTRIBUTE: crate::Col<u32> = crate::Col::new(KIND, 2);
@@ -1545,7 +1579,7 @@ pub mod kinds {
         pub const VALUE: crate::Col<i64> = crate::Col::new(KIND, 4);
     }
     pub mod step {
-        pub const KIND: crate::KindId = crate::KindId(49);
+        pub const KIND: crate::KindId = crate::KindId(51);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const NUMBER: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const PHASE: crate::Col<u32> = crate::Col::new(KIND, 2);
@@ -1560,7 +1594,7 @@ pub mod kinds {
         pub const FOUND_BY: crate::Col<u32> = crate::Col::new(KIND, 11);
     }
     pub mod blind_spot {
-        pub const KIND: crate::KindId = crate::KindId(50);
+        pub const KIND: crate::KindId = crate::KindId(52);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const TIME: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const CODE: crate::Col<u32> = crate::Col::new(KIND, 2);
@@ -1569,7 +1603,7 @@ pub mod kinds {
         pub const TEXT: crate::Col<u32> = crate::Col::new(KIND, 5);
     }
     pub mod setting {
-        pub const KIND: crate::KindId = crate::KindId(51);
+        pub const KIND: crate::KindId = crate::KindId(53);
         pub const PROCESS: crate::Col<u64> = crate::Col::new(KIND, 0);
         pub const TIME: crate::Col<u64> = crate::Col::new(KIND, 1);
         pub const NAME: crate::Col<u32> = crate::Col::new(KIND, 2);

@@ -443,6 +443,27 @@ class RangeField(Valued, kind="range_field"):
     real: Column[float | None] = Column("f64?", "A floating-point value.")
     text: Column[str | None] = Column("string?", "A string, or bytes in hexadecimal.")
 
+class OutsideRange(Row, kind="outside_range"):
+    "A range of a named NVTX domain that lies outside the chosen steps, times or capture window. It is no event of the report, but it may say what work inside means: NCCL describes a communicator once, and a graph's collectives only as they are captured. Of the ranges before a window, only the first of each name and those around a graph's capture are kept."
+    __slots__ = ()
+    id: Column[int] = Column("id:range", "Identifies the range, as `scope.range` does.")
+    process: Column[int] = Column("id:process", "The process that opened it.")
+    thread: Column[int] = Column("u32", "The thread that opened it.")
+    name: Column[str] = Column("string", "The range's text.")
+    domain: Column[str] = Column("string", "Its NVTX domain.")
+    start: Column[int] = Column("timestamp", "When it began.")
+    fields: Children[OutsideRangeField] = Children("outside_range_field")
+
+class OutsideRangeField(Valued, kind="outside_range_field"):
+    "One field of an outside range's payload."
+    __slots__ = ()
+    parent: Column[OutsideRange] = Column("row:outside_range", "The range.")
+    name: Column[str] = Column("string", "The value's name; members are joined by dots, as in `config.gridDimX`.")
+    value_type: Column[ValueType] = Column("enum:ValueType", "Which column holds the value, and how to read it.")
+    integer: Column[int | None] = Column("u64?", "An integer, pointer or enumeration. A signed one is in two's complement.")
+    real: Column[float | None] = Column("f64?", "A floating-point value.")
+    text: Column[str | None] = Column("string?", "A string, or bytes in hexadecimal.")
+
 class Mark(Scoped, kind="mark"):
     "An NVTX mark."
     __slots__ = ()
@@ -1171,6 +1192,8 @@ class Tables:
     launches = TableOf(Launch)
     ranges = TableOf(Range)
     range_fields = TableOf(RangeField)
+    outside_ranges = TableOf(OutsideRange)
+    outside_range_fields = TableOf(OutsideRangeField)
     marks = TableOf(Mark)
     mark_fields = TableOf(MarkField)
     resource_names = TableOf(ResourceName)

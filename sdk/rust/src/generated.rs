@@ -199,6 +199,36 @@ kinds! {
         /// A string, or bytes in hexadecimal.
         text: Option<Text<'a>> = range_field_text u32,
     }
+    /// A range of a named NVTX domain that lies outside the chosen steps, times or capture window. It is no event of the report, but it may say what work inside means: NCCL describes a communicator once, and a graph's collectives only as they are captured. Of the ranges before a window, only the first of each name and those around a graph's capture are kept.
+    OutsideRange OutsideRange OutsideRangeColumns outside_ranges "outside_range" {
+        /// Identifies the range, as `scope.range` does.
+        id: u64 = outside_range_id u64,
+        /// The process that opened it.
+        process: u64 = outside_range_process u64,
+        /// The thread that opened it.
+        thread: u32 = outside_range_thread u32,
+        /// The range's text.
+        name: Text<'a> = outside_range_name u32,
+        /// Its NVTX domain.
+        domain: Text<'a> = outside_range_domain u32,
+        /// When it began.
+        start: u64 = outside_range_start u64,
+    }
+    /// One field of an outside range's payload.
+    OutsideRangeField OutsideRangeField OutsideRangeFieldColumns outside_range_fields "outside_range_field" {
+        /// The range.
+        parent: OutsideRange<'a> = outside_range_field_parent u32,
+        /// The value's name; members are joined by dots, as in `config.gridDimX`.
+        name: Text<'a> = outside_range_field_name u32,
+        /// Which column holds the value, and how to read it.
+        value_type: ValueType = outside_range_field_value_type u32,
+        /// An integer, pointer or enumeration. A signed one is in two's complement.
+        integer: Option<u64> = outside_range_field_integer u64,
+        /// A floating-point value.
+        real: Option<f64> = outside_range_field_real f64,
+        /// A string, or bytes in hexadecimal.
+        text: Option<Text<'a>> = outside_range_field_text u32,
+    }
     /// An NVTX mark.
     Mark Mark MarkColumns marks "mark" {
         /// When it was made.

@@ -16,6 +16,7 @@ mod kernel_functions;
 mod launches;
 mod layouts;
 mod nvtx;
+mod outside_ranges;
 mod stall;
 #[cfg(test)]
 mod tests;
@@ -121,6 +122,7 @@ impl ProcessDecoder {
     pub fn read(&mut self, reader: &mut Reader<AppText>, run: &mut RunState) -> usize {
         self.join.set_time(run.out.now());
         let bytes = reader.poll(&mut Delivery { decoder: self, run });
+        self.nvtx.outside.add_rows(self.status.id, run);
         self.status.state_hooks_off(&mut run.out);
         bytes
     }
@@ -176,7 +178,10 @@ impl ProcessDecoder {
             Event::CuptiClock(reading) => self.activity.clock.pair(reading.cupti_ns, at.time),
 
             // Graphs.
-            Event::GraphNode(made) if made.original == 0 => join.capture_node(made.node, at.thread),
+            Event::GraphNode(made) if made.original == 0 => {
+                join.capture_node(made.node, at.thread);
+                self.nvtx.outside.note_graph_node(at.time);
+            }
             Event::GraphNode(copy) => {
                 join.copy_node(copy.node, copy.original);
                 if let Some(graphs) = &mut self.activity.earlier_graphs {

@@ -7,12 +7,13 @@
 use std::iter::repeat_n;
 
 use cuhost_events::StringId;
-use cuhost_events::kinds::{mark, mark_field, range, range_field, resource_name};
+use cuhost_events::kinds::{mark, mark_field, outside_range, range, range_field, resource_name};
 use cuhost_join::{Range, RangeEnd, RangeInScope, Text};
 use cuhost_wire::TextId;
 use cuhost_wire::message::{self, ABSENT, Annotation, EmptyRange};
 use rustc_hash::FxHashMap;
 
+use super::outside_ranges::OutsideRanges;
 use super::values::{MARK_FIELDS, PayloadField, RANGE_FIELDS};
 use super::{Envelope, ProcessJoin};
 use crate::ingest::{Output, RunState};
@@ -50,6 +51,7 @@ struct Category {
 
 #[derive(Default)]
 pub struct NvtxDecoder {
+    pub(super) outside: OutsideRanges,
     category_names: FxHashMap<Category, Text>,
     /// How many pops and ends had no range to close.
     stray_pops: u64,
@@ -224,7 +226,7 @@ impl NvtxDecoder {
 
     #[inline]
     fn add_closed(
-        &self,
+        &mut self,
         at: Envelope,
         mut closed: RangeInScope<RangeDetails>,
         more_fields: &[message::Field],
@@ -234,10 +236,14 @@ impl NvtxDecoder {
             time: at.time,
             thread: at.thread,
         };
+        let more_fields = PayloadField::keep_all(more_fields, at.texts);
+        closed.details.fields.extend(more_fields);
         if is_row_due(closed.range, &closed.details, end, run) {
-            let more_fields = PayloadField::keep_all(more_fields, at.texts);
-            closed.details.fields.extend(more_fields);
             self.add_row(&closed, &closed.details, end, run);
+        }
+        if closed.range.domain.is_some() && run.plan.delivers(outside_range::KIND) {
+            let fields = closed.details.fields;
+            self.outside.note_range(closed.range, at.time, fields);
         }
     }
 

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use cuhost_cupti::api::Value;
 use cuhost_events::enums::value_type;
-use cuhost_events::kinds::{api_parameter, mark_field, range_field};
+use cuhost_events::kinds::{api_parameter, mark_field, outside_range_field, range_field};
 use cuhost_events::{Col, RowWriter, StringId};
 use cuhost_join::Text;
 use cuhost_wire::{TextId, message};
@@ -36,6 +36,7 @@ macro_rules! value_table {
 }
 
 pub const RANGE_FIELDS: ValueTable = value_table!(range_field);
+pub const OUTSIDE_RANGE_FIELDS: ValueTable = value_table!(outside_range_field);
 pub const MARK_FIELDS: ValueTable = value_table!(mark_field);
 pub const PARAMETERS: ValueTable = value_table!(api_parameter);
 

@@ -6,6 +6,7 @@
 
 mod names;
 mod near;
+mod outside;
 mod period;
 mod ranges;
 mod steps;
@@ -14,7 +15,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use cuhost_events::kinds::step;
+use cuhost_events::kinds::{outside_range, range, step};
 use cuhost_events::{Batch, Collected, KindId, Projection, Role, Selection, Subscription};
 use cuhost_steps::{FinderOptions, StepFinder};
 
@@ -52,6 +53,8 @@ pub struct View {
     choice: Option<Choice>,
     /// Whether `step` rows are passed on.
     gives_steps: bool,
+    /// Whether the ranges that are left out are passed on as `outside_range` rows.
+    gives_outside_ranges: bool,
     renamer: Renamer,
     /// `None` where nobody needs steps, so that no batch is held.
     finder: Option<StepFinder>,
@@ -81,6 +84,7 @@ impl View {
         let mut view = View {
             period,
             gives_steps: wanted.has(step::KIND) || choice.as_ref().is_some_and(Choice::is_auto),
+            gives_outside_ranges: wanted.has(outside_range::KIND),
             choice,
             renamer: Renamer::new(options.range_name.clone(), !options.raw_range_names),
             finder: None,
@@ -97,6 +101,9 @@ impl View {
             for column in KindId::all().flat_map(time_columns) {
                 projection.add(column);
             }
+        }
+        if self.selects() && self.gives_outside_ranges {
+            outside::add_columns(projection);
         }
         if self.choice.is_some() {
             RangeSteps::needs(subscription, projection);
@@ -166,7 +173,7 @@ impl View {
         if !self.selects() {
             return Some(batch);
         }
-        let mut kept = self.select(&batch).apply(&batch);
+        let mut kept = self.select(&batch);
         if !self.gives_steps {
             kept.retain(|kind| kind != step::KIND);
         }
@@ -191,12 +198,14 @@ impl View {
         self.period != Period::ALL || self.choice.is_some()
     }
 
-    fn select(&mut self, batch: &Batch) -> Selection {
+    /// The part of a batch that is in view.
+    fn select(&mut self, batch: &Batch) -> Batch {
         let in_steps = match (&mut self.chosen, &self.finder) {
             (Some(chosen), Some(finder)) => Some(chosen.select(batch, finder)),
             _ => None,
         };
         let mut selection = Selection::default();
+        let mut range_mask = Vec::new();
         for table in batch
             .tables()
             .filter(|table| table.kind().role() == Role::Event)
@@ -206,10 +215,17 @@ impl View {
                 None => vec![1; table.rows()],
             };
             self.period.restrict(table, &mut mask);
+            if table.kind() == range::KIND {
+                range_mask.clone_from(&mask);
+            }
             selection
                 .keep_rows(batch, table.kind(), mask)
                 .expect("the mask is as long as the table");
         }
-        selection
+        let mut kept = selection.apply(batch);
+        if self.gives_outside_ranges {
+            outside::add_rows(batch, &range_mask, &mut kept);
+        }
+        kept
     }
 }

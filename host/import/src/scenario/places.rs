@@ -42,6 +42,13 @@ pub struct CaptureKey {
     pub name: String,
 }
 
+#[derive(Clone)]
+pub struct Capture {
+    pub range: Rc<OpenRange>,
+    /// How many capture windows had closed when its graph was last replayed.
+    pub closed_windows: u32,
+}
+
 /// A process of the scenario, with all that its lines have done so far.
 pub struct PlayedProcess {
     id: u64,
@@ -55,7 +62,7 @@ pub struct PlayedProcess {
     pub last_correlation_id: u32,
     /// The id of the graph that each `graph` line replays, by the line's number.
     pub graphs: FxHashMap<usize, u32>,
-    pub captures: FxHashMap<CaptureKey, Rc<OpenRange>>,
+    pub captures: FxHashMap<CaptureKey, Capture>,
     /// The row that it ends with.
     last_row: Row,
     /// The devices, contexts and streams that have a row already, by kind and id.

@@ -143,6 +143,15 @@ impl Row {
         self.fill(name, other.get(other_name).cloned());
     }
 
+    /// Fills each column to which `other` gives a value under the same name.
+    pub fn fill_all_from(&mut self, other: &Row) {
+        for column in self.kind.columns() {
+            if let Some(value) = other.get(column.name()) {
+                self.fill(column.name(), value.clone());
+            }
+        }
+    }
+
     pub fn column(&self, name: &str) -> Option<ColumnId> {
         COLUMNS[self.kind.index()].get(name).copied()
     }

@@ -8,11 +8,11 @@ use cuhost_events::kinds::{api_call, app_exit, launch, range, window};
 use cuhost_events::{ColumnType, Role};
 
 use super::{Around, Outcome, Parent, Player, refuse_body};
-use crate::scenario::Checked;
 use crate::scenario::places::PLACE_KINDS;
 use crate::scenario::row::{OpenRange, Row};
 use crate::scenario::syntax::Line;
 use crate::scenario::timing::TICK;
+use crate::scenario::{Checked, ScenarioError};
 
 impl Player {
     pub(super) fn play_event(&mut self, line: &Line, row: Row, around: Around) -> Outcome {
@@ -88,14 +88,7 @@ impl Player {
             _ => {}
         }
 
-        self.parents.push(Parent {
-            kind: row.kind,
-            children: Vec::new(),
-        });
-        self.play_block(&line.body, &around)?;
-        if let Some(parent) = self.parents.pop() {
-            row.children = parent.children;
-        }
+        row.children = self.play_block_of(&row, &line.body, &around)?;
 
         if row.is_span() {
             self.end_span(&mut row, start)?;
@@ -106,6 +99,22 @@ impl Player {
             }
         }
         Ok(self.emit(&row, process)?)
+    }
+
+    /// Plays the block of `row`, and returns the fields, parameters or metrics that it gave that row.
+    pub(super) fn play_block_of(
+        &mut self,
+        row: &Row,
+        block: &[Line],
+        around: &Around,
+    ) -> Result<Vec<Row>, ScenarioError> {
+        self.parents.push(Parent {
+            kind: row.kind,
+            children: Vec::new(),
+        });
+        self.play_block(block, around)?;
+        let parent = self.parents.pop().expect("it was pushed above");
+        Ok(parent.children)
     }
 
     /// Completes the row of a range that has been located, and has its start.

@@ -2,12 +2,12 @@
 
 use std::rc::Rc;
 
-use cuhost_events::kinds::launch;
+use cuhost_events::kinds::{launch, outside_range, outside_range_field};
 
 use super::{Around, Outcome, Player};
 use crate::scenario::Checked;
 use crate::scenario::launches::{self, Launcher};
-use crate::scenario::places::CaptureKey;
+use crate::scenario::places::{Capture, CaptureKey};
 use crate::scenario::row::{OpenRange, Row, Value};
 use crate::scenario::syntax::Line;
 use crate::scenario::timing::{self, TICK};
@@ -155,7 +155,7 @@ impl Player {
     pub(super) fn play_captured_range(
         &mut self,
         line: &Line,
-        row: Row,
+        mut row: Row,
         mut around: Around,
     ) -> Outcome {
         let outer = around
@@ -168,31 +168,56 @@ impl Player {
             outer_range: outer.as_ref().map(|range| range.id),
             name: row.text("name").unwrap_or_default().into(),
         };
-        let range = match self.processes[process].captures.get(&key) {
-            Some(range) => range.clone(),
-            None => {
-                let during_capture = Around {
-                    innermost_range: outer,
-                    ..around.clone()
-                };
-                let range = self.emit_captured_range(row, &during_capture)?;
-                self.processes[process].captures.insert(key, range.clone());
-                range
-            }
+        let during_capture = Around {
+            innermost_range: outer,
+            ..around.clone()
         };
+        self.locate(&mut row, &during_capture)?;
+        row.fill("start", self.clock);
+        let earlier = self.processes[process].captures.get(&key).cloned();
+        let range = match &earlier {
+            Some(capture) => capture.range.clone(),
+            None => self.open_range(&mut row, &during_capture),
+        };
+        let capture = Capture {
+            range: range.clone(),
+            closed_windows: self.closed_windows,
+        };
+        self.processes[process].captures.insert(key, capture);
+
         if let Some(graph) = &mut around.graph {
-            graph.captured_in = Some(range);
+            graph.captured_in = Some(range.clone());
         }
-        self.play_body(line, &around)
+        row.children = self.play_block_of(&row, &line.body, &around)?;
+
+        match earlier {
+            None => {
+                // The capture is not played, so its ranges take no time.
+                row.fill("end", range.start);
+                self.emit(&row, process)?;
+            }
+            Some(capture) if capture.closed_windows < self.closed_windows => {
+                self.emit_outside_range(&row, &range, process)?;
+            }
+            Some(_) => {}
+        }
+        Ok(())
     }
 
-    /// The capture is not played, so its ranges take no time.
-    fn emit_captured_range(&mut self, mut row: Row, around: &Around) -> Checked<Rc<OpenRange>> {
-        let process = self.locate(&mut row, around)?;
-        row.fill("start", self.clock);
-        let range = self.open_range(&mut row, around);
-        row.fill("end", range.start);
-        self.emit(&row, process)?;
-        Ok(range)
+    /// Tells a later window of a range from a graph's capture, as a live run does.
+    fn emit_outside_range(&mut self, row: &Row, range: &OpenRange, process: usize) -> Checked<()> {
+        if range.domain.is_empty() {
+            return Ok(());
+        }
+        let mut outside = Row::new(outside_range::KIND);
+        outside.fill("id", range.id);
+        outside.fill("start", range.start);
+        outside.fill_all_from(row);
+        for field in &row.children {
+            let mut outside_field = Row::new(outside_range_field::KIND);
+            outside_field.fill_all_from(field);
+            outside.children.push(outside_field);
+        }
+        self.emit(&outside, process)
     }
 }
