@@ -4,7 +4,7 @@ use cuhost_sdk::events::{
     self, ApiCall, CopyDirection, Kernel, MemoryCopy, MemoryKind, Range, Step,
 };
 use cuhost_sdk::prelude::*;
-use cuhost_sdk::{CallCategory, GpuWork, KernelClass, is_compiler_range, kernel_class};
+use cuhost_sdk::{CallCategory, GpuWork, HostWait, KernelClass, is_compiler_range, kernel_class};
 
 use rustc_hash::FxHashMap;
 
@@ -24,23 +24,6 @@ const POOL_HIT_NS: u64 = 50_000;
 
 /// GPU times are interpolated, so work can seem to begin up to this long before the call that launched it.
 const CLOCK_SKEW_NS: u64 = 50_000;
-
-/// The ranges that `--pytorch`, or PyTorch's own profiler, puts around a wait on the host.
-const WAITING_RANGES: [(&str, Problem); 7] = [
-    ("DataLoader.start", Problem::SlowDataloader),
-    ("DataLoader.next", Problem::SlowDataloader),
-    (
-        "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__",
-        Problem::SlowDataloader,
-    ),
-    (
-        "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__",
-        Problem::SlowDataloader,
-    ),
-    ("gc: generation 0", Problem::GcPause),
-    ("gc: generation 1", Problem::GcPause),
-    ("gc: generation 2", Problem::GcPause),
-];
 
 pub enum Event {
     Work(Work),
@@ -75,7 +58,11 @@ impl Input {
     pub fn new() -> Input {
         // These names go in first, so that they are known however many other names a run has.
         let mut input = Input::default();
-        for (name, problem) in WAITING_RANGES {
+        for (name, wait) in HostWait::RANGES {
+            let problem = match wait {
+                HostWait::DataLoader => Problem::SlowDataloader,
+                HostWait::GarbageCollection => Problem::GcPause,
+            };
             *input.waiting_ranges.entry_of(name) = Some(problem);
         }
         input

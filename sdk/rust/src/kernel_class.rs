@@ -60,7 +60,8 @@ type Rule = (KernelClass, &'static str);
 
 const COMMUNICATION: Rule = (
     Communication,
-    "_nccl nvshmem cross_device_reduce _deep_ep_ _all_reduce_ _allreduce_ _all_gather_ _reduce_scatter_ _all_to_all_",
+    "_nccl _rccl _msccl nvshmem cross_device_reduce _quickreduce_ _deep_ep_ _symmetric_memory_ \
+     _all_reduce_ _allreduce_ _all_gather_ _allgather_ _reduce_scatter_ _reducescatter_ _all_to_all_ _alltoall",
 );
 
 /// The first rule that matches decides. Convolution and attention are built from matrix products, and often say so, so
@@ -132,12 +133,12 @@ pub fn kernel_class(name: &str) -> KernelClass {
     let function = spell_as_words(function);
     let template_arguments = spell_as_words(template_arguments);
 
+    if let Some(class) = class_of_inductor_kernel(&function) {
+        return class;
+    }
     // A compute kernel may take NCCL's types as arguments, so only the function's own name counts here.
     if matches(COMMUNICATION, &function) {
         return Communication;
-    }
-    if let Some(class) = class_of_inductor_kernel(&function) {
-        return class;
     }
     match first_match(&function) {
         // PyTorch copies and casts with its element-wise kernel.
@@ -261,6 +262,11 @@ mod tests {
         optimizer | void at::native::multi_tensor_apply_kernel<FusedAdamMathFunctor<float>>(int)
         communication | ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevKernelArgsStorage<4096ul>)
         communication | void vllm::cross_device_reduce_1stage<half, 8>(int)
+        communication | void (anonymous namespace)::multimem_all_reduce_kernel<c10::BFloat16, 16>(c10::BFloat16*)
+        communication | void (anonymous namespace)::two_shot_all_reduce_kernel_inplace<float, 16, 8>(float**)
+        communication | rcclGenericKernel<2, false>(ncclDevComm*)
+        communication | mscclKernel_Sum_half_LL_false(ncclDevComm*)
+        element-wise | triton_poi_fused_add_all_reduce_wait_tensor_3
         copy | void at::native::elementwise_kernel<128, 4, at::native::direct_copy_kernel_cuda(Iterator&)::{lambda()#3}>(int)
         copy | void at::native::CatArrayBatchedCopy<float>(float*)
         other | converge(ncclComm*, gemm_plan)
