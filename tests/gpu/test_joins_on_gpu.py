@@ -16,10 +16,11 @@ def causes(python, root):
 
 
 def kernels_by_range(cuhost, *arguments, **options):
-    """Returns the kernels of the ranges that have any, the codes of the blind spots, and the report."""
+    """Returns the kernels of the ranges that have any, the codes of the blind spots about ranges, and the report."""
     events, report = trace_events(cuhost, "blind_spot", "--plugin", "nvtx_stats", *arguments, **options)
     counts = report.by_name("nvtx_stats", "ranges", "kernels")
-    codes = {row["code"] for row in events["blind_spot"]}
+    # The others depend on what else runs on the GPU.
+    codes = {row["code"] for row in events["blind_spot"] if row["effect"] in ("ambiguous", "unjoined")}
     return {name: count for name, count in counts.items() if count}, codes, report
 
 
@@ -49,8 +50,8 @@ def test_a_bare_loop_is_joined_only_while_each_replay_is_waited_for(cuhost, grap
 
 @pytest.mark.parametrize(("case", "is_blind"), [("late_loop", True), ("late_bare", True), ("late_plain", False)])
 def test_conditional_nodes_from_before_a_late_attach_are_a_blind_spot(cuhost, graphs, case, is_blind):
-    _, codes, _ = kernels_by_range(cuhost, "--late-attach", "--capture-range", "nvtx:measured", "--", graphs, case)
-    assert ("unseen_graph_nodes" in codes) == is_blind
+    _, _, report = kernels_by_range(cuhost, "--late-attach", "--capture-range", "nvtx:measured", "--", graphs, case)
+    assert ("seems to have conditional" in str(report["run"]["blind_spots"])) == is_blind
 
 
 @pytest.mark.parametrize(("case", "ranges"), [("updates", 6), ("deep_updates", 10)])
@@ -94,6 +95,19 @@ def test_backward_work_belongs_to_the_module_that_made_it(cuhost, causes, flag, 
         kernels = {name: kernels[name] for name in expected}
     assert (kernels, codes) == (expected, set())
     assert report.by_name("nvtx_stats", "ranges", "calls")["Net"] == 10
+
+
+def test_a_checkpointed_llama_has_nearly_all_backward_work_in_its_modules(cuhost, causes):
+    kernels, codes, report = kernels_by_range(cuhost, "--pytorch", "--", *causes, "llama")
+    in_model = report.by_name("nvtx_stats", "ranges", "inherited_kernels")["LlamaForCausalLM"]
+    assert in_model > 0.95 * kernels["autograd.backward"] and "backward_modules" not in codes
+    assert kernels["LlamaMLP: model.layers.0.mlp"] == kernels["LlamaMLP: model.layers.1.mlp"]
+
+
+def test_an_ordinary_pytorch_graph_is_not_taken_for_a_conditional_one(cuhost, causes):
+    options = ["--late-attach", "--capture-range", "nvtx:measured"]
+    kernels, _, report = kernels_by_range(cuhost, *options, "--", *causes, "replays")
+    assert kernels["measured"] > 0 and "seems to have conditional" not in str(report["run"]["blind_spots"])
 
 
 def test_a_loader_is_in_no_module_and_no_backward_pass(cuhost, causes):

@@ -140,6 +140,32 @@ def profiled_in_backward() -> None:
     train(Layer(1, wait=profile))
 
 
+def llama() -> None:
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    config = LlamaConfig(hidden_size=256, intermediate_size=512, num_hidden_layers=2, num_attention_heads=4)
+    model = LlamaForCausalLM(config).cuda().train()
+    model.gradient_checkpointing_enable({"use_reentrant": False})
+    tokens = torch.randint(1000, (2, 64), device="cuda")
+    for _ in range(STEPS):
+        model(input_ids=tokens, labels=tokens, use_cache=False).loss.backward()
+
+
+def replays() -> None:
+    """An ordinary graph, made before the range `measured`."""
+    model = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.GELU(), torch.nn.LayerNorm(256)).cuda()
+    x = torch.ones(64, 256, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.no_grad():
+        model(x)
+        with torch.cuda.graph(graph):
+            model(x).clone().sum()
+    with nvtx.range("measured"):
+        for _ in range(STEPS):
+            graph.replay()
+        torch.cuda.synchronize()
+
+
 def allocates() -> None:
     with nvtx.range("grow"):
         torch.empty(1 << 28, device="cuda")
