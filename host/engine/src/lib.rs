@@ -28,6 +28,8 @@
 
 #[cfg(feature = "plugins")]
 mod analysis;
+#[cfg(feature = "plugins")]
+mod convert;
 #[cfg(feature = "export")]
 mod export;
 mod identity;
@@ -46,7 +48,7 @@ mod view;
 mod windows;
 
 pub use cuhost_events::Source;
-pub use cuhost_import::open;
+pub use cuhost_import::{Listener as OpenListener, open, open_with};
 
 #[cfg(feature = "export")]
 pub use export::{Exported, export};
@@ -57,6 +59,7 @@ pub use windows::{Passage, Span, Windows};
 #[cfg(feature = "plugins")]
 pub use {
     analysis::{Needs, Options},
+    convert::convert,
     cuhost_report::Report,
     cuhost_runtime::{DirGrant, Limits, Settings},
     live::{LastReport, LiveListener, LiveRun, Observer, PreparedRun, Recorder},

@@ -13,7 +13,21 @@ use crate::{Language, files};
 pub(crate) const TESTS_FOLDER: &str = "tests";
 
 const SETTINGS_FILE: &str = "plugin.toml";
-const INPUT_EXTENSIONS: &[&str] = &["cuhost", "scenario"];
+const INPUT_EXTENSIONS: &[&str] = &["cuhost", "scenario", "json", "gz", "sqlite", "nsys-rep"];
+
+/// A test has its file's name without the first of these that fits. Saved reports are JSON too, so
+/// not every such file is an input.
+const INPUT_ENDINGS: &[&str] = &[
+    ".cuhost",
+    ".scenario",
+    ".pt.trace.json.gz",
+    ".pt.trace.json",
+    ".trace.json",
+    ".json.gz",
+    ".sqlite.gz",
+    ".sqlite",
+    ".nsys-rep",
+];
 const SOURCE_EXTENSIONS: &[&str] = &["rs", "py", "js", "ts", "c", "h"];
 
 /// A folder that holds a plugin's source and tests.
@@ -123,7 +137,7 @@ impl Project {
         Ok(sources.into_iter().find(|source| modified(source) > built))
     }
 
-    /// Lists the project's tests by name. There is one for each recording and scenario in `tests/`,
+    /// Lists the project's tests by name. There is one for each recording, scenario and trace in `tests/`,
     /// and one for each `[tests.NAME]` of `plugin.toml`. Where both have the same name, the section
     /// adds to the file's test.
     pub fn tests(&self) -> Result<Vec<TestCase>> {
@@ -147,14 +161,20 @@ impl Project {
     fn tests_from_files(&self) -> Result<BTreeMap<String, TestCase>> {
         let mut tests = BTreeMap::new();
         for path in files::list(&self.folder.join(TESTS_FOLDER), INPUT_EXTENSIONS)? {
-            let name = path.file_stem().unwrap_or_default().to_string_lossy();
+            let file_name = path.file_name().unwrap_or_default().to_string_lossy();
+            let mut names = INPUT_ENDINGS
+                .iter()
+                .filter_map(|ending| file_name.strip_suffix(ending));
+            let Some(name) = names.next() else {
+                continue;
+            };
             ensure!(
-                !tests.contains_key(name.as_ref()),
-                "{TESTS_FOLDER}/ has both a recording and a scenario named {name}"
+                !tests.contains_key(name),
+                "{TESTS_FOLDER}/ has two inputs named {name}"
             );
-            let mut test = TestCase::named(&name);
+            let mut test = TestCase::named(name);
             test.inputs.push(path.strip_prefix(&self.folder)?.into());
-            tests.insert(name.into_owned(), test);
+            tests.insert(name.to_owned(), test);
         }
         Ok(tests)
     }

@@ -28,7 +28,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The baseline: a recording, a scenario, or a quoted glob of recordings to merge
+    /// The baseline: a recording, another tool's trace, a scenario, or a folder or quoted glob of files to merge
     before: PathBuf,
 
     /// The run to judge, in the same forms

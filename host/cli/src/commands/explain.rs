@@ -17,6 +17,7 @@ const EXAMPLES: &str = "\
 Examples:
   cuhost explain -- python train.py
   cuhost explain --record run.cuhost -- ./app     keep the events too
+  cuhost explain traces/                          torch.profiler's or Nsight Systems' files
   cuhost explain run.cuhost --plugin mine.wasm    rank your own plugin's findings with the others";
 
 #[derive(clap::Args)]
@@ -27,7 +28,7 @@ Examples:
 )]
 #[command(mut_arg("plugin", |plugin| plugin.help("A plugin to run besides explain's own; repeatable")))]
 pub struct Args {
-    /// Recordings, which are merged on one time axis, or a scenario
+    /// Recordings, other tools' traces or folders of them, which are merged on one time axis, or a scenario
     #[arg(
         value_name = "FILE",
         required_unless_present = "command",
@@ -67,7 +68,11 @@ pub fn run(args: Args) -> Result<u8> {
     if args.command.is_empty() {
         let files = args.files.iter().map(|file| file.display().to_string());
         let subject = Subject::Files(files.collect());
-        return replay::report_on(&args.files, &args.report, |sources| {
+        #[cfg(capture)]
+        let record_path = args.live.record.as_deref();
+        #[cfg(not(capture))]
+        let record_path = None;
+        return replay::report_on(&args.files, record_path, &args.report, |sources| {
             Ok(engine()?.replay(sources, &options)?.explained(&subject))
         });
     }

@@ -14,7 +14,7 @@ use crate::{exit_status, output, progress};
   cuhost export rank-*.cuhost --output job
   duckdb -c \"SELECT rank, name, sum(duration) FROM 'job/kernel/*/*.parquet' GROUP BY ALL\"")]
 pub struct Args {
-    /// Recordings, which are merged on one time axis, or a scenario
+    /// Recordings, other tools' traces or folders of them, which are merged on one time axis, or a scenario
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 

@@ -12,7 +12,6 @@ const MOST_BYTES_READ: u64 = 4 << 20;
 /// What is being written.
 #[derive(Clone, Copy)]
 pub enum Content {
-    #[cfg(capture)]
     Recording,
     /// A report or a comparison, in any format.
     Report,
@@ -23,7 +22,6 @@ impl Content {
     pub(super) fn ensure_may_replace(self, path: &Path) -> Result<()> {
         let head = read_head(path).with_context(|| format!("cannot read {}", path.display()))?;
         let (is_alike, name) = match self {
-            #[cfg(capture)]
             Content::Recording => (cuhost_recording::is_recording(&head), "recording"),
             Content::Report => (
                 cuhost_report::is_report(&String::from_utf8_lossy(&head)),

@@ -92,7 +92,6 @@ impl OutputFile {
         }
     }
 
-    #[cfg(capture)]
     pub fn path(&self) -> &Path {
         &self.path
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use cuhost_events::enums::blindness;
+use cuhost_events::kinds::anomaly;
 use cuhost_events::{Batch, Col, Projection, Subscription, Table};
 
 use super::waits::Waits;
@@ -30,6 +31,8 @@ struct Required {
     code: &'static str,
     effect: u32,
     text: &'static str,
+    /// An anomaly that counts nulls which are no blind spot.
+    excuse: Option<String>,
 }
 
 impl Witness {
@@ -44,6 +47,7 @@ impl Witness {
                     code: "untimed_work",
                     effect: blindness::UNTIMED,
                     text: UNTIMED,
+                    excuse: None,
                 });
             }
             if work.is_join_read(&used.projection) {
@@ -53,6 +57,8 @@ impl Witness {
                     code: "unjoined_work",
                     effect: blindness::UNJOINED,
                     text: UNJOINED,
+                    // Another tool's trace is a cut from a longer run, and often begins with such work.
+                    excuse: Some(cuhost_import::early_work_anomaly(work.kind)),
                 });
             }
         }
@@ -78,7 +84,7 @@ impl Witness {
         let mut sightings = self.waits.observe(batch);
         for required in &self.required {
             if let Some(table) = batch.table(required.work.kind) {
-                required.check(table, &mut sightings);
+                required.check(batch, table, &mut sightings);
             }
         }
         batch_of(&sightings, self.watermark)
@@ -91,12 +97,12 @@ impl Witness {
 }
 
 impl Required {
-    fn check(&self, table: &Table, sightings: &mut Vec<Sighting>) {
+    fn check(&self, batch: &Batch, table: &Table, sightings: &mut Vec<Sighting>) {
         let column = table.column(self.column.id);
         if column.is_some_and(|column| column.validity.is_empty()) {
             return;
         }
-        let mut nulls_by_process = BTreeMap::new();
+        let mut nulls_by_process = BTreeMap::<_, u64>::new();
         for row in 0..table.rows() {
             if table.get(self.column, row).is_none() {
                 *nulls_by_process
@@ -104,6 +110,14 @@ impl Required {
                     .or_default() += 1;
             }
         }
+        for row in batch.each_row(anomaly::KIND) {
+            if row.text(anomaly::NAME).as_deref() == self.excuse.as_deref()
+                && let Some(nulls) = nulls_by_process.get_mut(&row.get(anomaly::PROCESS))
+            {
+                *nulls = nulls.saturating_sub(row.get(anomaly::COUNT).unwrap_or(0));
+            }
+        }
+        nulls_by_process.retain(|_, nulls| *nulls > 0);
         for (process, count) in nulls_by_process {
             sightings.push(Sighting {
                 process,

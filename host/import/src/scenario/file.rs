@@ -3,11 +3,12 @@
 use std::io::{Cursor, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use cuhost_events::{Batch, Progress, Projection, RunHeader, Source, SourceError};
 use cuhost_recording::RecordingFile;
 
 use super::Scenario;
+use crate::KNOWN_FORMATS;
 
 const MAX_SCENARIO_BYTES: u64 = 16 << 20;
 
@@ -27,18 +28,20 @@ impl ScenarioFile {
         input.take(MAX_SCENARIO_BYTES + 1).read_to_end(&mut bytes)?;
         ensure!(
             bytes.len() as u64 <= MAX_SCENARIO_BYTES,
-            "not a cuhost recording, and over a scenario's 16 MiB"
+            "not a cuhost recording, and over a scenario's 16 MiB. {KNOWN_FORMATS}"
         );
         let text = cuhost_events::decode_text(&bytes)
             .ok()
             .filter(|text| !text.contains('\0'))
-            .context("not a cuhost recording, nor a scenario saved as UTF-8")?;
+            .with_context(|| {
+                format!("not a cuhost recording, nor a scenario saved as UTF-8. {KNOWN_FORMATS}")
+            })?;
 
         let is_named_scenario = path.extension().is_some_and(|ending| ending == "scenario");
         let recorded = match Scenario::parse(&text).and_then(|scenario| scenario.record()) {
             Ok(recorded) => recorded,
             Err(error) if is_named_scenario => return Err(error.into()),
-            Err(error) => return Err(anyhow!("not a cuhost recording, nor a scenario: {error}")),
+            Err(error) => bail!("not a cuhost recording, nor a scenario: {error}\n{KNOWN_FORMATS}"),
         };
 
         let name = path.display().to_string();

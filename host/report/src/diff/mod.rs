@@ -9,6 +9,7 @@ mod other_kernels;
 mod pairing;
 mod problems;
 mod render;
+mod spelling;
 mod steps;
 mod table;
 mod wording;

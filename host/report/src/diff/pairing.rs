@@ -12,6 +12,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::Sides;
+use super::spelling::in_any_spelling;
 use crate::Cell;
 
 /// Each pattern matches a part of a name that says nothing about what the kernel does. What it
@@ -73,8 +74,38 @@ pub(super) fn pair_rows(keys: &Sides<Vec<Vec<Cell>>>, variant: Option<usize>) ->
             pairs.extend(pair_variants(before, after));
         }
     }
+    let mut pairs = pair_other_spellings(pairs, keys);
     pairs.sort_by_key(|pair| (pair.after.is_none(), pair.after, pair.before));
     pairs
+}
+
+/// Pairs the rows that are left over, where each run has just one with a name in whatever spelling.
+/// A run that another tool traced has that tool's spelling of C++.
+fn pair_other_spellings(pairs: Vec<Pair>, keys: &Sides<Vec<Vec<Cell>>>) -> Vec<Pair> {
+    let mut settled = Vec::new();
+    let mut left_over: HashMap<Vec<String>, Vec<Pair>> = HashMap::new();
+    for pair in pairs {
+        let key = match (pair.before, pair.after) {
+            (Some(row), None) => &keys.before[row],
+            (None, Some(row)) => &keys.after[row],
+            _ => {
+                settled.push(pair);
+                continue;
+            }
+        };
+        let spelled = key.iter().map(|cell| in_any_spelling(&cell.to_string()));
+        left_over.entry(spelled.collect()).or_default().push(pair);
+    }
+    for alike in left_over.into_values() {
+        match &alike[..] {
+            [one, other] if one.before.is_some() != other.before.is_some() => settled.push(Pair {
+                before: one.before.or(other.before),
+                after: one.after.or(other.after),
+            }),
+            _ => settled.extend(alike),
+        }
+    }
+    settled
 }
 
 fn members(keys: &[Vec<Cell>], variant: Option<usize>) -> impl Iterator<Item = Member> {

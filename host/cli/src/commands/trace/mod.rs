@@ -47,7 +47,7 @@ pub struct Args {
 pub struct LiveFlags {
     /// Also write a recording. Here and in --output, {host}, {rank} and {pid} are filled in
     #[arg(long, value_name = "FILE", help_heading = "Recording")]
-    record: Option<PathBuf>,
+    pub record: Option<PathBuf>,
 
     /// What to collect beyond the plugins' needs: kinds, api_call=GLOB, default, all or none [default: default]
     #[arg(long, value_name = "LIST", help_heading = "Recording")]
@@ -87,12 +87,13 @@ impl Args {
 
 impl LiveFlags {
     /// The flags that can be given on the command line alone. The others may stand in the
-    /// environment, and must not stop a command that has no use for them.
+    /// environment, and must not stop a command that has no use for them. `--record` is not among
+    /// them, since it applies to files too.
     pub fn ids() -> Vec<clap::Id> {
         let command = <Self as clap::Args>::augment_args(clap::Command::new("cuhost"));
         let typed = command
             .get_arguments()
-            .filter(|flag| flag.get_env().is_none());
+            .filter(|flag| flag.get_env().is_none() && flag.get_id() != "record");
         typed.map(|flag| flag.get_id().clone()).collect()
     }
 
