@@ -104,14 +104,14 @@ cross-check:
 
 # Benchmarks. docs/reference/performance.md has their method and figures.
 
-.PHONY: bench bench-gpu bench-ingest bench-plugins bench-replay bench-plugin-start bench-baseline bench-savings bench-gate producers
+.PHONY: bench bench-gpu bench-ingest bench-plugins bench-replay bench-plugin-start bench-steps bench-baseline bench-savings bench-gate producers
 
 PRODUCERS := target/release/examples/producers
 WASM := target/embedded/wasm32-unknown-unknown/plugin
 
 # One at a time, whatever --jobs says, since each needs an idle machine.
 bench: setup
-	$(MAKE) --jobs 1 bench-gpu bench-ingest bench-plugins bench-replay bench-plugin-start
+	$(MAKE) --jobs 1 bench-gpu bench-ingest bench-plugins bench-replay bench-plugin-start bench-steps
 
 # BENCH picks parts and options: make bench-gpu BENCH="storm --scale 3"
 bench-gpu: build
@@ -131,6 +131,10 @@ bench-replay: build
 
 bench-plugin-start: build
 	PYTHONPATH=tests python3 -m bench.plugin_start
+
+bench-steps: toolchain
+	env cargo build --release --locked --package cuhost-steps --example throughput
+	for shape in model ranges graph tiny no_loop; do target/release/examples/throughput $$shape || exit; done
 
 # The error of diagnose's estimates, for docs/guide/idle-gpu.md. JOBS names a folder that examples/jobs/record.py filled.
 bench-savings: build

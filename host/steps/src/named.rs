@@ -17,7 +17,7 @@ pub enum NamedRanges {
     NoneSeen,
     /// They cover their steps, or are no loop's step, or are a chosen part of another range.
     AsTheyAre,
-    /// Each is one training step's, but holds only this percentage of the step's kernel time.
+    /// They are parts of training steps, and hold only this percentage of the steps' kernel time.
     PartOfEachStep { percent: u64 },
 }
 
@@ -50,10 +50,10 @@ pub(crate) fn judge(ops: &[Op], pattern: Option<&Pattern>) -> NamedRanges {
     }
 }
 
-/// Whether a step has one named range, with a backward pass or an update outside it.
+/// Whether a step has named ranges, with a backward pass or an update outside them.
 fn is_part_of_training_step(step: &[Op]) -> bool {
     let mut openings = (0..step.len()).filter(|&place| step[place].is(Traits::OPENS_NAMED));
-    let (Some(place), None) = (openings.next(), openings.next()) else {
+    let Some(place) = openings.next() else {
         return false;
     };
     let named = &step[place];
@@ -61,11 +61,15 @@ fn is_part_of_training_step(step: &[Op]) -> bool {
     // range around everything is its optimizer's.
     let is_parent = |op: &&Op| op.is(Traits::RANGE) && op.depth.checked_add(1) == Some(named.depth);
     let parent = step[..place].iter().rfind(is_parent);
-    if parent.is_some_and(|parent| !parent.is(Traits::OPTIMIZER)) {
+    if named.depth > 0 && !parent.is_some_and(|parent| parent.is(Traits::OPTIMIZER)) {
         return false;
     }
-    let mut outside = step.iter().filter(|op| !op.is(Traits::IN_NAMED));
-    outside.any(|op| {
-        op.is(Traits::BACKWARD | Traits::OPTIMIZER) || (op.kernels > 0 && op.thread != named.thread)
-    })
+    // Micro-batches are steps in their own right, unless they lack their backward passes.
+    let is_alone = openings.next().is_none();
+    let is_missed = |op: &Op| {
+        let is_autograds = op.kernels > 0 && op.thread != named.thread;
+        is_autograds || (is_alone && op.is(Traits::BACKWARD | Traits::OPTIMIZER))
+    };
+    step.iter()
+        .any(|op| !op.is(Traits::IN_NAMED) && is_missed(op))
 }

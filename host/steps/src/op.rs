@@ -41,6 +41,8 @@ bitflags::bitflags! {
         const IN_NAMED = 1 << 13;
         /// The opening of such a range, outside any other of them.
         const OPENS_NAMED = 1 << 14;
+        /// Inside a numbered part of a model, such as one of its layers.
+        const IN_MODULE = 1 << 15;
     }
 }
 
@@ -90,6 +92,12 @@ impl Op {
     #[inline]
     pub fn is(&self, traits: Traits) -> bool {
         self.traits.intersects(traits)
+    }
+
+    /// Whether it opens a range whose name says that it comes once in a step.
+    #[inline]
+    pub fn hints_at_a_step(&self) -> bool {
+        self.is(Traits::RANGE) && self.is(Traits::STEP | Traits::OPTIMIZER)
     }
 
     /// When both the host and the GPU were done with it.
@@ -150,7 +158,10 @@ impl Contexts {
             let context = self.0.entry(thread).or_default();
             for op in run {
                 op.context = *context;
-                *context = *context << 16 | u64::from(op.symbol as u16);
+                // Only a first turn loads code, and its ops should look like those of the others.
+                if !op.is(Traits::LOAD) {
+                    *context = *context << 16 | u64::from(op.symbol as u16);
+                }
             }
         }
     }

@@ -9,6 +9,8 @@ use crate::op::{Op, Traits};
 
 /// How many of the symbols before an op can be part of a marker.
 pub(crate) const DEPTHS: [usize; 3] = [0, 1, 4];
+/// So many laps in a row that are half as long again show that a loop has become another.
+const OUTGROWN_LAPS: usize = 4;
 
 /// Picks out the ops that have one symbol, and come after certain others.
 ///
@@ -24,11 +26,10 @@ pub(crate) struct Marker {
 impl Marker {
     #[inline]
     pub fn of(op: &Op, depth: usize) -> Marker {
-        let mask = u64::MAX.unbounded_shr(64 - 16 * depth as u32);
         Marker {
             symbol: op.symbol,
             depth: depth as u8,
-            context: op.context & mask,
+            context: op.context & context_mask(depth),
         }
     }
 
@@ -40,6 +41,12 @@ impl Marker {
     pub fn matches(&self, op: &Op) -> bool {
         op.symbol == self.symbol && Marker::of(op, self.depth()) == *self
     }
+}
+
+/// The bits of an op's context that a marker of this depth has.
+#[inline]
+pub(crate) fn context_mask(depth: usize) -> u64 {
+    u64::MAX.unbounded_shr(64 - 16 * depth as u32)
 }
 
 /// Locates one end of a turn.
@@ -69,12 +76,19 @@ pub(crate) struct Pattern {
     pub closing: Edge,
     /// Where several threads run the loop at once, the one whose turns are followed.
     pub thread: Option<u32>,
-    /// Whether nearly all turns have the same number of ops.
+    /// How many ops a turn usually has, and whether nearly all have that many.
+    pub length: usize,
     pub is_fixed: bool,
+    /// How many kernels a turn usually has.
+    pub kernels: u32,
     /// Whether a turn is a range, and so starts just when that does.
     pub starts_with_range: bool,
     /// Whether a name says that this is the main loop.
     pub is_hinted: bool,
+    /// Whether the search saw any such name.
+    pub has_seen_hints: bool,
+    /// How many times its weight it counts for, against other loops.
+    pub favour: u64,
     pub outer: Option<OuterLoop>,
     pub found_by: Arc<str>,
     pub typical_ns: u64,
@@ -86,7 +100,7 @@ pub(crate) struct Pattern {
 #[derive(Clone, Debug)]
 pub(crate) struct Turn {
     pub ops: Range<usize>,
-    /// False where the ops ran out before its usual end.
+    /// False where much of it is missing.
     pub is_whole: bool,
 }
 
@@ -97,8 +111,7 @@ impl Pattern {
 
     /// The turns among `ops`, in order. Whatever lies between two of them is no part of the loop.
     pub fn turns(&self, ops: &[Op]) -> Vec<Turn> {
-        let is_anchor = |op: &Op| self.marks(self.anchor, op) && Self::is_outside_tuning(op);
-        let anchors: Vec<usize> = (0..ops.len()).filter(|&at| is_anchor(&ops[at])).collect();
+        let anchors: Vec<usize> = self.anchors(ops).collect();
 
         let mut turns: Vec<Turn> = Vec::with_capacity(anchors.len());
         let mut start = anchors
@@ -113,6 +126,25 @@ impl Pattern {
             start = next_start;
         }
         turns
+    }
+
+    /// Whether the latest ops call for a new search. An evaluation may have come first, and its
+    /// passes would go on being found as parts of the training's steps.
+    pub fn is_outgrown_by(&self, ops: &[Op]) -> bool {
+        if self.is_hinted {
+            return false;
+        }
+        if !self.has_seen_hints && ops.iter().any(Op::hints_at_a_step) {
+            return true;
+        }
+        let latest: Vec<usize> = self.anchors(ops).rev().take(OUTGROWN_LAPS + 1).collect();
+        let is_longer = |pair: &[usize]| (pair[0] - pair[1]) * 2 > self.length * 3;
+        self.is_fixed && latest.len() > OUTGROWN_LAPS && latest.windows(2).all(is_longer)
+    }
+
+    fn anchors(&self, ops: &[Op]) -> impl DoubleEndedIterator<Item = usize> {
+        let is_anchor = |op: &Op| self.marks(self.anchor, op) && Self::is_outside_tuning(op);
+        (0..ops.len()).filter(move |&place| is_anchor(&ops[place]))
     }
 
     /// A range stands for its turn even where that turn compiles.
@@ -157,10 +189,22 @@ impl Pattern {
                 .take_while(|op| own.contains(&op.symbol))
                 .count();
         }
-        let missing = usual_end.saturating_sub(end);
         Turn {
             ops: start..end,
-            is_whole: !self.is_fixed || missing * 4 <= end - start,
+            is_whole: self.is_whole(&ops[start..], closing.is_some()),
         }
+    }
+
+    /// `ops` go up to the next turn, since trials in a first turn can bring its closing forward.
+    fn is_whole(&self, ops: &[Op], has_closing: bool) -> bool {
+        let kernels: u64 = ops.iter().map(|op| u64::from(op.kernels)).sum();
+        let usual = u64::from(self.kernels);
+        if self.is_fixed {
+            return kernels * 4 >= usual * 3;
+        }
+        // Where turns vary, a very short one must show both of a turn's ends.
+        let has_opening = || ops.iter().any(|op| self.marks(self.opening.marker, op));
+        let has_two_markers = self.opening.marker != self.closing.marker;
+        kernels * 4 >= usual || (has_two_markers && has_closing && has_opening())
     }
 }

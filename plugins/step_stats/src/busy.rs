@@ -9,6 +9,8 @@ use cuhost_sdk::events::Step;
 use cuhost_sdk::prelude::*;
 use cuhost_sdk::{GpuOrder, GpuWork, Timed};
 
+use crate::process::MAX_LOOPS;
+
 /// Steps pile up only where a filter has taken away their work.
 const MAX_OPEN_STEPS: usize = 1 << 20;
 
@@ -50,12 +52,17 @@ impl Sweep {
     }
 
     fn close_oldest(&mut self) {
-        if let Some(step) = self.open.pop_front() {
-            self.by_loop
-                .entry(step.loop_number)
-                .or_default()
-                .add(step.busy_ns);
+        let Some(step) = self.open.pop_front() else {
+            return;
+        };
+        if self.by_loop.len() >= MAX_LOOPS && !self.by_loop.contains_key(&step.loop_number) {
+            let lightest = self.by_loop.iter().min_by_key(|(_, busy)| busy.total());
+            if let Some((&number, _)) = lightest {
+                self.by_loop.remove(&number);
+            }
         }
+        let busy = self.by_loop.entry(step.loop_number).or_default();
+        busy.add(step.busy_ns);
     }
 }
 

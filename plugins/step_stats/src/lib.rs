@@ -66,7 +66,7 @@ impl Plugin for StepStats {
             let text = if !self.has_finished {
                 "No loop has been found yet."
             } else if self.busy.has_work() {
-                "This run has no steps: its GPU work does not repeat in a loop of three turns or more."
+                "This run has no steps: its GPU work does not repeat in a loop."
             } else {
                 "This run has no steps, since no GPU work was seen."
             };

@@ -7,9 +7,9 @@ use cuhost_sdk::prelude::*;
 
 use crate::drift::Drift;
 
-const MAX_OUTLIERS: usize = 10;
+pub const MAX_OUTLIERS: usize = 10;
 /// A process that runs for days may go through any number of loops.
-const MAX_LOOPS: usize = 32;
+pub const MAX_LOOPS: usize = 32;
 
 /// The turns of one loop.
 #[derive(Clone, Default)]
@@ -56,12 +56,16 @@ pub struct Loop {
     pub turns: Turns,
     pub total_ns: u64,
     /// Whether it has been the main loop.
-    pub is_numbered: bool,
+    is_numbered: bool,
     outer: Turns,
     outer_turn: Option<OuterTurn>,
 }
 
 impl Loop {
+    fn importance(&self) -> impl Ord + use<> {
+        (self.is_numbered, self.turns.steady.total())
+    }
+
     /// The turns of the loop around it, if it has one.
     pub fn outer_turns(&self) -> Option<Turns> {
         let mut outer = self.outer.clone();
@@ -148,10 +152,10 @@ pub struct ProcessSteps {
 }
 
 impl ProcessSteps {
-    /// The loop whose steps have taken the most time, and its number.
+    /// The loop whose steady steps have taken the most time, and its number.
     pub fn main_loop(&self) -> Option<(u32, &Loop)> {
         let loops = self.loops.iter().map(|(&number, found)| (number, found));
-        loops.max_by_key(|(_, found)| (found.is_numbered, found.total_ns))
+        loops.max_by_key(|(_, found)| found.importance())
     }
 
     /// Returns the number of the loop, where the row is one of its steady turns.
@@ -175,8 +179,13 @@ impl ProcessSteps {
         if row.number().is_some() {
             self.latest_step = row.number();
             self.running = Some(number);
-        } else if self.loops.len() >= MAX_LOOPS && !self.loops.contains_key(&number) {
-            return None;
+        }
+        if self.loops.len() >= MAX_LOOPS && !self.loops.contains_key(&number) {
+            let (&least, _) = self
+                .loops
+                .iter()
+                .min_by_key(|(_, found)| found.importance())?;
+            self.loops.remove(&least);
         }
         let turning = self.loops.entry(number).or_insert_with(|| Loop {
             found_by: row

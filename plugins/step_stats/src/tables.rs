@@ -7,9 +7,8 @@ use cuhost_sdk::events::Phase;
 use cuhost_sdk::prelude::*;
 
 use crate::busy::Medians;
-use crate::process::{Loop, ProcessSteps, Turns};
+use crate::process::{Loop, MAX_OUTLIERS, ProcessSteps, Turns};
 
-const MAX_OUTLIERS: usize = 10;
 /// [`Durations`] rounds its quantiles once it has more values than this, by up to this part.
 const EXACT_VALUES: u64 = 256;
 const ROUNDING: u64 = 256;

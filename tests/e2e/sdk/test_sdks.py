@@ -95,6 +95,16 @@ def test_filters(cuhost, tour, option, kept):
     assert set(report.by_name("kernel_stats", "kernels", "calls")) == kept
 
 
+def test_steps_and_their_kernels(cuhost, tour, tmp_path):
+    (tmp_path / "loop.scenario").write_text("repeat 4\n  kernel solve 1ms\n  sync")
+    cuhost.replay("loop.scenario", *tour, "--opt", "steps=steps.txt", "--output-dir", "out")
+    assert (tmp_path / "out/steps.txt").read_text().splitlines() == [
+        "step 0 start_up 1001000 repeated launches",
+        *(f"step {number} steady 1001000 repeated launches" for number in (1, 2, 3)),
+        *(f"solve in {number}" for number in (1, 2, 3)),
+    ]
+
+
 def test_errors_are_plain_or_say_where(cuhost, tour, language):
     assert replay(cuhost, tour, "fail=plainly", status=3).plugin("tour")["error"].endswith("asked to fail")
     report = replay(cuhost, tour, "fail=stale", status=3)

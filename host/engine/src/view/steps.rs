@@ -180,7 +180,7 @@ impl ChosenSteps {
         let mut notes = Vec::new();
         if let Some(percent) = self.found.values().find_map(|found| found.percent_in_range) {
             notes.push(format!(
-                "--step '{glob}' matches one range in each training step, with {percent}% of its kernel time, \
+                "--step '{glob}' matches only {percent}% of each training step's kernel time, \
                  so whole steps were kept; --plugin nvtx_filter keeps only a range's own work"
             ));
         }

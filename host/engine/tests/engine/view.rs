@@ -298,7 +298,7 @@ fn a_range_around_the_forward_pass_stands_for_the_whole_step() {
         (kept_steps(&run).as_str(), view.steps()),
         ("333444", Some(2))
     );
-    assert!(view.notes()[0].contains("with 25% of its kernel time, so whole steps were kept"));
+    assert!(view.notes()[0].contains("only 25% of each training step's kernel time, so whole"));
     assert!(column(&run, "step.number").is_empty());
 }
 
@@ -311,4 +311,51 @@ fn a_chosen_part_of_a_step_and_a_loop_that_does_not_train_keep_only_the_range() 
         assert_eq!(column(&run, "kernel.name"), ["a"; 6]);
         assert!(view.notes().is_empty());
     }
+}
+
+#[test]
+fn forward_passes_of_micro_batches_stand_for_whole_steps_but_whole_micro_batches_do_not() {
+    let step = |micro_batch: &str| {
+        format!("repeat 6\n  repeat 4\n{micro_batch}  range optimizer.step\n    kernel update 9ms")
+    };
+    let forward = "    range Net\n      kernel a 1ms\n    thread 2\n      kernel b 2ms\n";
+    let (run, view) = seen(&step(forward), &["--step", "Net"]);
+    assert_eq!(
+        (column(&run, "kernel.name").len(), view.steps()),
+        (54, Some(6))
+    );
+
+    let whole = "    range Net\n      kernel a 1ms\n      thread 2\n        kernel b 2ms\n";
+    let (run, view) = seen(&step(whole), &["--step", "Net"]);
+    assert_eq!(
+        (column(&run, "kernel.name").len(), view.steps()),
+        (48, Some(24))
+    );
+}
+
+#[test]
+fn a_pattern_that_matches_nothing_gets_the_nearest_names() {
+    let scenario = "range Train_Step\n  range loader\n  range \"decode 17\"\n    kernel a";
+    let cases: [(&[&str], &str); 6] = [
+        (&["--step", "train_step"], "name is 'Train_Step'"),
+        (&["--step", "STEP"], "name is 'Train_Step'"),
+        (&["--step", "laoder*"], "name is 'loader'"),
+        (&["--step", "zzz"], "nvtx_stats on the whole run lists"),
+        (&["--range-name", r"^Decode \d+=>decode"], "is 'decode 17'"),
+        (&["--range-name", "^Loader$=>data"], "is 'loader'"),
+    ];
+    for (flags, advice) in cases {
+        let notes = seen(scenario, flags).1.notes();
+        let start = format!("no range matches {}", flags[0]);
+        assert!(
+            notes.len() == 1 && notes[0].starts_with(&start),
+            "{notes:?}"
+        );
+        assert!(notes[0].contains(advice), "{notes:?}");
+    }
+
+    let shadowed = ["--range-name", "load=>a", "--range-name", "loader=>b"];
+    assert_eq!(seen(scenario, &shadowed).1.notes(), Vec::<String>::new());
+    let notes = seen("kernel a", &["--step", "step"]).1.notes();
+    assert!(notes[0].contains("no ranges were seen"));
 }

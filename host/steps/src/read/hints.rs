@@ -20,7 +20,7 @@ const OPTIMIZER: &[&str] = &[
     "rmsprop",
 ];
 const BACKWARD: &[&str] = &["backward", "bwd", "grad", "gradient", "dgrad", "wgrad"];
-const STEP: &[&str] = &["step", "iter", "iteration", "timestep"];
+const STEP: &[&str] = &["step", "iter", "iteration", "timestep", "frame"];
 /// Beside one of these words, "step" means something other than the main loop's.
 const OTHER_STEP: &[&str] = &[
     "micro",
@@ -33,6 +33,9 @@ const OTHER_STEP: &[&str] = &[
     "eval",
     "test",
     "warmup",
+    "loop",
+    "init",
+    "setup",
 ];
 const MANY_STEPS: &[&str] = &["epoch", "request"];
 /// Not "compiled", which is what runs afterwards.
@@ -69,8 +72,9 @@ impl Words {
 
 pub(super) fn of_kernel(name: &str) -> Traits {
     let mut traits = Words::of(name).training();
-    // PyTorch's and Apex's optimizers all run through this one.
-    if name.contains("multi_tensor_apply") {
+    // PyTorch's and Apex's optimizers all run through this one. So does the copying of a
+    // list of tensors, which sharded training does in each layer.
+    if name.contains("multi_tensor_apply") && !name.contains("Copy") {
         traits |= Traits::OPTIMIZER;
     }
     traits
@@ -81,7 +85,10 @@ pub(super) fn of_range(name: &str) -> Traits {
     let head = name.split([':', '#']).next().unwrap_or(name);
     let words = Words::of(head);
     let mut traits = words.training();
-    let is_step = words.have(STEP) && !words.have(OTHER_STEP) && traits.is_empty();
+    // A module such as `TimestepEmbedding: time_embed` is no step, but `step: 17` is.
+    let argument = name.split_once(": ").map(|(_, argument)| argument);
+    let is_part = argument.is_some_and(|argument| argument.starts_with(char::is_alphabetic));
+    let is_step = words.have(STEP) && !words.have(OTHER_STEP) && !is_part && traits.is_empty();
     traits.set(Traits::STEP, is_step);
     traits.set(Traits::MANY_STEPS, !is_step && words.have(MANY_STEPS));
     traits.set(Traits::TUNING, words.have(TUNING));
@@ -123,6 +130,7 @@ mod tests {
             ("Optimizer.step#AdamW.step", Traits::OPTIMIZER),
             ("validation_step", Traits::empty()),
             ("Linear: step_embedding", Traits::empty()),
+            ("TimestepEmbedding: time_embed", Traits::empty()),
             ("XlaCompile:#module=jit_f#", Traits::TUNING),
             ("Torch-Compiled Region", Traits::empty()),
         ];

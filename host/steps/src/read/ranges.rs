@@ -21,7 +21,9 @@ const MAX_TITLES: usize = 1 << 14;
 const RECENT_RANGES: usize = 1 << 13;
 
 /// What a range passes on to the work and the ranges inside it.
-const INHERITED: Traits = Traits::TUNING.union(Traits::IN_NAMED);
+const INHERITED: Traits = Traits::TUNING
+    .union(Traits::IN_NAMED)
+    .union(Traits::IN_MODULE);
 const WORTH_AN_OP: Traits = Traits::STEP
     .union(Traits::OPTIMIZER)
     .union(Traits::OPENS_NAMED);
@@ -199,9 +201,11 @@ fn read_name(text: &str, named: Option<&WildMatch>, titles: &mut Titles) -> Name
         Traits::IN_NAMED,
         named.is_some_and(|glob| glob.matches(text)),
     );
+    let module = hints::is_numbered_module(text).then(|| symbol_of(text));
+    traits.set(Traits::IN_MODULE, module.is_some());
     Name {
         symbol,
         traits,
-        module: hints::is_numbered_module(text).then(|| symbol_of(text)),
+        module,
     }
 }

@@ -2,19 +2,24 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
-
+use super::recurrence::{self, Recurrence};
 use super::sequence::{Sequence, Totals};
 use crate::median;
 use crate::op::{Op, Traits};
-use crate::pattern::{DEPTHS, Marker};
+use crate::pattern::Marker;
 
 /// A lap is regular if its length is within this factor of the median.
 const SPREAD: usize = 3;
+/// The same for an input or a result, since a server's requests differ more than steps do.
+const TRANSFER_SPREAD: usize = 10;
 const MIN_REGULAR_SHARE: f64 = 0.6;
+/// Four layers reach this: two of their four laps are like the next.
+const MIN_REPEATING_SHARE: f64 = 0.45;
 /// How many laps are looked at, where looking at all would take too long.
 const SAMPLE: usize = 256;
 const MAX_CYCLE: usize = 16;
+/// How many different kernels make a lap rich.
+const RICH_VARIETY: u32 = 6;
 
 /// A marker that may come once in each turn of some loop. A *lap* runs from it to its next occurrence.
 pub(super) struct Candidate {
@@ -32,8 +37,10 @@ pub(super) struct Candidate {
 }
 
 impl Candidate {
-    fn new(marker: Marker, places: Vec<u32>, sequence: &Sequence) -> Option<Candidate> {
+    fn new(recurrence: Recurrence, sequence: &Sequence) -> Option<Candidate> {
+        let Recurrence { depth, places } = recurrence;
         let op = sequence.ops[places[places.len() / 2] as usize];
+        let marker = Marker::of(&op, depth);
         let candidate = Candidate {
             marker,
             places,
@@ -48,10 +55,12 @@ impl Candidate {
             .saturating_mul(3);
 
         let is_declared = candidate.is_step_range();
+        let is_transfer = depth == 0 && op.is(Traits::UPLOAD | Traits::DOWNLOAD);
+        let spread = if is_transfer { TRANSFER_SPREAD } else { SPREAD };
         let (mut regular_laps, mut even_laps, mut weight) = (0, 0, 0u64);
         for lap in candidate.laps() {
             even_laps += usize::from(lap.len().abs_diff(length) * 4 <= length);
-            let is_regular = lap.len() <= length * SPREAD && length <= lap.len() * SPREAD;
+            let is_regular = lap.len() <= length * spread && length <= lap.len() * spread;
             if is_regular || is_declared {
                 regular_laps += 1;
                 weight = weight.saturating_add(sequence.totals(lap).weight.min(heaviest));
@@ -71,6 +80,11 @@ impl Candidate {
 
     pub fn count(&self) -> usize {
         self.places.len()
+    }
+
+    pub fn count_in(&self, part: Range<usize>) -> usize {
+        let before = |place: usize| self.places.partition_point(|&at| (at as usize) < place);
+        before(part.end) - before(part.start)
     }
 
     pub fn lap(&self, index: usize) -> Range<usize> {
@@ -97,6 +111,29 @@ impl Candidate {
         ))
     }
 
+    /// Whether most laps have the same number of ops.
+    pub fn is_fixed(&self) -> bool {
+        let is_usual = |lap: &Range<usize>| lap.len().abs_diff(self.length) * 50 <= self.length;
+        self.laps().filter(is_usual).count() * 3 >= (self.count() - 1) * 2
+    }
+
+    /// Whether its laps do many different things, as a model's passes do and the loading of its
+    /// weights does not.
+    pub fn is_rich(&self, sequence: &Sequence) -> bool {
+        let lap = &sequence.ops[self.lap((self.count() - 1) / 2)];
+        let mut variety = 0;
+        // One bit for each symbol is exact enough, and there may be thousands of candidates.
+        let mut seen = 0u64;
+        for op in lap.iter().take(SAMPLE) {
+            let bit = 1 << (op.symbol % 64);
+            if seen & bit == 0 && op.kernels > 0 {
+                seen |= bit;
+                variety += op.kernels.min(RICH_VARIETY);
+            }
+        }
+        variety >= RICH_VARIETY
+    }
+
     pub fn is_range(&self) -> bool {
         self.op.is(Traits::RANGE) && self.marker.depth() == 0
     }
@@ -105,9 +142,8 @@ impl Candidate {
         self.is_range() && self.op.is(Traits::STEP)
     }
 
-    /// Whether it is a range whose name says that it comes once in a step.
     pub fn is_hinted(&self) -> bool {
-        self.is_range() && self.op.is(Traits::STEP | Traits::OPTIMIZER)
+        self.is_range() && self.op.hints_at_a_step()
     }
 
     /// Whether the two belong to one loop, or to loops of which one is inside the other.
@@ -127,28 +163,41 @@ impl Candidate {
         let pairs = half.min(5);
         let is_alike = |pair: &usize| {
             let later = laps - 1 - pair * half / pairs;
-            sequence.resemble(self.lap(later - half), self.lap(later))
+            let earlier = later - half;
+            let resemble =
+                |one: usize, other: usize| sequence.resemble(self.lap(one), self.lap(other));
+            // One lap may be unlike the others since it logs, but then its neighbour is not.
+            resemble(earlier, later) || (half > 2 && resemble(earlier + 1, later - 1))
         };
         (0..pairs).filter(is_alike).count() * 2 >= pairs
+    }
+
+    /// Whether many laps do the same as the one before.
+    pub fn repeats(&self, sequence: &Sequence) -> bool {
+        share_alike(&self.sample(sequence), 1) >= MIN_REPEATING_SHARE
     }
 
     /// Whether its laps differ from their neighbours but recur in a cycle. Then the marker comes
     /// several times in each turn, at different points of it.
     pub fn alternates(&self, sequence: &Sequence) -> bool {
-        let sample = self.laps().skip(1).take(SAMPLE);
-        let laps: Vec<Totals> = sample.map(|lap| sequence.totals(lap)).collect();
-        let share_alike = |distance: usize| {
-            let pairs = laps.iter().zip(&laps[distance..]);
-            let alike = pairs
-                .filter(|(one, other)| have_same_work(one, other))
-                .count();
-            alike as f64 / (laps.len() - distance) as f64
-        };
+        let laps = self.sample(sequence);
         let longest_cycle = MAX_CYCLE.min(laps.len() / 2);
-        longest_cycle >= 2
-            && share_alike(1) < 0.45
-            && (2..=longest_cycle).any(|cycle| share_alike(cycle) > 0.8)
+        let has_cycle = (2..=longest_cycle).any(|cycle| share_alike(&laps, cycle) > 0.8);
+        has_cycle && share_alike(&laps, 1) < MIN_REPEATING_SHARE
     }
+
+    fn sample(&self, sequence: &Sequence) -> Vec<Totals> {
+        let laps = self.laps().skip(1).take(SAMPLE);
+        laps.map(|lap| sequence.totals(lap)).collect()
+    }
+}
+
+/// The share of laps that do the same as the one `distance` later.
+fn share_alike(laps: &[Totals], distance: usize) -> f64 {
+    let pairs = laps.iter().zip(laps.iter().skip(distance));
+    let pair_count = pairs.len().max(1);
+    let alike = pairs.filter(|(one, other)| have_same_work(one, other));
+    alike.count() as f64 / pair_count as f64
 }
 
 /// In a long lap, shapes change which kernels the libraries pick, but hardly how many.
@@ -160,48 +209,8 @@ fn have_same_work(one: &Totals, other: &Totals) -> bool {
 
 /// The candidates among the ops that `counts` accepts.
 pub(super) fn find(sequence: &Sequence, counts: impl Fn(&Op) -> bool) -> Vec<Candidate> {
-    let ops = sequence.ops;
-    let mut candidates = Vec::new();
-    // Each depth splits the groups of the one before, so an op that is alone is not looked at again.
-    let all = (0..ops.len() as u32).filter(|&place| counts(&ops[place as usize]));
-    let mut groups = vec![Vec::from_iter(all)];
-    for depth in DEPTHS {
-        let mut finer_groups = Vec::new();
-        for group in groups {
-            let parts = split(&group, |place| Marker::of(&ops[place as usize], depth));
-            for places in parts {
-                let is_new = depth == 0 || places.len() < group.len();
-                if is_new {
-                    let marker = Marker::of(&ops[places[0] as usize], depth);
-                    candidates.extend(Candidate::new(marker, places.clone(), sequence));
-                }
-                finer_groups.push(places);
-            }
-        }
-        groups = finer_groups;
-    }
-    candidates
-}
-
-/// Groups places by their marker, in order of first occurrence. Groups of one are left out.
-fn split(places: &[u32], marker_at: impl Fn(u32) -> Marker) -> Vec<Vec<u32>> {
-    /// A marker that has come once needs no group yet.
-    enum Seen {
-        OnceAt(u32),
-        InGroup(usize),
-    }
-    let mut seen: FxHashMap<Marker, Seen> = FxHashMap::default();
-    let mut groups: Vec<Vec<u32>> = Vec::new();
-    for &place in places {
-        let entry = seen.entry(marker_at(place)).or_insert(Seen::OnceAt(place));
-        match *entry {
-            Seen::InGroup(group) => groups[group].push(place),
-            Seen::OnceAt(first) if first != place => {
-                *entry = Seen::InGroup(groups.len());
-                groups.push(vec![first, place]);
-            }
-            Seen::OnceAt(_) => {}
-        }
-    }
-    groups
+    let recurrences = recurrence::find(sequence, counts).into_iter();
+    recurrences
+        .filter_map(|recurrence| Candidate::new(recurrence, sequence))
+        .collect()
 }

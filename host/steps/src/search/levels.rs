@@ -7,10 +7,13 @@ use super::candidates::Candidate;
 use super::sequence::Sequence;
 use crate::op::Traits;
 
-/// Fewer turns than this make no loop, unless a name says so.
+/// Fewer turns than this make no loop, unless a name or several kernels say so.
 const MIN_TURNS: usize = 3;
+const SURE_MARKERS: usize = 3;
 /// A loop that a name vouches for wins over one that is up to this many times heavier.
 const HINT_FACTOR: u64 = 4;
+/// So does one whose turns do many different things.
+const RICH_FACTOR: u64 = 16;
 /// A loop with fewer turns than this may be a warm-up, and counts for less.
 const ENOUGH_TURNS: u64 = 12;
 /// A loop that keeps loading code may be an autotuner's. It loses to one that is up to this many times lighter.
@@ -27,6 +30,8 @@ pub(super) struct Level<'a> {
     pub anchor: &'a Candidate,
     /// Those that come exactly as often as the anchor.
     pub members: Vec<&'a Candidate>,
+    /// Those too that come once more or less, as they do where the ops end within a turn.
+    pub kin: Vec<&'a Candidate>,
 }
 
 impl<'a> Level<'a> {
@@ -64,9 +69,11 @@ impl<'a> Level<'a> {
             .iter()
             .max_by_key(fitness)
             .expect("no group is empty");
+        let is_kin = |other: &&Candidate| other.count().abs_diff(anchor.count()) <= 1;
         Level {
             anchor,
             members: members.to_vec(),
+            kin: cluster.iter().copied().filter(is_kin).collect(),
         }
     }
 
@@ -78,8 +85,41 @@ impl<'a> Level<'a> {
         self.members.iter().any(|member| member.op.is(traits))
     }
 
+    fn is_a_loop(&self, sequence: &Sequence) -> bool {
+        let anchor = self.anchor;
+        // Among thousands of contexts, some recur by chance.
+        let is_even = anchor.even_laps * 3 >= (anchor.count() - 1) * 2;
+        let is_trusted = anchor.marker.depth() == 0 || is_even;
+        anchor.is_hinted()
+            || self.serves_requests()
+            || (is_trusted && anchor.has_alike_laps(sequence))
+    }
+
+    /// Requests may differ in all but that each takes an input and gives a result.
+    fn serves_requests(&self) -> bool {
+        let moves = |direction| {
+            let is_such =
+                |member: &&Candidate| member.marker.depth() == 0 && member.op.is(direction);
+            self.members.iter().any(is_such)
+        };
+        moves(Traits::UPLOAD) && moves(Traits::DOWNLOAD)
+    }
+
+    /// Any kernel that comes often has laps. A loop's are even, or else each has another of its
+    /// markers in it.
+    fn may_be_chance(&self) -> bool {
+        let anchor = self.anchor;
+        let laps = anchor.count() - 1;
+        let keeps_pace = |other: &&Candidate| {
+            let with_one = anchor.laps().filter(|lap| other.count_in(lap.clone()) == 1);
+            other.marker != anchor.marker && with_one.count() * 10 >= laps * 9
+        };
+        anchor.even_laps * 3 < laps && !anchor.is_range() && !self.kin.iter().any(keeps_pace)
+    }
+
     pub fn can_be_the_step(&self) -> bool {
-        self.count() >= MIN_TURNS || self.anchor.is_hinted()
+        let is_sure = support(&self.members) >= SURE_MARKERS * A_KERNEL;
+        self.count() >= MIN_TURNS || self.anchor.is_hinted() || is_sure
     }
 }
 
@@ -121,7 +161,8 @@ pub(super) fn of_heaviest_nest<'a>(
     let is_in_nest = |candidate: &&Candidate| {
         // Laps leave out one turn, which is much of a loop that has few.
         let weight = candidate.weight + candidate.weight / (candidate.count() as u64 - 1);
-        let needed = heaviest.weight / if candidate.is_hinted() { 10 } else { 3 };
+        let is_named = candidate.is_hinted() || candidate.op.is(Traits::OPTIMIZER);
+        let needed = heaviest.weight / if is_named { 10 } else { 3 };
         weight >= needed && candidate.overlaps(heaviest)
     };
     let mut nest: Vec<&Candidate> = candidates.iter().filter(is_in_nest).collect();
@@ -132,11 +173,14 @@ pub(super) fn of_heaviest_nest<'a>(
     while let Some(fewest) = rest.first() {
         let size = cluster_size(rest, fewest.count());
         let level = Level::new(&rest[..size]);
-        if level.anchor.is_hinted() || level.anchor.has_alike_laps(sequence) {
+        if level.is_a_loop(sequence) {
             levels.push(level);
         }
         rest = &rest[size..];
     }
+    // Around a sure loop, uneven laps are no surprise: requests have any number of tokens.
+    let innermost_sure = levels.iter().rposition(|level| !level.may_be_chance());
+    levels.truncate(innermost_sure.map_or(0, |place| place + 1));
     levels
 }
 
@@ -149,10 +193,21 @@ fn cluster_size(sorted: &[&Candidate], fewest: usize) -> usize {
     1 + sorted.windows(2).take_while(is_near).count()
 }
 
+/// How many times its weight a loop counts for.
+pub(super) fn favour(candidate: &Candidate, sequence: &Sequence) -> u64 {
+    let mut favour = 1;
+    if candidate.is_hinted() {
+        favour *= HINT_FACTOR;
+    }
+    if candidate.is_hinted() || candidate.is_rich(sequence) {
+        favour *= RICH_FACTOR;
+    }
+    favour
+}
+
 /// A loop's claim to be the main one.
-pub(crate) fn claim(weight: u64, turns: u64, is_hinted: bool) -> u64 {
-    let factor = if is_hinted { HINT_FACTOR } else { 1 };
-    weight.saturating_mul(factor * turns.min(ENOUGH_TURNS))
+pub(crate) fn claim(weight: u64, turns: u64, favour: u64) -> u64 {
+    weight.saturating_mul(favour * turns.min(ENOUGH_TURNS))
 }
 
 fn heaviest<'a>(candidates: &'a [Candidate], sequence: &Sequence) -> Option<&'a Candidate> {
@@ -169,11 +224,11 @@ fn heaviest<'a>(candidates: &'a [Candidate], sequence: &Sequence) -> Option<&'a 
         .iter()
         .filter(|candidate| candidate.count() >= MIN_TURNS || candidate.is_hinted())
         .collect();
-    ranked.sort_by_key(|candidate| {
+    ranked.sort_by_cached_key(|candidate| {
         let claim = claim(
             candidate.weight,
             candidate.count() as u64,
-            candidate.is_hinted(),
+            favour(candidate, sequence),
         );
         let may_be_tuning = !candidate.is_hinted()
             && sequence.totals(candidate.span()).loads as usize >= MANY_LOADS;

@@ -2,13 +2,15 @@
 //!
 //! 1. `candidates`: every marker that recurs at a regular distance may count the turns of a loop.
 //! 2. `levels`: those that come equally often mark one loop, and the heaviest nest of loops is kept.
-//! 3. `nesting`: one level of that nest is the step.
+//! 3. `choice`: one level of that nest is the step, judging by what `nesting` says of them.
 //! 4. `edges`: its cycle of ops is cut where a turn begins.
 
 mod candidates;
+mod choice;
 mod edges;
 mod levels;
 mod nesting;
+mod recurrence;
 mod sequence;
 mod tuning;
 mod twins;
@@ -21,11 +23,14 @@ use crate::pattern::{OuterLoop, Pattern};
 use crate::read::Titles;
 use candidates::Candidate;
 pub(crate) use levels::claim;
+use nesting::Nest;
 use sequence::Sequence;
 pub(crate) use tuning::mark_trials;
 
 /// More loads of code than libraries make when they are first used.
 pub(crate) const MANY_LOADS: usize = 8;
+/// Few models have more layers than this.
+const MAX_LAYERS: usize = 128;
 
 /// Which of the run's own ends a stretch of ops has. A window, or the look-ahead, may cut through a turn.
 #[derive(Clone, Copy)]
@@ -60,9 +65,17 @@ pub(crate) fn main_loop(ops: &[Op], ends: Ends, titles: &Titles) -> Option<Found
 
     let candidates = candidates::find(&sequence, can_mark);
     let levels = levels::of_heaviest_nest(&candidates, &sequence);
-    let step = nesting::step_level(&levels, &sequence)?;
+    let nest = Nest {
+        levels: &levels,
+        sequence: &sequence,
+        has_start: ends.has_start,
+    };
+    let step = choice::step_level(&nest)?;
     let anchor = levels[step].anchor;
-    let outer = nesting::outer_level(&levels, step, &sequence).map(|level| level.anchor);
+    if is_inside_a_lone_step(&sequence, anchor) {
+        return None;
+    }
+    let outer = choice::outer_level(&nest, step).map(|level| level.anchor);
     tracing::debug!(
         ops = ops.len(),
         levels = ?Vec::from_iter(levels.iter().map(|level| level.count())),
@@ -72,17 +85,18 @@ pub(crate) fn main_loop(ops: &[Op], ends: Ends, titles: &Titles) -> Option<Found
 
     let edges = edges::find(ops, anchor, ends, is_followed);
     let followed_thread = twins.as_ref().map(|twins| twins.followed);
-    let usual_laps = anchor
-        .laps()
-        .filter(|lap| lap.len().abs_diff(anchor.length) * 50 <= anchor.length);
     let mut pattern = Pattern {
         anchor: anchor.marker,
         opening: edges.opening,
         closing: edges.closing,
         thread: followed_thread.filter(|&thread| thread == anchor.op.thread),
-        is_fixed: usual_laps.count() * 3 >= (anchor.count() - 1) * 2,
+        length: anchor.length,
+        is_fixed: anchor.is_fixed(),
+        kernels: anchor.typical(|lap| sequence.totals(lap).kernels),
         starts_with_range: edges.opens_with_anchor && anchor.is_step_range(),
         is_hinted: anchor.is_hinted(),
+        has_seen_hints: ops.iter().any(Op::hints_at_a_step),
+        favour: levels::favour(anchor, &sequence),
         outer: outer.map(|outer| OuterLoop {
             marker: outer.marker,
             leads: outer.span().start < anchor.lap(0).start + edges.closing.beyond_anchor + 1,
@@ -107,6 +121,16 @@ pub(crate) fn main_loop(ops: &[Op], ends: Ends, titles: &Titles) -> Option<Found
         weight_before: sequence.totals(0..span.start).weight,
         weight_after: sequence.totals_from(end).weight,
     })
+}
+
+/// Where names say that the ops are one step, a short loop that never waits is that step's layers.
+fn is_inside_a_lone_step(sequence: &Sequence, anchor: &Candidate) -> bool {
+    let hints = sequence.ops.iter().filter(|op| op.hints_at_a_step());
+    let mut symbols: Vec<u32> = hints.map(|op| op.symbol).collect();
+    symbols.sort_unstable();
+    let none_recurs = symbols.windows(2).all(|pair| pair[0] != pair[1]);
+    let waits = anchor.typical(|lap| sequence.totals(lap).waits) > 0;
+    !symbols.is_empty() && none_recurs && anchor.count() <= MAX_LAYERS && !waits
 }
 
 fn is_compiling(sequence: &Sequence, anchor: &Candidate) -> bool {

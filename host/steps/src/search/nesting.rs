@@ -1,278 +1,245 @@
-//! Decides which level of a nest of loops is the step.
-//!
-//! Repetition can't tell: 32 layers in each of 10 passes have the shape of 32 tokens in each of 10
-//! requests. So the outer loop is the step, unless a name says otherwise or the inner one shows that
-//! it is a step in its own right.
+//! Describes how one loop lies inside another.
 
-use super::levels::{Level, support};
-use super::sequence::Sequence;
+use std::ops::Range;
+
+use rustc_hash::FxHashSet;
+
+use super::candidates::Candidate;
+use super::levels::Level;
+use super::sequence::{Sequence, Totals};
 use crate::median;
-use crate::op::Traits;
+use crate::op::{Op, Traits};
 
 /// A turn with this many kernels is more than a solver's sweep.
 const MANY_KERNELS: u32 = 16;
-/// Gradients are seldom accumulated over more micro-batches than this, where no optimizer is named.
-const MAX_MICRO_BATCHES: usize = 8;
-/// A loop with fewer turns than this may be no more than chance.
-const FEW_TURNS: usize = 5;
+/// Kernels that are shorter than this cost little more than their launches.
+const TINY_KERNEL_NS: u64 = 20_000;
 
-/// The place of the step among `levels`, which are outermost first.
-pub(super) fn step_level(levels: &[Level], sequence: &Sequence) -> Option<usize> {
-    if let Some(hinted) = hinted_level(levels, sequence) {
-        return Some(hinted);
-    }
-    let mut step = levels.iter().position(Level::can_be_the_step)?;
-    for inner in step + 1..levels.len() {
-        let nesting = Nesting::new(
-            &levels[step],
-            &levels[inner],
-            &levels[inner + 1..],
-            sequence,
-        );
-        if let Some(reason) = nesting.why_inner_is_the_step() {
-            tracing::debug!(
-                turns = levels[inner].count(),
-                reason,
-                "an inner loop is the step"
-            );
-            step = inner;
-        }
-    }
-    Some(step)
+/// Loops of which each is inside the one before.
+pub(super) struct Nest<'a> {
+    pub levels: &'a [Level<'a>],
+    pub sequence: &'a Sequence<'a>,
+    /// Whether the ops begin where the run does, and so show what comes first in a turn.
+    pub has_start: bool,
 }
 
-fn hinted_level(levels: &[Level], sequence: &Sequence) -> Option<usize> {
-    let declared = levels.iter().position(|level| level.anchor.is_step_range());
-    // The innermost, since an epoch has the optimizer's kernels too. One that alternates is one of
-    // two optimizers, as a GAN has.
-    let optimized = levels.iter().rposition(|level| {
-        level.can_be_the_step() && level.has(Traits::OPTIMIZER) && is_whole_update(level, sequence)
-    });
-    declared.into_iter().chain(optimized).min()
-}
-
-/// An optimizer that launches a kernel for each tensor makes a loop too, but one with nothing else in it.
-fn is_whole_update(level: &Level, sequence: &Sequence) -> bool {
-    let has_other_kernels = level.anchor.typical(|lap| {
-        let mut ops = sequence.ops[lap].iter();
-        ops.any(|op| op.kernels > 1 || (op.kernels == 1 && !op.is(Traits::OPTIMIZER)))
-    });
-    has_other_kernels && !level.anchor.alternates(sequence)
-}
-
-/// The loop around the step that is worth reporting, if any.
-pub(super) fn outer_level<'a>(
-    levels: &'a [Level],
-    step: usize,
-    sequence: &Sequence,
-) -> Option<&'a Level<'a>> {
-    let is_loop = |outer: &&Level| {
-        let nesting = Nesting::new(outer, &levels[step], &[], sequence);
-        let is_sure =
-            outer.can_be_the_step() || outer.members.len() >= 8 || outer.anchor.is_range();
-        let adds_work = nesting.extra_ops > 0 || (nesting.has_prologue() && nesting.ratio > 2);
-        is_sure && adds_work && nesting.ratio >= 2 && !nesting.is_scattered()
-    };
-    levels[..step]
-        .iter()
-        .filter(is_loop)
-        .max_by_key(|outer| (support(&outer.members), outer.members.len()))
-}
-
-/// How an inner loop lies in an outer one.
-struct Nesting<'a> {
-    outer: &'a Level<'a>,
-    inner: &'a Level<'a>,
+pub(super) struct Nesting<'a> {
+    nest: &'a Nest<'a>,
+    pub outer: &'a Level<'a>,
+    pub inner: &'a Level<'a>,
     /// The levels inside the inner one.
     deeper: &'a [Level<'a>],
-    sequence: &'a Sequence<'a>,
-    /// How many inner turns each outer one has.
+    /// How many inner turns each outer one has, and the median of that.
     ratios: Vec<usize>,
-    ratio: usize,
-    /// The ops of an inner turn, and those that each outer turn has beside its inner ones.
-    inner_ops: usize,
-    extra_ops: usize,
+    pub ratio: usize,
+    /// A usual lap of the inner loop, and one that has the outer loop's own ops in it too.
+    plain_lap: Range<usize>,
+    marked_lap: Range<usize>,
 }
 
-impl<'a> Nesting<'a> {
-    fn new(
-        outer: &'a Level,
-        inner: &'a Level,
-        deeper: &'a [Level],
-        sequence: &'a Sequence,
-    ) -> Self {
-        let inner_places = &inner.anchor.places;
-        let turns_before = |place: usize| inner_places.partition_point(|&at| (at as usize) < place);
-        let mut ratios: Vec<usize> = outer
-            .anchor
-            .laps()
-            .map(|lap| turns_before(lap.end) - turns_before(lap.start))
-            .collect();
-
-        let mut plain_laps = Vec::new();
-        let mut marked_laps = Vec::new();
-        let mut outer_places = outer
-            .anchor
-            .places
-            .iter()
-            .map(|&place| place as usize)
-            .peekable();
-        for lap in inner.anchor.laps() {
-            let mut is_marked = false;
-            while let Some(place) = outer_places.next_if(|&place| place < lap.end) {
-                is_marked |= place >= lap.start;
-            }
-            if is_marked {
-                marked_laps.push(lap.len());
-            } else {
-                plain_laps.push(lap.len());
-            }
-        }
-        let inner_ops = median(&mut plain_laps);
+impl<'a> Nest<'a> {
+    pub fn nesting(&'a self, outer: usize, inner: usize) -> Nesting<'a> {
+        let deeper = &self.levels[inner + 1..];
+        let (outer, inner) = (&self.levels[outer], &self.levels[inner]);
+        let laps = outer.anchor.laps();
+        let mut ratios: Vec<usize> = laps.map(|lap| inner.anchor.count_in(lap)).collect();
+        let is_marked = |lap: &Range<usize>| outer.anchor.count_in(lap.clone()) > 0;
+        let (marked_laps, plain_laps) = inner.anchor.laps().partition(is_marked);
         Nesting {
+            nest: self,
             outer,
             inner,
             deeper,
-            sequence,
             ratio: median(&mut ratios),
             ratios,
-            inner_ops,
-            extra_ops: median(&mut marked_laps).saturating_sub(inner_ops),
+            plain_lap: of_median_length(plain_laps),
+            marked_lap: of_median_length(marked_laps),
         }
     }
+}
 
-    fn why_inner_is_the_step(&self) -> Option<&'static str> {
-        if self.inner.anchor.alternates(self.sequence) || self.inner_kernels() == 0 {
-            None
-        } else if self.is_scattered() || self.is_cycle_of_shapes() {
-            Some("the outer marker is a variant of one of its kernels")
-        } else if self.ratio < 2 {
-            None
-        } else if self.is_like_tokens() {
-            Some("the host waits for each of its turns")
-        } else if self.ratio > MAX_MICRO_BATCHES && self.inner_is_a_model() {
-            Some("each of its turns runs a whole model")
-        } else if self.is_housekeeping() {
-            Some("the outer loop only interrupts it")
-        } else {
-            None
-        }
+fn of_median_length(mut laps: Vec<Range<usize>>) -> Range<usize> {
+    if laps.is_empty() {
+        return 0..0;
+    }
+    let middle = laps.len() / 2;
+    let by_length = |lap: &Range<usize>| (lap.len(), lap.start);
+    laps.select_nth_unstable_by_key(middle, by_length).1.clone()
+}
+
+/// Whether a lap has a forward and a backward pass. Autograd runs the second on another thread.
+fn is_training(lap: &[Op]) -> bool {
+    let launches = lap.iter().filter(|op| op.kernels > 0);
+    let threads: Vec<u32> = launches.map(|op| op.thread).collect();
+    let passes = threads.chunk_by(PartialEq::eq);
+    let long_passes = passes.filter(|pass| pass.len() * 8 >= threads.len());
+    let busy_threads: FxHashSet<u32> = long_passes.map(|pass| pass[0]).collect();
+    threads.len() >= MANY_KERNELS as usize && busy_threads.len() == 2
+}
+
+/// How the two loops relate.
+impl Nesting<'_> {
+    pub fn is_constant(&self) -> bool {
+        let usual = self.ratios.iter().filter(|&&ratio| ratio == self.ratio);
+        usual.count() * 5 >= self.ratios.len() * 4
+    }
+
+    /// For two markers of one loop. The inner one's other occurrences may also be start-up's or an
+    /// evaluation's, but then its laps there have another length.
+    pub fn inner_marks_more_turns(&self) -> bool {
+        let (outer, inner) = (self.outer.anchor, self.inner.anchor);
+        let is_as_long = inner.length.abs_diff(outer.length) * 4 <= outer.length;
+        let more_even_laps = inner.even_laps.saturating_sub(outer.even_laps);
+        is_as_long && more_even_laps * 2 > inner.count() - outer.count()
     }
 
     /// Whether the outer marker comes at random turns, as a kernel does that only some shapes use.
-    fn is_scattered(&self) -> bool {
+    pub fn is_scattered(&self) -> bool {
         let adjacent = self.ratios.iter().filter(|&&ratio| ratio <= 1).count();
-        let is_random =
-            !self.is_constant() && (adjacent * 10 >= self.ratios.len() || !self.has_prologue());
-        let is_mostly_adjacent = self.ratio <= 1;
-        (is_random || is_mostly_adjacent) && self.extra_ops * 2 < self.inner_ops
+        let is_often_adjacent = adjacent * 10 >= self.ratios.len();
+        let is_random = !self.is_constant() && (is_often_adjacent || !self.has_prologue());
+        is_random && self.extra_ops() * 2 < self.plain_lap.len()
     }
 
-    fn is_cycle_of_shapes(&self) -> bool {
-        self.ratio >= 3 && self.extra_ops == 0 && self.inner_kernels() >= MANY_KERNELS
-    }
-
-    fn is_like_tokens(&self) -> bool {
-        let is_more_than_a_sweep = self.inner_kernels() >= MANY_KERNELS
-            || self.inner.has(Traits::GRAPH)
-            || self.inner_has_layers(2);
-        let ends_with_update =
-            self.extra_ops > 0 && self.outer_has_kernels() && !self.has_prologue();
-        let may_be_micro_batches =
-            ends_with_update && self.is_constant() && self.ratio <= MAX_MICRO_BATCHES;
-        self.inner_waits() && is_more_than_a_sweep && !may_be_micro_batches
-    }
-
-    /// Whether the outer loop is one of logging, saving or evaluating now and then.
-    fn is_housekeeping(&self) -> bool {
-        if self.has_prologue() {
-            return false;
-        }
-        let outer_turns = self.outer.count();
-        let has_kernels = self.outer_has_kernels();
-        let stands_alone = self.inner_waits() || self.inner_is_a_model();
-        if !has_kernels && (stands_alone || (outer_turns < FEW_TURNS && self.ratio > outer_turns)) {
-            return true;
-        }
-        // What is left has the shape of layers too, so it takes more turns inside than outside.
-        let saves = !has_kernels && self.outer_downloads();
-        let evaluates = self.extra_ops >= 2 * self.inner_ops
-            && self.extra_ops * 3 <= self.ratio * self.inner_ops * 2;
-        let margin = if saves || evaluates { 1 } else { 4 };
-        self.ratio >= MAX_MICRO_BATCHES && self.ratio > outer_turns * margin
-    }
-
-    fn is_constant(&self) -> bool {
-        let usual = self
-            .ratios
-            .iter()
-            .filter(|&&ratio| ratio == self.ratio)
-            .count();
-        usual * 5 >= self.ratios.len() * 4
+    pub fn is_cycle_of_shapes(&self) -> bool {
+        self.ratio >= 3 && self.extra_ops() == 0 && self.inner_is_large()
     }
 
     /// Whether each outer turn prepares its inner ones, as an embedding or a first guess does.
-    fn has_prologue(&self) -> bool {
-        let first_inner = self.inner.anchor.places[0];
-        self.outer.members.iter().any(|member| {
-            let op = &member.op;
-            let prepares = op.kernels > 0 || op.is(Traits::UPLOAD | Traits::RANGE);
-            let is_own = member.marker.depth() == 0 && !op.is(Traits::MANY_STEPS);
-            prepares && is_own && member.places[0] < first_inner
+    pub fn has_prologue(&self) -> bool {
+        self.own_markers().any(|marker| {
+            let prepares = marker.op.kernels > 0 || marker.op.is(Traits::UPLOAD | Traits::RANGE);
+            prepares && self.inner_turns_before(marker) == 0
         })
     }
 
-    fn outer_has_kernels(&self) -> bool {
-        let outer_kernels = self
-            .outer
-            .anchor
-            .typical(|lap| self.sequence.totals(lap).kernels);
-        let has_own = self
-            .outer
-            .members
-            .iter()
-            .any(|member| member.marker.depth() == 0 && member.op.kernels > 0);
-        has_own
-            || (self.is_constant()
-                && outer_kernels as usize > self.inner_kernels() as usize * self.ratio)
+    /// Whether each outer turn has work both before and after its inner ones, or a range around them.
+    pub fn is_framed(&self) -> bool {
+        let has_range = self.own_markers().any(|marker| marker.is_range());
+        if !self.nest.has_start {
+            let kernels = self.own_markers().filter(|marker| marker.op.kernels > 0);
+            return has_range || kernels.count() >= 2;
+        }
+        let has_epilogue = self.own_markers().any(|marker| {
+            let concludes = marker.op.kernels > 0 || marker.op.is(Traits::DOWNLOAD);
+            concludes && self.inner_turns_before(marker) > 1
+        });
+        self.has_prologue() && (has_epilogue || has_range)
     }
 
-    fn outer_downloads(&self) -> bool {
-        let downloads = |level: &Level| {
-            level
-                .anchor
-                .typical(|lap| self.sequence.totals(lap).downloads)
-        };
-        downloads(self.outer) as usize > downloads(self.inner) as usize * self.ratio
+    /// Whether the outer loop's work first comes after one inner turn, as under `if step % 10 == 0`.
+    pub fn is_off_beat(&self) -> bool {
+        let mut own = self.own_markers().peekable();
+        let can_tell = self.nest.has_start && self.ratio >= 3 && own.peek().is_some();
+        can_tell && own.all(|marker| self.inner_turns_before(marker) == 1)
     }
 
-    fn inner_kernels(&self) -> u32 {
-        self.inner
-            .anchor
-            .typical(|lap| self.sequence.totals(lap).kernels)
+    /// Whether the inner turns are most of an outer one.
+    pub fn is_mostly_inner(&self) -> bool {
+        self.ratio * self.plain_lap.len() * 5 >= self.outer.anchor.length * 3
     }
 
-    fn inner_waits(&self) -> bool {
-        self.inner
-            .anchor
-            .typical(|lap| self.sequence.totals(lap).waits)
-            > 0
+    /// The ops that come once in an outer turn and in no inner one.
+    fn own_markers(&self) -> impl Iterator<Item = &Candidate> {
+        let is_own =
+            |marker: &&Candidate| marker.marker.depth() == 0 && !marker.op.is(Traits::MANY_STEPS);
+        self.outer.kin.iter().copied().filter(is_own)
     }
 
-    fn inner_is_a_model(&self) -> bool {
-        let is_one_call = self.inner.has(Traits::GRAPH)
-            || (self.inner.anchor.is_range() && self.inner.anchor.op.depth == 0);
-        let has_depth = self.inner_has_layers(3) || (is_one_call && !self.has_prologue());
-        self.inner_kernels() >= MANY_KERNELS && has_depth
+    /// How many come in the outer turn's length before the marker's first occurrence.
+    fn inner_turns_before(&self, marker: &Candidate) -> usize {
+        let first = marker.span().start;
+        let turn_before = first.saturating_sub(marker.length)..first;
+        self.inner.anchor.count_in(turn_before)
+    }
+}
+
+/// What an outer turn does beside its inner ones.
+impl Nesting<'_> {
+    pub fn extra_ops(&self) -> usize {
+        self.marked_lap.len().saturating_sub(self.plain_lap.len())
     }
 
-    /// Whether each inner turn has a loop of its own, with at least so many turns of so many ops.
-    fn inner_has_layers(&self, least: usize) -> bool {
-        self.deeper.iter().any(|level| {
-            let has_enough_turns = level.count() >= self.inner.count() * least;
-            has_enough_turns
-                && level.anchor.length >= least
-                && !level.anchor.alternates(self.sequence)
+    pub fn adds_kernels(&self) -> bool {
+        self.totals(&self.marked_lap).kernels > self.inner_kernels()
+    }
+
+    /// Whether most of them are kernels that no inner turn has. An evaluation's are not.
+    pub fn adds_new_kernels(&self) -> bool {
+        let plain = self.ops(&self.plain_lap);
+        let known: FxHashSet<u32> = plain.iter().map(|op| op.symbol).collect();
+        let is_new = |op: &&Op| op.kernels > 0 && !known.contains(&op.symbol);
+        let new = self.ops(&self.marked_lap).iter().filter(is_new).count();
+        self.adds_kernels() && new * 2 >= self.extra_ops().max(1)
+    }
+
+    /// Whether an outer turn has a forward and a backward pass, and an inner one has not.
+    pub fn adds_training(&self) -> bool {
+        let outer = self.outer.anchor;
+        !self.inner_trains() && is_training(self.ops(&outer.lap((outer.count() - 1) / 2)))
+    }
+
+    pub fn adds_downloads(&self) -> bool {
+        self.totals(&self.marked_lap).downloads > self.totals(&self.plain_lap).downloads
+    }
+
+    fn ops(&self, lap: &Range<usize>) -> &[Op] {
+        &self.nest.sequence.ops[lap.clone()]
+    }
+
+    fn totals(&self, lap: &Range<usize>) -> Totals {
+        self.nest.sequence.totals(lap.clone())
+    }
+}
+
+/// What an inner turn is like.
+impl Nesting<'_> {
+    pub fn inner_kernels(&self) -> u32 {
+        if self.plain_lap.is_empty() {
+            return self.totals(&self.marked_lap).kernels;
+        }
+        self.totals(&self.plain_lap).kernels
+    }
+
+    pub fn inner_waits(&self) -> bool {
+        self.totals(&self.plain_lap).waits > 0
+    }
+
+    pub fn inner_is_large(&self) -> bool {
+        self.inner_kernels() >= MANY_KERNELS
+    }
+
+    pub fn inner_is_tiny(&self) -> bool {
+        let times = self.ops(&self.plain_lap).iter().map(|op| op.kernel_ns);
+        times.fold(0, u64::saturating_add) < TINY_KERNEL_NS * u64::from(self.inner_kernels())
+    }
+
+    pub fn inner_is_more_than_a_sweep(&self) -> bool {
+        self.inner_is_large() || self.inner.has(Traits::GRAPH) || self.inner_has_layers(2)
+    }
+
+    pub fn inner_trains(&self) -> bool {
+        is_training(self.ops(&self.plain_lap))
+    }
+
+    pub fn inner_is_a_model(&self) -> bool {
+        // Numbered modules are told apart, so one comes again only when the whole model does.
+        let mut ops = self.ops(&self.plain_lap).iter();
+        let has_layers = ops.any(|op| op.is(Traits::IN_MODULE)) || self.inner_has_layers(4);
+        let anchor = self.inner.anchor;
+        let is_one_call =
+            self.inner.has(Traits::GRAPH) || (anchor.is_range() && anchor.op.depth == 0);
+        let has_depth = has_layers || (is_one_call && !self.has_prologue());
+        self.inner_is_large() && has_depth
+    }
+
+    /// Whether much of it is a loop of its own, whose turns have at least `least_ops`.
+    fn inner_has_layers(&self, least_ops: usize) -> bool {
+        self.deeper.iter().any(|layers| {
+            let count = layers.anchor.count_in(self.plain_lap.clone());
+            let length = layers.anchor.length;
+            let is_much = count >= 2 && count * length * 4 >= self.plain_lap.len();
+            is_much && length >= least_ops && layers.anchor.repeats(self.nest.sequence)
         })
     }
 }

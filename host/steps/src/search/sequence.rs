@@ -2,12 +2,16 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use crate::op::{Op, Traits};
 
 /// About 200 days. Whatever times a file claims, sums and small multiples of weights can't overflow.
 const MAX_WEIGHT: u64 = u64::MAX >> 10;
+/// Two parts with this many kernels in common, and in the same order, run the same code.
+const MANY_SHARED_KERNELS: usize = 6;
+/// Of a long part, only so many ops are compared.
+const MAX_COMPARED: usize = 8192;
 
 /// Totals over some ops.
 #[derive(Clone, Copy, Default)]
@@ -72,17 +76,44 @@ impl<'a> Sequence<'a> {
         self.totals(start..self.ops.len())
     }
 
-    /// Whether at least two thirds of each part's ops also occur in the other.
+    /// Whether two parts do much the same work.
     pub fn resemble(&self, one: Range<usize>, other: Range<usize>) -> bool {
-        let is_mostly_in = |part: &[Op], whole: &[Op]| {
-            let symbols: FxHashSet<u32> = whole.iter().map(|op| op.symbol).collect();
-            let shared = part
-                .iter()
-                .filter(|op| symbols.contains(&op.symbol))
-                .count();
-            shared * 3 >= part.len() * 2
+        let (one, other) = (self.work_in(one), self.work_in(other));
+        let (in_one, in_other) = (first_places(&one), first_places(&other));
+        let is_mostly_in = |work: &[u32], symbols: &FirstPlaces| {
+            let shared = work.iter().filter(|symbol| symbols.contains_key(symbol));
+            shared.count() * 3 >= work.len() * 2
         };
-        let (one, other) = (&self.ops[one], &self.ops[other]);
-        is_mostly_in(one, other) && is_mostly_in(other, one)
+        // Other shapes may change every matrix product of a model, but leave the rest in its order.
+        let is_as_long = one.len().abs_diff(other.len()) * 4 <= one.len();
+        (is_mostly_in(&one, &in_other) && is_mostly_in(&other, &in_one))
+            || (is_as_long && have_many_in_order(&in_one, &in_other))
     }
+
+    /// The symbols of a part's kernels, or of all its ops if it has none.
+    fn work_in(&self, part: Range<usize>) -> Vec<u32> {
+        let has_kernels = self.totals(part.clone()).kernels > 0;
+        let is_work = |op: &&Op| op.kernels > 0 || !has_kernels;
+        let work = self.ops[part].iter().filter(is_work);
+        work.take(MAX_COMPARED).map(|op| op.symbol).collect()
+    }
+}
+
+/// Where each symbol first comes.
+type FirstPlaces = FxHashMap<u32, usize>;
+
+fn first_places(symbols: &[u32]) -> FirstPlaces {
+    let mut places = FirstPlaces::default();
+    for (place, &symbol) in symbols.iter().enumerate() {
+        places.entry(symbol).or_insert(place);
+    }
+    places
+}
+
+fn have_many_in_order(one: &FirstPlaces, other: &FirstPlaces) -> bool {
+    let in_both = |(symbol, &place): (&u32, &usize)| Some([place, *other.get(symbol)?]);
+    let mut shared: Vec<[usize; 2]> = one.iter().filter_map(in_both).collect();
+    shared.sort_unstable();
+    let reversals = shared.windows(2).filter(|pair| pair[0][1] > pair[1][1]);
+    shared.len() >= MANY_SHARED_KERNELS && reversals.count() * 5 <= shared.len()
 }

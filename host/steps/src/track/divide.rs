@@ -187,11 +187,14 @@ impl Divider<'_> {
     }
 
     fn turns_of(&self, pattern: &Pattern, part: Range<usize>) -> Vec<Turn> {
+        let may_go_on = !self.has_end && part.end == self.ops.len();
         let mut turns = pattern.turns(&self.ops[part]);
-        // A window or a crash has cut it short.
-        if self.has_end {
-            turns.pop_if(|last| !last.is_whole);
-        }
+        let last = turns.pop();
+        // Start-up and evaluation may have a turn's anchor, and little else of it. But a range that
+        // is a step stands for one however little it holds.
+        turns.retain(|turn| turn.is_whole || pattern.is_hinted);
+        // A window or a crash may have cut the last one short.
+        turns.extend(last.filter(|last| last.is_whole || may_go_on));
         turns
     }
 

@@ -29,7 +29,7 @@ impl Loop {
         search::claim(
             self.weight(),
             self.turns + self.turns_in_view,
-            self.pattern.is_hinted,
+            self.pattern.favour,
         )
     }
 
@@ -81,6 +81,22 @@ impl Loops {
         });
         self.found += 1;
         self.known.len() - 1
+    }
+
+    /// Makes what a search has found the main loop. Returns whether that is a new loop.
+    pub fn replace_main(&mut self, found: Found) -> bool {
+        if let Some(main) = self.known.first_mut()
+            && main.pattern.length == found.pattern.length
+        {
+            main.pattern = found.pattern;
+            return false;
+        }
+        let place = self.add(found);
+        if place > 0 {
+            // The old one's anchor may come in the new one's turns, so it must not be looked for.
+            self.known.swap_remove(0);
+        }
+        true
     }
 
     /// The place of the loop that is now the main one. Another must be twice as heavy to take over,

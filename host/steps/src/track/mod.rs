@@ -2,6 +2,7 @@
 
 mod baseline;
 mod compiling;
+mod demand;
 mod divide;
 mod loops;
 mod queue;
@@ -12,9 +13,11 @@ use std::collections::{BTreeMap, VecDeque};
 use crate::named::{self, NamedRanges};
 use crate::op::{Op, Traits};
 use crate::read::Titles;
-use crate::search::{self, Ends, Found};
+use crate::search::{self, Ends};
 use baseline::Baseline;
-use divide::{Content, Divider, Piece};
+pub(crate) use demand::Demand;
+use demand::{cut_off, is_convincing, settled_count};
+use divide::Divider;
 use loops::Loops;
 use queue::OpQueue;
 pub(crate) use stretches::Stretch;
@@ -22,11 +25,6 @@ use stretches::{Decided, Progress};
 
 /// How many stretches are kept after their delivery, for rows that come late.
 const REMEMBERED_STRETCHES: usize = 4096;
-/// A loop that is lighter than this may be part of start-up, so a run must end before it counts.
-const MIN_EARLY_WEIGHT_NS: u64 = 100_000_000;
-/// A loop that has gone on for this long, and for this many turns, is taken for the main one at once.
-const LASTING_NS: u64 = 20_000_000_000;
-const LASTING_TURNS: usize = 32;
 
 /// The tracks of a run, by process.
 #[derive(Default)]
@@ -36,21 +34,6 @@ impl Tracks {
     pub fn entry(&mut self, process: u64) -> &mut Track {
         self.0.entry(process).or_default()
     }
-}
-
-/// How much a track must decide.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Demand {
-    /// The turns that are complete, of a loop that is known.
-    WhatIsSure,
-    /// The same, after a search if no loop is known. Only a loop that has lasted a while counts.
-    WhatHasLasted,
-    /// The same, after a search if no loop is known. Rows before this time leave, stamped or not.
-    Report(u64),
-    /// Everything before this time, if there is a loop.
-    Until(u64),
-    /// Everything. No more ops come, or none before the next capture window.
-    All,
 }
 
 #[derive(Default)]
@@ -126,21 +109,9 @@ impl Track {
     }
 
     pub fn decide(&mut self, demand: Demand, watermark: u64, titles: &Titles) {
-        let has_loop = self.loops.main().is_some();
-        if has_loop || demand != Demand::WhatIsSure {
-            let ops = self.queue.prepared();
-            let count = settled_count(ops, demand, watermark);
-            if self.decided_until.is_none() && demand != Demand::WhatIsSure {
-                search::mark_trials(&mut ops[..count]);
-            }
-            if !has_loop {
-                self.search(count, demand, titles);
-            }
-            if self.loops.main().is_some() {
-                self.make_stretches(count, demand, titles);
-            }
+        if self.loops.main().is_some() || demand != Demand::WhatIsSure {
+            self.advance(demand, watermark, titles);
         }
-
         match demand {
             Demand::WhatIsSure | Demand::WhatHasLasted => {}
             Demand::Report(time) | Demand::Until(time) => {
@@ -176,6 +147,22 @@ impl Track {
             .map_or(0, |op| op.time.saturating_add(1))
     }
 
+    fn advance(&mut self, demand: Demand, watermark: u64, titles: &Titles) {
+        let ops = self.queue.prepared();
+        let count = settled_count(ops, demand, watermark);
+        let main = self.loops.main();
+        if main.is_none_or(|main| main.pattern.is_outgrown_by(&ops[..count])) {
+            if demand == Demand::WhatIsSure {
+                return;
+            }
+            search::mark_trials(&mut ops[..count]);
+            self.search(count, demand, titles);
+        }
+        if self.loops.main().is_some() {
+            self.make_stretches(count, demand, titles);
+        }
+    }
+
     /// What comes next is another capture window, which has its own start-up.
     fn pause(&mut self) {
         self.drop_oldest_ops(0);
@@ -189,7 +176,7 @@ impl Track {
 
     fn search(&mut self, count: usize, demand: Demand, titles: &Titles) {
         let ends = Ends {
-            has_start: !self.starts_midway,
+            has_start: !self.starts_midway && self.decided_until.is_none(),
             has_end: demand == Demand::All && (self.ended.is_some() || !self.starts_midway),
         };
         let search = |ops: &[Op]| {
@@ -213,7 +200,10 @@ impl Track {
             judged => self.named_ranges = judged,
         }
         if let Some(found) = found {
-            self.loops.add(found);
+            let is_another = self.loops.replace_main(found);
+            if is_another {
+                self.progress.baseline = Baseline::default();
+            }
         }
     }
 
@@ -269,80 +259,4 @@ impl Track {
         }
         self.loops.tidy(main);
     }
-}
-
-/// How many ops are so old that none is likely to come before them any more.
-fn settled_count(ops: &[Op], demand: Demand, watermark: u64) -> usize {
-    // The watermark speaks of ends. But a stream's work ends in the order of its launches.
-    let is_behind_watermark =
-        |op: &Op| op.is(Traits::WORK | Traits::WAIT) && op.finished() <= watermark;
-    let sure = ops
-        .iter()
-        .rposition(is_behind_watermark)
-        .map_or(0, |last| last + 1);
-    match demand {
-        Demand::WhatIsSure | Demand::WhatHasLasted => sure,
-        Demand::Until(time) => {
-            let demanded = ops.partition_point(|op| op.time < time);
-            sure.max(demanded + (ops.len() - demanded) / 2)
-        }
-        Demand::Report(_) | Demand::All => ops.len(),
-    }
-}
-
-fn is_convincing(found: &Found, demand: Demand) -> bool {
-    let Found {
-        weight,
-        weight_before,
-        weight_after,
-        ..
-    } = *found;
-    let is_hinted = found.pattern.is_hinted;
-    match demand {
-        // A little loop that prepares one long computation is not what the program is about.
-        Demand::All => is_hinted || (weight * 4 >= weight_after && weight * 50 >= weight_before),
-        // While none of its rows has to leave, a longer look costs nothing.
-        Demand::Until(time) | Demand::Report(time) => {
-            let is_heavy = weight >= MIN_EARLY_WEIGHT_NS || found.turns >= 1000;
-            let is_main = is_heavy && weight >= weight_after && !found.is_compiling;
-            found.began < time && (is_hinted || is_main)
-        }
-        Demand::WhatHasLasted => {
-            let lasted_ns = found.pattern.typical_ns.saturating_mul(found.turns as u64);
-            let is_main = weight >= weight_after && !found.is_compiling;
-            is_main && lasted_ns >= LASTING_NS && found.turns >= LASTING_TURNS
-        }
-        Demand::WhatIsSure => false,
-    }
-}
-
-/// Leaves the pieces that are decided, and gives the time at which they end.
-fn cut_off(pieces: &mut Vec<Piece>, ops: &[Op], demand: Demand, ended: Option<u64>) -> u64 {
-    let last = pieces.len() - 1;
-    let demanded = match demand {
-        Demand::All => {
-            let host_ends = ops[pieces[last].ops.clone()].iter().map(|op| op.host_end);
-            return host_ends.chain(ended).fold(pieces[last].start, u64::max);
-        }
-        Demand::Until(time) => time,
-        Demand::WhatIsSure | Demand::WhatHasLasted | Demand::Report(_) => 0,
-    };
-    // The last turn may have more ops to come, and what follows it may be the start of the next.
-    let sure = pieces
-        .iter()
-        .rposition(|piece| piece.turn_of().is_some())
-        .unwrap_or(0);
-    let kept = sure.max(pieces.partition_point(|piece| piece.start < demanded));
-    if kept <= last {
-        let end = pieces[kept].start;
-        pieces.truncate(kept);
-        return end;
-    }
-    let open = &mut pieces[last];
-    debug_assert!(open.content == Content::Between);
-    open.ops.end = open
-        .ops
-        .start
-        .max(ops.partition_point(|op| op.time < demanded));
-    demanded
 }

@@ -47,6 +47,7 @@ void plugin_describe(void) {
   cuhost_declare_option("min_ns", "Keep kernels this long", "0");
   cuhost_declare_option("tag", "Evidence to add", NULL);
   cuhost_declare_file_option("notes", "Text to copy");
+  cuhost_declare_option("steps", "Write the steps to this file", NULL);
   cuhost_declare_option("fail", "How to fail", "never");
   cuhost_subscribe("kernel");
   cuhost_subscribe("copy");
@@ -59,6 +60,7 @@ void plugin_start(void) {
   cuhost_subscribe_to("future", NULL, 0, false);
   cuhost_subscribe_to("api_call", (const char *[]){"cudaMalloc*"}, 1, false);
   cuhost_subscribe_to("api_parameter", (const char *[]){"cudaMalloc*"}, 1, false);
+  if (cuhost_option("steps")) cuhost_subscribe_to("step", NULL, 0, true);
   cuhost_limit_columns("copy", (const char *[]){"direction", "bytes"}, 2);
   cuhost_log("logged %s", "é");
   printf("printed %d\n", 1);
@@ -75,8 +77,22 @@ void plugin_start(void) {
     added->real = cuhost_##kind##_real(row); \
   } while (0)
 
+static void write_steps(const char *file) {
+  CUHOST_EACH(step, s) {
+    if (!cuhost_step_has_number(s)) continue;
+    const char *phase = cuhost_enum_name("Phase", cuhost_step_phase(s));
+    cuhost_print_file(file, "step %d %s %d %s\n", (int)cuhost_step_number(s), phase, (int)cuhost_step_duration(s),
+                      cuhost_step_found_by(s));
+  }
+  CUHOST_EACH(kernel, k) {
+    if (cuhost_kernel_phase(k) != CUHOST_PHASE_STEADY) continue;
+    cuhost_print_file(file, "%s in %d\n", cuhost_kernel_name(k), (int)cuhost_kernel_step(k));
+  }
+}
+
 void plugin_on_batch(void) {
   if (fails("plainly")) return cuhost_fail("asked to %s", "fail");
+  if (cuhost_option("steps")) write_steps(cuhost_option("steps"));
   futures += CUHOST_COUNT(future);
   CUHOST_EACH(kernel, k) {
     kernel *added = &kernels[kernel_count++];

@@ -10,6 +10,15 @@ let futures = 0;
 let grid = 0;
 let kept: cuhost.Kernel;
 
+function writeSteps(batch: cuhost.Batch, file: string) {
+  for (const { number, phase, duration, foundBy } of batch.steps) {
+    if (number !== null) cuhost.writeFile(file, `step ${number} ${phase} ${duration} ${foundBy}\n`);
+  }
+  for (const { name, step, phase } of batch.kernels) {
+    if (phase === "steady") cuhost.writeFile(file, `${name} in ${step}\n`);
+  }
+}
+
 export default cuhost.definePlugin({
   name: "tour",
   version: "1.2.3",
@@ -20,21 +29,24 @@ export default cuhost.definePlugin({
     min_ns: cuhost.option("Keep kernels this long", 0),
     tag: cuhost.repeatedOption("Evidence to add"),
     notes: cuhost.fileOption("Text to copy"),
+    steps: cuhost.optionalOption("Write the steps to this file"),
     fail: cuhost.option("How to fail", "never"),
   },
 
-  start() {
+  start({ steps }) {
     for (const kind of ["range", "range_field", "future"] as const) cuhost.subscribe(kind, { required: false });
     for (const kind of ["api_call", "api_parameter"] as const) {
       cuhost.subscribe(kind, { functions: ["cudaMalloc*"], required: false });
     }
+    if (steps !== null) cuhost.subscribe("step");
     cuhost.limitColumns("copy", ["direction", "bytes"]);
     cuhost.log("logged é");
     console.log("printed", 1);
   },
 
-  onBatch(batch, { fail }) {
+  onBatch(batch, { fail, steps }) {
     if (fail === "plainly") throw new cuhost.PluginError("asked to fail");
+    if (steps !== null) writeSteps(batch, steps);
     futures += batch.futures.length;
     grid += batch.kernels.column("gridX").reduce((sum, blocks) => sum + blocks, 0);
     for (const kernel of batch.kernels) {

@@ -14,6 +14,7 @@ class Tour(cuhost.Plugin):
     min_ns = cuhost.option("Keep kernels this long", default=0)
     tag = cuhost.repeated_option("Evidence to add")
     notes = cuhost.file_option("Text to copy")
+    steps = cuhost.optional_option("Write the steps to this file")
     fail = cuhost.option("How to fail", default="never")
 
     def start(self):
@@ -22,6 +23,8 @@ class Tour(cuhost.Plugin):
             cuhost.subscribe(kind, required=False)
         for kind in (cuhost.ApiCall, cuhost.ApiParameter):
             cuhost.subscribe(kind, functions=["cudaMalloc*"], required=False)
+        if self.steps:
+            cuhost.subscribe(cuhost.Step)
         cuhost.limit_columns(cuhost.MemoryCopy, ["direction", "bytes"])
         cuhost.log("logged é")
         print("printed", 1)
@@ -29,6 +32,8 @@ class Tour(cuhost.Plugin):
     def on_batch(self, batch):
         if self.fail == "plainly":
             raise cuhost.PluginError("asked to fail")
+        if self.steps:
+            self.write_steps(batch)
         self.futures += len(batch.futures)
         self.grid += sum(batch.kernels.column(cuhost.Kernel.grid_x))
         for kernel in batch.kernels:
@@ -42,6 +47,14 @@ class Tour(cuhost.Plugin):
             self.values += [(nvtx_range.name, field.name, field.value) for field in nvtx_range.fields]
         for call in batch.api_calls:
             self.values += [(value.parent.name, value.name, value.value) for value in call.parameters]
+
+    def write_steps(self, batch):
+        for step in batch.steps:
+            if step.number is not None:
+                cuhost.write_file(self.steps, f"step {step.number} {step.phase} {step.duration} {step.found_by}\n")
+        for kernel in batch.kernels:
+            if kernel.phase == cuhost.Phase.STEADY:
+                cuhost.write_file(self.steps, f"{kernel.name} in {kernel.step}\n")
 
     def select(self, batch):
         if self.inside is not None:
