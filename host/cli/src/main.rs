@@ -11,12 +11,16 @@ mod log;
 mod output;
 mod progress;
 mod terminal;
+#[cfg(target_os = "linux")]
+mod ulimits;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
 fn main() -> ExitCode {
+    #[cfg(target_os = "linux")]
+    ulimits::adapt();
     let cli = args::Cli::parse();
     log::start();
     match cli.run() {

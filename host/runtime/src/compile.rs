@@ -14,6 +14,7 @@ use wasi_preview1_component_adapter_provider::{
 use wasmtime::component::{Component, InstancePre};
 use wasmtime::{Config, Engine, EngineWeak};
 
+use crate::address_space;
 use crate::cache::Cache;
 use crate::link::{self, Import};
 use crate::state::State;
@@ -55,6 +56,7 @@ impl Runtime {
         let mut config = Config::new();
         config.epoch_interruption(true);
         config.max_wasm_stack(WASM_STACK_BYTES);
+        address_space::fit_memories(&mut config);
         let engine = Engine::new(&config).map_err(|error| anyhow!("{error:#}"))?;
 
         let weak_engine = engine.weak();
@@ -113,7 +115,7 @@ impl Runtime {
 
         let _progress = on_compile();
         let began = Instant::now();
-        let component = self.compile_anew(wasm)?;
+        let component = address_space::with_fitting_threads(|| self.compile_anew(wasm))?;
         tracing::debug!(bytes = wasm.len(), time = ?began.elapsed(), "compiled a plugin");
 
         if let Some(entry) = entry

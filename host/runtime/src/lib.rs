@@ -3,6 +3,7 @@
 //! A [`Runtime`] compiles a `.wasm` file, [`Plugin`] is one running copy of it, and a [`Pipeline`] feeds
 //! several, each on a thread of its own.
 
+mod address_space;
 mod cache;
 mod compile;
 mod draft;
@@ -20,6 +21,7 @@ mod sandbox;
 mod state;
 mod worker;
 
+pub use address_space::is_address_space_scarce;
 pub use compile::{Compiled, Runtime};
 pub use files::OutputFolder;
 pub use limits::Limits;

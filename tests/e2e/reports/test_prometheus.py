@@ -83,3 +83,30 @@ def test_a_taken_port_stops_cuhost_before_the_app(cuhost):
         address = f"127.0.0.1:{taken.getsockname()[1]}"
         done = cuhost.run("--metrics-listen", address, "--", "touch", "started", status=125)
     assert address in done.stderr and not (cuhost.folder / "started").exists()
+
+
+def test_slow_and_many_clients_hold_up_neither_a_scrape_nor_the_run(cuhost, standin, tmp_path):
+    script = 'repeat 300 { kernel generated_%i }; sync; readline; fork { exec "kernel late; sync" }; wait'
+    report, log = tmp_path / "report.json", tmp_path / "cuhost.log"
+    options = ["--metrics-listen", "127.0.0.1:0", "--format", "json", "--output", report]
+    # There are more clients than cuhost may have descriptors.
+    app = ["prlimit", "--nofile=200", cuhost.path, *options, *standin.arguments(script)]
+    requests = [b"", b"GET /met", b"GET /metrics HTTP/1.1\r\n\r\n", b"\xff" * 100, b"GET /" + b"a" * 20000]
+    with (
+        running(app, log, env=cuhost.env | standin.env, stdin=subprocess.PIPE) as traced,
+        contextlib.ExitStack() as clients,
+    ):
+        port = int(logged(r"http://127\.0\.0\.1:(\d+)/metrics", log))
+        for request in requests * 120:
+            client = clients.enter_context(socket.create_connection(("127.0.0.1", port)))
+            with contextlib.suppress(ConnectionError):
+                client.sendall(request)
+
+        def scrape():
+            with DIRECT.open(f"http://127.0.0.1:{port}/metrics", timeout=20) as response:
+                return response.read().decode()
+
+        eventually(lambda: 'cuhost_events_total{kind="kernel"} 300' in scrape(), scrape)
+        traced.communicate(b"\n", timeout=20)
+    run = json.loads(report.read_text())["run"]
+    assert (traced.returncode, run["complete"], run["events"]["kernel"]) == (0, True, 301)

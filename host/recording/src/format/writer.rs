@@ -75,6 +75,10 @@ impl<W: Write> Writer<W> {
         self.bytes_written
     }
 
+    pub fn get_mut(&mut self) -> &mut W {
+        &mut self.output
+    }
+
     pub fn into_inner(self) -> W {
         self.output
     }

@@ -3,73 +3,69 @@
 mod exporter;
 mod naming;
 mod samples;
+mod server;
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use anyhow::anyhow;
-use tiny_http::{Header, Response, Server};
+use tokio::net::TcpListener;
+use tokio::sync::oneshot;
 
 use crate::Report;
 use exporter::Exporter;
-
-const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+use server::Page;
 
 /// Serves `/metrics` until it is dropped.
 pub struct MetricsServer {
-    server: Arc<Server>,
+    address: SocketAddr,
+    /// Dropped to stop the thread.
+    running: Option<oneshot::Sender<()>>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl MetricsServer {
-    /// Calls `report` once for each scrape.
+    /// Calls `report` for each scrape, or twice a second if they come faster for long.
     pub fn start(
         address: SocketAddr,
         report: impl Fn() -> Report + Send + 'static,
     ) -> anyhow::Result<MetricsServer> {
-        let server = Server::http(address)
+        let listener = std::net::TcpListener::bind(address)
             .map_err(|error| anyhow!("cannot serve metrics on {address}: {error}"))?;
-        let server = Arc::new(server);
-        let shared = Arc::clone(&server);
-        let thread = thread::Builder::new()
-            .name("metrics".to_owned())
-            .spawn(move || serve(&shared, report))?;
+        listener.set_nonblocking(true)?;
+        let address = listener.local_addr()?;
+
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        let in_runtime = runtime.enter();
+        let mut exporter = Exporter::default();
+        let page = Page::new(move || exporter.scrape(&report()));
+        tokio::spawn(server::serve(TcpListener::from_std(listener)?, page));
+        drop(in_runtime);
+
+        // Every connection closes with the runtime, so no client holds up the end of the run.
+        let (running, stopped) = oneshot::channel();
+        let serve = move || drop(runtime.block_on(stopped));
+        let thread = thread::Builder::new().name("metrics".into()).spawn(serve)?;
         Ok(MetricsServer {
-            server,
+            address,
+            running: Some(running),
             thread: Some(thread),
         })
     }
 
     /// Where it listens, which tells the port when 0 was asked for.
     pub fn address(&self) -> SocketAddr {
-        let address = self.server.server_addr();
-        address.to_ip().expect("the server listens on TCP")
+        self.address
     }
 }
 
 impl Drop for MetricsServer {
     fn drop(&mut self) {
-        self.server.unblock();
+        self.running = None;
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }
-    }
-}
-
-fn serve(server: &Server, report: impl Fn() -> Report) {
-    let mut exporter = Exporter::default();
-    for request in server.incoming_requests() {
-        tracing::debug!(url = request.url(), "answering a request for metrics");
-        let path = request.url().split('?').next();
-        let response = if path == Some("/metrics") {
-            let content_type =
-                Header::from_bytes("Content-Type", CONTENT_TYPE).expect("the header is ASCII");
-            Response::from_string(exporter.scrape(&report())).with_header(content_type)
-        } else {
-            Response::from_string("cuhost serves /metrics\n").with_status_code(404)
-        };
-        // A client that stops reading must hold up neither other scrapes nor the end of the run.
-        thread::spawn(move || request.respond(response));
     }
 }

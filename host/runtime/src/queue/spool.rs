@@ -16,6 +16,9 @@ use crate::Limits;
 /// The spool is up to this many files, so that those already read give their space back.
 const SPOOL_FILES: u64 = 16;
 
+/// Under `ulimit -f` the files are smaller, and there may be this many. Each takes two descriptors.
+const MAX_SMALL_FILES: usize = 128;
+
 /// How many items may wait while one is being compressed and written.
 const THREAD_BACKLOG: usize = 32;
 
@@ -134,10 +137,16 @@ impl Spool {
 
     fn write(&mut self, batch: &Batch) -> io::Result<Arc<SpoolFile>> {
         // A file is put back only after a good write, since nothing can follow half a batch.
-        let mut open = match self.newest.take() {
-            Some(open) => open,
-            None => self.create_file()?,
-        };
+        if let Some(open) = self.newest.take() {
+            match self.append(open, batch) {
+                Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {}
+                result => return result,
+            }
+        }
+        self.append(self.create_file()?, batch)
+    }
+
+    fn append(&mut self, mut open: OpenFile, batch: &Batch) -> io::Result<Arc<SpoolFile>> {
         open.writer.write(batch)?;
 
         let file_bytes = open.writer.bytes_written();
@@ -153,6 +162,10 @@ impl Spool {
     }
 
     fn create_file(&self) -> io::Result<OpenFile> {
+        // The spool and each of its files hold this counter.
+        if Arc::strong_count(&self.disk_bytes) > MAX_SMALL_FILES {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
         // It has a name just long enough to be opened twice, which gives each side its own position.
         let named = tempfile::NamedTempFile::new_in(&self.folder)?;
         let reading = BufReader::new(named.reopen()?);

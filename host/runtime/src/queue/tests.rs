@@ -105,3 +105,27 @@ fn a_spool_that_cannot_be_written_says_why() {
     );
     assert!(spool.failure.unwrap().contains("/no/such/folder"));
 }
+
+/// A limit holds for a whole process, so this test runs itself again in one that has it.
+#[test]
+#[cfg(unix)]
+fn under_a_limit_on_files_the_spool_goes_on_in_new_ones() {
+    const LIMITED: &str = "CUHOST_TEST_IS_LIMITED";
+    if std::env::var_os(LIMITED).is_some() {
+        let (received, spool) = overflow(Limits::default());
+        assert_eq!(received.kernel_numbers, Vec::from_iter(0..2000));
+        assert!(spool.bytes > 8 * 1024, "{spool:?}");
+        return;
+    }
+    let output = std::process::Command::new("sh")
+        .args([
+            "-c",
+            "trap '' XFSZ; ulimit -f 8; exec \"$0\" under_a_limit_on_files",
+        ])
+        .arg(std::env::current_exe().unwrap())
+        .env(LIMITED, "1")
+        .output()
+        .unwrap();
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    assert!(stdout.contains(" 1 passed"), "{stdout}");
+}

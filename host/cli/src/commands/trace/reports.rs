@@ -74,7 +74,12 @@ impl WindowReports {
             let path = output::with_tag(path, &format!("window{window}"));
             written.destination = Destination::File(OutputFile::open(&path, Content::Report)?);
         }
-        self.write(&mut written.destination, report)
+        let result = self.write(&mut written.destination, report);
+        if result.is_err() && self.path.is_some() {
+            // A full disk must not cost the user a run that can't be repeated.
+            self.write(&mut Destination::Stream(Stream::Stderr), report)?;
+        }
+        result
     }
 
     /// A file is brought up to date. A stream's reader expects one report for each window, so there
