@@ -94,6 +94,7 @@ def eventually(check):
 
 KERNELS_PER_ROUND = 50
 FATAL = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1]
+FLUSHING = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 CRASHES = [signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT]
 
 
@@ -115,7 +116,9 @@ def end_at_random(cuhost, arguments, env, seeds, workers):
         story = f"seed {seed}: {number.name} to the {target} after {rounds} rounds: {report['run']}"
         assert rounds * KERNELS_PER_ROUND <= launched <= (rounds + 1) * KERNELS_PER_ROUND, story
         assert report["run"]["lost_events"] == 0 and "unjoined_work" not in report["run"]["anomalies"], story
-        assert not launched or statuses(report) == ["partial"], story
+        # A signal that lands inside CUPTI may keep the collector from its last flush.
+        possible = [["partial"], ["complete"]] if number in FLUSHING else [["partial"]]
+        assert not launched or statuses(report) in possible, story
         return rounds
 
     with ThreadPoolExecutor(workers) as pool:

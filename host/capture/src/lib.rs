@@ -22,10 +22,10 @@ mod supervisor;
 mod switches;
 
 use std::ffi::OsString;
-use std::thread;
 use std::time::{SystemTime, UNIX_EPOCH};
+use std::{io, thread};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use cuhost_events::{Projection, RunHeader, Sink, Subscription};
 use tracing::debug;
 
@@ -63,10 +63,17 @@ pub struct Request {
     pub collector: &'static [u8],
 }
 
+/// How the collector gets into the app.
+enum Injection {
+    Ready(Environment),
+    /// A limit that the user may be unable to lift does not cost a job its run.
+    Impossible(String),
+}
+
 /// A run that is ready to start.
 pub struct Capture {
     target: Target,
-    environment: Environment,
+    injection: Injection,
     plan: Plan,
     header: RunHeader,
     /// `CLOCK_MONOTONIC` at timestamp 0.
@@ -83,17 +90,18 @@ impl Capture {
         let mut folder = RunFolder::create()?;
         debug!(folder = ?folder.path(), config = ?plan.config, "planned the capture");
 
-        let collector = folder.unpack_collector(request.collector)?;
         let sockets = Sockets::bind(&folder)
             .with_context(|| format!("cannot make a socket in {}", folder.path().display()))?;
-
-        let mut environment = Environment::new();
-        for (name, value) in cuhost_wire::environment(&collector, folder.event_socket().as_ref()) {
-            environment.push((name.into(), value));
-        }
-        let hook_variables = pytorch::environment(&plan.options.pytorch, folder.path())
-            .context("cannot set up the Python hook")?;
-        environment.extend(hook_variables);
+        let injection = match inject(request.collector, &plan, &mut folder) {
+            Ok(environment) => Injection::Ready(environment),
+            Err(cause) if cause.kind() == io::ErrorKind::FileTooLarge => {
+                Injection::Impossible(format!("the app runs untraced, because {cause}"))
+            }
+            Err(cause) => bail!(
+                "cannot unpack the collector in {}: {cause}",
+                folder.path().display()
+            ),
+        };
 
         // The two clocks are read together, since the header ties one to the other.
         let origin = cuhost_wire::monotonic_ns();
@@ -107,7 +115,7 @@ impl Capture {
         };
         Ok(Capture {
             target: request.target,
-            environment,
+            injection,
             plan,
             header,
             origin,
@@ -118,6 +126,14 @@ impl Capture {
 
     pub fn header(&self) -> &RunHeader {
         &self.header
+    }
+
+    /// Why the app will run untraced, where that is so. The report will say it too.
+    pub fn warning(&self) -> Option<&str> {
+        match &self.injection {
+            Injection::Ready(_) => None,
+            Injection::Impossible(reason) => Some(reason),
+        }
     }
 
     /// Runs the app to its end, and gives its exit status. Where the app cannot be started, `sink`
@@ -143,8 +159,14 @@ impl Capture {
                 .spawn_scoped(threads, ingest_once_started)
                 .context("cannot start a thread")?;
 
-            let supervisor =
-                Supervisor::start(&self.target, &self.environment, self.sockets, &inputs)?;
+            let environment = match self.injection {
+                Injection::Ready(environment) => environment,
+                Injection::Impossible(reason) => {
+                    let _ = inputs.send(Input::NoCollector(reason));
+                    Environment::new()
+                }
+            };
+            let supervisor = Supervisor::start(&self.target, &environment, self.sockets, &inputs)?;
             // These sends fail only if the thread has panicked, which `join` makes known.
             let _ = tell_started.send(());
             let end = supervisor.wait();
@@ -158,6 +180,17 @@ impl Capture {
             Ok(code)
         })
     }
+}
+
+/// Unpacks the collector and the Python hook, and gives the variables that lead the app to them.
+fn inject(collector: &[u8], plan: &Plan, folder: &mut RunFolder) -> io::Result<Environment> {
+    let collector = folder.unpack_collector(collector)?;
+    let mut environment = Environment::new();
+    for (name, value) in cuhost_wire::environment(&collector, folder.event_socket().as_ref()) {
+        environment.push((name.into(), value));
+    }
+    environment.extend(pytorch::environment(&plan.options.pytorch, folder)?);
+    Ok(environment)
 }
 
 /// Nanoseconds since 1970.

@@ -10,7 +10,7 @@ use cuhost_events::kinds::{
 };
 use cuhost_events::{KindId, Projection, Subscription};
 use cuhost_join::WorkType;
-use cuhost_wire::{Config, FunctionFilter, Hello, Switches, Trigger};
+use cuhost_wire::{Config, FunctionFilter, Switches, Trigger};
 use wildmatch::WildMatch;
 
 use crate::options::{CaptureOptions, Graphs};
@@ -83,10 +83,23 @@ impl Plan {
         WATERMARK_LAG + self.options.time_between_flushes()
     }
 
-    pub fn leaves_alone(&self, hello: &Hello) -> bool {
+    /// The configuration for a process whose queue has this size.
+    pub fn config_for(&self, queue_bytes: usize) -> Config {
+        Config {
+            buffer_bytes: self.buffer_bytes(queue_bytes),
+            ..self.config.clone()
+        }
+    }
+
+    fn buffer_bytes(&self, queue_bytes: usize) -> usize {
+        let usual = LARGE_BUFFER_BYTES.min(queue_bytes / 16);
+        self.options.buffer_size.unwrap_or(usual)
+    }
+
+    pub fn leaves_alone(&self, name: &str, command_line: &str) -> bool {
         self.options.leave_alone.iter().any(|glob| {
             let glob = WildMatch::new(glob);
-            glob.matches(&hello.name) || glob.matches(&hello.command_line)
+            glob.matches(name) || glob.matches(command_line)
         })
     }
 
@@ -118,7 +131,6 @@ impl Plan {
     fn configure(&self) -> Config {
         let options = &self.options;
         let needs_launch = |kind: KindId| kind == launch::KIND || kind.column("launch").is_some();
-        let default_buffer_bytes = LARGE_BUFFER_BYTES.min(options.queue_bytes() / 16);
         Config {
             cupti: options.cupti.clone(),
             activities: self.activities(),
@@ -139,7 +151,7 @@ impl Plan {
             pytorch_ranges: options.pytorch.wants_ranges(),
             trigger: options.capture_range.clone(),
             late_attach: options.late_attach,
-            buffer_bytes: options.buffer_size.unwrap_or(default_buffer_bytes),
+            buffer_bytes: self.buffer_bytes(options.queue_bytes()),
             flush_period_ms: Some(options.time_between_flushes().as_millis() as u64),
         }
     }

@@ -1,12 +1,11 @@
 //! The library that the CUDA driver and NVTX load into the traced program.
 //!
-//! It copies events to the host and does nothing else. It installs no signal handler, prints
-//! nothing, lets no panic out, and never waits without a bound. Without the host's socket in the
-//! environment it is inert.
+//! It copies events to the host and does nothing else. It prints nothing, lets no panic out, and
+//! never waits without a bound. Without the host's socket in the environment it is inert.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `process` | The link to the host, each thread's state, the window, `fork` and exit |
+//! | `process` | The link to the host, each thread's state, the window, `fork`, signals and exit |
 //! | `cuda` | The CUPTI subscription, entered through [`InitializeInjection`] |
 //! | `nvtx` | NVTX, which has entry points of its own and needs no CUPTI |
 //! | `hooks` | Intercepts a few of the app's calls, such as `_exit` |

@@ -7,6 +7,7 @@
 //! | [`callback`] | What CUPTI passes to a subscriber |
 //! | [`api`] | The driver and runtime functions, with their parameters |
 //! | [`metrics`] | Hardware counters |
+//! | `nvml` | Which processes use a GPU |
 //!
 //! Nothing here links against NVIDIA's libraries or is built from their headers. The facts come
 //! from `tables/`, which `make cupti-tables` generates.
@@ -16,6 +17,7 @@ pub mod callback;
 mod driver;
 mod library;
 pub mod metrics;
+mod nvml;
 mod records;
 #[cfg(test)]
 mod tests;
@@ -27,6 +29,7 @@ pub use library::error::Error;
 pub use library::load::{LoadError, Rejection, install_command};
 pub use library::search::{Candidate, Origin, Search};
 pub use library::{Cupti, Subscriber, Switch};
+pub use nvml::{Nvml, NvmlDevice, ProcessUse};
 pub use records::field::{Condition, Field, uuid_text};
 pub use records::kind::ActivityKind;
 pub use records::layout::Layout;

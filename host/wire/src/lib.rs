@@ -1,7 +1,7 @@
 //! The protocol between the collector, inside the app, and the host.
 //!
 //! A process connects to the host's socket and says [`Hello`]. The host answers with a [`Config`]
-//! and a sealed memory file. From then on the socket only shows that both sides are alive: events,
+//! and a [`SharedMemory`]. From then on the socket only shows that both sides are alive: events,
 //! loss counts and commands all go through the shared [`Region`].
 //!
 //! Each thread of the app has a [`Writer`], which fills chunks taken from one pool and never
@@ -19,12 +19,13 @@ mod queue;
 
 pub use clock::{Clock, monotonic_ns};
 pub use handshake::config::{Config, DEFAULT_FLUSH_PERIOD, FunctionFilter, Switches, Trigger};
-pub use handshake::identity::{Hello, host_name, rank};
+pub use handshake::identity::{Hello, Program, host_name, rank, stat_field};
 pub use handshake::socket::{Connection, Listener};
-pub use handshake::{SOCKET_VARIABLE, environment};
+pub use handshake::{INJECTION_VARIABLE, SOCKET_VARIABLE, environment};
 pub use message::{Event, TextId};
 pub use queue::commands::Commands;
 pub use queue::loss::Lost;
+pub use queue::memory::SharedMemory;
 pub use queue::reader::{Origin, Reader, Visitor};
 pub use queue::region::{DEFAULT_BYTES, MAX_BYTES, MIN_BYTES, Region};
 pub use queue::texts::Texts;

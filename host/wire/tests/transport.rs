@@ -275,7 +275,10 @@ fn the_reader_answers_until_the_process_does() {
 
 #[test]
 fn the_app_cannot_resize_the_region() {
-    let (_region, file) = Region::create(MIN_BYTES).unwrap();
+    let (_region, memory) = Region::create(MIN_BYTES).unwrap();
+    let cuhost_wire::SharedMemory::File(file) = memory else {
+        panic!("this test needs a `ulimit -f` of a region's size");
+    };
     let file = std::fs::File::from(file);
     assert!(file.set_len(0).is_err() && file.set_len(2 * MIN_BYTES as u64).is_err());
 }

@@ -155,6 +155,22 @@ def test_a_full_disk_stops_only_the_recording(cuhost, standin):
     assert calls(replayed)["early"] == 100 and not replayed["run"]["complete"]
 
 
+def test_the_collector_and_the_hook_need_no_room_in_the_temporary_folder(cuhost, standin, root):
+    app = shlex.join(
+        [sys.executable, "-B", "-c", "import torch; torch.DataLoader().__iter__(); torch.run('kernel k; sync')"]
+    )
+    script = f"""
+        mount -t tmpfs -o size=4k none /var/tmp; head -c 4096 /dev/zero > /var/tmp/filler
+        export TMPDIR=/var/tmp PYTHONPATH={root}/tests/support/fake_torch STANDIN_LIBRARY={standin.library}
+        "$cuhost" --pytorch --plugin kernel_stats --format json -o report.json --record run.cuhost -- {app}"""
+    in_namespaces(cuhost, standin, script)
+    report = json.loads((cuhost.folder / "report.json").read_text())
+    assert (calls(report), report["run"]["complete"]) == ({"k": 1}, True)
+    assert "DataLoader.start" in cuhost.replay("run.cuhost", "--plugin", "nvtx_stats").by_name(
+        "nvtx_stats", "ranges", "calls"
+    )
+
+
 def test_as_a_containers_first_process_it_reaps_orphans_and_forwards_signals(cuhost, standin):
     app = shlex.join([str(standin.app), "handle TERM; kernel work; sync; print ready; pause; exit 5"])
     script = f"echo $PPID; orphan=$(sleep 0.05 & echo $!); while [ -e /proc/$orphan ]; do sleep 0.01; done; exec {app}"

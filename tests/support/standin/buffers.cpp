@@ -179,6 +179,7 @@ CUptiResult cuptiActivityFlushAll(uint32_t flags) {
   if (flush_forbidden) misuse("a flush from a buffer, resource, synchronize or state callback");
   if (!state.pid) return CUPTI_ERROR_INVALID_OPERATION;
   if (state.pid != getpid()) misuse("a flush in a forked child, which hangs");
+  if (flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED) usleep(1000 * standin::setting("STANDIN_FORCED_FLUSH_MS", 0));
   std::unique_lock lock(state.lock);
   state.force |= (flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED) != 0;
   uint64_t mine = ++state.flushes_asked;

@@ -113,7 +113,17 @@ void run_nodes(CUgraph graph, CUgraphExec exec, CUstream stream, bool moves_memo
   }
 }
 
+// The real driver has such threads, by which cuhost knows a process that it is not in.
+void start_idle_thread(const char *name) {
+  std::thread thread([] {
+    while (true) pause();
+  });
+  pthread_setname_np(thread.native_handle(), name);
+  thread.detach();
+}
+
 void inject() {
+  start_idle_thread("cuda00001400006");
   const char *path = getenv("CUDA_INJECTION64_PATH");
   void *library = path ? dlopen(path, RTLD_NOW) : nullptr;
   if (auto entry = library ? dlsym(library, "InitializeInjection") : nullptr) reinterpret_cast<int (*)()>(entry)();
@@ -185,6 +195,7 @@ CUcontext use_device(uint32_t device) {
   std::lock_guard lock(machine);
   thread_device = device;
   if (auto found = contexts.find(device); found != contexts.end()) return thread_context = found->second;
+  start_idle_thread("cuda-EvtHandlr");
   thread_context = contexts[device] = new CUctx_st{next_context++, device, nullptr};
   thread_context->null_stream = live_streams.emplace_back(new CUstream_st{next_stream++, thread_context});
   if (Tool *cupti = attached) {

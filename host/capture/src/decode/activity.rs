@@ -38,7 +38,7 @@ pub struct ActivityDecoder {
     expects_bodies: bool,
     /// By activity kind. `None` for a kind that is passed over.
     decodings: BTreeMap<u32, Option<Decoding>>,
-    devices: DeviceIds,
+    pub devices: DeviceIds,
     functions: KernelFunctions,
 }
 
@@ -106,6 +106,7 @@ impl ActivityDecoder {
                 reader.fill(column, source, &mut rows, &mut run.out);
             }
         }
+        note_busy_devices(decoding, &records, &mut self.devices);
         Ok(count_work(decoding, &records, run))
     }
 }
@@ -135,6 +136,19 @@ fn join_records<'r>(
         }
     }
     kept
+}
+
+/// The ends of each run are sample enough: a GPU that is in steady use turns up there soon.
+fn note_busy_devices(decoding: &Decoding, records: &[Record], devices: &mut DeviceIds) {
+    if decoding.work_type.is_gpu_work()
+        && let Some(field) = decoding.layout.field("deviceId")
+    {
+        for record in records.first().into_iter().chain(records.last()) {
+            if let Some(number) = field.read(record.bytes) {
+                devices.note_work(number);
+            }
+        }
+    }
 }
 
 fn count_work(decoding: &Decoding, records: &[Record], run: &RunState) -> Option<WorkCounts> {

@@ -3,7 +3,11 @@
 //! NVIDIA's number for a GPU holds only within one process, since `CUDA_VISIBLE_DEVICES` changes
 //! it. An id follows from the UUID, so that processes which share a GPU agree on it.
 
+use std::collections::BTreeMap;
+
 use cuhost_events::id;
+
+use crate::probes::Uuid;
 
 /// Higher device numbers are not remembered.
 const MAX_DEVICES: u64 = 1024;
@@ -11,6 +15,9 @@ const MAX_DEVICES: u64 = 1024;
 #[derive(Default)]
 pub struct DeviceIds {
     by_number: Vec<Option<u64>>,
+    uuids: BTreeMap<u64, Uuid>,
+    /// The devices whose work has come since the last [`DeviceIds::take_busy`].
+    busy: Vec<Uuid>,
 }
 
 impl DeviceIds {
@@ -23,7 +30,7 @@ impl DeviceIds {
     }
 
     /// A device's id is fixed at its first mention, which should be the record with its UUID.
-    pub fn learn(&mut self, process: u64, number: u64, uuid: Option<[u8; 16]>) -> u64 {
+    pub fn learn(&mut self, process: u64, number: u64, uuid: Option<Uuid>) -> u64 {
         let id = match uuid {
             Some(uuid) => id::of_device(uuid),
             None => id::within_process(process, number as u32),
@@ -31,10 +38,25 @@ impl DeviceIds {
         if number >= MAX_DEVICES {
             return id;
         }
+        if let Some(uuid) = uuid {
+            self.uuids.insert(number, uuid);
+        }
         let place = number as usize;
         if place >= self.by_number.len() {
             self.by_number.resize(place + 1, None);
         }
         *self.by_number[place].get_or_insert(id)
+    }
+
+    pub fn note_work(&mut self, number: u64) {
+        if let Some(uuid) = self.uuids.get(&number)
+            && !self.busy.contains(uuid)
+        {
+            self.busy.push(*uuid);
+        }
+    }
+
+    pub fn take_busy(&mut self) -> Vec<Uuid> {
+        std::mem::take(&mut self.busy)
     }
 }

@@ -35,6 +35,7 @@ use cuhost_wire::{Event, Lost, Origin, Reader, TextId, Visitor};
 use tracing::debug;
 
 use crate::ingest::{Edge, Output, ProcessStatus, ProcessWindow, RunState};
+use crate::probes::Uuid;
 use activity::ActivityDecoder;
 use calls::CallDecoder;
 pub use clock::CuptiClock;
@@ -135,6 +136,11 @@ impl ProcessDecoder {
     /// The libcupti that the process has loaded. It is given once.
     pub fn take_cupti_path(&mut self) -> Option<PathBuf> {
         self.cupti_path.take()
+    }
+
+    /// The GPUs on which the process has done work since the last call.
+    pub fn take_busy_gpus(&mut self) -> Vec<Uuid> {
+        self.activity.devices.take_busy()
     }
 
     /// Adds a row for each oddity that has been counted since the last time.

@@ -10,26 +10,30 @@ mod lanes;
 mod output;
 mod peer;
 mod processes;
+mod queue_size;
 mod requests;
+mod sightings;
 mod status;
 mod windows;
 
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
+use cuhost_events::enums::blindness;
 use cuhost_events::kinds::app_exit;
 use cuhost_events::{KindId, Sink};
 use cuhost_wire::{Connection, Hello};
 use tracing::debug;
 
 use crate::plan::Plan;
-use crate::probes::{DeviceAttributes, PmSampling, Probes};
+use crate::probes::{Bystanders, DeviceAttributes, PmSampling, Probes, Sighting};
 use crate::supervisor::RunEnd;
 use joining_sink::JoiningSink;
 pub use output::Output;
 use processes::Processes;
 use requests::RequestQueue;
 pub use requests::{ControlRequest, Outcome};
+use sightings::Sightings;
 pub use status::ProcessStatus;
 pub use windows::{Edge, ProcessWindow, Windows};
 
@@ -56,6 +60,8 @@ const LINGER_PATIENCE_NS: u64 = 1000 * MILLISECOND;
 pub enum Input {
     NewProcess(Connection, Hello),
     Notice(String),
+    /// The app runs without the collector, for this reason.
+    NoCollector(String),
     Control(ControlRequest),
     Finish(RunEnd),
 }
@@ -103,9 +109,12 @@ pub fn run(
         processes: Processes::default(),
         requests: RequestQueue::default(),
         pm_sampling: probes.pm_sampling,
+        bystanders: probes.bystanders,
+        sightings: Sightings::default(),
         last_upkeep: 0,
         last_flush: 0,
     };
+    ingest.follow_bystanders();
     loop {
         let pause = ingest.pass();
         let first = match inputs.recv_timeout(pause) {
@@ -122,6 +131,10 @@ pub fn run(
                     ingest.processes.admit(connection, hello, &mut ingest.run);
                 }
                 Input::Notice(text) => ingest.run.out.notice(None, &text),
+                Input::NoCollector(text) => {
+                    let out = &mut ingest.run.out;
+                    out.blind_spot(None, "no_collector", blindness::UNSEEN, &text);
+                }
                 Input::Control(request) => ingest.requests.push(request),
                 Input::Finish(end) => return ingest.finish(end),
             }
@@ -134,6 +147,8 @@ struct Ingest<'a> {
     processes: Processes,
     requests: RequestQueue,
     pm_sampling: Option<PmSampling>,
+    bystanders: Bystanders,
+    sightings: Sightings,
     last_upkeep: u64,
     last_flush: u64,
 }
@@ -188,6 +203,31 @@ impl Ingest<'_> {
         for peer in &mut self.processes.peers {
             peer.decoder.add_anomalies(&mut self.run.out);
         }
+        self.follow_bystanders();
+    }
+
+    fn follow_bystanders(&mut self) {
+        let mut own = Vec::new();
+        let mut busy_gpus = Vec::new();
+        for peer in &mut self.processes.peers {
+            if peer.decoder.status.uses_cuda() {
+                own.push(peer.decoder.status.local_pid);
+            }
+            busy_gpus.extend(peer.decoder.take_busy_gpus());
+        }
+        let is_collecting = self.run.windows.is_open();
+        self.bystanders.update(is_collecting, own, busy_gpus);
+        self.add_sightings(self.bystanders.take_sightings());
+    }
+
+    fn add_sightings(&mut self, sightings: Vec<Sighting>) {
+        if sightings.is_empty() {
+            return;
+        }
+        self.poll();
+        for sighting in sightings {
+            self.sightings.add(sighting, &self.processes, &mut self.run);
+        }
     }
 
     /// Ends the window once every process has stopped and its work has come, or patience runs out.
@@ -236,6 +276,8 @@ impl Ingest<'_> {
 
     fn finish(mut self, end: RunEnd) {
         let ended_at = self.run.out.now();
+        let last_sightings = self.bystanders.stop();
+        self.add_sightings(last_sightings);
         self.drain_processes(ended_at);
         if let Some(sampling) = self.pm_sampling.take() {
             sampling.finish(&mut self.run);
@@ -275,6 +317,9 @@ impl Ingest<'_> {
 
     /// Why the run has no events, where that is so.
     fn explain_emptiness(&self) -> Option<String> {
+        if self.sightings.has_strays() {
+            return None;
+        }
         if let Some(seen) = self.processes.explain_no_cuda() {
             return Some(format!(
                 "{seen}. The workers may have run elsewhere, as under Ray, in a service or on \

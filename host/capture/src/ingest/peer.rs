@@ -21,12 +21,12 @@ pub struct Channel {
 
 impl Channel {
     /// Gives the process its memory and configuration, for which it is waiting.
-    pub fn open(connection: Connection, run: &RunState) -> io::Result<Channel> {
-        let (region, file) = Region::create(run.plan.options.queue_bytes())?;
+    pub fn open(connection: Connection, queue_bytes: usize, run: &RunState) -> io::Result<Channel> {
+        let (region, memory) = Region::create(queue_bytes)?;
         region.set_window(run.windows.is_open());
         region.arm_triggers(run.windows.are_triggers_armed());
         let reader = Reader::new(region);
-        connection.welcome(&run.plan.config, file)?;
+        connection.welcome(&run.plan.config_for(queue_bytes), memory)?;
         Ok(Channel { reader, connection })
     }
 
@@ -73,6 +73,10 @@ impl Peer {
     /// Reads all that the process has written, and says how many bytes that was.
     pub fn poll(&mut self, run: &mut RunState) -> usize {
         self.decoder.read(&mut self.channel.reader, run)
+    }
+
+    pub fn queue_bytes(&self) -> usize {
+        self.channel.region().bytes()
     }
 
     /// Whether it will write no more.

@@ -4,10 +4,11 @@ use std::collections::VecDeque;
 use std::io;
 
 use cuhost_events::id::MAX_PROCESSES;
-use cuhost_wire::{Connection, Hello};
+use cuhost_wire::{Connection, Hello, Program};
 use tracing::debug;
 
 use super::peer::{Channel, Liveness, Peer};
+use super::queue_size;
 use super::{ProcessStatus, RunState};
 
 /// How many ended processes are remembered, in case they come back after `exec`.
@@ -23,6 +24,8 @@ pub struct Processes {
     admitted: u64,
     /// How many `--leave-alone` has matched.
     left_alone: u64,
+    /// The pids of the latest of those, newest first. A process may change its name afterwards.
+    left_alone_pids: VecDeque<u32>,
     /// Whether any that has left used CUDA.
     saw_cuda: bool,
 }
@@ -30,22 +33,26 @@ pub struct Processes {
 impl Processes {
     /// A process that is not let in finds its connection closed, and runs untraced.
     pub fn admit(&mut self, connection: Connection, hello: Hello, run: &mut RunState) {
-        if run.plan.leaves_alone(&hello) {
+        let local_pid = connection.peer_pid();
+        if run.plan.leaves_alone(&hello.name, &hello.command_line) {
             debug!(
                 pid = hello.pid,
                 name = hello.name,
                 "leaving a process alone"
             );
             self.left_alone += 1;
+            self.left_alone_pids.truncate(MAX_ENDED - 1);
+            self.left_alone_pids.push_front(local_pid);
             return;
         }
         // After an `exec`, the same process introduces itself again.
         let is_earlier_self = |peer: &Peer| peer.decoder.status.is_of(&hello);
         self.remove(is_earlier_self, Liveness::Ended, run);
 
-        match self.open_channel(connection, run) {
+        match self.open_channel(connection, &hello, run) {
             Ok(channel) => {
-                let status = self.status_for(hello, run);
+                let mut status = self.status_for(hello, run);
+                status.local_pid = local_pid;
                 self.peers.push(Peer::new(channel, status, run));
             }
             Err(cause) => {
@@ -55,12 +62,19 @@ impl Processes {
         }
     }
 
-    fn open_channel(&self, connection: Connection, run: &RunState) -> io::Result<Channel> {
+    fn open_channel(
+        &self,
+        connection: Connection,
+        hello: &Hello,
+        run: &RunState,
+    ) -> io::Result<Channel> {
         if self.admitted + 1 >= MAX_PROCESSES {
             let reason = format!("a run holds at most {MAX_PROCESSES} processes");
             return Err(io::Error::other(reason));
         }
-        Channel::open(connection, run)
+        let mapped = self.peers.iter().map(Peer::queue_bytes).sum();
+        let queue_bytes = queue_size::choose(&run.plan.options, hello, mapped);
+        Channel::open(connection, queue_bytes, run)
     }
 
     /// A process keeps its id across an `exec`.
@@ -94,6 +108,20 @@ impl Processes {
             self.ended.truncate(MAX_ENDED - 1);
             self.ended.push_front(status);
         }
+    }
+
+    /// Whether the report already tells how this process's use of CUDA was collected, or the user
+    /// wants it left out.
+    pub fn accounts_for(&self, pid: u32, program: &Program) -> bool {
+        let is_known = |status: &ProcessStatus| status.local_pid == pid && status.uses_cuda();
+        // With another command line, it has since called `exec` and not joined again.
+        let is_same_program = |status: &ProcessStatus| {
+            program.command_line.is_empty() || program.command_line == status.hello.command_line
+        };
+        let is_running = self.peers.iter().any(|peer| is_known(&peer.decoder.status));
+        let mut ended = self.ended.iter();
+        let has_ended = ended.any(|status| is_known(status) && is_same_program(status));
+        is_running || has_ended || self.left_alone_pids.contains(&pid)
     }
 
     pub fn all_answered(&self) -> bool {

@@ -38,6 +38,8 @@ struct Fault {
 pub struct ProcessStatus {
     pub id: u64,
     pub hello: Hello,
+    /// Its pid in cuhost's pid namespace, or 0 if it has none there.
+    pub local_pid: u32,
     /// Whether it has flushed for its exit or `exec`.
     pub has_finished: bool,
     pub hooks_off: HooksOff,
@@ -51,6 +53,7 @@ impl ProcessStatus {
     pub fn new(id: u64, hello: Hello, start: u64) -> ProcessStatus {
         ProcessStatus {
             id,
+            local_pid: hello.pid,
             hello,
             has_finished: false,
             hooks_off: HooksOff::default(),

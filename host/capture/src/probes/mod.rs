@@ -1,10 +1,12 @@
 //! What is collected by other means than the collector's events.
 
 mod attributes;
+mod bystanders;
 mod pm_sampling;
 pub mod pytorch;
 
 pub use attributes::DeviceAttributes;
+pub use bystanders::{Bystanders, Sighting, Uuid};
 pub use pm_sampling::PmSampling;
 
 use crate::plan::Plan;
@@ -12,6 +14,7 @@ use crate::plan::Plan;
 /// The probes that run in cuhost's own process.
 pub struct Probes {
     pub attributes: DeviceAttributes,
+    pub bystanders: Bystanders,
     /// `None` where nobody asked for metrics.
     pub pm_sampling: Option<PmSampling>,
 }
@@ -21,6 +24,7 @@ impl Probes {
     pub fn start(plan: &Plan) -> Probes {
         Probes {
             attributes: DeviceAttributes::query(plan),
+            bystanders: Bystanders::start(),
             pm_sampling: PmSampling::start(plan),
         }
     }

@@ -7,8 +7,9 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use rustix::fs::{MemfdFlags, SealFlags, StatVfsMountFlags};
+use rustix::process::{Resource, getrlimit};
 use tempfile::TempDir;
 use tracing::debug;
 
@@ -26,8 +27,8 @@ pub struct RunFolder {
     folder: TempDir,
     /// Shows other cuhosts that the folder is in use. The kernel lets go of it if this one is killed.
     _lock: File,
-    /// Holds the collector where the folder's file system can't.
-    collector_in_memory: Option<File>,
+    /// The files that the folder's file system can't hold.
+    in_memory: Vec<File>,
 }
 
 impl RunFolder {
@@ -65,7 +66,7 @@ impl RunFolder {
         Ok(RunFolder {
             folder,
             _lock: lock,
-            collector_in_memory: None,
+            in_memory: Vec::new(),
         })
     }
 
@@ -84,23 +85,31 @@ impl RunFolder {
     }
 
     /// Gives a path from which any process of this user can load `library`, with no descriptor inherited.
-    pub fn unpack_collector(&mut self, library: &[u8]) -> Result<PathBuf> {
-        let path = self.path().join(COLLECTOR);
-        let Err(cause) = write_executable(&path, library) else {
-            return Ok(path);
-        };
-        debug!(%cause, "the collector goes in memory, since the folder can't hold it");
-        let _ = fs::remove_file(&path);
-        let file = link_to_memory(&path, library).with_context(|| {
-            let folder = self.path().display();
-            format!("cannot unpack the collector in {folder} or in memory")
-        })?;
-        self.collector_in_memory = Some(file);
+    pub fn unpack_collector(&mut self, library: &[u8]) -> io::Result<PathBuf> {
+        self.unpack(COLLECTOR.as_ref(), library)
+    }
+
+    /// Makes a file at a path within the folder. Where the disk is full or mounted `noexec`, that
+    /// is a link to a file in memory.
+    pub fn unpack(&mut self, name: &Path, contents: &[u8]) -> io::Result<PathBuf> {
+        // Writing past this limit raises SIGXFSZ, in memory as on a disk.
+        let largest_file = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
+        if contents.len() as u64 > largest_file {
+            let needed_kib = contents.len().div_ceil(1024);
+            let message = format!("`ulimit -f` must allow a file of {needed_kib} KiB");
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+        }
+        let path = self.path().join(name);
+        if let Err(cause) = write_executable(&path, contents) {
+            debug!(%cause, ?name, "a file goes in memory, since the folder can't hold it");
+            let _ = fs::remove_file(&path);
+            self.in_memory.push(link_to_memory(&path, contents)?);
+        }
         Ok(path)
     }
 }
 
-fn write_executable(path: &Path, library: &[u8]) -> io::Result<()> {
+fn write_executable(path: &Path, contents: &[u8]) -> io::Result<()> {
     let mut file = File::options()
         .write(true)
         .create_new(true)
@@ -110,14 +119,14 @@ fn write_executable(path: &Path, library: &[u8]) -> io::Result<()> {
     if mount_flags.contains(StatVfsMountFlags::NOEXEC) {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
-    file.write_all(library)
+    file.write_all(contents)
 }
 
 /// Makes `path` a link to a sealed file in memory, which lasts as long as the returned file.
-fn link_to_memory(path: &Path, library: &[u8]) -> io::Result<File> {
+fn link_to_memory(path: &Path, contents: &[u8]) -> io::Result<File> {
     let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-    let mut file = File::from(rustix::fs::memfd_create(COLLECTOR, flags)?);
-    file.write_all(library)?;
+    let mut file = File::from(rustix::fs::memfd_create("cuhost", flags)?);
+    file.write_all(contents)?;
     let seals = SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK;
     rustix::fs::fcntl_add_seals(&file, seals)?;
 

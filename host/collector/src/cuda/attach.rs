@@ -8,9 +8,9 @@ use cuhost_cupti::{Cupti, Search, Subscriber};
 use cuhost_wire::message::{Attached, Deferred};
 
 use super::{Tracer, activity, callbacks, tracer, worker};
-use crate::hooks::{self, Hook, hooks};
+use crate::hooks::{self, Hook, Reach, hooks};
 use crate::process::window::{self, Attachment};
-use crate::process::{Collector, exit, settings};
+use crate::process::{Collector, exit, settings, signals};
 use crate::python;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -93,7 +93,11 @@ pub fn attach(collector: &'static Collector, time: AttachTime) -> Option<&'stati
     exit::flush_at_exit();
     let mut all_hooks = Vec::from(exit::exit_hooks());
     all_hooks.extend(subscription_hooks(&tracer.cupti));
-    hooks::install(&all_hooks);
+    all_hooks.extend(signals::hiding_hooks());
+    let reach = hooks::install(&all_hooks);
+    if reach == Reach::LaterImagesToo {
+        signals::flush_before_dying();
+    }
     Some(tracer)
 }
 

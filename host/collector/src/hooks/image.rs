@@ -1,4 +1,4 @@
-//! The import tables of loaded programs and libraries.
+//! The import and symbol tables of loaded programs and libraries.
 //!
 //! They are read from memory, since the file may be gone or replaced. Section headers are not
 //! mapped, so everything is found as the loader finds it: through the dynamic segment.
@@ -9,12 +9,13 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Release;
 use std::{ptr, slice};
 
-use object::elf::{self, Dyn64, ProgramHeader64, Rela64, Sym64};
+use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64, Rela64, Sym64};
 use object::read::StringTable;
-use object::read::elf::{Dyn, ProgramHeader, Sym};
+use object::read::elf::{Dyn, GnuHashTable, ProgramHeader, Sym};
 use object::{NativeEndian, Pod};
 
 type Segment = ProgramHeader64<NativeEndian>;
+type Symbol = Sym64<NativeEndian>;
 type Relocation = Rela64<NativeEndian>;
 
 /// The relocations that fill a slot with a function's address. A call through the PLT uses a
@@ -93,6 +94,28 @@ impl Image {
     pub fn contains(&self, address: usize) -> bool {
         let mut mapped = self.ranges(elf::PT_LOAD, 0);
         mapped.any(|range| range.contains(&address))
+    }
+
+    /// Returns the protection that the loader gave the page of a mapped address.
+    fn protection_at(&self, address: usize, page_bytes: usize) -> c_int {
+        let has_flag = |flag| {
+            let mut segments = self.ranges(elf::PT_LOAD, flag);
+            segments.any(|range| range.contains(&address))
+        };
+        // After relocating, the loader makes the RELRO segment read-only. It rounds both ends down.
+        let page_of = |address: usize| address & !(page_bytes - 1);
+        let mut relro = self.ranges(elf::PT_GNU_RELRO, 0);
+        let is_relro =
+            relro.any(|range| (page_of(range.start)..page_of(range.end)).contains(&address));
+
+        let mut protection = libc::PROT_READ;
+        if has_flag(elf::PF_W) && !is_relro {
+            protection |= libc::PROT_WRITE;
+        }
+        if has_flag(elf::PF_X) {
+            protection |= libc::PROT_EXEC;
+        }
+        protection
     }
 
     /// Opens the image, which waits for a load in progress on another thread. Returns `None` if it
@@ -189,14 +212,18 @@ impl PinnedImage {
             .filter(|relocation| SLOT_RELOCATIONS.contains(&relocation.r_type(NativeEndian, false)))
     }
 
+    fn symbol_names(&self) -> StringTable<'_> {
+        let names: &[u8] = self.dynamic_table(elf::DT_STRTAB, elf::DT_STRSZ);
+        StringTable::new(names, 0, names.len() as u64)
+    }
+
     pub fn imports(&self) -> Vec<Import<'_>> {
         let Some(symbols) = self.dynamic_address(elf::DT_SYMTAB) else {
             return Vec::new();
         };
         // The dynamic segment doesn't give this table's length.
-        let symbols = symbols as *const Sym64<NativeEndian>;
-        let names: &[u8] = self.dynamic_table(elf::DT_STRTAB, elf::DT_STRSZ);
-        let names = StringTable::new(names, 0, names.len() as u64);
+        let symbols = symbols as *const Symbol;
+        let names = self.symbol_names();
 
         let mut imports = Vec::new();
         for relocation in self.slot_relocations() {
@@ -219,34 +246,77 @@ impl PinnedImage {
     /// # Safety
     /// `import` is one of this image's, and `target` can stand in for it.
     pub unsafe fn redirect(&self, import: &Import, target: usize) {
-        let slot = import.slot;
         let mut writable = self.image.ranges(elf::PT_LOAD, elf::PF_W);
-        if !writable.any(|range| range.contains(&slot)) {
-            return;
+        if writable.any(|range| range.contains(&import.slot)) {
+            // SAFETY: the slot is aligned, and the caller vouches for its new value.
+            unsafe { self.overwrite(import.slot, target) };
         }
+    }
+
+    /// Returns the symbols. The dynamic segment doesn't give their number, but the hash table does.
+    fn symbols(&self) -> Option<&[Symbol]> {
+        let hashes = self.dynamic_address(elf::DT_GNU_HASH)?;
+        let mut mapped = self.image.ranges(elf::PT_LOAD, 0);
+        let segment = mapped.find(|range| range.contains(&hashes))?;
+        // SAFETY: the rest of the table's segment is mapped, and only the table is read of it.
+        let hashes: &[u8] = unsafe { self.table(hashes, segment.end - hashes) };
+        let hashes =
+            GnuHashTable::<FileHeader64<NativeEndian>>::parse(NativeEndian, hashes).ok()?;
+        let count = hashes.symbol_table_length(NativeEndian)? as usize;
+        let start = self.dynamic_address(elf::DT_SYMTAB)?;
+        // SAFETY: the loader uses the same table.
+        Some(unsafe { self.table(start, count * size_of::<Symbol>()) })
+    }
+
+    /// Makes later lookups of a function that this image defines at `function` give `target`.
+    /// Returns whether they will.
+    ///
+    /// # Safety
+    /// `target` can stand in for the function.
+    pub unsafe fn redirect_export(&self, name: &CStr, function: usize, target: usize) -> bool {
+        let base = self.image.base;
+        let names = self.symbol_names();
+        let mut values = Vec::new();
+        // A name may have a symbol for each of several versions.
+        for symbol in self.symbols().unwrap_or_default() {
+            let address = base.wrapping_add(symbol.st_value(NativeEndian) as usize);
+            if address == function && symbol.name(NativeEndian, names) == Ok(name.to_bytes()) {
+                values.push((&raw const symbol.st_value).addr());
+            }
+        }
+        let mut all_written = !values.is_empty();
+        for value in values {
+            // SAFETY: the value is aligned. The loader adds the base to it, which gives `target`.
+            all_written &= unsafe { self.overwrite(value, target.wrapping_sub(base)) };
+        }
+        all_written
+    }
+
+    /// Changes a word of the image, even in a read-only page. Returns whether the system let it.
+    ///
+    /// # Safety
+    /// `address` is aligned and inside the image, which works with `value` there.
+    unsafe fn overwrite(&self, address: usize, value: usize) -> bool {
         // SAFETY: the call has no preconditions.
         let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-        let page_of = |address: usize| address & !(page_bytes - 1);
-        // After relocating, the loader makes the RELRO segment read-only. It rounds both ends down.
-        let mut relro = self.image.ranges(elf::PT_GNU_RELRO, 0);
-        let is_read_only =
-            relro.any(|range| (page_of(range.start)..page_of(range.end)).contains(&slot));
-
-        let page = page_of(slot) as *mut c_void;
-        // SAFETY: the slot is mapped and aligned, and its page gets back the protection that the
-        // loader gave it. The store is atomic, since other threads may be calling through the slot.
+        let page = (address & !(page_bytes - 1)) as *mut c_void;
+        let protection = self.image.protection_at(address, page_bytes);
+        let is_read_only = protection & libc::PROT_WRITE == 0;
+        // SAFETY: the page is mapped, never loses a permission, and gets back the protection that
+        // the loader gave it. The store is atomic, since other threads may be using the word.
         unsafe {
             if is_read_only {
-                let status = libc::mprotect(page, page_bytes, libc::PROT_READ | libc::PROT_WRITE);
+                let status = libc::mprotect(page, page_bytes, protection | libc::PROT_WRITE);
                 if status != 0 {
-                    return;
+                    return false;
                 }
             }
-            AtomicUsize::from_ptr(slot as *mut usize).store(target, Release);
+            AtomicUsize::from_ptr(address as *mut usize).store(value, Release);
             if is_read_only {
-                libc::mprotect(page, page_bytes, libc::PROT_READ);
+                libc::mprotect(page, page_bytes, protection);
             }
         }
+        true
     }
 }
 

@@ -1,8 +1,8 @@
 //! Lets the collector act just before the app calls an imported function.
 //!
-//! It rewrites the import tables of the program and of the libraries that are loaded now.
-//! `LD_PRELOAD` would also cover later libraries, but programs built with AddressSanitizer refuse
-//! to start under it.
+//! It rewrites the import tables of the program and of the libraries that are loaded now. For later
+//! libraries and `dlsym`, it rewrites the function's entry in libc's symbol table. `LD_PRELOAD` would
+//! do both, but programs built with AddressSanitizer refuse to start under it.
 
 mod image;
 mod stubs;
@@ -16,9 +16,10 @@ use object::NativeEndian;
 use object::elf::Sym64;
 use object::read::elf::Sym;
 
+use image::Image;
 pub(crate) use stubs::{hooks, trampoline};
 
-/// One function to intercept. The [`hooks`] macro makes these.
+/// One function to intercept. The [`hooks`] macro makes those that only act before it.
 #[derive(Clone, Copy)]
 pub struct Hook {
     pub name: &'static CStr,
@@ -30,14 +31,31 @@ pub struct Hook {
     pub library: *mut c_void,
 }
 
-/// Redirects the calls of every loaded image but the collector itself.
-pub fn install(hooks: &[Hook]) {
+/// Whose calls the hooks see.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// The system did not let a symbol table be changed, so later libraries bypass some hooks.
+    LoadedImages,
+    LaterImagesToo,
+}
+
+/// Redirects the calls of every image but the collector itself, which was bound as it was loaded.
+pub fn install(hooks: &[Hook]) -> Reach {
     let mut usable = Vec::new();
     for hook in hooks {
         let real = hook.find_real();
         hook.real.store(real as usize, Release);
         if !real.is_null() {
             usable.push(hook);
+        }
+    }
+
+    // Exports come first, so that a library which another thread loads meanwhile is not missed.
+    let mut reach = Reach::LaterImagesToo;
+    for hook in usable.iter().filter(|hook| hook.library.is_null()) {
+        let is_redirected = hook.redirect_export();
+        if !is_redirected {
+            reach = Reach::LoadedImages;
         }
     }
 
@@ -62,6 +80,7 @@ pub fn install(hooks: &[Hook]) {
     }
     // SAFETY: this only clears the error of a failed lookup, which the app would take for its own.
     unsafe { libc::dlerror() };
+    reach
 }
 
 /// Returns whether a library with this file name is loaded.
@@ -80,6 +99,20 @@ impl Hook {
         }
         // SAFETY: the name is a C string.
         unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()) }
+    }
+
+    /// Only the first definition is changed. Where that is a sanitizer's, the sanitizer still finds
+    /// libc's behind it.
+    fn redirect_export(&self) -> bool {
+        let real = self.real.load(Acquire);
+        let home = image::loaded()
+            .into_iter()
+            .find(|image| image.contains(real));
+        let Some(home) = home.and_then(Image::pin) else {
+            return false;
+        };
+        // SAFETY: the replacement takes the same arguments, and goes on to the function.
+        unsafe { home.redirect_export(self.name, real, self.replacement) }
     }
 
     /// Returns whether an image's calls by this name go to the function that is meant.

@@ -1,4 +1,4 @@
-//! The final flush, at `exit`, `_exit` and `exec`.
+//! The final flush, at `exit`, `_exit` and `exec`, and before a signal ends the process.
 //!
 //! Records that CUPTI still holds die with the process. `exit` runs handlers, but `_exit` and
 //! `exec` don't, and forked Python workers end by `_exit`. So those calls are hooked.
@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use cuhost_wire::message::{Finished, Resumed};
 
-use super::Collector;
+use super::{Collector, signals};
 use crate::hooks::{Hook, hooks};
 use crate::sync::wait_until;
 
@@ -48,17 +48,25 @@ pub struct FinalFlush {
 }
 
 impl FinalFlush {
-    /// Asks the collector's thread for the flush, and waits for it.
+    /// Asks the collector's thread for the flush.
     fn request(&self, collector: &Collector, way_out: WayOut) {
-        let successor = |request: u32| (request | 1).wrapping_add(1) | way_out as u32;
-        let update = self
-            .requested
-            .fetch_update(AcqRel, Acquire, |request| Some(successor(request)));
-        let (Ok(previous) | Err(previous)) = update;
-        let request = successor(previous);
+        let successor = |request: u32| Some((request | 1).wrapping_add(1) | way_out as u32);
+        let _ = self.requested.fetch_update(AcqRel, Acquire, successor);
         collector.region.ring();
+    }
+
+    /// Asks for the flush, unless an exit already has. Exit handlers may be taking CUPTI apart then.
+    pub(super) fn request_for_signal(&self, collector: &Collector) {
+        if !self.is_exiting() {
+            self.request(collector, WayOut::Exit);
+        }
+    }
+
+    /// Returns whether all that has been requested so far was done within `timeout`.
+    pub(super) fn wait(&self, timeout: Duration) -> bool {
+        let request = self.requested.load(Acquire);
         // Another thread may ask too, and the flush for its request covers this one.
-        wait_until(FLUSH_TIMEOUT, || self.served.load(Acquire) >= request);
+        wait_until(timeout, || self.served.load(Acquire) >= request)
     }
 
     /// Calls `flush` if the app is waiting for that. The collector's thread calls this.
@@ -80,6 +88,7 @@ impl FinalFlush {
             collector.send_status(Finished { exec });
         }
         self.served.store(request, Release);
+        signals::die_if_signalled();
     }
 
     /// Returns whether exit handlers may be taking CUPTI apart.
@@ -98,6 +107,7 @@ impl FinalFlush {
 
     #[cold]
     fn resume(&self, collector: &Collector) {
+        signals::halt_if_signalled(collector, self);
         // Threads that launch while another exits never stop, so exit is put off only for the work
         // of the exiting thread itself.
         let is_exiting = self.is_exiting();
@@ -121,18 +131,26 @@ fn this_thread() -> usize {
     unsafe { libc::pthread_self() as usize }
 }
 
+/// Returns the collector, if it is this very process's. A child of `vfork` runs no fork handler and
+/// shares its parent's memory, and its parent goes on. This is safe in a signal handler.
+pub(super) fn own_collector() -> Option<&'static Collector> {
+    super::joined().filter(|collector| collector.pid == std::process::id())
+}
+
 /// This is safe in a signal handler and after `vfork`.
 fn flush_before_leaving(way_out: WayOut) {
-    let Some(collector) = super::joined() else {
+    let Some(collector) = own_collector() else {
         return;
     };
-    // A child of `vfork` runs no fork handler and shares its parent's memory. Its parent goes on.
-    if collector.pid != std::process::id() {
+    let Some(tracer) = collector.tracer.get() else {
         return;
-    }
-    if let Some(tracer) = collector.tracer.get() {
-        tracer.final_flush.request(collector, way_out);
-    }
+    };
+    let final_flush = &tracer.final_flush;
+    // A thread that a signal should have ended must not leave with a status of its own.
+    signals::halt_if_signalled(collector, final_flush);
+    final_flush.request(collector, way_out);
+    final_flush.wait(FLUSH_TIMEOUT);
+    signals::die_if_signalled();
 }
 
 /// Arranges a flush at `exit`. Handlers run in reverse order, so one that is added after CUPTI is

@@ -5,6 +5,7 @@
 
 pub mod exit;
 pub mod settings;
+pub mod signals;
 pub mod thread;
 pub mod window;
 
@@ -139,6 +140,7 @@ extern "C" fn start_child() {
     }
     COLLECTOR.store(ptr::null_mut(), Release);
     PROGRESS.store(progress::UNTRIED, Release);
+    signals::forget_parent();
     thread::forget_parent();
 }
 

@@ -1,7 +1,9 @@
 //! What a process tells the host about itself.
 
+use std::path::Path;
 use std::{env, fs};
 
+use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
 /// These are in order of preference, since torchrun may run under MPI or Slurm, and MPI under
@@ -33,22 +35,45 @@ pub struct Hello {
     pub name: String,
     /// The start of its command line, for choosing processes to leave alone. It is never recorded.
     pub command_line: String,
+    /// How much address space it may have, under `ulimit -v`.
+    pub address_space_limit: Option<u64>,
+}
+
+/// What a process runs, as in [`Hello`]. Both are empty for a process that has ended.
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    pub name: String,
+    pub command_line: String,
+}
+
+impl Program {
+    /// `process` is the process's folder in `/proc`.
+    pub fn of(process: &Path) -> Program {
+        let mut arguments = fs::read(process.join("cmdline")).unwrap_or_default();
+        arguments.truncate(MAX_COMMAND_LINE_BYTES);
+        let arguments = String::from_utf8_lossy(&arguments);
+        let program = arguments.split('\0').next().unwrap_or_default();
+        Program {
+            name: program.rsplit('/').next().unwrap_or_default().to_owned(),
+            command_line: arguments.trim_end_matches('\0').replace('\0', " "),
+        }
+    }
 }
 
 impl Hello {
     pub fn of_this_process() -> Self {
-        let mut arguments = fs::read("/proc/self/cmdline").unwrap_or_default();
-        arguments.truncate(MAX_COMMAND_LINE_BYTES);
-        let arguments = String::from_utf8_lossy(&arguments);
-        let program = arguments.split('\0').next().unwrap_or_default();
+        const START_TIME_FIELD: usize = 22;
+        let process = Path::new("/proc/self");
+        let program = Program::of(process);
         Self {
             pid: std::process::id(),
             parent_pid: std::os::unix::process::parent_id(),
-            start_ticks: start_ticks().unwrap_or_default(),
+            start_ticks: stat_field(process, START_TIME_FIELD).unwrap_or_default(),
             host: host_name(),
             rank: rank(),
-            name: program.rsplit('/').next().unwrap_or_default().to_owned(),
-            command_line: arguments.trim_end_matches('\0').replace('\0', " "),
+            name: program.name,
+            command_line: program.command_line,
+            address_space_limit: getrlimit(Resource::As).current,
         }
     }
 }
@@ -66,11 +91,12 @@ pub fn host_name() -> String {
     system.nodename().to_string_lossy().into_owned()
 }
 
-/// Reads field 22 of `/proc/self/stat`.
-fn start_ticks() -> Option<u64> {
-    let stat = fs::read("/proc/self/stat").ok()?;
+/// Reads a number from the `stat` file in a process's folder. Fields count from 1, as in proc(5).
+pub fn stat_field(process: &Path, field: usize) -> Option<u64> {
+    let stat = fs::read(process.join("stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
     // Field 2 is the name in parentheses, which may itself hold spaces and parentheses.
     let from_field_3 = stat.rsplit(')').next()?;
-    from_field_3.split_whitespace().nth(22 - 3)?.parse().ok()
+    let value = from_field_3.split_whitespace().nth(field.checked_sub(3)?)?;
+    value.parse().ok()
 }

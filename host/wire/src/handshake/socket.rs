@@ -15,16 +15,23 @@ use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
-use crate::{Config, Hello, Region};
+use crate::{Config, Hello, Region, SharedMemory};
 
 /// The longest that either side waits for a step of the handshake.
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_PACKET_BYTES: usize = 128 << 10;
 /// How many processes may wait to be accepted. The ranks of a job all start at once.
 const BACKLOG: i32 = 1024;
+
+/// The host's answer. Without a segment, the shared memory is the file that comes with it.
+#[derive(Serialize, Deserialize)]
+struct Welcome {
+    config: Config,
+    segment: Option<i32>,
+}
 
 fn parse_address(name: &OsStr) -> io::Result<SocketAddrUnix> {
     let address = match name.as_bytes().strip_prefix(b"@") {
@@ -124,10 +131,16 @@ impl Connection {
         retry_on_intr(|| net::connect(&socket, &address))?;
         let connection = Self::with_same_user(socket)?;
         connection.send(hello, &[])?;
-        let (config, file) = connection.receive()?;
-        let file = file.ok_or(io::ErrorKind::InvalidData)?;
-        let region = Region::open(&file)?;
-        Ok((connection, config, region))
+        let (welcome, file) = connection.receive::<Welcome>()?;
+        let memory = match welcome.segment {
+            Some(id) => SharedMemory::Segment {
+                id,
+                creator: connection.peer_pid,
+            },
+            None => SharedMemory::File(file.ok_or(io::ErrorKind::InvalidData)?),
+        };
+        let region = Region::open(&memory)?;
+        Ok((connection, welcome.config, region))
     }
 
     /// Reads the process's introduction, which it sends at once. To leave the process alone, drop
@@ -137,9 +150,19 @@ impl Connection {
         Ok(hello)
     }
 
-    /// Lets the process in, with the file from [`Region::create`].
-    pub fn welcome(&self, config: &Config, file: OwnedFd) -> io::Result<()> {
-        self.send(config, &[file.as_fd()])
+    /// Lets the process in, with the memory from [`Region::create`].
+    pub fn welcome(&self, config: &Config, memory: SharedMemory) -> io::Result<()> {
+        let mut welcome = Welcome {
+            config: config.clone(),
+            segment: None,
+        };
+        match memory {
+            SharedMemory::File(file) => self.send(&welcome, &[file.as_fd()]),
+            SharedMemory::Segment { id, .. } => {
+                welcome.segment = Some(id);
+                self.send(&welcome, &[])
+            }
+        }
     }
 
     /// Returns whether the other side has closed the connection. It never blocks.

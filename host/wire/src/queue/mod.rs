@@ -22,6 +22,7 @@
 pub mod commands;
 mod inbox;
 pub mod loss;
+pub mod memory;
 pub mod reader;
 pub mod region;
 pub mod texts;

@@ -1,14 +1,13 @@
 //! The memory that one process shares with the host: a header, then a pool of chunks.
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use memmap2::MmapRaw;
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, ftruncate, memfd_create};
 
 use super::loss::LOSS_COUNTERS;
+use super::memory::SharedMemory;
 use crate::Clock;
 use crate::message::WORD_BYTES;
 
@@ -80,30 +79,24 @@ pub struct Region {
 }
 
 impl Region {
-    /// Makes a region of about `bytes`, with its window open, and the file to send to the process.
-    ///
-    /// The file has no name, so nothing is left behind after a crash, and it takes no room in a
-    /// container's small `/dev/shm`.
-    pub fn create(bytes: usize) -> io::Result<(Self, OwnedFd)> {
+    /// Makes a region of about `bytes`, with its window open, and what to send to the process.
+    pub fn create(bytes: usize) -> io::Result<(Self, SharedMemory)> {
         let bytes = bytes.clamp(MIN_BYTES, MAX_BYTES);
-        let file = memfd_create("cuhost", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        ftruncate(&file, bytes.next_multiple_of(CHUNK_BYTES) as u64)?;
-        // If the app could shrink the file, the host's next read would raise SIGBUS.
-        fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        let (memory, map) = SharedMemory::create(bytes.next_multiple_of(CHUNK_BYTES))?;
         let region = Self {
-            map: MmapRaw::map_raw(&file)?,
+            map,
             clock: Clock::fastest(),
         };
         let uses_counter = u32::from(region.clock == Clock::Counter);
         region.header().uses_counter.store(uses_counter, Relaxed);
         region.set_window(true);
-        Ok((region, file))
+        Ok((region, memory))
     }
 
     /// Maps a region that the host made.
-    pub fn open(file: &OwnedFd) -> io::Result<Self> {
+    pub fn open(memory: &SharedMemory) -> io::Result<Self> {
         let mut region = Self {
-            map: MmapRaw::map_raw(file)?,
+            map: memory.map()?,
             clock: Clock::Monotonic,
         };
         if !(MIN_BYTES..=MAX_BYTES).contains(&region.map.len()) {
@@ -113,6 +106,10 @@ impl Region {
             region.clock = Clock::Counter;
         }
         Ok(region)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.map.len()
     }
 
     /// Maps the first `bytes` now, so that writers take no page faults there.

@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::{env, fs, io};
 
+use crate::supervisor::RunFolder;
+
 const HOOK_FILES: [(&str, &str); 5] = [
     ("sitecustomize.py", include_str!("sitecustomize.py")),
     ("cuhost_guard.py", include_str!("cuhost_guard.py")),
@@ -32,9 +34,9 @@ impl PytorchOptions {
 }
 
 /// Writes the hook into `run_folder`, and returns the variables that switch it on in the app.
-pub fn environment(
+pub(crate) fn environment(
     options: &PytorchOptions,
-    run_folder: &Path,
+    run_folder: &mut RunFolder,
 ) -> io::Result<Vec<(OsString, OsString)>> {
     let switches = [
         ("CUHOST_PYTORCH", options.wants_ranges()),
@@ -53,10 +55,11 @@ pub fn environment(
 
     // The collector knows the hook's frames by this folder's name, and the hook looks for the
     // collector beside it.
-    let folder = run_folder.join("cuhost_hook");
+    let name_in_run = Path::new("cuhost_hook");
+    let folder = run_folder.path().join(name_in_run);
     fs::create_dir_all(&folder)?;
     for (name, text) in HOOK_FILES {
-        fs::write(folder.join(name), text)?;
+        run_folder.unpack(&name_in_run.join(name), text.as_bytes())?;
     }
     let mut python_path = env::join_paths([&folder]).map_err(|error| {
         let message = format!("{} can't go in PYTHONPATH: {error}", folder.display());
@@ -78,9 +81,9 @@ mod tests {
 
     #[test]
     fn without_a_flag_nothing_is_set_or_written() {
-        let folder = tempfile::tempdir().unwrap();
+        let mut folder = RunFolder::create().unwrap();
         assert!(
-            environment(&PytorchOptions::default(), folder.path())
+            environment(&PytorchOptions::default(), &mut folder)
                 .unwrap()
                 .is_empty()
         );
@@ -89,12 +92,12 @@ mod tests {
 
     #[test]
     fn operators_imply_the_other_ranges() {
-        let folder = tempfile::tempdir().unwrap();
+        let mut folder = RunFolder::create().unwrap();
         let options = PytorchOptions {
             pytorch_operators: true,
             ..Default::default()
         };
-        let names: Vec<_> = environment(&options, folder.path())
+        let names: Vec<_> = environment(&options, &mut folder)
             .unwrap()
             .into_iter()
             .map(|(name, _)| name)

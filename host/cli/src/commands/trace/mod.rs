@@ -166,6 +166,10 @@ pub fn run(mut job: Job) -> Result<u8> {
         collector: cuhost_embedded::COLLECTOR,
     })?;
 
+    if let Some(warning) = capture.warning() {
+        output::tell(warning);
+    }
+
     let recording = match &record_path {
         Some(path) => Some(OutputFile::open(path, Content::Recording)?),
         None => None,
