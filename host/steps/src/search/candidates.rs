@@ -95,6 +95,12 @@ impl Candidate {
         (0..self.count() - 1).map(|index| self.lap(index))
     }
 
+    /// A lap of the median length.
+    pub fn usual_lap(&self) -> Range<usize> {
+        let usual = self.laps().find(|lap| lap.len() == self.length);
+        usual.expect("the median is one lap's length")
+    }
+
     /// From its first occurrence to its last.
     pub fn span(&self) -> Range<usize> {
         self.places[0] as usize..self.places[self.count() - 1] as usize
@@ -120,7 +126,7 @@ impl Candidate {
     /// Whether its laps do many different things, as a model's passes do and the loading of its
     /// weights does not.
     pub fn is_rich(&self, sequence: &Sequence) -> bool {
-        let lap = &sequence.ops[self.lap((self.count() - 1) / 2)];
+        let lap = &sequence.ops[self.usual_lap()];
         let mut variety = 0;
         // One bit for each symbol is exact enough, and there may be thousands of candidates.
         let mut seen = 0u64;

@@ -46,8 +46,9 @@ pub(crate) struct Found {
     pub is_compiling: bool,
     /// When its first anchor came.
     pub began: u64,
-    /// The weight of the loop, and that of the ops before and after it.
+    /// The weight of the loop, and that of the other ops between, before and after its turns.
     pub weight: u64,
+    pub weight_between: u64,
     pub weight_before: u64,
     pub weight_after: u64,
 }
@@ -109,15 +110,15 @@ pub(crate) fn main_loop(ops: &[Op], ends: Ends, titles: &Titles) -> Option<Found
 
     let span = anchor.span();
     let end = ops.len().min(span.end + edges.closing.beyond_anchor + 1);
+    let span_weight = sequence.totals(span.start..end).weight;
+    let weight = span_weight.min(anchor.weight.saturating_mul(2));
     Some(Found {
         pattern,
         turns: anchor.count(),
         is_compiling: is_compiling(&sequence, anchor),
         began: ops[span.start].time,
-        weight: sequence
-            .totals(span.start..end)
-            .weight
-            .min(anchor.weight.saturating_mul(2)),
+        weight,
+        weight_between: span_weight - weight,
         weight_before: sequence.totals(0..span.start).weight,
         weight_after: sequence.totals_from(end).weight,
     })

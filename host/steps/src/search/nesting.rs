@@ -175,8 +175,7 @@ impl Nesting<'_> {
 
     /// Whether an outer turn has a forward and a backward pass, and an inner one has not.
     pub fn adds_training(&self) -> bool {
-        let outer = self.outer.anchor;
-        !self.inner_trains() && is_training(self.ops(&outer.lap((outer.count() - 1) / 2)))
+        !self.inner_trains() && is_training(self.ops(&self.outer.anchor.usual_lap()))
     }
 
     pub fn adds_downloads(&self) -> bool {

@@ -57,8 +57,13 @@ pub(super) fn is_convincing(found: &Found, demand: Demand) -> bool {
     match demand {
         // A little loop that prepares one long computation is not what the program is about.
         Demand::All => {
-            let margin = if found.turns < FEW_TURNS { 1 } else { 4 };
-            is_hinted || (weight * margin >= weight_after && weight * 50 >= weight_before)
+            let is_short = found.turns < FEW_TURNS;
+            let margin = if is_short { 1 } else { 4 };
+            let is_much = weight * margin >= weight_after && weight * 50 >= weight_before;
+            // Nor are a few copies on either side of it a loop with one slow turn.
+            let is_plain = is_short && found.pattern.favour == 1;
+            let only_surrounds = is_plain && weight * 4 < found.weight_between;
+            is_hinted || (is_much && !only_surrounds)
         }
         // While none of its rows has to leave, a longer look costs nothing.
         Demand::Until(time) | Demand::Report(time) => {

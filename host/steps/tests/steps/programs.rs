@@ -227,6 +227,8 @@ fn a_trace_of_one_named_step_has_no_loop() {
 fn work_that_does_not_repeat_has_no_steps() {
     let stages = "repeat 8\n  kernel stage{i} 300us\n  kernel reduce 20us\n  sync\n";
     let fills = repeat(3, "kernel fill 200us") + "kernel multiply 2ms\n";
+    let casts = repeat(3, "kernel cast 20us\n");
+    let one_pass = casts.clone() + "repeat 40\n  kernel layer{i} 1ms\n" + &casts;
     let mut random = StdRng::seed_from_u64(1);
     let mut any_kernel = |_| format!("kernel task{} 90us\n", random.random_range(0..20));
     let tasks: String = (0..2000).map(&mut any_kernel).collect();
@@ -234,6 +236,7 @@ fn work_that_does_not_repeat_has_no_steps() {
         &kernels("lay_out escape count", "1ms"),
         stages,
         &fills,
+        &one_pass,
         &tasks,
     ] {
         let run = Run::of(scenario);
