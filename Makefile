@@ -104,14 +104,14 @@ cross-check:
 
 # Benchmarks. docs/reference/performance.md has their method and figures.
 
-.PHONY: bench bench-gpu bench-ingest bench-plugins bench-replay bench-plugin-start bench-steps bench-baseline bench-savings bench-gate producers
+.PHONY: bench bench-gpu bench-ingest bench-plugins bench-replay bench-ranks bench-plugin-start bench-steps bench-baseline bench-savings bench-gate producers
 
 PRODUCERS := target/release/examples/producers
 WASM := target/embedded/wasm32-unknown-unknown/plugin
 
 # One at a time, whatever --jobs says, since each needs an idle machine.
 bench: setup
-	$(MAKE) --jobs 1 bench-gpu bench-ingest bench-plugins bench-replay bench-plugin-start bench-steps
+	$(MAKE) --jobs 1 bench-gpu bench-ingest bench-plugins bench-replay bench-ranks bench-plugin-start bench-steps
 
 # BENCH picks parts and options: make bench-gpu BENCH="storm --scale 3"
 bench-gpu: build
@@ -128,6 +128,9 @@ bench-plugins: build producers
 # RECORDINGS names the files to measure. Without it, two workloads are recorded on the GPU first.
 bench-replay: build
 	PYTHONPATH=tests $(VENV)/python -m bench.replay $(RECORDINGS)
+
+bench-ranks: build
+	PYTHONPATH=tests python3 -m bench.many_ranks $(RANKS)
 
 bench-plugin-start: build
 	PYTHONPATH=tests python3 -m bench.plugin_start

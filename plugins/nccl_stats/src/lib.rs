@@ -1,188 +1,144 @@
-//! NCCL collectives across ranks: waiting against transfer, and who arrives last.
+//! Collectives across ranks: waiting against transfer, which rank begins the waiting, and why.
 //!
-//! A collective's kernel waits for the last rank, whose own run is therefore the shortest and counts as the
-//! transfer. Only durations are compared between machines, so their clocks need not agree.
+//! `cuhost_collectives` finds the runs that belong together. Here [`totals`] adds them up, [`blame`] follows
+//! each wait to the rank that began it, [`stragglers`] decides whether any rank stands out, and [`activity`]
+//! says what that rank did meanwhile.
 
-mod calls;
+mod activity;
+mod blame;
 mod findings;
-mod matching;
-mod members;
+mod lateness;
+mod stragglers;
 mod tables;
 mod totals;
 
-use std::collections::BTreeMap;
-
-use cuhost_sdk::GpuWork;
-use cuhost_sdk::events::CopyDirection;
+use cuhost_collectives::{Call, Collectives, Exchange, Meeting, Member, Observer, Run};
+use cuhost_sdk::events::Kernel;
 use cuhost_sdk::prelude::*;
 
-use calls::{Call, Calls, Cause, Origin, SEND_OR_RECEIVE};
-use matching::{Communicator, RankRun};
-use members::{Member, Members};
+use activity::Activity;
+use blame::Blame;
 use totals::Totals;
 
 #[derive(Default)]
 struct NcclStats {
-    calls: Calls,
-    members: Members,
-    waiting: InOrder<Work>,
-    /// By NCCL's id.
-    communicators: BTreeMap<u64, Communicator>,
+    collectives: Collectives,
+    analysis: Analysis,
+}
+
+#[derive(Default)]
+struct Analysis {
     totals: Totals,
-    /// How many of NCCL's kernels have no known call.
-    unexplained: u64,
-    /// How many runs were not found on every rank.
-    unmatched: u64,
-    /// How many of NCCL's kernels and copies have no times.
-    untimed: u64,
+    blame: Blame,
+    activity: Activity,
 }
 
-/// A kernel or copy.
-struct Work {
-    member: Member,
-    start: u64,
-    end: u64,
-    purpose: Purpose,
+/// A value for the whole run, and one for the steps of its main loop alone.
+#[derive(Clone, Copy, Default)]
+struct ByPeriod<T> {
+    whole_run: T,
+    in_loop: T,
 }
 
-enum Purpose {
-    Compute,
-    /// NCCL's own work. It has no origin where only its name gives it away.
-    Communication(Option<Origin>),
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Period {
+    WholeRun,
+    InLoop,
 }
 
-impl NcclStats {
-    /// Keeps work until all that started before it has come.
-    fn hold<'a>(&mut self, row: impl GpuWork<'a>, purpose: Purpose) {
-        let (Some(start), Some(end)) = (row.start(), row.end()) else {
-            self.untimed += u64::from(matches!(purpose, Purpose::Communication(_)));
-            return;
-        };
-        let member = Member {
-            process: row.process(),
-            device: row.device(),
-        };
-        let work = Work {
-            member,
-            start,
-            end,
-            purpose,
-        };
-        if start <= end {
-            self.waiting.push(start, work);
+impl<T> ByPeriod<T> {
+    fn get(&self, period: Period) -> &T {
+        match period {
+            Period::WholeRun => &self.whole_run,
+            Period::InLoop => &self.in_loop,
         }
     }
 
-    fn settle(&mut self, watermark: u64) {
-        let due: Vec<Work> = self.waiting.release(watermark).collect();
-        for work in due {
-            match work.purpose {
-                Purpose::Compute => self.totals.add_compute(work.member, work.start, work.end),
-                Purpose::Communication(origin) => self.add_communication(&work, origin),
-            }
-        }
+    /// The values that an event counts in.
+    fn each(&mut self, is_in_loop: bool) -> impl Iterator<Item = &mut T> {
+        let in_loop = is_in_loop.then_some(&mut self.in_loop);
+        std::iter::once(&mut self.whole_run).chain(in_loop)
+    }
+}
 
-        for (&id, communicator) in &mut self.communicators {
-            let size = self.calls.size_of(id);
-            while let Some(runs) = communicator.take_next(size, watermark) {
-                if runs.len() < communicator.members_seen() {
-                    self.unmatched += runs.len() as u64;
-                } else {
-                    self.totals.add_matched(&runs);
-                }
-            }
+/// A value for each member.
+#[derive(Default)]
+struct ByMember<T>(Vec<T>);
+
+impl<T: Default> ByMember<T> {
+    fn entry(&mut self, member: Member) -> &mut T {
+        if member.index() >= self.0.len() {
+            self.0.resize_with(member.index() + 1, T::default);
         }
+        &mut self.0[member.index()]
     }
 
-    fn add_communication(&mut self, work: &Work, origin: Option<Origin>) {
-        let call = origin.and_then(|origin| self.next_call(origin));
-        let collective = call.map(|call| call.collective);
-        self.totals
-            .add_communication(work.member, work.start, work.end, collective);
-        match call {
-            Some(call) => self.await_other_ranks(work, call),
-            None => self.unexplained += 1,
-        }
+    fn get(&self, member: Member) -> Option<&T> {
+        self.0.get(member.index())
     }
 
-    /// The call that the next work from a range carries out.
-    fn next_call(&mut self, origin: Origin) -> Option<Call> {
-        match self.calls.next_cause(origin)? {
-            Cause::First(call) => Some(call),
-            Cause::Replay(call) => {
-                // A replay has no range of its own by which it would be counted.
-                self.totals.add_call(call);
-                Some(call)
-            }
-            // The bytes were counted with the call's first work.
-            Cause::Continuation(call) => Some(Call { bytes: 0, ..call }),
-        }
+    fn iter(&self) -> impl Iterator<Item = (Member, &T)> {
+        (0..).map(Member).zip(&self.0)
+    }
+}
+
+impl Observer for Analysis {
+    const MEASURES_OVERLAP: bool = true;
+
+    fn called(&mut self, call: &Call) {
+        self.totals.add_call(call);
     }
 
-    fn await_other_ranks(&mut self, work: &Work, call: Call) {
-        let operation = self.calls.operations.text(call.collective.operation);
-        // Only some ranks take part in a send, so order cannot match it.
-        if operation == SEND_OR_RECEIVE {
-            return;
-        }
-        let run = RankRun {
-            member: work.member,
-            call,
-            start: work.start,
-            end: work.end,
-            clock: self.members.clock(work.member),
-            needs_every_rank: operation.starts_with("All") || operation == "ReduceScatter",
-        };
-        let communicator = self.communicators.entry(call.collective.communicator);
-        communicator.or_default().add(run);
+    fn computed(&mut self, member: Member, kernel: Kernel, busy_ns: u64) {
+        self.activity.add_kernel(member, kernel, busy_ns);
+    }
+
+    fn ran(&mut self, run: &Run) {
+        self.totals.add_run(run);
+    }
+
+    fn met(&mut self, meeting: &Meeting) {
+        let charges = self.blame.add_meeting(meeting);
+        self.totals.add_meeting(meeting, charges);
+    }
+
+    fn exchanged(&mut self, exchange: &Exchange) {
+        let charges = self.blame.add_exchange(exchange);
+        self.totals.add_exchange(exchange, charges);
+    }
+
+    fn unmatched(&mut self, run: &Run) {
+        self.totals.add_unmatched(run);
     }
 }
 
 impl Plugin for NcclStats {
     fn start(&mut self, setup: &mut Setup) -> Result {
+        Collectives::subscribe(setup);
         setup.subscribe(Kind::Kernel);
-        setup.subscribe(Kind::Copy);
-        setup.subscribe(Kind::RangeField);
+        setup.subscribe_optional(Kind::Step);
         Ok(())
     }
 
     fn on_batch(&mut self, batch: &Batch) -> Result {
-        self.members.learn(batch);
-        for call in self.calls.read(batch) {
-            self.totals.add_call(call);
+        self.collectives.read(batch, &mut self.analysis);
+        self.analysis.activity.read_steps(batch);
+        if self.collectives.is_active() {
+            self.analysis.activity.read_ranges(batch);
         }
-
-        for kernel in batch.kernels() {
-            let origin = Origin::of(kernel.capture_scope(), kernel.scope());
-            if origin.is_some() || kernel.name().starts_with("nccl") {
-                self.hold(kernel, Purpose::Communication(origin));
-            } else {
-                self.hold(kernel, Purpose::Compute);
-            }
-        }
-        // On one rank, NCCL copies in place of a kernel.
-        for copy in batch.copies() {
-            if copy.direction() == CopyDirection::DEVICE_TO_DEVICE
-                && let Some(origin) = Origin::of(copy.capture_scope(), copy.scope())
-            {
-                self.hold(copy, Purpose::Communication(Some(origin)));
-            }
-        }
-        self.settle(batch.watermark());
         Ok(())
     }
 
     fn finish(&mut self) -> Result {
-        self.settle(u64::MAX);
-        self.totals.finish();
+        self.collectives.finish(&mut self.analysis);
         Ok(())
     }
 
     fn report(&self, report: &mut Report) {
-        self.report_collectives(report);
-        self.report_ranks(report);
-        self.report_straggler(report);
-        self.report_blind_spots(report);
+        let job = &self.collectives.job;
+        tables::add(report, &self.analysis.totals, job);
+        findings::add_stragglers(report, &self.analysis, job);
+        findings::add_limits(report, &self.analysis.totals, &self.collectives);
     }
 }
 

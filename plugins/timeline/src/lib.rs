@@ -1,7 +1,12 @@
 //! Streams the run to a Perfetto trace.
 
+mod alignment;
+
+use cuhost_collectives::Collectives;
 use cuhost_sdk::prelude::*;
 use cuhost_trace::{Event, Reader, Writer};
+
+use alignment::Aligner;
 
 #[derive(Default)]
 pub struct Timeline {
@@ -9,6 +14,8 @@ pub struct Timeline {
     reader: Reader,
     /// In this order, events need the fewest lanes.
     by_end: InOrder<Event>,
+    /// `None` where each machine keeps its own clock.
+    aligner: Option<Aligner>,
     writer: Option<Writer>,
 }
 
@@ -16,8 +23,15 @@ impl Timeline {
     /// Writes the events that the watermark has passed.
     fn write(&mut self, watermark: u64) {
         let writer = self.writer.get_or_insert_with(|| Writer::new(&self.file));
+        let mut write = |event: Event| writer.write(&event, &self.reader);
         for event in self.by_end.release(watermark) {
-            writer.write(&event, &self.reader);
+            match &mut self.aligner {
+                Some(aligner) => aligner.hold(event),
+                None => write(event),
+            }
+        }
+        if let Some(aligner) = &mut self.aligner {
+            aligner.release(watermark == u64::MAX, write);
         }
         writer.flush();
     }
@@ -35,15 +49,27 @@ impl Plugin for Timeline {
             None,
             "API calls to show beyond the blocking ones: globs, joined by commas",
         );
+        manifest.option(
+            "align",
+            Some("true"),
+            "whether to align machines' clocks on the job's collectives",
+        );
     }
 
     fn start(&mut self, setup: &mut Setup) -> Result {
         self.file = cuhost_trace::file_name_option(setup, "file")?;
         self.reader.subscribe(setup);
+        if setup.option("align")? {
+            Collectives::subscribe(setup);
+            self.aligner = Some(Aligner::default());
+        }
         Ok(())
     }
 
     fn on_batch(&mut self, batch: &Batch) -> Result {
+        if let Some(aligner) = &mut self.aligner {
+            aligner.read(batch);
+        }
         self.reader
             .read(batch, |event| self.by_end.push(event.end, event));
         // A closed window's trace must be whole, since the next window may never open.
@@ -67,6 +93,7 @@ impl Plugin for Timeline {
             Column::count("overflowed"),
             Column::count("untimed"),
             Column::total("bytes", Unit::Bytes),
+            Column::count("unaligned").detail(),
         ];
         let table = report.table("trace", columns);
         if let Some(writer) = &self.writer {
@@ -76,7 +103,11 @@ impl Plugin for Timeline {
                 writer.overflowed,
                 self.reader.untimed,
                 writer.bytes(),
+                self.aligner.as_ref().map(|aligner| aligner.unaligned),
             ]);
+        }
+        if let Some(aligner) = &self.aligner {
+            aligner.report(report);
         }
         self.reader.functions.report_misses(report, "call");
     }

@@ -128,3 +128,32 @@ def test_the_dataloader_of_2021_is_found(cuhost):
     report = explain(cuhost, TRACES / "kineto-2021")
     assert report["findings"][0]["code"] == "slow_dataloader"
     assert report.rows("step_stats", "steps")[0]["steps"] == 6
+
+
+def test_dlrm_agrees_with_hta_on_communication(cuhost):
+    hta = json.loads((DLRM / "hta-answers.json").read_text())
+    report = cuhost.replay(DLRM, "--plugin", "nccl_stats")
+    ranks = report.rows("nccl_stats", "ranks")
+    overlap = {f"rank {row['rank']}": row["comp_comm_overlap_pctg"] for row in hta["overlap"]}
+    assert {row["name"]: round(100 * row["hidden_share"], 2) for row in ranks} == overlap
+
+    microseconds = {row["kernel_type"]: row["sum"] for row in hta["kernel_types"]}
+    exposed_us = microseconds["COMMUNICATION"] + microseconds["COMMUNICATION overlapping MEMORY"]
+    hidden_us = microseconds["COMPUTATION overlapping COMMUNICATION"]
+    assert sum(row["exposed_ns"] for row in ranks) == exposed_us * 1000
+    assert sum(row["gpu_ns"] for row in ranks) == (exposed_us + hidden_us) * 1000
+
+    [straggler] = hta["stragglers_top1"]
+    [finding] = report.plugin("nccl_stats")["findings"]
+    assert f"wait for rank {straggler}." in finding["text"]
+    assert (ranks[0]["name"], ranks[0]["arrived_last"]) == (f"rank {straggler}", 5)
+    assert report.by_name("nccl_stats", "collectives", "calls") == {"AlltoAll": 40, "AllReduce": 24}
+
+    # The traces name no host, but are of one machine.
+    assert all(abs(row["offset_ns"]) <= row["error_ns"] < 10_000 for row in report.rows("nccl_stats", "clocks"))
+
+
+def test_symmetric_memory_counts_as_communication(cuhost):
+    report = cuhost.replay(TRACES / "tracelens-nvidia/b200_eager.json.gz", "--plugin", "nccl_stats")
+    rows = {row["communicator"]: (row["name"], row["calls"]) for row in report.rows("nccl_stats", "collectives")}
+    assert (rows.pop("custom"), *rows.values()) == (("AllReduce", 73), ("AllGather", 1))

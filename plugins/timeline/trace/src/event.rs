@@ -81,6 +81,15 @@ impl Event {
         }
     }
 
+    /// Moves the event and its launch in time.
+    pub fn shift(&mut self, ns: i64) {
+        self.start = self.start.saturating_add_signed(ns);
+        self.end = self.end.saturating_add_signed(ns);
+        if let Some(origin) = &mut self.origin {
+            origin.time = origin.time.saturating_add_signed(ns);
+        }
+    }
+
     /// Makes the event a slice that lasts until `end`.
     pub fn until(self, end: u64, depth: Option<u32>) -> Event {
         Event {
