@@ -77,6 +77,17 @@ def test_more_launches_fail_on_a_noisy_host_even_where_the_step_seems_faster(cuh
     assert result["failed"]
 
 
+def test_reruns_pass_though_other_steps_are_their_outliers(cuhost):
+    runs = [GATE / "decode_1.cuhost", GATE / "decode_2.cuhost"]
+    for result in [check(cuhost, *runs), check(cuhost, *reversed(runs))]:
+        assert result["step"]["before"]["outliers"] != result["step"]["after"]["outliers"]
+        assert not result["failed"]
+
+
+def test_one_slow_step_is_an_accident(cuhost):
+    assert not check_scenarios(cuhost, loop(), loop(steps=20) + loop(steps=1, gemm="90ms") + loop(steps=19))["failed"]
+
+
 def test_a_slower_step_fails_though_no_kernel_changed(cuhost):
     for options in [[], ["--step", "auto"], ["--step", "step", "--skip", "3"], ["--plugin", "api_stats"]]:
         result = check_scenarios(cuhost, loop(), loop(host="3ms"), *options)

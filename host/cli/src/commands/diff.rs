@@ -119,7 +119,7 @@ fn compare(mut files: Sides<Vec<PathBuf>>, args: &Args) -> Result<Diff> {
     let reports = replay(&engine, &files, &options)?;
     let mut diff = Diff::with_loops(reports.as_ref(), &loops, &diff_options);
     if picks_steady_steps {
-        diff.add_other_kernels(surveys.as_ref());
+        diff.widen(surveys.as_ref());
     }
     Ok(diff)
 }

@@ -55,7 +55,7 @@ pub enum Verdict {
     Overlapped,
     /// A kernel got slower, but it runs only before the first steady step.
     WarmUp,
-    /// The step time moved by more than the threshold, but not by more than its noise.
+    /// It moved by more than the threshold, but a rerun might too.
     Noisy,
     Improved,
     Added,

@@ -4,6 +4,7 @@
 mod change;
 mod json;
 mod loops;
+mod mix;
 mod options;
 mod other_kernels;
 mod pairing;
@@ -121,9 +122,12 @@ impl Diff {
         diff
     }
 
-    /// Adds the kernels that no steady step runs, to a comparison of steady steps. [`Loops::in_surveys`] says what a
-    /// survey is.
-    pub fn add_other_kernels(&mut self, surveys: Sides<&Report>) {
+    /// Completes a comparison of the steady steps' kernels with what the rest of the runs shows.
+    /// [`Loops::in_surveys`] says what a survey is.
+    pub fn widen(&mut self, surveys: Sides<&Report>) {
+        for table in &mut self.tables {
+            mix::excuse(table, surveys, self.options.threshold().fraction());
+        }
         if let Some(table) = other_kernels::compare(surveys, &self.options) {
             self.add_table(table);
         }

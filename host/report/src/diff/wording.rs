@@ -58,6 +58,10 @@ impl Diff {
         }
         let excuses = [
             (
+                Verdict::Noisy,
+                "these got worse in the steady steps, but not with the outliers included",
+            ),
+            (
                 Verdict::WarmUp,
                 "these got slower, but run only in the warm-up, which counts only with --whole-run",
             ),
