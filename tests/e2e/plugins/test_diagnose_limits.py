@@ -103,11 +103,19 @@ def test_a_blind_spot_bears_only_on_its_own_process_and_on_idle_time(cuhost):
     assert main_causes == [(0, "unknown"), (1, "sync_or_copy")]
 
 
-@pytest.mark.parametrize("name", ["device_launch", "while_node_late"])
-def test_real_unseen_work_is_not_blamed_on_the_program(cuhost, name):
+@pytest.mark.parametrize(
+    ("name", "code", "cause"),
+    [
+        ("device_launch", "unseen_work", "unknown"),
+        ("while_node_late", "unseen_work", "unknown"),
+        ("shared_gpu", "other_processes", "other_processes"),
+    ],
+)
+def test_real_blind_spots_are_not_blamed_on_the_program(cuhost, name, code, cause):
     report = cuhost.replay(RECORDINGS / f"{name}.cuhost", "--plugin", "diagnose")
     assert findings(report, "warning") == {}
-    assert steady_idle(report)["unknown"] > 0.9
+    assert code in findings(report, "info")
+    assert steady_idle(report)[cause] > 0.8
 
 
 def test_one_idle_rank_among_many_is_named(cuhost):
