@@ -215,6 +215,8 @@ messages! {
     }
     /// The process is building a graph with a conditional node.
     53 ConditionalNodes { }
+    /// The process has loaded code that launches kernels from the GPU.
+    58 DeviceLaunchingCode { }
 
     /// The PyTorch hook made the thread's next push in the default domain.
     54 HookPush {

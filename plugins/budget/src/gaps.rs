@@ -22,7 +22,6 @@ pub struct Gaps {
     missing_events: BTreeSet<&'static str>,
     /// The text of the first blind spot that has each effect.
     blind_spots: BTreeMap<Blindness, String>,
-    ranks: BTreeSet<u32>,
     has_whole_graphs: bool,
     /// How much work has no launch, and how much of that has reached this plugin.
     unjoined: u64,
@@ -59,9 +58,6 @@ impl Gaps {
         for &reason in &self.missing_events {
             add(reason.into(), EVERY_MEASURE);
         }
-        if let Some(rank) = missing_rank(&self.ranks) {
-            add(format!("rank {rank} is missing"), EVERY_MEASURE);
-        }
         if self.has_whole_graphs {
             let reason = "under --graphs graph, the work inside graphs is not listed";
             add(reason.into(), &[Kernels, Bytes, P99]);
@@ -77,7 +73,6 @@ impl Gaps {
             self.missing_events.insert("events were lost");
         }
         for process in batch.processes() {
-            self.ranks.extend(process.rank());
             if ![ProcessStatus::RUNNING, ProcessStatus::COMPLETE].contains(&process.status()) {
                 self.missing_events
                     .insert("a process was not wholly collected");
@@ -107,20 +102,4 @@ impl Gaps {
             _ => EVERY_MEASURE,
         }
     }
-}
-
-/// The first rank that is absent between two that are present. A report on some ranks is whole, but a budget is the
-/// job's.
-///
-/// A run may well hold a single rank, or one machine's ranks. Those are consecutive or, where a launcher deals ranks
-/// out to the machines in turn, evenly spaced.
-fn missing_rank(ranks: &BTreeSet<u32>) -> Option<u32> {
-    let ranks: Vec<u32> = ranks.iter().copied().collect();
-    let spaces: Vec<u32> = ranks.windows(2).map(|pair| pair[1] - pair[0]).collect();
-    let is_dealt_in_turn = spaces.len() > 1 && spaces.iter().all(|&space| space == spaces[0]);
-    if is_dealt_in_turn {
-        return None;
-    }
-    let before_gap = spaces.iter().position(|&space| space > 1)?;
-    Some(ranks[before_gap] + 1)
 }

@@ -73,7 +73,9 @@ def test_under_mpirun_with_one_shared_path(cuhost, standin, sql):
     assert {path.name for path in cuhost.folder.iterdir()} == {*recordings, *reports}
 
     part = cuhost.replay(*recordings[:2])["run"]
-    assert (part["complete"], part["notes"]) == (True, ["The files that were given lack ranks 2-3."])
+    [missing] = part["blind_spots"]
+    assert (missing["code"], missing["text"]) == ("missing_rank", "The files that were given lack ranks 2-3.")
+    assert not part["complete"]
 
     merged = cuhost.replay(*recordings, *BY_RANK)
     assert (merged["run"]["foreign_files"], merged["run"]["notes"]) == ([], [])

@@ -1,5 +1,7 @@
 """One verdict on what a run could not see, in every format and every check."""
 
+import subprocess
+
 import duckdb
 import pytest
 
@@ -145,3 +147,14 @@ def test_a_live_run_and_its_replay_agree(cuhost, standin):
     live = standin.trace(cuhost, "kernel a; kernel b fate=zero; sync", "--record", "run.cuhost")
     assert codes(live) == ["untimed_work"]
     assert cuhost.replay("run.cuhost")["run"]["blind_spots"] == live["run"]["blind_spots"]
+
+
+@pytest.mark.parametrize(
+    ("function", "found"), [("__cudaCDP2LaunchDeviceV2", ["device_launch"]), ("__cudaCDP2GetDevice", [])]
+)
+def test_code_that_launches_kernels_is_noticed_as_it_loads(cuhost, standin, function, found):
+    """A cubin is an ELF file, so an ordinary object stands in for one."""
+    source = f"void {function}(void) {{}}"
+    subprocess.run(["cc", "-c", "-xc", "-o", cuhost.folder / "module.o", "-"], input=source, text=True, check=True)
+    report = standin.trace(cuhost, "module; module cubin=module.o; kernel parent; sync")
+    assert codes(report) == found

@@ -1,6 +1,7 @@
 // Script commands that call CUDA. Each shows CUPTI the runtime call and the driver call inside it, with the parameter
 // structs of NVIDIA's headers.
 #include <cupti.h>
+#include <fstream>
 
 #include <atomic>
 #include <mutex>
@@ -360,12 +361,17 @@ Action profiler(Statement &s) {
   });
 }
 
-Action module(Statement &) {
-  return with_cuda([] {
+Action module(Statement &s) {
+  std::string cubin(4096, '\x7f');
+  if (s.has("cubin")) {
+    std::ifstream file(s.option("cubin"), std::ios::binary);
+    cubin.assign(std::istreambuf_iterator<char>(file), {});
+  }
+  return with_cuda([cubin] {
     CUmodule loaded = nullptr;
     cuModuleLoadData_params params{&loaded, host_memory};
     api_call(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuModuleLoadData, "cuModuleLoadData", &params, nullptr,
-             [] { return load_module(4096), CUDA_SUCCESS; });
+             [&] { return load_module(cubin), CUDA_SUCCESS; });
   });
 }
 

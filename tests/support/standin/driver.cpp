@@ -245,9 +245,8 @@ CUstream resolve(CUstream stream) {
   return stream && stream != CU_STREAM_LEGACY ? stream : current_context()->null_stream;
 }
 
-void load_module(size_t bytes) {
-  std::string cubin(bytes, '\x7f');
-  CUpti_ModuleResourceData module{next_module++, bytes, cubin.data()};
+void load_module(const std::string &cubin) {
+  CUpti_ModuleResourceData module{next_module++, cubin.size(), cubin.data()};
   resource_callback(CUPTI_CBID_RESOURCE_MODULE_LOADED, nullptr, &module);
 }
 

@@ -127,7 +127,7 @@ CUstream create_stream(unsigned flags);
 void destroy_stream(CUstream stream);
 CUstream per_thread_stream();
 CUstream resolve(CUstream stream);
-void load_module(size_t bytes);
+void load_module(const std::string &cubin);
 
 CUresult submit(CUstream stream, Work work);
 // Waits for one stream, or for all of the context's where `stream` is null.

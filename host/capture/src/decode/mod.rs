@@ -27,8 +27,10 @@ use std::mem::take;
 use std::path::PathBuf;
 
 use cuhost_cupti::ActivityKind;
+use cuhost_events::enums::blindness;
 use cuhost_events::enums::state_severity;
 use cuhost_events::id;
+use cuhost_events::kinds::kernel;
 use cuhost_join::{Join, Text};
 use cuhost_wire::message::{self, ABSENT};
 use cuhost_wire::{Event, Lost, Origin, Reader, TextId, Visitor};
@@ -182,6 +184,7 @@ impl ProcessDecoder {
             Event::LaunchFailed(failed) => join.cancel_launch(failed.correlation_id),
             Event::Activity(header, records) => self.add_records(at, header, records, run),
             Event::CuptiClock(reading) => self.activity.clock.pair(reading.cupti_ns, at.time),
+            Event::DeviceLaunchingCode(_) => state_device_launches(at.process, run),
 
             // Graphs.
             Event::GraphNode(made) if made.original == 0 => {
@@ -379,5 +382,14 @@ impl Visitor for Delivery<'_, '_> {
 
     fn lost(&mut self, what: Lost, count: u64) {
         self.decoder.status.lost(what, count, self.run);
+    }
+}
+
+fn state_device_launches(process: u64, run: &mut RunState) {
+    if run.plan.delivers(kernel::KIND) {
+        let text = "The app has loaded code that launches kernels from the GPU. CUPTI does not trace those, \
+                    so they are in no table, and the GPU looks idle while they run.";
+        run.out
+            .blind_spot(Some(process), "device_launch", blindness::UNSEEN, text);
     }
 }

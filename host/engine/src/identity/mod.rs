@@ -92,9 +92,9 @@ impl MergedRun<'_> {
 #[derive(Debug, Default, PartialEq)]
 pub struct JobCheck {
     pub foreign_files: Option<ForeignFiles>,
-    /// A sentence on the ranks that no file has. The user may have meant to leave them out.
+    /// A sentence on the ranks that no file has, where the files seem to be one machine's.
     pub ranks_left_out: Option<String>,
-    /// A sentence on the ranks whose files were given, but hold none of what is reported.
+    /// Sentences on other ranks that no file has, and on those whose files add nothing.
     pub unseen_ranks: Option<String>,
 }
 
@@ -111,9 +111,14 @@ impl JobCheck {
             .iter()
             .filter(|run| !foreign_names.contains(run.name))
             .collect();
+        let mut ranks_left_out = ranks::left_out(&job);
+        let mut unseen = Vec::from_iter(ranks::unseen(&job));
+        if !ranks::may_be_one_machine(&job) {
+            unseen.extend(ranks_left_out.take());
+        }
         JobCheck {
-            ranks_left_out: ranks::left_out(&job),
-            unseen_ranks: ranks::unseen(&job),
+            ranks_left_out,
+            unseen_ranks: (!unseen.is_empty()).then(|| unseen.join(" ")),
             foreign_files,
         }
     }

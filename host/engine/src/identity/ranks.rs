@@ -14,16 +14,11 @@ type Stretch = RangeInclusive<u32>;
 /// Tells of the ranks that no file has. A job's ranks count up from 0, so even files that do not
 /// state its size show some of them.
 pub(super) fn left_out(job: &[&MergedRun]) -> Option<String> {
-    let mut present = BTreeSet::new();
-    for run in job {
-        present.extend(&run.facts.process_ranks);
-        present.extend(run.header.rank);
-    }
     let size = job.iter().find_map(|run| run.header.job_size);
 
     let mut absent = Vec::new();
     let mut next = 0;
-    for rank in present.into_iter().chain(size) {
+    for rank in present(job).into_iter().chain(size) {
         if next < rank {
             absent.push(next..=rank - 1);
         }
@@ -31,6 +26,29 @@ pub(super) fn left_out(job: &[&MergedRun]) -> Option<String> {
     }
     let absent = named(&absent)?;
     Some(format!("The files that were given lack {absent}."))
+}
+
+/// Whether these could be all the ranks of one machine, in files that don't state the job's size.
+/// Those are consecutive or, where a launcher deals ranks out in turn, evenly spaced.
+pub(super) fn may_be_one_machine(job: &[&MergedRun]) -> bool {
+    if job.iter().any(|run| run.header.job_size.is_some()) {
+        return false;
+    }
+    let ranks = Vec::from_iter(present(job));
+    let spaces = Vec::from_iter(ranks.windows(2).map(|pair| pair[1] - pair[0]));
+    match spaces[..] {
+        [only] => only == 1,
+        _ => spaces.iter().all(|&space| space == spaces[0]),
+    }
+}
+
+fn present(job: &[&MergedRun]) -> BTreeSet<u32> {
+    let mut present = BTreeSet::new();
+    for run in job {
+        present.extend(&run.facts.process_ranks);
+        present.extend(run.header.rank);
+    }
+    present
 }
 
 /// Tells of the ranks whose files are there, but add nothing to the report. A rank that ended well

@@ -153,8 +153,8 @@ fn another_job_id_counts_only_with_a_second_sign() {
 fn ranks_that_no_file_has_are_named() {
     let left_out = |files: &[Vec<u8>]| {
         let job = check(files, Windows::Together);
-        assert_eq!((job.foreign_files, job.unseen_ranks), (None, None));
-        job.ranks_left_out.unwrap()
+        assert_eq!((job.foreign_files, job.ranks_left_out), (None, None));
+        job.unseen_ranks.unwrap()
     };
     let old = [rank(0, old_header(0)), rank(2, old_header(1))];
     assert!(left_out(&old).ends_with("lack rank 1."));
@@ -163,6 +163,11 @@ fn ranks_that_no_file_has_are_named() {
     let sized = [rank(1, of_size(0, 1, size)), rank(5, of_size(1, 5, size))];
     assert!(left_out(&sized).ends_with("lack ranks 0, 2-4, 6-4294967294."));
     assert_one_whole_job(&sized[..1]);
+
+    let second_machine = [rank(2, old_header(0)), rank(3, old_header(1))];
+    let job = check(&second_machine, Windows::Together);
+    assert!(job.ranks_left_out.unwrap().ends_with("lack ranks 0-1."));
+    assert_eq!(job.unseen_ranks, None);
 }
 
 #[test]

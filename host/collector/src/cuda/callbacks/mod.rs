@@ -9,6 +9,7 @@ mod call_table;
 mod calls;
 mod captures;
 mod graphs;
+mod modules;
 mod resources;
 
 use std::ffi::c_void;

@@ -45,7 +45,11 @@ impl Tracer {
     }
 
     /// Graphs are followed outside windows too, since one captured there may be replayed inside.
+    /// So are modules.
     fn resource_is_permanent(&self, id: u32) -> bool {
+        if id == resource::MODULE_LOADED {
+            return true;
+        }
         let is_tracked = self.collector.config.graph_nodes && graphs::TRACKED.contains(&id);
         is_tracked || (id == resource::CU_INIT_FINISHED && self.waits_for_driver())
     }
@@ -74,6 +78,11 @@ impl Tracer {
                 && let Some(graph) = data.graph(id)
             {
                 self.track_graph(id, graph);
+            }
+            if id == resource::MODULE_LOADED
+                && let Some(module) = data.module(id)
+            {
+                self.inspect_module(module);
             }
             if self.resource_is_reported(id) && self.is_collecting.load(Relaxed) {
                 send_resource(self.describe_resource(id, data));
