@@ -89,9 +89,9 @@ lint: setup
 	git ls-files '*.c' '*.cpp' '*.cu' '*.cuh' '*.h' '*.hpp' ':!tests/compat' | xargs $(VENV)/clang-format --dry-run --Werror
 	git ls-files '*.sh' .ci/run | xargs $(VENV)/shellcheck
 
-# Releasing. docs/guide/install.md describes these three. Each rebuilds every dependency.
+# Releasing. docs/guide/install.md describes the first three targets, each of which rebuilds every dependency.
 
-.PHONY: wheel install-test cross-check
+.PHONY: wheel install-test cross-check freeze
 
 wheel:
 	tools/wheel.sh
@@ -102,16 +102,21 @@ install-test: setup wheel
 cross-check:
 	tools/cross-check.sh
 
+# make freeze VERSION=0.2.0. tests/compat/README.md says what this adds.
+freeze: setup build
+	PYTHONPATH=tests $(VENV)/python tools/freeze.py target/release/cuhost tests/compat/$(VERSION)
+
 # Benchmarks. docs/reference/performance.md has their method and figures.
 
-.PHONY: bench bench-gpu bench-ingest bench-plugins bench-replay bench-ranks bench-plugin-start bench-steps bench-baseline bench-savings bench-gate producers
+.PHONY: bench bench-gpu bench-ingest bench-plugins bench-replay bench-plugin-start bench-baseline bench-savings bench-gate
+.PHONY: bench-steps bench-windows bench-ranks producers
 
 PRODUCERS := target/release/examples/producers
 WASM := target/embedded/wasm32-unknown-unknown/plugin
 
 # One at a time, whatever --jobs says, since each needs an idle machine.
 bench: setup
-	$(MAKE) --jobs 1 bench-gpu bench-ingest bench-plugins bench-replay bench-ranks bench-plugin-start bench-steps
+	$(MAKE) --jobs 1 bench-gpu bench-ingest bench-plugins bench-replay bench-ranks bench-plugin-start bench-steps bench-windows
 
 # BENCH picks parts and options: make bench-gpu BENCH="storm --scale 3"
 bench-gpu: build
@@ -155,6 +160,9 @@ bench-baseline: build producers
 	cd $(BASELINE) && env cargo build --release --locked --package cuhost-capture --example producers
 	PYTHONPATH=tests python3 -m bench.baseline $(BENCH) \
 		--baseline $(BASELINE)/target/release/cuhost $(BASELINE)/$(PRODUCERS) --current target/release/cuhost $(PRODUCERS)
+
+bench-windows: setup build
+	PYTHONPATH=tests $(VENV)/python -m bench.windows $(BENCH)
 
 # Synthetic apps that write to the collector's queue.
 producers: toolchain

@@ -1,5 +1,7 @@
 """Fixtures shared by all tests."""
 
+import subprocess
+
 import pytest
 
 # Helper modules assert too, and pytest explains a failed assertion only in the modules that it rewrites.
@@ -25,3 +27,12 @@ def compile_cache(tmp_path_factory):
 @pytest.fixture
 def cuhost(tmp_path, compile_cache):
     return Cuhost(tmp_path, compile_cache)
+
+
+@pytest.fixture(scope="session")
+def unruly(root):
+    """A plugin that misbehaves on request."""
+    target = "wasm32-unknown-unknown"
+    build = ["cargo", "build", "--quiet", "--package", "unruly", "--profile", "plugin", "--target", target]
+    subprocess.run([*build, "--target-dir", "target/embedded"], cwd=root, check=True)
+    return root / "target/embedded" / target / "plugin/unruly.wasm"

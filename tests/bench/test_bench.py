@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from bench import baseline, targets, turns
+from bench import baseline, targets, turns, windows
 from bench.figures import Estimate, Samples
 
 WORKER = """
@@ -66,3 +66,11 @@ def test_a_baseline_comparison_alternates_and_sees_a_slowdown_through_drift() ->
     rounds = baseline.play(baseline.Case("case", run, 1), builds, seconds=0)
     assert order == ["baseline", "current", "current", "baseline", "baseline", "current"]
     assert baseline.compare(rounds["time"]) == Estimate(1.25, 1.25, 1.25)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "peak_bytes", "found"),
+    [(11, 105, []), (100, 100, ["time is not linear"]), (10, 200, ["memory is not flat"])],
+)
+def test_growth_with_windows_is_named(seconds: float, peak_bytes: int, found: list[str]) -> None:
+    assert windows.problems(windows.Cost(10, 1, 100), windows.Cost(100, seconds, peak_bytes)) == found

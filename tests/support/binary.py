@@ -7,12 +7,14 @@ from pathlib import Path
 
 from support import ROOT
 
+UNDER_TEST = Path(os.environ.get("CUHOST", ROOT / "target/debug/cuhost")).resolve()
+
 
 class Cuhost:
     """Runs the binary under test in a scratch folder."""
 
-    def __init__(self, folder, cache):
-        self.path = Path(os.environ.get("CUHOST", ROOT / "target/debug/cuhost")).resolve()
+    def __init__(self, folder, cache, path=UNDER_TEST):
+        self.path = path
         self.folder = folder
         self.env = os.environ | {"CUHOST_CACHE": str(cache)}
 

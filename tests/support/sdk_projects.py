@@ -18,9 +18,9 @@ BUILD_ENV = {"CUHOST_TOOLS": str(ROOT / ".tools/plugin-tools"), "CARGO_TARGET_DI
 
 
 class Projects:
-    def __init__(self, folder, compile_cache):
-        self.folder = folder
-        self.cuhost = Cuhost(folder, compile_cache)
+    def __init__(self, cuhost):
+        self.folder = cuhost.folder
+        self.cuhost = cuhost
         self.cuhost.env |= BUILD_ENV | {"PATH": f"{self.cuhost.path.parent}{os.pathsep}{os.environ['PATH']}"}
 
     def once(self, name, make):
@@ -141,4 +141,4 @@ def projects(tmp_path_factory, compile_cache):
     base = tmp_path_factory.getbasetemp()
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "projects"
     folder.mkdir(exist_ok=True)
-    return Projects(folder, compile_cache)
+    return Projects(Cuhost(folder, compile_cache))

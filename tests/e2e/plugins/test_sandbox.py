@@ -14,14 +14,6 @@ SMALL = ["--max-memory", "32MiB", "--max-log", "4KiB", "--max-report", "1MiB", "
 SMALL += ["--max-handles", "24"]
 
 
-@pytest.fixture(scope="session")
-def unruly(root):
-    target = "wasm32-unknown-unknown"
-    build = ["cargo", "build", "--quiet", "--package", "unruly", "--profile", "plugin", "--target", target]
-    subprocess.run([*build, "--target-dir", "target/embedded"], cwd=root, check=True)
-    return root / "target/embedded" / target / "plugin/unruly.wasm"
-
-
 @pytest.fixture(autouse=True)
 def files(tmp_path):
     (tmp_path / "run.scenario").write_text(SCENARIO)
