@@ -65,7 +65,7 @@ test-ray: build
 	[ -d .tools/ray ] || $(VENV)/pip install --quiet --target .tools/ray ray==2.58.0
 	CUHOST=target/release/cuhost $(VENV)/pytest tests/e2e/slow/ray_recipes.py
 
-FUZZ_TARGETS ?= recording scenario wire payload
+FUZZ_TARGETS ?= recording scenario kineto nsys wire payload
 FUZZ_SECONDS ?= 60
 
 # Two of the targets need cargo-fuzz and a nightly toolchain. See tests/fuzz/README.md.
@@ -109,14 +109,14 @@ freeze: setup build
 # Benchmarks. docs/reference/performance.md has their method and figures.
 
 .PHONY: bench bench-gpu bench-ingest bench-plugins bench-replay bench-plugin-start bench-baseline bench-savings bench-gate
-.PHONY: bench-steps bench-windows bench-ranks producers
+.PHONY: bench-steps bench-windows bench-ranks bench-import producers
 
 PRODUCERS := target/release/examples/producers
 WASM := target/embedded/wasm32-unknown-unknown/plugin
 
 # One at a time, whatever --jobs says, since each needs an idle machine.
 bench: setup
-	$(MAKE) --jobs 1 bench-gpu bench-ingest bench-plugins bench-replay bench-ranks bench-plugin-start bench-steps bench-windows
+	$(MAKE) --jobs 1 bench-gpu bench-ingest bench-plugins bench-replay bench-ranks bench-import bench-plugin-start bench-steps bench-windows
 
 # BENCH picks parts and options: make bench-gpu BENCH="storm --scale 3"
 bench-gpu: build
@@ -136,6 +136,13 @@ bench-replay: build
 
 bench-ranks: build
 	PYTHONPATH=tests python3 -m bench.many_ranks $(RANKS)
+
+# HTA has an environment to itself. It also asks for JupyterLab, which loading a trace does not use.
+bench-import: build
+	[ -x .tools/hta/bin/python ] || python3 -m venv .tools/hta
+	.tools/hta/bin/pip install --quiet networkx numpy pandas plotly psutil pydot pyyaml
+	.tools/hta/bin/pip install --quiet --no-deps HolisticTraceAnalysis==0.5.0
+	PYTHONPATH=tests python3 -m bench.imports .tools/hta/bin/python $(BENCH)
 
 bench-plugin-start: build
 	PYTHONPATH=tests python3 -m bench.plugin_start

@@ -29,6 +29,12 @@ seed_scenarios() {
     } | sort -u | sed 's/.*/"&"/' >corpus/scenario.dict
 }
 
+# A few events of each category of a real trace are the first inputs, and its keys make the dictionary.
+seed_traces() {
+    mkdir -p corpus/kineto
+    python3 trace_seeds.py ../data/imports/train.pt.trace.json.gz corpus/kineto >corpus/kineto.dict
+}
+
 for target; do
     case $target in
     recording) fuzz_safe_code recording -max_len=65 ;;
@@ -36,6 +42,11 @@ for target; do
         seed_scenarios
         fuzz_safe_code scenario -max_len=400 -dict=corpus/scenario.dict
         ;;
+    kineto)
+        seed_traces
+        fuzz_safe_code kineto -max_len=6000 -dict=corpus/kineto.dict
+        ;;
+    nsys) fuzz_safe_code nsys -max_len=200 ;;
     *)
         # shellcheck disable=SC2086
         cargo +nightly fuzz run --fuzz-dir . --codegen-units 16 "$target" -- $limits

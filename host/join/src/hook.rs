@@ -16,6 +16,15 @@ impl<D> Join<D> {
         self.pytorch.set_next_node(thread, node);
     }
 
+    /// For a source whose operators have their node's number apart from their name. Call it before the push at `depth`.
+    pub fn announce_operator(&mut self, thread: u32, depth: u32, name: &str, node: Option<u64>) {
+        if self.pytorch.is_in_backward() {
+            let ranges = &mut self.ranges;
+            self.pytorch
+                .read_operator(thread, depth, name, node, ranges);
+        }
+    }
+
     /// Whether a backward pass is running. Ranges then matter even where nothing happens inside them.
     #[inline]
     pub fn is_in_backward(&self) -> bool {

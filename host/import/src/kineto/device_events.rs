@@ -60,9 +60,9 @@ impl Reader {
         }
         let registers = args.number::<u32>("registers per thread");
         cells.set(kernel::REGISTERS_PER_THREAD.id, registers);
-        // It is the sum of the static and the dynamic part.
+        // It is the sum of both parts. Plugins take two static sizes for two builds of a kernel.
         let shared_bytes = args.number::<u32>("shared memory");
-        cells.set(kernel::STATIC_SHARED_BYTES.id, shared_bytes);
+        cells.set(kernel::DYNAMIC_SHARED_BYTES.id, shared_bytes);
         work(event, WorkSort::Kernel { name, symbol }, cells)
     }
 }

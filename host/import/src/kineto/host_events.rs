@@ -7,7 +7,7 @@ use cuhost_events::kinds::allocation;
 
 use super::{Reader, TraceEvent};
 use crate::trace::{Annotation, Call, Cells, Event, Frame, MAX_THREAD_NAMES};
-use crate::trace::{Memory, MemoryCause, Overhead, Range, RangeRole};
+use crate::trace::{Memory, MemoryCause, Overhead, Range, RangeRole, Sequence};
 
 /// The longest name of a thread or a process.
 const MAX_LABEL_BYTES: usize = 256;
@@ -33,17 +33,23 @@ impl Reader {
         if let Some(stack) = event.args.text("Call stack")
             && !stack.is_empty()
         {
-            self.has_frames = true;
+            self.has_stacks = true;
             let frame = Frame {
                 thread: event.tid(),
                 text: self.trace.names.add(&stack),
             };
             self.add_item(event, Event::Frame(frame))?;
         }
+        let is_backward = event.args.number::<u64>("Fwd thread id") > Some(0);
+        let sequence = match event.args.number("Sequence number") {
+            Some(node) if is_backward => Sequence::Backward(node),
+            Some(node) => Sequence::Forward(node),
+            None => Sequence::Unknown,
+        };
         // Annotations had no category of their own then, either.
-        let is_operator = event.name.contains("::") || event.args.get("Sequence number").is_some();
+        let is_operator = event.name.contains("::") || sequence != Sequence::Unknown;
         let role = if is_operator {
-            RangeRole::Operator
+            RangeRole::Operator(sequence)
         } else {
             RangeRole::Pushed
         };
@@ -85,7 +91,7 @@ impl Reader {
         let (name, role) = if let Some(module) = event.name.strip_prefix("nn.Module: ") {
             (module, RangeRole::Module)
         } else if event.name.starts_with("<built-in method run_backward ") {
-            ("autograd.backward", RangeRole::Pushed)
+            ("autograd.backward", RangeRole::Backward)
         } else if event.name.starts_with("<built-in ") {
             return None;
         } else if event.name == "Python GC" {

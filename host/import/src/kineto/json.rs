@@ -20,6 +20,8 @@ const READ_BYTES: usize = 256 << 10;
 pub enum Stop {
     #[error("the file is cut off")]
     CutOff,
+    #[error("the file is cut off")]
+    GzipCutOff,
     #[error("the file can't be read to its end: {0}")]
     Unreadable(std::io::Error),
     #[error("the file has a value or a gap of over {} MiB", MAX_VALUE_BYTES >> 20)]
@@ -123,7 +125,9 @@ impl<R: Read> Document<R> {
             .read_to_end(&mut self.raw);
         self.read_bytes += self.raw.len() as u64;
         self.end = match outcome {
-            Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => Some(Stop::CutOff),
+            Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
+                Some(Stop::GzipCutOff)
+            }
             Err(error) => Some(Stop::Unreadable(error)),
             Ok(count) if count < wanted => Some(Stop::CutOff),
             Ok(_) if self.read_bytes > MAX_UNPACKED_BYTES => Some(Stop::TooLarge),

@@ -35,6 +35,7 @@ struct Reader {
     track_names: BTreeMap<(u32, u32), String>,
     process_names: BTreeMap<u32, String>,
     has_frames: bool,
+    has_stacks: bool,
     has_kernels_without_grid: bool,
     /// Categories of events that have no place in a run.
     left_out: Vec<String>,
@@ -65,6 +66,7 @@ pub fn read(path: &Path, input: impl Read) -> Result<Trace> {
         track_names: BTreeMap::new(),
         process_names: BTreeMap::new(),
         has_frames: false,
+        has_stacks: false,
         has_kernels_without_grid: false,
         left_out: Vec::new(),
     };
@@ -181,6 +183,9 @@ impl Reader {
             ("X", "overhead") => self.overhead(event),
             ("i" | "I", _) if event.name == "[memory]" => host_events::tensor_memory(event),
             ("i" | "I", "cpu_instant_event") => self.mark(event),
+            ("s", "fwdbwd" | "forward_backward") => Event::NewNode {
+                thread: event.tid(),
+            },
             // The first only repeats an annotation on a GPU's track, and the second spans the trace.
             ("X", "gpu_user_annotation" | "Trace") => return Ok(()),
             ("X", category) => {
@@ -191,7 +196,7 @@ impl Reader {
                 self.read_metadata(event);
                 return Ok(());
             }
-            // Flows repeat what correlation ids say.
+            // Other flows repeat what correlation ids say.
             _ => return Ok(()),
         };
         self.is_recognised = true;
@@ -244,7 +249,10 @@ impl Reader {
         facts.kinds.insert(overhead::KIND);
         let memory = "give torch.profiler profile_memory=True";
         facts.lacks.insert(allocation::KIND.name().into(), memory);
-        if !self.has_frames {
+        if self.has_frames {
+            let text = "A Python line is the one at which its function begins, since torch.profiler keeps no other.";
+            facts.notices.push(text.into());
+        } else if !self.has_stacks {
             for column in [
                 kernel::LINE,
                 copy::LINE,

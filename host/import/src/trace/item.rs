@@ -30,6 +30,10 @@ pub struct Item {
 pub enum Event {
     Frame(Frame),
     Range(Range),
+    /// The forward operator that the thread has just begun makes an autograd node.
+    NewNode {
+        thread: u32,
+    },
     Mark(Annotation),
     Call(Call),
     Memory(Memory),
@@ -85,9 +89,20 @@ pub enum RangeRole {
         end_thread: u32,
     },
     /// One of PyTorch's operators.
-    Operator,
+    Operator(Sequence),
+    Backward,
     /// The call of a PyTorch module, named as its profiler does: `Linear_3`.
     Module,
+}
+
+/// Where an operator stands in autograd's numbering of nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Sequence {
+    Unknown,
+    /// The number that its node gets, if it makes one.
+    Forward(u64),
+    /// The node that it runs.
+    Backward(u64),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -247,7 +262,9 @@ impl Item {
         let (time, stage) = match &self.event {
             Event::Frame(_) => (self.start, Stage::Frame),
             Event::Range(_) => (self.start, Stage::Range),
-            Event::Mark(_) | Event::Call(_) | Event::Overhead(_) => (self.start, Stage::Call),
+            Event::NewNode { .. } | Event::Mark(_) | Event::Call(_) | Event::Overhead(_) => {
+                (self.start, Stage::Call)
+            }
             Event::Memory(memory) => match memory.cause {
                 MemoryCause::Tensor { .. } => (self.start, Stage::Call),
                 MemoryCause::Call { .. } => (delayed, Stage::Record),

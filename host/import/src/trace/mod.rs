@@ -89,6 +89,8 @@ pub struct Process {
     pub driver_version: Option<u32>,
     first_call: Option<FirstCall>,
     has_waits: bool,
+    /// Whether it says which operators made autograd nodes.
+    has_nodes: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -188,6 +190,7 @@ impl Facts {
 
 impl Process {
     fn observe(&mut self, item: &Item) {
+        self.has_nodes |= matches!(item.event, Event::NewNode { .. });
         self.has_waits |= matches!(item.event, Event::Wait(_));
         if let Event::Call(call) = &item.event
             && let Some(correlation_id) = call.correlation_id

@@ -49,6 +49,24 @@ impl Pytorch {
         is_hidden
     }
 
+    /// As [`Pytorch::read_range`], for names that have no counters.
+    pub fn read_operator<D>(
+        &mut self,
+        id: u32,
+        depth: u32,
+        name: &str,
+        node: Option<u64>,
+        ranges: &mut Ranges<D>,
+    ) {
+        let operator = Operator { name, node };
+        let is_outer = |name| operator.is_evaluated_in(&Operator { name, node: None });
+        if operator.is_evaluation() {
+            self.leave_node(id, ranges, |_| true);
+        } else if ranges.innermost_name(id).is_some_and(is_outer) {
+            self.begin_node(id, depth, &operator, ranges);
+        }
+    }
+
     pub fn note_pop<D>(&mut self, id: u32, depth: u32, ranges: &mut Ranges<D>) {
         self.leave_node(id, ranges, |node| node.ends_at_depth == Some(depth));
     }

@@ -3,6 +3,7 @@
 mod calls;
 mod functions;
 mod python;
+mod pytorch;
 mod ranges;
 mod run_rows;
 mod work;
@@ -82,6 +83,9 @@ struct Thread {
     module_end: u64,
     /// When the last thing that is open on it ends.
     busy_until: u64,
+    /// The number of the next autograd node that it makes, and of the one that its latest operator may.
+    next_node: u64,
+    offered_node: u64,
     is_capturing: bool,
 }
 
@@ -185,6 +189,7 @@ impl<'t> Player<'t> {
                 let closing = process.open_range(range, span, is_unfinished, stage);
                 self.closings.push(closing);
             }
+            Event::NewNode { thread } => process.note_new_node(thread, span),
             Event::Mark(mark) => process.add_mark(&mark, span.start, stage),
             Event::Call(call) => process.add_call(&call, span, stage),
             Event::Memory(memory) => process.add_memory(&memory, span, stage),

@@ -96,7 +96,7 @@ impl ProcessPlayer<'_> {
                 thread.module_end = thread.module_end.max(span.end);
             }
             // The operators inside it have the same stack.
-            RangeRole::Operator if span.start >= thread.operator_end => {
+            RangeRole::Operator(_) if span.start >= thread.operator_end => {
                 thread.operator_end = span.end;
                 if !fields.iter().any(|field| field.name.as_str() == CALL_STACK) {
                     let stack = python::stack_text(thread.frames.around(span));
@@ -143,6 +143,9 @@ impl ProcessPlayer<'_> {
             color: annotation.color,
             fields,
         };
+        if let Some(slot) = &slot {
+            self.announce(range.role, name.as_str(), slot.thread, slot.depth, span);
+        }
         let id = stage.next_id();
         stage.text_bytes += name.as_str().len();
         let opened = cuhost_join::Range {

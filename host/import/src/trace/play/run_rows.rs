@@ -143,6 +143,9 @@ impl ProcessPlayer<'_> {
         for (name, count) in self.join.take_anomalies() {
             stage.add_anomaly(Some(self.id), name, count);
         }
+        for doubt in self.join.take_doubts() {
+            doubt.add_row(self.id, stage.now, &mut stage.out);
+        }
         let status = match stage.facts.damage {
             Some(_) => process_status::PARTIAL,
             None => process_status::COMPLETE,
