@@ -124,13 +124,8 @@ pub fn import_all(files: &[Listed], listener: &dyn Listener) -> Vec<Option<Resul
         }
     });
 
-    let imported = outcomes.iter().flatten().flatten();
-    let base_unix_ns = imported.filter_map(ImportedFile::base_unix_ns).next();
-    if let Some(base_unix_ns) = base_unix_ns {
-        for file in outcomes.iter_mut().flatten().flatten() {
-            file.borrow_base(base_unix_ns);
-        }
-    }
+    let imported = outcomes.iter_mut().flatten().flatten();
+    ImportedFile::align(&mut Vec::from_iter(imported));
     outcomes
 }
 

@@ -71,8 +71,11 @@ impl Input {
 
 fn read_head(content: &mut impl Read) -> io::Result<Vec<u8>> {
     let mut head = Vec::new();
-    content.take(HEAD_BYTES).read_to_end(&mut head)?;
-    Ok(head)
+    match content.take(HEAD_BYTES).read_to_end(&mut head) {
+        // The format's reader tells of a file that is cut off.
+        Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
+        _ => Ok(head),
+    }
 }
 
 fn format_of(head: &[u8], path: &Path) -> Format {
@@ -81,7 +84,9 @@ fn format_of(head: &[u8], path: &Path) -> Format {
     let is_named_report = path
         .extension()
         .is_some_and(|ending| ending == "nsys-rep" || ending == "qdrep");
-    if head.is_empty() {
+    if head.is_empty() && crate::kineto::is_named_as_trace(path) {
+        Format::Json
+    } else if head.is_empty() {
         Format::Empty
     } else if head.starts_with(&cuhost_recording::MAGIC) {
         Format::Recording

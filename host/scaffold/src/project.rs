@@ -215,6 +215,7 @@ mod tests {
             "tests/b.scenario",
             "tests/a.cuhost",
             "tests/a.expected.json",
+            "tests/d.pt.trace.json.gz",
         ] {
             fs::write(folder.path().join(file), "")?;
         }
@@ -233,7 +234,10 @@ mod tests {
             .iter()
             .map(|test| (&*test.name, test.inputs.len(), test.args.len()))
             .collect();
-        assert_eq!(summary, [("a", 1, 0), ("b", 1, 2), ("c", 2, 0)]);
+        assert_eq!(
+            summary,
+            [("a", 1, 0), ("b", 1, 2), ("c", 2, 0), ("d", 1, 0)]
+        );
         assert_eq!(tests[2].expected, Path::new("tests/c.expected.json"));
     }
 

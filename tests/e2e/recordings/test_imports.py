@@ -150,6 +150,15 @@ def test_a_rank_that_is_cut_off_before_its_base_time_stays_with_its_job(cuhost):
     cuhost.run("replay", "job", "--record", "job.cuhost", "--require-complete", status=3)
 
 
+@pytest.mark.parametrize("contents", [b"", b'{"schemaVersion": 1, "devi', gzip.compress(b"{}" * 99)[:12]])
+def test_a_rank_that_wrote_next_to_nothing_is_no_stray(cuhost, contents):
+    write_ranks(cuhost.folder / "job", 2)
+    (cuhost.folder / "job/worker2.pt.trace.json").write_bytes(contents)
+    run = cuhost.replay("job")["run"]
+    assert [process["status"] for process in run["processes"]] == ["complete", "complete", "partial"]
+    assert run["duration_ns"] < 1e6
+
+
 def test_an_nsys_export_gives_its_events_and_never_its_environment(cuhost):
     write_export(cuhost.folder / "plain")
     (cuhost.folder / "job_rank3.gz").write_bytes(gzip.compress((cuhost.folder / "plain").read_bytes()))

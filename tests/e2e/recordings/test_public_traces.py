@@ -124,6 +124,12 @@ def test_work_from_before_the_trace_is_stated_and_fails_no_check(cuhost):
     cuhost.run("diff", DLRM, DLRM, "--fail-above", "1%", "--plugin", "kernel_stats", "--plugin", "nvtx_stats")
 
 
+def test_dlrm_is_one_step_with_a_straggler(cuhost):
+    report = explain(cuhost, DLRM)
+    assert report.rows("step_stats", "steps") == []
+    assert "rank 7" in next(finding["text"] for finding in report["findings"] if finding["code"] == "straggler")
+
+
 def test_the_dataloader_of_2021_is_found(cuhost):
     report = explain(cuhost, TRACES / "kineto-2021")
     assert report["findings"][0]["code"] == "slow_dataloader"

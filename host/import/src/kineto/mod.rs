@@ -75,7 +75,9 @@ pub fn read(path: &Path, input: impl Read) -> Result<Trace> {
         Err(Failure::Stop(stop)) => Some(stop),
         Err(Failure::Spool(error)) => return Err(error.into()),
     };
-    if !reader.is_recognised {
+    let is_cut_off = matches!(damage, Some(Stop::CutOff | Stop::GzipCutOff));
+    let is_trace = reader.is_recognised || (is_cut_off && is_named_as_trace(path));
+    if !is_trace {
         let detail = damage.map(|stop| format!(", and {stop}"));
         let what = format!(
             "JSON with none of torch.profiler's events{}",
@@ -87,6 +89,12 @@ pub fn read(path: &Path, input: impl Read) -> Result<Trace> {
         reader.trace.facts.damage = Some(format!("{}: {stop}", path.display()));
     }
     Ok(reader.finish(path))
+}
+
+/// A rank that died as it began to write leaves too little to go by, and must not pass for a stray file.
+pub fn is_named_as_trace(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.contains(".json") && (name.contains("trace") || name.contains("rank"))
 }
 
 impl Reader {

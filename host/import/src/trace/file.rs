@@ -22,6 +22,7 @@ pub struct ImportedFile {
     recording: RecordingFile,
     header: RunHeader,
     base_unix_ns: Option<u64>,
+    has_events: bool,
 }
 
 impl ImportedFile {
@@ -63,18 +64,25 @@ impl ImportedFile {
             recording: RecordingFile::new(name, piece, total_bytes)?,
             header,
             base_unix_ns: facts.base_unix_ns,
+            has_events: facts.item_count > 0,
         })
     }
 
-    pub fn base_unix_ns(&self) -> Option<u64> {
-        self.base_unix_ns
-    }
-
-    /// torch.profiler may write its base time last, so a file that is cut off can lack it. That
-    /// changes only four times a year, and another rank's will do.
-    pub fn borrow_base(&mut self, base_unix_ns: u64) {
-        if self.base_unix_ns.is_none() && self.header.start_unix_ns < EARLIEST_UNIX_NS {
-            self.header.start_unix_ns = self.header.start_unix_ns.saturating_add(base_unix_ns);
+    /// Puts the files that don't say when they began on the others' time axis.
+    pub fn align(files: &mut [&mut ImportedFile]) {
+        // torch.profiler may write its base time last, so a file that is cut off can lack it. That
+        // changes only four times a year, and another rank's will do.
+        let base_unix_ns = files.iter().find_map(|file| file.base_unix_ns).unwrap_or(0);
+        for file in files.iter_mut() {
+            let start = &mut file.header.start_unix_ns;
+            if file.base_unix_ns.is_none() && *start < EARLIEST_UNIX_NS {
+                *start = start.saturating_add(base_unix_ns);
+            }
+        }
+        let with_events = files.iter().filter(|file| file.has_events);
+        let earliest = with_events.map(|file| file.header.start_unix_ns).min();
+        for file in files.iter_mut().filter(|file| !file.has_events) {
+            file.header.start_unix_ns = earliest.unwrap_or(0);
         }
     }
 }

@@ -125,13 +125,15 @@ pub(crate) fn main_loop(ops: &[Op], ends: Ends, titles: &Titles) -> Option<Found
 }
 
 /// Where names say that the ops are one step, a short loop that never waits is that step's layers.
+/// Two or three turns are parts of the step even if they wait.
 fn is_inside_a_lone_step(sequence: &Sequence, anchor: &Candidate) -> bool {
     let hints = sequence.ops.iter().filter(|op| op.hints_at_a_step());
     let mut symbols: Vec<u32> = hints.map(|op| op.symbol).collect();
     symbols.sort_unstable();
     let none_recurs = symbols.windows(2).all(|pair| pair[0] != pair[1]);
     let waits = anchor.typical(|lap| sequence.totals(lap).waits) > 0;
-    !symbols.is_empty() && none_recurs && anchor.count() <= MAX_LAYERS && !waits
+    let most_turns = if waits { 3 } else { MAX_LAYERS };
+    !symbols.is_empty() && none_recurs && anchor.count() <= most_turns
 }
 
 fn is_compiling(sequence: &Sequence, anchor: &Candidate) -> bool {

@@ -218,6 +218,7 @@ fn compiling_and_a_slow_step_stand_apart() {
 #[test]
 fn a_trace_of_one_named_step_has_no_loop() {
     assert_steps(0, &block("range ProfilerStep", &training_step()));
+    assert_steps(0, &block("range ProfilerStep", &request(2)));
     assert_steps(20, &block("range ProfilerStep", &request(20)));
     let whole_loop = repeat(20, &kernels("advect diffuse", "1ms"));
     assert_steps(20, &block("range time_step_loop", &whole_loop));
