@@ -186,6 +186,13 @@ def test_a_cut_off_export_gives_what_it_holds(cuhost, pack):
     assert report["run"]["processes"][0]["reason"] == "cut: the file is cut off"
 
 
+def test_a_column_whose_name_is_not_text_is_one_that_the_export_lacks(cuhost):
+    export = cuhost.folder / "export"
+    write_export(export)
+    export.write_bytes(export.read_bytes().replace(b"mangledName", b"mangled\xffame"))
+    assert cuhost.replay("export").by_name("kernel_stats", "kernels", "calls")["unknown"] == 2
+
+
 def test_other_databases_and_bombs_are_refused(cuhost):
     with sqlite3.connect(cuhost.folder / "other") as database:
         database.execute(

@@ -80,11 +80,9 @@ impl Database {
         let Some(mut statement) = self.unless_damaged(self.connection.prepare(&query)) else {
             return Ok(());
         };
-        let mut columns = FxHashMap::default();
-        for place in 0..statement.column_count() {
-            let name = statement.column_name(place).unwrap_or_default();
-            columns.insert(name.to_owned(), place);
-        }
+        let Some(columns) = self.unless_damaged(self.columns_of(table)) else {
+            return Ok(());
+        };
         let mut rows = statement.raw_query();
         for _ in 0..=self.file_bytes / SMALLEST_ROW_BYTES {
             let Some(Some(values)) = self.unless_damaged(rows.next()) else {
@@ -97,6 +95,20 @@ impl Database {
         }
         self.note_damage(format!("{table} never ends"));
         Ok(())
+    }
+
+    /// The place of each column. rusqlite's own `column_name` panics on a name that is not UTF-8.
+    fn columns_of(&self, table: &str) -> rusqlite::Result<FxHashMap<String, usize>> {
+        let mut columns = FxHashMap::default();
+        let mut statement = self
+            .connection
+            .prepare(&format!("PRAGMA table_xinfo({table})"))?;
+        let mut rows = statement.raw_query();
+        while let Some(row) = rows.next()? {
+            let place: u16 = row.get(0)?;
+            columns.extend(text_of(row.get_ref(1)?).map(|name| (name, place.into())));
+        }
+        Ok(columns)
     }
 
     /// The table through which all names go.
