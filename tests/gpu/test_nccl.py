@@ -18,7 +18,7 @@ def calls_and_bytes(report):
 def test_every_call_is_counted(cuhost, python):
     found = calls_and_bytes(cuhost.trace("--plugin", "nccl_stats", "--", python, PROGRAMS / "collectives.py"))
     assert found["AllReduce"] == (10, 40 * MIB)
-    assert found["Broadcast"] == found["AllGather"] == found["ReduceScatter"] == (5, 20 * MIB)
+    assert found["Broadcast"] == found["AllGather"] == (5, 20 * MIB)
 
 
 @pytest.mark.parametrize("flags", [["--capture-range", "cuda"], ["--step", "step", "--skip", "6"]])

@@ -4,6 +4,7 @@ import random
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from support.binary import Report
@@ -101,6 +102,18 @@ class Job:
                 self.write(rank, "range ncclSend domain=NCCL 1us", fields, "range ncclRecv domain=NCCL 1us", fields)
             self.write(rank, "range ncclGroupEnd domain=NCCL", self.run(rank, "SendRecv", end))
             self.now[rank] = end
+
+    def pause(self, ns: int) -> None:
+        """All ranks stand idle, and hand over their events so far."""
+        for rank in self.ranks:
+            self.write(rank, "batch")
+            self.host(rank, ns)
+
+    def write_files(self, folder: Path) -> list[str]:
+        """Writes a scenario for each rank, and returns their names."""
+        for rank in self.ranks:
+            (folder / f"{rank}.scenario").write_text(self.scenario_of(rank))
+        return [f"{rank}.scenario" for rank in self.ranks]
 
     def scenario_of(self, rank: int) -> str:
         host = rank // self.per_host

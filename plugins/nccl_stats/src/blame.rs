@@ -5,7 +5,7 @@
 //! held up for longer than those who now wait for it, and only the rest is its own. This compares durations
 //! alone, so it needs no common clock.
 
-use cuhost_collectives::{Exchange, Meeting, Member, Pattern};
+use cuhost_collectives::{Exchange, Meeting, Member, Pattern, Run};
 
 use crate::lateness::{Arrival, Circle, Lateness, MAX_CIRCLES, Vote};
 use crate::{ByMember, ByPeriod};
@@ -117,6 +117,12 @@ impl Blame {
             }
         }
         (charges.own_ns + charges.inherited_ns > 0).then_some(charges)
+    }
+
+    pub fn add_unmatched(&mut self, run: &Run) {
+        for lateness in self.lateness.entry(run.member).each(run.is_in_loop) {
+            lateness.unmatched_ns += run.exposed_ns;
+        }
     }
 
     /// Returns `None` if it did not wait.

@@ -73,6 +73,8 @@ pub struct Lateness {
     span: Option<(i64, i64)>,
     pub exposed_ns: u64,
     pub exposed_wait_ns: u64,
+    /// The exposed time of its unmatched runs, any part of which may be waiting.
+    pub unmatched_ns: u64,
 
     /// Its arrivals, without `computing_ns`. It may be early by design in one circle, and late in another.
     circles: Vec<Arrivals>,

@@ -108,6 +108,7 @@ impl Observer for Analysis {
     }
 
     fn unmatched(&mut self, run: &Run) {
+        self.blame.add_unmatched(run);
         self.totals.add_unmatched(run);
     }
 }

@@ -88,7 +88,9 @@ impl Judge<'_> {
         let unexcused_ns = extra_compute_ns.clamp(0.0, record.computing_ns as f64);
         let lateness_ns = record.total_ns() + unexcused_ns;
         // Where the two wait for each other in turn, neither holds the job up.
-        let net_wait_ns = peer_record.exposed_wait_ns as f64 - record.exposed_wait_ns as f64;
+        let unseen_wait_ns = record.unmatched_ns.saturating_sub(peer_record.unmatched_ns);
+        let own_wait_ns = record.exposed_wait_ns + unseen_wait_ns;
+        let net_wait_ns = peer_record.exposed_wait_ns as f64 - own_wait_ns as f64;
         let delay_ns = lateness_ns.min(net_wait_ns);
 
         let mut forgiven_ns = 0.0;

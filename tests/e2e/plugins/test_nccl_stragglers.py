@@ -20,7 +20,7 @@ CAUSES = {
 }
 
 
-def train(job, tp, pp, late=(), cause="idle", late_steps=range(STEPS), jitter=0.03):
+def train(job, tp, pp, late=(), cause="idle", late_steps=range(STEPS), jitter=0.03, pause_ns=0):
     """Tensor, pipeline and data parallelism. Ranks are numbered by tensor first, then by stage."""
     ranks, replica = job.ranks, tp * pp
     tensor_groups = [job.group(ranks[first : first + tp]) for first in ranks[::tp]]
@@ -58,17 +58,18 @@ def train(job, tp, pp, late=(), cause="idle", late_steps=range(STEPS), jitter=0.
         for group in data_groups if len(ranks) > replica else ():
             job.collective(group, "ReduceScatter", ns=2 * MS)
         job.collective(world, ns=100 * US, size=4)
+        job.pause(pause_ns)
     return job
 
 
-def random_job(seed, is_healthy):
+def random_job(seed, is_healthy, pause_ns=0, names_groups=True):
     chance = random.Random(seed)
     tp, pp, dp = chance.choice([(1, 1, 2), (1, 1, 8), (4, 1, 4), (2, 2, 2), (1, 4, 2), (2, 3, 1), (8, 1, 1), (1, 2, 1)])
     ranks, per_host = tp * pp * dp, chance.choice([1, 2, 4])
-    job = Job(ranks, per_host, [chance.randrange(2000 * MS) for _ in range(ranks)])
+    job = Job(ranks, per_host, [chance.randrange(2000 * MS) for _ in range(ranks)], names_groups)
     job.chance, job.end_jitter_ns = chance, chance.choice([0, 20 * US])
     late, cause = chance.randrange(ranks), chance.choice(list(CAUSES))
-    return train(job, tp, pp, () if is_healthy else [late], cause), late, cause
+    return train(job, tp, pp, () if is_healthy else [late], cause, pause_ns=pause_ns), late, cause
 
 
 def check_waiting_and_clocks(report, job):
@@ -86,9 +87,10 @@ def check_waiting_and_clocks(report, job):
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_the_planted_rank_is_named_with_its_cause(play, seed):
-    job, late, cause = random_job(seed, is_healthy=False)
-    report = play(job.scenario(), "--plugin", "nccl_stats")
+def test_the_planted_rank_is_named_with_its_cause(cuhost, seed):
+    """With pauses, a job lasts long enough to be matched as it goes, and not at its end."""
+    job, late, cause = random_job(seed, is_healthy=False, pause_ns=seed % 2 * 900 * MS)
+    report = cuhost.replay(*job.write_files(cuhost.folder), "--plugin", "nccl_stats")
     [finding] = findings_of(report)
     assert (finding["evidence"]["rank"], finding["evidence"]["cause"]) == (f"rank {late}", cause)
     assert finding["text"].count("rank ") == 1 and finding["evidence"]["remedy"]
@@ -102,6 +104,16 @@ def test_a_healthy_job_names_nobody(play, seed):
     report = play(job.scenario(), "--plugin", "nccl_stats")
     assert findings_of(report) == []
     check_waiting_and_clocks(report, job)
+
+
+@pytest.mark.parametrize("seed", [211, 219, 221, 234, 235, 238])
+def test_with_no_communicator_ids_on_skewed_machines(play, seed):
+    """In these jobs, groups of different machines run alike collectives at nearly the same time."""
+    is_healthy = seed % 3 == 0
+    job, late, _ = random_job(seed, is_healthy, names_groups=False)
+    findings = findings_of(play(job.scenario(), "--plugin", "nccl_stats"))
+    ranks = [found["evidence"]["rank"] for found in findings if found["code"] != "unmatched"]
+    assert ranks == ([] if is_healthy else [f"rank {late}"])
 
 
 def named(play, job):
@@ -154,27 +166,27 @@ def test_an_all_to_all_with_stated_peers_on_skewed_machines(play):
 
 
 @pytest.mark.parametrize("names_groups", [True, False])
-def test_windows_that_opened_at_different_steps_on_skewed_machines(play, names_groups):
+@pytest.mark.parametrize(("opens_at", "pause_ns"), [(100 * MS, 0), (9000 * MS, 300 * MS)])
+def test_windows_that_opened_at_different_steps_on_skewed_machines(cuhost, names_groups, opens_at, pause_ns):
     """Every all-reduce has the same size, so only the steps' uneven lengths tell which belong together."""
-    job = Job(4, per_host=2, skews=[0, 77 * MS], names_groups=names_groups)
+    job = Job(6, per_host=3, skews=[0, 777 * MS], names_groups=names_groups)
     job.end_jitter_ns = 10 * US
-    job.opens_at.update({0: 30 * MS, 1: 30 * MS, 2: 100 * MS, 3: 100 * MS})
+    job.opens_at.update(dict.fromkeys([3, 4, 5], opens_at))
     world = job.group(job.ranks)
-    for _ in range(40):
+    for _ in range(70):
         for rank in job.ranks:
-            job.compute(rank, job.chance.randrange(8 * MS, 10 * MS) + LATE_NS * (rank == 2))
+            job.compute(rank, job.chance.randrange(8 * MS, 10 * MS) + LATE_NS * (rank == 4))
         job.collective(world)
-    report = play(job.scenario(), "--plugin", "nccl_stats")
-    assert findings_of(report)[0]["evidence"]["rank"] == "rank 2"
-    assert report.rows("nccl_stats", "clocks")[1]["offset_ns"] == pytest.approx(77 * MS, abs=10 * US)
+        job.pause(pause_ns)
+    report = cuhost.replay(*job.write_files(cuhost.folder), "--plugin", "nccl_stats")
+    assert [found["evidence"]["rank"] for found in findings_of(report) if found["code"] == "straggler"] == ["rank 4"]
+    assert report.rows("nccl_stats", "clocks")[1]["offset_ns"] == pytest.approx(777 * MS, abs=10 * US)
 
 
-@pytest.mark.parametrize("order", [1, -1])
-def test_the_timeline_puts_machines_on_one_clock(cuhost, order):
-    job = train(Job(3, per_host=1, skews=[40 * MS, 1500 * MS, 0]), tp=1, pp=1)
-    for rank in job.ranks:
-        (cuhost.folder / f"{rank}.scenario").write_text(job.scenario_of(rank))
-    files = [f"{rank}.scenario" for rank in job.ranks][::order]
+@pytest.mark.parametrize(("order", "pause_ns"), [(1, 0), (-1, 900 * MS)])
+def test_the_timeline_puts_machines_on_one_clock(cuhost, order, pause_ns):
+    job = train(Job(3, per_host=1, skews=[40 * MS, 1500 * MS, 0]), tp=1, pp=1, pause_ns=pause_ns)
+    files = job.write_files(cuhost.folder)[::order]
     ends = "SELECT json_array(count(*)) FROM slice WHERE name = 'ncclDevKernel_AllReduce' GROUP BY ts + dur"
 
     report = cuhost.replay(*files, "--plugin", "timeline")

@@ -110,7 +110,7 @@ pub struct Call {
 }
 
 /// What all ranks' calls of one collective have in common.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Signature {
     operation: Operation,
     bytes: Option<u64>,

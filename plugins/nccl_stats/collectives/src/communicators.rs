@@ -19,6 +19,8 @@ pub(crate) struct Seat {
     pub rank: Option<u32>,
     /// A split numbers its ranks in the order of their keys.
     pub key: i64,
+    /// Whether the creation is in the report, and so all of the process's calls are.
+    pub is_in_view: bool,
 }
 
 #[derive(Default)]
@@ -27,8 +29,6 @@ pub(crate) struct Communicator {
     pub sizes: BTreeSet<u32>,
     /// Whether it was made from another one, whose size is all that NCCL states then.
     pub is_derived: bool,
-    /// Whether all of its calls are in the report, since its creation is.
-    pub is_seen_whole: bool,
     /// By process id.
     seats: FxHashMap<u64, Vec<Seat>>,
     /// The members that have run its work.
@@ -41,6 +41,12 @@ impl Communicator {
         if seats.len() < MAX_SEATS {
             seats.push(seat);
         }
+    }
+
+    /// Whether the report has all of a process's calls, from the creation on.
+    pub fn is_seen_whole_by(&self, process: u64) -> bool {
+        let seats = self.seats.get(&process);
+        seats.is_some_and(|seats| seats.iter().all(|seat| seat.is_in_view))
     }
 
     /// Its stated size, if it has one alone.

@@ -20,6 +20,7 @@ use rustc_hash::FxHashSet;
 pub use by_peer::{Exchange, Peer};
 pub use in_order::Meeting;
 
+use crate::communicators::Communicator;
 use crate::{
     Call, CommunicatorId, Communicators, END_OF_TIME, Job, Member, Observer, Pattern, Run,
 };
@@ -48,6 +49,10 @@ struct TrafficKey {
 }
 
 impl TrafficKey {
+    fn is_named(self) -> bool {
+        matches!(self.communicator, CommunicatorId::Hash(_))
+    }
+
     fn of(call: &Call) -> TrafficKey {
         TrafficKey {
             is_pairwise: call.pattern() == Pattern::Pairs,
@@ -56,18 +61,33 @@ impl TrafficKey {
     }
 }
 
+#[derive(Default)]
 struct Traffic {
-    first_end: i64,
     members: FxHashSet<Member>,
+    /// When the first run of a new member ended, until the others have had their time to appear too.
+    unsettled_since: Option<i64>,
     method: Method,
 }
 
+#[derive(Default)]
 enum Method {
-    /// Its members are not all known yet.
+    #[default]
     Undecided,
     InOrder(InOrder),
     ByPeer(ByPeer),
     ByEnd,
+}
+
+impl Method {
+    fn suiting(key: TrafficKey, communicator: &Communicator) -> Method {
+        if !key.is_named() && !communicator.is_one_group() {
+            Method::ByEnd
+        } else if key.is_pairwise {
+            Method::ByPeer(ByPeer::default())
+        } else {
+            Method::InOrder(InOrder::default())
+        }
+    }
 }
 
 #[derive(Default)]
@@ -107,14 +127,11 @@ impl Job {
 impl Matcher {
     pub fn push(&mut self, run: Run, communicators: &mut Communicators) {
         let key = TrafficKey::of(&run.call);
-        let traffic = self.traffic.entry(key).or_insert_with(|| Traffic {
-            first_end: run.end,
-            members: FxHashSet::default(),
-            method: Method::Undecided,
-        });
-        traffic.first_end = traffic.first_end.min(run.end);
+        let traffic = self.traffic.entry(key).or_default();
         let is_new_member = traffic.members.insert(run.member);
         if is_new_member {
+            let since = traffic.unsettled_since.get_or_insert(run.end);
+            *since = run.end.min(*since);
             let communicator = communicators.entry(key.communicator);
             communicator.users.insert(run.member);
         }
@@ -131,11 +148,11 @@ impl Matcher {
     /// Matches what it can, given that no further run ends before `horizon` on its own clock.
     pub fn advance(&mut self, horizon: i64, job: &mut Job, observer: &mut impl Observer) {
         let is_last = horizon == END_OF_TIME || self.held > MAX_RUNS;
-        let decided_until = self.decide(horizon, is_last, job);
+        let settled_until = self.settle(horizon, is_last, job);
         let aligned_horizon = if is_last {
             i64::MAX
         } else {
-            decided_until - job.clocks.largest_offset()
+            settled_until - job.clocks.largest_offset()
         };
         self.feed_until(aligned_horizon, job, observer);
 
@@ -149,33 +166,36 @@ impl Matcher {
         }
     }
 
-    /// Chooses a method for all traffic whose members are known by now. Returns the time from which some are not.
-    fn decide(&mut self, horizon: i64, is_last: bool, job: &mut Job) -> i64 {
-        let mut decided_until = horizon;
+    /// Prepares all traffic whose members are known by now. Returns the time from which some are not.
+    fn settle(&mut self, horizon: i64, is_last: bool, job: &mut Job) -> i64 {
+        let mut settled_until = horizon;
         let may_hurry = job.members.clock_count() == 1 || self.held > MANY_RUNS;
         for (&key, traffic) in &mut self.traffic {
-            if !matches!(traffic.method, Method::Undecided) {
+            let Some(since) = traffic.unsettled_since else {
                 continue;
-            }
-            let is_named = matches!(key.communicator, CommunicatorId::Hash(_));
+            };
             let communicator = job.communicators.get(key.communicator);
-            let has_all = is_named && communicator.size() == Some(traffic.members.len() as u32);
-            let is_overdue = traffic.first_end + PATIENCE_NS < horizon;
+            let has_all =
+                key.is_named() && communicator.size() == Some(traffic.members.len() as u32);
+            let is_overdue = since + PATIENCE_NS < horizon;
             if !(is_last || is_overdue || (has_all && may_hurry)) {
-                decided_until = decided_until.min(traffic.first_end);
+                settled_until = settled_until.min(since);
                 continue;
             }
 
-            traffic.method = if !is_named && !communicator.is_one_group() {
-                Method::ByEnd
-            } else if key.is_pairwise {
-                Method::ByPeer(ByPeer::default())
-            } else {
-                Method::InOrder(InOrder::default())
+            traffic.unsettled_since = None;
+            let is_first = matches!(traffic.method, Method::Undecided);
+            if is_first {
+                traffic.method = Method::suiting(key, communicator);
+            }
+            let held = Held {
+                queues: &self.queues,
+                from_the_start: is_first,
+                to_the_end: is_last,
             };
-            link_clocks(key, traffic, &self.queues, is_last, job);
+            link_clocks(key, traffic, held, job);
         }
-        decided_until
+        settled_until
     }
 
     fn feed_until(&mut self, aligned_horizon: i64, job: &mut Job, observer: &mut impl Observer) {
@@ -210,14 +230,15 @@ impl Matcher {
     }
 }
 
+/// The runs that are held, and how much of some traffic they are.
+struct Held<'a> {
+    queues: &'a [VecDeque<Run>],
+    from_the_start: bool,
+    to_the_end: bool,
+}
+
 /// Links the clocks of all machines that take part in some traffic, from the runs that are held.
-fn link_clocks(
-    key: TrafficKey,
-    traffic: &Traffic,
-    queues: &[VecDeque<Run>],
-    has_all_runs: bool,
-    job: &mut Job,
-) {
+fn link_clocks(key: TrafficKey, traffic: &Traffic, held: Held, job: &mut Job) {
     let mut members = Vec::from_iter(traffic.members.iter().copied());
     members.sort_by_key(|&member| (job.members.clock(member), member));
     let others = members.len() - 1;
@@ -229,7 +250,7 @@ fn link_clocks(
             let ends_together = run.call.pattern() == Pattern::EveryRank || is_all_to_all;
             TrafficKey::of(&run.call) == key && ends_together
         };
-        let runs = queues[member.index()].iter().filter(involves_all);
+        let runs = held.queues[member.index()].iter().filter(involves_all);
         let sample = |run: &Run| Sample {
             signature: run.call.signature(),
             end: job.aligned(member, run.end),
@@ -239,7 +260,6 @@ fn link_clocks(
 
     let anchor = members[0];
     let mut anchor_samples = None;
-    let is_seen_whole = job.communicators.get(key.communicator).is_seen_whole;
     let is_sure = !matches!(traffic.method, Method::ByEnd);
     for &member in &members[1..] {
         if job.can_compare(anchor, member) {
@@ -247,7 +267,13 @@ fn link_clocks(
         }
         let anchor_samples = anchor_samples.get_or_insert_with(|| samples_of(anchor, job));
         let samples = samples_of(member, job);
-        let begin_together = if has_all_runs && samples.len() < MAX_SAMPLES {
+        let communicator = job.communicators.get(key.communicator);
+        let processes = [anchor, member].map(|member| job.members.process(member));
+        let is_seen_whole = held.from_the_start
+            && processes
+                .iter()
+                .all(|&process| communicator.is_seen_whole_by(process));
+        let begin_together = if held.to_the_end && samples.len() < MAX_SAMPLES {
             samples.len() == anchor_samples.len()
         } else {
             is_seen_whole

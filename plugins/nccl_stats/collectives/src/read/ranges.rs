@@ -147,8 +147,8 @@ impl NcclRange {
         }
 
         if is_derived || self.function == Function::Create {
-            communicator.is_seen_whole |= self.is_in_view;
             let seat = Seat {
+                is_in_view: self.is_in_view,
                 gpu_index: payload.small(Field::GpuIndex),
                 rank: payload.small(Field::Rank).filter(|_| !is_derived),
                 key: payload.get(Field::Key).unwrap_or(0) as i64,
