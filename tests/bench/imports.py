@@ -76,7 +76,8 @@ def generate(path: Path, size: float) -> int:
         ]:
             if key in holder:
                 holder[key] = f"@{holder[key] % COPY_IDS:04}"
-    text = ",\n".join(json.dumps(event) for event in events)
+    # HTA's time grows with the steps times the events, which would be unfair to it here.
+    text = ",\n".join(json.dumps(event) for event in events).replace("ProfilerStep#", "step ")
     parts = re.sub(r'"(@[\d.]+)"', r"\1", text).encode().split(b"@")
 
     copies = list(range(100_000, 100_000 + max(1, round(size / len(text) / 1.01))))

@@ -65,26 +65,37 @@ impl TraceEvent<'_> {
 
 /// Reads `7`, `"7"` or `"stream 7"`. Some threads have the low half of a pointer, with a sign.
 fn id_in(value: &RawValue) -> Option<u32> {
-    let text = value.get().trim_matches('"');
-    let number: i128 = text.trim_start_matches("stream ").parse().ok()?;
+    let text = unquoted(value.get());
+    let number: i128 = text.strip_prefix("stream ").unwrap_or(text).parse().ok()?;
     Some(number as u32)
+}
+
+/// Some releases write numbers as strings.
+fn unquoted(json: &str) -> &str {
+    let inside = json
+        .strip_prefix('"')
+        .and_then(|rest| rest.strip_suffix('"'));
+    inside.unwrap_or(json)
 }
 
 /// Reads microseconds exactly. An `f64` has too few digits for the nanoseconds of a time since 1970.
 pub fn nanoseconds(microseconds: &str) -> Option<i64> {
-    let text = microseconds.trim_matches('"');
-    if text.bytes().any(|byte| matches!(byte, b'e' | b'E')) {
+    let text = unquoted(microseconds);
+    let whole_bytes = text.bytes().position(|byte| byte == b'.');
+    let (whole, fraction) = whole_bytes.map_or((text, ""), |end| (&text[..end], &text[end + 1..]));
+    let is_decimal = fraction.bytes().all(|byte| byte.is_ascii_digit());
+    let (Ok(whole_us), true) = (whole.parse::<i64>(), is_decimal) else {
+        // With an exponent, the number has been through an `f64` already.
         let number: f64 = text.parse().ok()?;
         return Some((number * 1000.0).round() as i64);
-    }
-    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    };
     let mut tenths_of_ns = 0;
     for place in 0..4 {
         let digit = fraction.as_bytes().get(place).unwrap_or(&b'0');
-        tenths_of_ns = tenths_of_ns * 10 + i64::from(char::from(*digit).to_digit(10)?);
+        tenths_of_ns = tenths_of_ns * 10 + i64::from(digit - b'0');
     }
     let sign = if whole.starts_with('-') { -1 } else { 1 };
-    let whole_ns = whole.parse::<i64>().ok()?.checked_mul(1000)?;
+    let whole_ns = whole_us.checked_mul(1000)?;
     whole_ns.checked_add(sign * ((tenths_of_ns + 5) / 10))
 }
 
@@ -99,7 +110,7 @@ impl<'a> Args<'a> {
     }
 
     pub fn number<T: std::str::FromStr>(&self, key: &str) -> Option<T> {
-        self.get(key)?.trim_matches('"').parse().ok()
+        unquoted(self.get(key)?).parse().ok()
     }
 
     pub fn text(&self, key: &str) -> Option<Cow<'a, str>> {
@@ -198,6 +209,22 @@ impl<'de> Visitor<'de> for ArgsVisitor {
         }
         Ok(Args(members))
     }
+}
+
+/// How long the event at the start of `window` is, if it is plainly an arrow from a call to its work.
+/// Those only repeat what correlation ids say, and are up to half of all events, so they are not parsed.
+pub fn length_of_launch_flow(window: &str) -> Option<usize> {
+    let members = window.strip_prefix('{')?.trim_ascii_start();
+    let phase = members.strip_prefix(r#""ph":"#)?.trim_ascii_start();
+    if !phase.starts_with(r#""s""#) && !phase.starts_with(r#""f""#) {
+        return None;
+    }
+    let event = &window[..=window.find('}')?];
+    let is_flat = !event[1..].contains('{');
+    let has_known_end = [r#""ac2g""#, r#""bp": "e""#]
+        .iter()
+        .any(|end| event[..event.len() - 1].trim_ascii_end().ends_with(end));
+    (is_flat && has_known_end).then_some(event.len())
 }
 
 /// How long the event at the start of `window` seems to be, where it is not valid JSON. It ends

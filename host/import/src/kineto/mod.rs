@@ -123,7 +123,10 @@ impl Reader {
     fn read_events(&mut self, document: &mut Document<impl Read>) -> Result<(), Failure> {
         document.expect(b'[')?;
         while document.peek()? != b']' {
-            self.read_event(document)?;
+            match event::length_of_launch_flow(document.window()) {
+                Some(length) => document.take(length),
+                None => self.read_event(document)?,
+            }
             document.take_if(b',')?;
         }
         Ok(document.expect(b']')?)

@@ -44,7 +44,7 @@ impl ImportedFile {
             items,
         } = trace;
 
-        let mut writer = Writer::new(&mut *spool, &header)?;
+        let mut writer = Writer::quick(&mut *spool, &header)?;
         let mut player = Player::new(&facts, &processes, &names, collectives, string_room);
         let mut played = 0;
         items.drain(|item| {

@@ -172,6 +172,21 @@ fn the_profilers_known_mistakes_are_mended_and_other_bad_events_are_counted() {
 }
 
 #[test]
+fn flows_are_passed_over_whatever_they_hold() {
+    let flows = [
+        r#"{"ph": "s", "id": 1, "ts": 1, "cat": "ac2g", "name": "ac2g"}"#,
+        r#"{"ph": "f", "id": 1, "ts": 1, "cat": "ac2g", "name": "ac2g", "bp": "e"}"#,
+        r#"{"ph": "f", "args": {"of": "ac2g"}, "name": "a}b"}"#,
+        r#"{"ph": "s", "name": "a}b"}"#,
+    ];
+    let mut events = Vec::from(flows.map(String::from));
+    events.push(kernel("after", "1", "1", 1));
+    let batches = import(document(&events));
+    assert_eq!(column(&batches, "kernel.name"), ["after"]);
+    assert!(is_whole(&batches));
+}
+
+#[test]
 fn deep_nesting_is_read_and_an_endless_value_ends_the_file() {
     let deep = format!(r#""deep": {}{}"#, "[".repeat(100_000), "]".repeat(100_000));
     let mut events = vec![event("kernel", "deep", "1", "1", &deep)];

@@ -11,6 +11,9 @@ pub const FOR_NOISE: i32 = 1;
 /// zstd's level for text, and for the columns that repeat with each step of a program.
 pub const FOR_PATTERNS: i32 = 6;
 
+/// zstd's level for a recording that is read once and then thrown away. It does no entropy coding.
+pub const FOR_SPEED: i32 = -1;
+
 /// Below this length, a zstd frame's own header outweighs what it saves.
 const SHORTEST_COMPRESSED: usize = 32;
 

@@ -9,7 +9,7 @@ use std::io;
 
 use cuhost_events::{ColumnData, ColumnType, Values};
 
-use super::block::{self, FOR_NOISE, FOR_PATTERNS, Packer, Unpacker};
+use super::block::{self, FOR_NOISE, FOR_PATTERNS, FOR_SPEED, Packer, Unpacker};
 use super::coding::{Coding, significant_bits};
 use super::varint::{self, Input};
 use super::{Parsed, require};
@@ -78,9 +78,17 @@ pub struct ColumnWriter {
 
 impl ColumnWriter {
     pub fn new() -> io::Result<Self> {
+        Self::with_levels(FOR_PATTERNS, FOR_NOISE)
+    }
+
+    pub fn quick() -> io::Result<Self> {
+        Self::with_levels(FOR_SPEED, FOR_SPEED)
+    }
+
+    fn with_levels(level: i32, time_level: i32) -> io::Result<Self> {
         Ok(ColumnWriter {
-            packer: Packer::new(FOR_PATTERNS)?,
-            time_packer: Packer::new(FOR_NOISE)?,
+            packer: Packer::new(level)?,
+            time_packer: Packer::new(time_level)?,
             residuals: Vec::new(),
             plane: Vec::new(),
         })

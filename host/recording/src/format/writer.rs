@@ -31,7 +31,16 @@ enum State {
 }
 
 impl<W: Write> Writer<W> {
-    pub fn new(mut output: W, run: &RunHeader) -> io::Result<Self> {
+    pub fn new(output: W, run: &RunHeader) -> io::Result<Self> {
+        Self::with_columns(output, run, ColumnWriter::new()?)
+    }
+
+    /// Compresses less, for a recording that is only temporary.
+    pub fn quick(output: W, run: &RunHeader) -> io::Result<Self> {
+        Self::with_columns(output, run, ColumnWriter::quick()?)
+    }
+
+    fn with_columns(mut output: W, run: &RunHeader, columns: ColumnWriter) -> io::Result<Self> {
         let preamble = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
         output.write_all(&preamble)?;
         let mut writer = Writer {
@@ -40,7 +49,7 @@ impl<W: Write> Writer<W> {
             bytes_written: preamble.len() as u64,
             frames_written: 0,
             frame: Vec::new(),
-            columns: ColumnWriter::new()?,
+            columns,
             text: TextWriter::default(),
         };
         writer.begin_frame(frame::HEADER)?;
