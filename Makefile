@@ -136,6 +136,7 @@ bench-replay: build
 
 bench-ranks: build
 	PYTHONPATH=tests python3 -m bench.many_ranks $(RANKS)
+	PYTHONPATH=tests python3 -m bench.explain_ranks $(RANKS)
 
 # HTA has an environment to itself. It also asks for JupyterLab, which loading a trace does not use.
 bench-import: build

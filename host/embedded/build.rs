@@ -19,7 +19,7 @@ fn main() {
 
     let wants_collector = env::var_os("CARGO_FEATURE_COLLECTOR").is_some();
     if wants_collector && variable("CARGO_CFG_TARGET_OS") == "linux" {
-        watch(&["host/collector", "host/cupti", "host/wire"]);
+        watch(&["host/collector", "host/cupti", "host/launcher", "host/wire"]);
         let library = cargo.build_collector();
         println!("cargo::rustc-env=CUHOST_COLLECTOR={}", library.display());
     }

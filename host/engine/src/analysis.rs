@@ -59,6 +59,7 @@ impl Needs {
 }
 
 pub(crate) struct Analysis {
+    pace: Pace,
     witness: Witness,
     pipeline: Pipeline,
     handle: ReportHandle,
@@ -76,6 +77,7 @@ impl Analysis {
             plugins: pipeline.viewer(),
         };
         Ok(Analysis {
+            pace,
             witness,
             pipeline,
             handle,
@@ -103,7 +105,10 @@ impl Analysis {
             self.handle.summary().observe(&batch);
             self.pipeline.push(&batch);
         }
-        self.handle.summary().steps = view.steps();
+        // Counting them goes through every process, and a replay reports only at its end.
+        if self.pace == Pace::Live {
+            self.handle.summary().steps = view.steps();
+        }
     }
 
     /// Says that no more batches come. The plugins go on until they have caught up.
@@ -116,6 +121,7 @@ impl Analysis {
         self.pipeline.close();
         let mut summary = self.handle.summary();
         summary.is_closed = true;
+        summary.steps = view.steps();
         for note in view.notes() {
             summary.note(note);
         }

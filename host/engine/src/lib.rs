@@ -41,6 +41,8 @@ mod plugins;
 #[cfg(feature = "plugins")]
 mod replay;
 #[cfg(feature = "plugins")]
+mod stepped;
+#[cfg(feature = "plugins")]
 mod summary;
 #[cfg(feature = "plugins")]
 mod verdict;

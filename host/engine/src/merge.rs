@@ -92,6 +92,12 @@ impl Merge {
         self.projection = projection;
     }
 
+    /// The sources, to be replaced by others with the same events before any is read.
+    #[cfg(feature = "plugins")]
+    pub(crate) fn sources_mut(&mut self) -> impl ExactSizeIterator<Item = &mut Box<dyn Source>> {
+        self.inputs.iter_mut().map(|input| &mut input.source)
+    }
+
     /// The next of what passes the gate of the source that is furthest behind.
     pub fn next_passage(&mut self) -> Option<Passage> {
         loop {

@@ -5,15 +5,18 @@ use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use cuhost_events::enums::coverage_state;
-use cuhost_events::kinds::coverage;
+use cuhost_events::kinds::{coverage, step};
 use cuhost_events::{Batch, BatchBuilder, Collected, KindId, Source, Subscription};
+use cuhost_import::Spool;
 use cuhost_report::Report;
 use cuhost_runtime::{Pace, Plugin};
+use cuhost_steps::UNCROWDED_PROCESSES;
 
 use crate::analysis::{Analysis, Needs};
+use crate::stepped::Stepped;
 use crate::summary::Summary;
 use crate::verdict::{damaged, missing_rank};
-use crate::{Engine, Merge, Options, Passage, View, Windows};
+use crate::{Engine, Merge, Options, Passage, View, ViewOptions, Windows};
 
 impl Engine {
     /// Merges `sources` on one time axis, and gives the plugins' report on them.
@@ -26,7 +29,7 @@ impl Engine {
         let collected = merge.header().collected.clone();
 
         let mut plugins = Vec::new();
-        let mut left_out = Vec::new();
+        let mut notes = Vec::new();
         for (plugin, choice) in self
             .start_plugins(&options.output_dir)?
             .into_iter()
@@ -34,7 +37,7 @@ impl Engine {
         {
             match check_collected(&plugin, &collected) {
                 Ok(()) => plugins.push(plugin),
-                Err(lack) if choice.is_dispensable => left_out.push(lack.to_string()),
+                Err(lack) if choice.is_dispensable => notes.push(lack.to_string()),
                 Err(lack) => return Err(lack),
             }
         }
@@ -43,8 +46,13 @@ impl Engine {
         let mut needs = of_plugins.with_view(&view);
         let mut analysis = Analysis::new(plugins, &view, Pace::Replay, began)?;
         analysis.add_columns(&collected, &mut needs.projection);
+        if merge.sources_mut().len() > UNCROWDED_PROCESSES && can_find_steps_apart(options, &needs)
+        {
+            notes.extend(find_steps_apart(&mut merge, options, &needs)?);
+            view.trust_the_given_steps();
+        }
         merge.set_projection(needs.projection);
-        for note in left_out {
+        for note in notes {
             analysis.handle().summary().note(note);
         }
 
@@ -81,6 +89,34 @@ impl Engine {
         analysis.handle().summary().end_run();
         Ok(analysis.handle().report())
     }
+}
+
+/// These options choose windows, steps or names, which the finder must see as they are chosen.
+fn can_find_steps_apart(options: &Options, needs: &Needs) -> bool {
+    let view = &options.view;
+    let chooses = options.window.is_some() || view.step.is_some() || !view.range_name.is_empty();
+    needs.subscription.has(step::KIND) && !chooses
+}
+
+/// Replaces each source with a copy that has its steps. Returns what the user should know of that.
+fn find_steps_apart(
+    merge: &mut Merge,
+    options: &Options,
+    needs: &Needs,
+) -> Result<BTreeSet<String>> {
+    let whole_run = ViewOptions {
+        raw_range_names: options.view.raw_range_names,
+        ..ViewOptions::default()
+    };
+    let mut spool = Spool::new()?;
+    let mut notes = BTreeSet::new();
+    for source in merge.sources_mut() {
+        let mut view = View::new(&whole_run, &needs.subscription)?;
+        let stepped = Stepped::new(source.as_mut(), &mut view, &needs.projection, &mut spool)?;
+        *source = Box::new(stepped);
+        notes.extend(view.notes());
+    }
+    Ok(notes)
 }
 
 fn describe_windows(merge: &Merge, wanted: Option<u32>, summary: &mut Summary) -> Result<()> {

@@ -22,6 +22,7 @@ use importing::Importer;
 use input::{Format, Input};
 use listing::Listed;
 pub use scenario::{Recorded, Scenario, ScenarioError};
+pub use spool::{Piece, Spool};
 
 /// Files past this many are opened again for each batch, to stay under any limit on descriptors.
 const FILES_HELD_OPEN: usize = 16;

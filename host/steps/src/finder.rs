@@ -16,7 +16,11 @@ use crate::stamp::{self, Latest, StepRows};
 use crate::track::{Demand, Track, Tracks};
 
 /// The look-ahead grows with the number of busy processes, up to this many.
-const MAX_SHARES: usize = 8;
+pub const UNCROWDED_PROCESSES: usize = 8;
+/// Measuring the look-ahead goes through every process. So it skips a batch for each time this many.
+const PROCESSES_FOR_A_SKIP: usize = 32;
+/// With fewer ops than this for each process, three steps of a large model don't fit.
+const AMPLE_OPS: usize = 1 << 15;
 /// Complete steps are passed on this often, in the run's time.
 const ROUND_NS: u64 = 30_000_000_000;
 const WATCHED_ROUND_NS: u64 = 200_000_000;
@@ -61,6 +65,9 @@ pub struct StepFinder {
     owes_empty_batch: bool,
     has_windows: bool,
     is_watched: bool,
+    /// How many batches have come since the look-ahead was measured.
+    unmeasured: usize,
+    was_crowded: bool,
     /// A batch with no rows, and with the strings of the last one that came.
     closing_batch: Option<Batch>,
 }
@@ -78,6 +85,8 @@ impl StepFinder {
             owes_empty_batch: false,
             has_windows: false,
             is_watched: false,
+            unmeasured: 0,
+            was_crowded: false,
             closing_batch: None,
         }
     }
@@ -112,12 +121,13 @@ impl StepFinder {
             .any(|row| row.get(window::OPEN) == Some(0));
         let is_stalled = batch.rows(stall::KIND) > 0;
         self.backlog.push(Held::new(batch));
+        self.unmeasured = (self.unmeasured + 1) % (1 + self.tracks.0.len() / PROCESSES_FOR_A_SKIP);
 
         if closes_window && self.has_one_source() {
             self.finish();
         } else if is_stalled {
             self.pass_everything_on();
-        } else if self.is_fuller_than(1) {
+        } else if self.unmeasured == 0 && self.is_fuller_than(1) {
             self.make_room();
         } else {
             self.keep_time();
@@ -149,6 +159,11 @@ impl StepFinder {
             return self.stand_in();
         }
         self.due_step_rows().or_else(|| self.next_stamped())
+    }
+
+    /// Whether steps had to be decided on a short look, because many processes shared the look-ahead.
+    pub fn was_crowded(&self) -> bool {
+        self.was_crowded
     }
 
     /// How the ranges of [`FinderOptions::named`] relate to the steps of a process.
@@ -196,9 +211,10 @@ impl StepFinder {
     fn next_stamped(&mut self) -> Option<Batch> {
         let mut held = self.backlog.ready.pop_front()?;
         stamp::stamp(&mut held.batch, &self.tracks);
+        let processes = self.tracks.0.len();
         for Latest { process, .. } in &held.latest {
             if let Some(track) = self.tracks.0.get_mut(process) {
-                track.forget_old_stretches(held.leaving.contains(process));
+                track.forget_old_stretches(held.leaving.contains(process), processes);
             }
         }
         self.watermark_passed = held.batch.watermark;
@@ -232,10 +248,13 @@ impl StepFinder {
         ops > self.options.look_ahead_ops * self.shares() / parts
     }
 
-    fn shares(&self) -> usize {
+    fn busy_processes(&self) -> usize {
         let tracks = self.tracks.0.values();
-        let busy = tracks.filter(|track| track.undecided_ops() > 0).count();
-        busy.clamp(1, MAX_SHARES)
+        tracks.filter(|track| track.undecided_ops() > 0).count()
+    }
+
+    fn shares(&self) -> usize {
+        self.busy_processes().clamp(1, UNCROWDED_PROCESSES)
     }
 
     /// Frees most of the look-ahead, so that this is seldom needed.
@@ -246,6 +265,9 @@ impl StepFinder {
         if !self.is_fuller_than(2) {
             return;
         }
+        let busy = self.busy_processes();
+        let ops_of_each = self.options.look_ahead_ops * UNCROWDED_PROCESSES / busy.max(1);
+        self.was_crowded |= busy > UNCROWDED_PROCESSES && ops_of_each < AMPLE_OPS;
         let leaving = self.backlog.count_beyond(self.backlog.waiting_rows() / 4);
         self.force(leaving, Demand::Until);
 

@@ -47,7 +47,7 @@ mod search;
 mod stamp;
 mod track;
 
-pub use finder::{FinderOptions, StepFinder};
+pub use finder::{FinderOptions, StepFinder, UNCROWDED_PROCESSES};
 pub use named::NamedRanges;
 
 /// The middle value, or the upper of the two in the middle. It reorders `values`, and is 0 for none.

@@ -13,6 +13,8 @@ pub struct Caveats<'a> {
     pub saw_calls: bool,
     pub lost_events: u64,
     pub untimed_work: u64,
+    /// How many events missed their turn for lack of room.
+    pub crowded_out: u64,
     /// The time of work that arrived too late to be counted.
     pub late_ns: u64,
 }
@@ -52,6 +54,14 @@ impl Caveats<'_> {
             report
                 .finding(Severity::Info, "traced_graph_launch", text)
                 .evidence("total_ns", launching_ns, Unit::Nanoseconds);
+        }
+
+        if self.crowded_out > 0 {
+            let text = "There was no room to put all events in order, so idle time and its causes may be off. \
+                        Replay fewer ranks at a time for exact figures.";
+            report
+                .finding(Severity::Info, "out_of_order", text)
+                .evidence("events", self.crowded_out, Unit::Count);
         }
 
         if self.lost_events > 0 || self.untimed_work > 0 || self.late_ns > steady_ns / 100 {

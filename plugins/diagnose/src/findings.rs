@@ -55,6 +55,9 @@ impl Findings<'_> {
         if let Some(gpu) = only_gpu {
             text += &format!(", on {}", gpu.name());
         }
+        if selected.alike_gpus > 0 {
+            text += &format!(" and {} more", selected.alike_gpus);
+        }
         text += &clause;
         text.push('.');
         if let Some(Recurrence { stalls, steps }) = selected.recurrence {

@@ -8,6 +8,9 @@ use crate::problem::Problem;
 /// Older spans are forgotten.
 pub const MAX_SPANS: usize = 8192;
 
+/// The processes of a run share this room, but each keeps at least [`RECENT_SPANS`].
+const MAX_SPANS_OF_RUN: usize = 1 << 20;
+
 /// A search that is made for most work goes back only this many spans.
 pub const RECENT_SPANS: usize = 64;
 
@@ -55,20 +58,22 @@ pub struct HostHistory {
 }
 
 impl HostHistory {
-    /// Spans must come in order of start.
-    pub fn add(&mut self, span: HostSpan) {
+    /// Spans must come in order of start. `processes` is how many have a history.
+    pub fn add(&mut self, span: HostSpan, processes: usize) {
+        let share = MAX_SPANS_OF_RUN / processes.next_power_of_two();
+        let room = share.clamp(RECENT_SPANS, MAX_SPANS);
         if span.activity == Activity::InRange {
-            push_bounded(&mut self.ranges, span);
+            push_bounded(&mut self.ranges, span, RECENT_SPANS);
             return;
         }
         self.first_start.get_or_insert(span.start);
         if span.activity == Activity::StreamWait {
-            push_bounded(&mut self.stream_waits, span);
+            push_bounded(&mut self.stream_waits, span, room);
             return;
         }
         let earlier_end = self.entries.back().map_or(0, |entry| entry.latest_end);
         let latest_end = earlier_end.max(span.end);
-        push_bounded(&mut self.entries, Entry { span, latest_end });
+        push_bounded(&mut self.entries, Entry { span, latest_end }, room);
     }
 
     /// When the process first did anything that was seen.
@@ -120,9 +125,10 @@ impl HostHistory {
     }
 }
 
-fn push_bounded<T>(queue: &mut VecDeque<T>, item: T) {
-    if queue.len() == MAX_SPANS {
+fn push_bounded<T>(queue: &mut VecDeque<T>, item: T, room: usize) {
+    while queue.len() >= room {
         queue.pop_front();
     }
     queue.push_back(item);
+    queue.shrink_to(room);
 }

@@ -14,6 +14,7 @@ use crate::partition::{Partition, Partitions};
 use crate::places::{CallSite, Places};
 use crate::problem::Problem;
 use crate::steps::{Phase, StepRow};
+use crate::waiting::Waiting;
 use crate::work::{Owner, Task, Work, WorkClass};
 
 /// A smaller copy costs only the wait for it, so it counts as a sync.
@@ -31,6 +32,16 @@ pub enum Event {
     Step(StepRow),
 }
 
+impl Event {
+    pub fn process(&self) -> u64 {
+        match self {
+            Event::Work(work) => work.process,
+            Event::Host(span) => span.process,
+            Event::Step(row) => row.process,
+        }
+    }
+}
+
 /// What a CUDA function does.
 #[derive(Clone, Copy)]
 struct Function {
@@ -42,7 +53,7 @@ struct Function {
 pub struct Input {
     pub places: Places,
     /// The events that have been read, until their turn comes.
-    pub waiting: InOrder<Event>,
+    pub waiting: Waiting,
     pub untimed_work: u64,
     pub saw_calls: bool,
     /// By process id: when its first steady step began.

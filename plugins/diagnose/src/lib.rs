@@ -41,6 +41,7 @@
 
 mod accounts;
 mod blame;
+mod books;
 mod caveats;
 mod copy_out;
 mod doubt;
@@ -57,6 +58,7 @@ mod partition;
 mod places;
 mod problem;
 mod range_runs;
+mod ranks;
 mod running;
 mod savings;
 mod selection;
@@ -71,6 +73,7 @@ mod survey;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod waiting;
 mod whereabouts;
 mod wording;
 mod work;
@@ -80,73 +83,57 @@ use std::collections::BTreeMap;
 use cuhost_sdk::BLOCKING_CALLS;
 use cuhost_sdk::prelude::*;
 
-use blame::GapExplainer;
+use books::Books;
 use caveats::Caveats;
 use doubt::BlindSpots;
 use findings::Findings;
 use gpu::Gpu;
-use input::{Event, Input};
-use ledger::Ledger;
-use range_runs::RangeRuns;
+use input::Input;
+use ranks::SlowRank;
 use settings::Settings;
 use step_parts::StepTime;
-use summary::GpuSummary;
+use summary::{GpuSummary, Together};
 
 #[derive(Default)]
 pub struct Diagnose {
     /// The share of steady-state time from which a problem is a warning.
     min_share: f64,
     input: Input,
-    /// By device id.
-    gpus: BTreeMap<u64, Gpu>,
-    /// By process id.
-    explainers: BTreeMap<u64, GapExplainer>,
-    range_runs: RangeRuns,
+    books: Books,
     gpu_names: Gpus,
     /// By process id.
     ranks: BTreeMap<u64, u32>,
     settings: Settings,
     blind_spots: BlindSpots,
     lost_events: u64,
+    open_windows: u64,
 }
 
 impl Diagnose {
-    /// Accounts for the events that the watermark has passed.
-    fn advance(&mut self, watermark: u64) {
-        for event in self.input.waiting.release(watermark) {
-            match event {
-                Event::Host(span) => {
-                    let explainer = self.explainers.entry(span.process).or_default();
-                    explainer.history.add(span);
-                }
-                Event::Step(row) => {
-                    let explainer = self.explainers.entry(row.process).or_default();
-                    explainer.steps.add(row);
-                }
-                Event::Work(work) => {
-                    let explainer = self.explainers.entry(work.process).or_default();
-                    let gpu = self.gpus.entry(work.device).or_default();
-                    explainer.launches_block = self.settings.blocks_launches(work.process);
-                    let time = gpu.add(&work, explainer);
-                    self.range_runs.add(&work, time);
-                }
+    /// The files of a merge close their windows one by one, and a `window` row doesn't say which file it is from.
+    fn closes_last_window(&mut self, batch: &Batch) -> bool {
+        let mut closes_last = false;
+        for window in batch.windows() {
+            if window.open() {
+                self.open_windows += 1;
+            } else {
+                self.open_windows = self.open_windows.saturating_sub(1);
+                closes_last |= self.open_windows == 0;
             }
         }
+        closes_last
     }
 
-    /// Ends the accounts. The time until the next capture window is not idle: nothing is known about it.
     fn close(&mut self) {
-        self.advance(u64::MAX);
-        for gpu in self.gpus.values_mut() {
-            gpu.close();
-        }
-        self.explainers.clear();
+        let waiting = &mut self.input.waiting;
+        waiting.release_all(|event| self.books.add(event, &self.settings));
+        self.books.close();
     }
 
     /// The GPUs that have done any work, in the order of their numbers.
     fn summaries(&self) -> Vec<GpuSummary<'_>> {
         let mut summaries = Vec::new();
-        for (&id, gpu) in &self.gpus {
+        for (&id, gpu) in &self.books.gpus {
             if gpu.processes.is_empty() {
                 continue;
             }
@@ -159,6 +146,7 @@ impl Diagnose {
                 number,
                 model,
                 uuid,
+                host: self.gpu_names.host(id),
                 gpu,
                 rank: self.rank_of(gpu),
                 phases,
@@ -178,24 +166,12 @@ impl Diagnose {
         ranks.all(|rank| rank == first).then_some(*first)
     }
 
-    /// Adds the tables that divide a step, for the GPU that works most in the loop.
-    fn add_step_tables(&self, report: &mut Report, summaries: &[GpuSummary]) {
-        let with_steps = summaries
-            .iter()
-            .map(|summary| &summary.phases.steady)
-            .filter(|steady| steady.steps > 0);
-        let time = match with_steps.max_by_key(|steady| steady.total_busy_ns()) {
-            Some(steady) => StepTime {
-                ledger: steady.clone(),
-                steps: steady.steps,
-            },
-            None => {
-                let whole_runs = summaries.iter().map(|summary| summary.phases.whole_run());
-                let Some(ledger) = whole_runs.max_by_key(Ledger::total_busy_ns) else {
-                    return;
-                };
-                StepTime { ledger, steps: 1 }
-            }
+    /// Adds the tables that divide one GPU's step.
+    fn add_step_tables(&self, report: &mut Report, summary: &GpuSummary) {
+        let time = StepTime {
+            ledger: summary.judged_time(),
+            steps: summary.phases.steady.steps.max(1),
+            rank: summary.rank,
         };
         step_parts::add_table(report, &time, &self.input.places);
         step_modules::add_table(report, &time, &self.input.places);
@@ -243,7 +219,7 @@ impl Plugin for Diagnose {
             }
         }
         for device in batch.devices() {
-            let gpu = self.gpus.entry(device.id()).or_default();
+            let gpu = self.books.gpus.entry(device.id()).or_default();
             gpu.multiprocessors = device.multiprocessors().unwrap_or(0);
         }
         for loss in batch.losses() {
@@ -251,10 +227,13 @@ impl Plugin for Diagnose {
         }
         self.input.read(batch);
 
-        if batch.windows().any(|window| !window.open()) {
+        if self.closes_last_window(batch) {
             self.close();
         } else {
-            self.advance(batch.watermark());
+            let waiting = &mut self.input.waiting;
+            waiting.release(batch.watermark(), |event| {
+                self.books.add(event, &self.settings)
+            });
         }
         Ok(())
     }
@@ -269,30 +248,46 @@ impl Plugin for Diagnose {
         let places = &self.input.places;
         tables::add_time(report, &summaries);
         tables::add_idle(report, &summaries);
-        tables::add_ranges(report, &self.range_runs, places);
+        tables::add_ranges(report, &self.books.range_runs, places);
         tables::add_longest_gaps(report, &summaries, places);
 
-        self.add_step_tables(report, &summaries);
+        let together = Together::of(&summaries);
+        let selected = selection::rank(summary::judge(&summaries, &together, self.min_share));
+        let slow_rank = SlowRank::find(&summaries, self.min_share);
 
-        let phases = summary::merged_phases(&summaries);
+        let with_own_problem = selected.iter().find_map(|selected| selected.gpu);
+        let divided = slow_rank
+            .as_ref()
+            .map(|slow_rank| slow_rank.summary)
+            .or_else(|| summary::least_waiting(&summaries))
+            .or(with_own_problem.map(|index| &summaries[index]))
+            .or_else(|| summary::busiest(&summaries));
+        if let Some(summary) = divided {
+            self.add_step_tables(report, summary);
+        }
+        ranks::add_table(report, &summaries);
+
         let findings = Findings {
             places,
-            steady: &phases.steady,
+            steady: &together.phases.steady,
             gpus: &summaries,
             settings: &self.settings,
         };
-        let candidates = summary::judge(&summaries, &phases, self.min_share);
-        for selected in selection::rank(candidates) {
-            findings.add(report, &selected);
+        if let Some(slow_rank) = slow_rank {
+            slow_rank.add_finding(report);
+        }
+        for selected in &selected {
+            findings.add(report, selected);
         }
 
         let caveats = Caveats {
-            steady: &phases.steady,
+            steady: &together.phases.steady,
             saw_work: !summaries.is_empty(),
             saw_calls: self.input.saw_calls,
             lost_events: self.lost_events,
+            crowded_out: self.input.waiting.crowded_out,
             untimed_work: self.input.untimed_work,
-            late_ns: self.gpus.values().map(|gpu| gpu.late_ns).sum(),
+            late_ns: self.books.gpus.values().map(|gpu| gpu.late_ns).sum(),
         };
         caveats.add_to(report);
     }

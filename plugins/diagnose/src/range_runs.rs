@@ -14,6 +14,10 @@ const LAUNCH_BOUND_DIVISOR: u64 = 4;
 /// The work of this many runs may be interleaved, as it is with several streams or GPUs.
 const OPEN_RUNS: usize = 64;
 
+/// The ranges of all processes share this room for open runs, but each has a few.
+const OPEN_RUNS_OF_ALL: usize = 1 << 20;
+const FEWEST_OPEN_RUNS: usize = 4;
+
 /// What one piece of work adds to the run that launched it: its own time, and the gap before it.
 pub struct Contribution {
     /// From the end of all earlier work to the end of this.
@@ -71,11 +75,11 @@ struct Runs {
 }
 
 impl Runs {
-    fn enter(&mut self, range_id: u64) -> &mut Run {
+    fn enter(&mut self, range_id: u64, room: usize) -> &mut Run {
         if let Some(index) = self.open.iter().rposition(|run| run.range_id == range_id) {
             return &mut self.open[index];
         }
-        if self.open.len() == OPEN_RUNS
+        while self.open.len() >= room
             && let Some(oldest) = self.open.pop_front()
         {
             self.totals.count(&oldest);
@@ -100,8 +104,9 @@ impl RangeRuns {
         let Some(range) = work.outermost_range else {
             return;
         };
+        let share = OPEN_RUNS_OF_ALL / self.ranges.len().next_power_of_two();
         let runs = self.ranges.entry((work.process, range.path)).or_default();
-        let run = runs.enter(range.id);
+        let run = runs.enter(range.id, share.clamp(FEWEST_OPEN_RUNS, OPEN_RUNS));
         if work.phase.is_some_and(|phase| phase != Phase::Steady) {
             return;
         }

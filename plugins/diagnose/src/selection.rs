@@ -35,6 +35,8 @@ pub struct Selected {
     pub key: GroupKey,
     /// The index of the one GPU that it was judged on, unless that was all of them.
     pub gpu: Option<usize>,
+    /// How many other GPUs it costs nearly as much as that one.
+    pub alike_gpus: usize,
     pub problem: Problem,
     pub severity: Severity,
     pub group: Group,
@@ -53,6 +55,7 @@ impl Selected {
         Selected {
             key,
             gpu: None,
+            alike_gpus: 0,
             problem: key.problem,
             severity: Severity::Warning,
             group,

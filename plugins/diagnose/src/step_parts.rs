@@ -24,6 +24,8 @@ pub struct StepTime {
     pub ledger: Ledger,
     /// How many steps that is. With no loop it is one.
     pub steps: u64,
+    /// The rank whose GPU this is.
+    pub rank: Option<u32>,
 }
 
 impl StepTime {
@@ -61,7 +63,14 @@ impl Parts {
 
 pub fn add_table(report: &mut Report, time: &StepTime, places: &Places) {
     let [step_ns, share] = StepTime::columns();
-    let columns = [Column::key("kind"), Column::key("part"), step_ns, share];
+    let rank = Column::label("rank").detail();
+    let columns = [
+        Column::key("kind"),
+        Column::key("part"),
+        step_ns,
+        share,
+        rank,
+    ];
     let table = report.table("step_parts", columns);
     let kinds = [
         ("work", work_parts(&time.ledger, places)),
@@ -69,7 +78,8 @@ pub fn add_table(report: &mut Report, time: &StepTime, places: &Places) {
     ];
     for (kind, parts) in kinds {
         for (name, ns) in parts.longest_first() {
-            table.row(cells![kind, name].into_iter().chain(time.cells(ns)));
+            let [step_ns, share] = time.cells(ns);
+            table.row(cells![kind, name, step_ns, share, time.rank]);
         }
     }
     table.chart(ChartStyle::Bar, "part", &["step_ns"]);

@@ -12,11 +12,11 @@ use crate::range_runs::RangeRuns;
 use crate::summary::GpuSummary;
 use crate::work::WorkClass;
 
-fn total_time(name: &str) -> Column {
+pub fn total_time(name: &str) -> Column {
     Column::total(name, Unit::Nanoseconds)
 }
 
-fn ratio(part: u64, whole: u64) -> f64 {
+pub fn ratio(part: u64, whole: u64) -> f64 {
     part as f64 / whole as f64
 }
 
@@ -34,6 +34,8 @@ pub fn add_time(report: &mut Report, gpus: &[GpuSummary]) {
         Column::measure("idle_share", Unit::Ratio).higher_is_worse(),
         model,
         uuid,
+        Column::label("host").detail(),
+        Column::label("rank").detail(),
     ];
     let table = report.table("time", columns);
     for gpu in gpus {
@@ -49,6 +51,8 @@ pub fn add_time(report: &mut Report, gpus: &[GpuSummary]) {
                 ratio(ledger.idle_ns(), ledger.span_ns()),
                 gpu.model.clone(),
                 gpu.uuid.clone(),
+                gpu.host,
+                gpu.rank,
             ]);
         }
     }

@@ -1,10 +1,10 @@
 //! The kernels that were launched and are not known to have finished.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::Hash;
 use std::rc::Rc;
 
-use cuhost_sdk::events::WorkType;
+use cuhost_sdk::events::{ApiCall, WorkType};
 use cuhost_sdk::prelude::*;
 use cuhost_trace::Reader;
 
@@ -23,6 +23,8 @@ pub struct UnfinishedKernel {
     pub line: Option<Rc<str>>,
     /// Known once its record has come, without times.
     pub stream: Option<u64>,
+    /// Known with the stream.
+    device: Option<u64>,
     pub is_in_graph: bool,
 }
 
@@ -39,8 +41,12 @@ pub struct Unfinished {
     kernels: BTreeMap<Sighting, UnfinishedKernel>,
     /// By stream: when the latest work that finished was launched.
     stream_progress: HashMap<u64, u64>,
-    /// By process: when the latest successful wait for the whole context began.
-    context_syncs: HashMap<u64, u64>,
+    /// By process and device: when the latest successful wait for the whole context began.
+    context_syncs: HashMap<(u64, u64), u64>,
+    /// By context id.
+    context_devices: HashMap<u64, u64>,
+    /// By process: the GPUs on which it has a context.
+    devices_in_use: HashMap<u64, BTreeSet<u64>>,
     /// By process and thread: when it last waited for the GPU with success. A blocking launch is such a wait.
     thread_syncs: HashMap<(u64, u32), u64>,
     /// The processes in which each launch waits for its kernel.
@@ -57,6 +63,11 @@ impl Unfinished {
             if setting.name() == "CUDA_LAUNCH_BLOCKING" && setting.value() == "1" {
                 self.blocking.insert(setting.process());
             }
+        }
+        for context in batch.contexts() {
+            self.context_devices.insert(context.id(), context.device());
+            let devices = self.devices_in_use.entry(context.process()).or_default();
+            devices.insert(context.device());
         }
         self.read_launches(batch, reader);
         self.read_records(batch, reader);
@@ -100,10 +111,34 @@ impl Unfinished {
         let progress = kernel
             .stream
             .and_then(|stream| self.stream_progress.get(&stream));
-        let sync = self.context_syncs.get(&kernel.process);
         progress
-            .max(sync)
+            .max(self.latest_context_sync(kernel))
             .is_some_and(|&time| time > kernel.launch_time)
+    }
+
+    /// A wait for one GPU says nothing of another. A launch alone doesn't name its GPU, so it needs a wait for each.
+    fn latest_context_sync(&self, kernel: &UnfinishedKernel) -> Option<&u64> {
+        let sync_of = |&device: &u64| self.context_syncs.get(&(kernel.process, device));
+        match &kernel.device {
+            Some(device) => sync_of(device),
+            None => self
+                .devices_in_use
+                .get(&kernel.process)?
+                .iter()
+                .map(sync_of)
+                .min()?,
+        }
+    }
+
+    /// The GPU of a call's context. Without one, it is known only in a process that has a single GPU.
+    fn device_of(&self, call: ApiCall) -> Option<u64> {
+        let of_context = call
+            .context()
+            .and_then(|context| self.context_devices.get(&context));
+        let in_use = self.devices_in_use.get(&call.process())?;
+        of_context
+            .or(in_use.first().filter(|_| in_use.len() == 1))
+            .copied()
     }
 
     fn read_launches(&mut self, batch: &Batch, reader: &mut Reader) {
@@ -120,6 +155,7 @@ impl Unfinished {
                 range: launch.scope().map(|scope| reader.text(scope.name())),
                 line: launch.line().map(|line| reader.text(line)),
                 stream: None,
+                device: None,
                 is_in_graph: launch.work() == WorkType::GRAPH,
             };
             self.kernels
@@ -157,6 +193,7 @@ impl Unfinished {
                     .map(|range| reader.text(range.name())),
                 line: kernel.line().map(|line| reader.text(line)),
                 stream: Some(kernel.stream()),
+                device: Some(kernel.device()),
                 is_in_graph: kernel.graph_id().is_some(),
             };
             let node = Some(kernel.graph_node_id().unwrap_or(0));
@@ -183,8 +220,14 @@ impl Unfinished {
             if CallCategory::of(&call.name()) == CallCategory::Sync {
                 keep_latest(&mut self.thread_syncs, thread, call.start());
             }
-            if call.name() == "cuCtxSynchronize" {
-                keep_latest(&mut self.context_syncs, call.process(), call.start());
+            if call.name() == "cuCtxSynchronize"
+                && let Some(device) = self.device_of(call)
+            {
+                keep_latest(
+                    &mut self.context_syncs,
+                    (call.process(), device),
+                    call.start(),
+                );
             }
             let launches_a_kernel = call.name().starts_with("cuLaunch");
             if launches_a_kernel

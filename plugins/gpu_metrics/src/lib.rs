@@ -125,11 +125,20 @@ impl Plugin for GpuMetrics {
     }
 
     fn report(&self, report: &mut Report) {
-        let keys = Gpus::columns();
-        let table = report.table("devices", keys.into_iter().chain(Mean::columns()));
-        for (&device, samples) in &self.samples {
-            let key = self.gpus.cells(Some(device));
-            table.row(key.into_iter().chain(samples.overall.cells()));
+        let mut columns = Vec::from(Gpus::columns());
+        columns.extend(Mean::columns());
+        columns.push(Column::label("host"));
+        let table = report.table("devices", columns);
+        let mut devices = Vec::from_iter(&self.samples);
+        devices.sort_by_cached_key(|&(&device, _)| {
+            let [number, ..] = self.gpus.cells(Some(device));
+            number.number().map(|number| number as u64)
+        });
+        for (&device, samples) in devices {
+            let mut row = Vec::from(self.gpus.cells(Some(device)));
+            row.extend(samples.overall.cells());
+            row.push(self.gpus.host(device).into());
+            table.row(row);
         }
 
         let keys = [Column::key("name")];

@@ -56,11 +56,13 @@ impl Allocations {
         let mut columns = Vec::from(Gpus::columns());
         columns.push(Column::key("memory"));
         columns.extend(Usage::columns());
+        columns.push(Column::label("host").detail());
         let table = report.table("peaks", columns);
         for (&(device, memory), usage) in &self.by_device {
             let mut row = Vec::from(self.gpus.cells(device));
             row.push(memory.to_string().into());
             row.extend(usage.cells());
+            row.push(device.and_then(|id| self.gpus.host(id)).into());
             table.row(row);
         }
         table.sort_descending("peak_bytes");

@@ -38,6 +38,7 @@ impl Plugin for MemoryStats {
     fn report(&self, report: &mut Report) {
         self.copies.report(report);
         self.allocations.report(report);
+        self.copies.report_links(report);
     }
 }
 

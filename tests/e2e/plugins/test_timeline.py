@@ -62,7 +62,7 @@ def test_perfetto_shows_every_duration_as_it_was(cuhost, tmp_path):
     assert found["flows"].count(["cuGraphLaunch", "node"]) == 2
     assert sorted(found["threads"]) == [[f"trainer on node{rank}, rank {rank}", "loader"] for rank in (0, 1)]
     assert ["GPU 0 allocated bytes", 4 << 20] in found["counters"]
-    assert ["GPU 0 sm_busy", 81.5] in found["counters"]
+    assert ["GPU 0 on host sm_busy", 81.5] in found["counters"]
 
 
 def test_a_file_name_with_a_folder_is_refused(cuhost, tmp_path):

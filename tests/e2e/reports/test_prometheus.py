@@ -78,6 +78,23 @@ def test_prometheus_gets_exact_totals_in_bounded_series(cuhost, standin, root, t
         assert traced.returncode == 0
 
 
+def test_each_gpus_series_says_which_gpu_it_is(cuhost, standin, tmp_path):
+    script = "device 0; malloc first 4096; device 1; malloc second 4096; sync; readline"
+    options = ["--plugin", "memory_stats", "--metrics-listen", "127.0.0.1:0"]
+    log, env = tmp_path / "cuhost.log", cuhost.env | standin.env | {"STANDIN_GPUS": "2"}
+    with running([cuhost.path, *options, *standin.arguments(script)], log, env=env, stdin=subprocess.PIPE) as traced:
+        url = logged(r"(http://127\.0\.0\.1:\d+/metrics)", log)
+
+        def both_gpus():
+            with DIRECT.open(url) as response:
+                gpus = re.findall(r'cuhost_gpu_info\{device="(\d)",host="(.*?)",uuid="(.*?)"', response.read().decode())
+            return len(gpus) == 2 and gpus
+
+        devices, hosts, uuids = zip(*sorted(eventually(both_gpus, log.read_text)), strict=True)
+        assert (devices, set(hosts), len(set(uuids))) == (("0", "1"), {socket.gethostname()}, 2)
+        traced.communicate(b"\n", timeout=120)
+
+
 def test_a_taken_port_stops_cuhost_before_the_app(cuhost):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"

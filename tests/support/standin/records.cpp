@@ -113,6 +113,18 @@ struct Library : Tool {
     device.numThreadsPerWarp = 32;
     device.computeCapabilityMajor = setting("STANDIN_CAPABILITY", 90) / 10;
     device.computeCapabilityMinor = setting("STANDIN_CAPABILITY", 90) % 10;
+    if (unsigned instance = setting("STANDIN_MIG_INSTANCE", 0)) {
+      device.isMigEnabled = 1;
+      device.gpuInstanceId = instance;
+      device.migUuid = device.uuid;
+      device.migUuid.bytes[2] = static_cast<char>(instance);
+    }
+    if (setting("STANDIN_HIDDEN_GPU", 0)) {
+      auto hidden = device;
+      hidden.uuid.bytes[15] = static_cast<char>(0xff);
+      if (CUPTI_API_VERSION >= 130000) hidden.name = strdup(device.name);
+      emit(hidden);
+    }
     device.isCudaVisible = 1;
     emit(device);
   }

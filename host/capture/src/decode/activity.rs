@@ -181,10 +181,18 @@ fn fill_device_ids(
 ) -> Result<(), Malformed> {
     let number = decoding.layout.field("id").ok_or(Malformed)?;
     let uuid = decoding.layout.field("uuid").ok_or(Malformed)?;
+    let mig_uuid = decoding.layout.field("migUuid");
+    let is_visible = decoding.layout.field("isCudaVisible");
     rows.fill(device::ID.id, &mut run.out, |record, out| {
         let number = number.read(record.bytes)?;
-        let uuid = uuid.bytes(record.bytes)?.try_into().ok();
-        let device = devices.learn(at.process, number, uuid);
+        let of_instance = mig_uuid.and_then(|field| field.bytes(record.bytes));
+        let of_instance = of_instance.filter(|bytes| bytes.iter().any(|&byte| byte != 0));
+        let uuid = of_instance.or(uuid.bytes(record.bytes))?.try_into().ok();
+        let is_hidden = is_visible.and_then(|field| field.read(record.bytes)) == Some(0);
+        let device = match uuid {
+            Some(uuid) if is_hidden => devices.learn_hidden(number, uuid),
+            _ => devices.learn(at.process, number, uuid),
+        };
         if run.plan.delivers(device_attribute::KIND) {
             run.attributes.add_rows(at.process, device, out);
         }

@@ -1,7 +1,8 @@
 //! The ids of a process's GPUs.
 //!
 //! NVIDIA's number for a GPU holds only within one process, since `CUDA_VISIBLE_DEVICES` changes
-//! it. An id follows from the UUID, so that processes which share a GPU agree on it.
+//! it. An id follows from the UUID, so that processes which share a GPU agree on it. Under MIG
+//! that is the instance's UUID, since the instances of one GPU run side by side.
 
 use std::collections::BTreeMap;
 
@@ -16,6 +17,8 @@ const MAX_DEVICES: u64 = 1024;
 pub struct DeviceIds {
     by_number: Vec<Option<u64>>,
     uuids: BTreeMap<u64, Uuid>,
+    /// By number: the GPUs that CUPTI has described although CUDA can't use them.
+    hidden: BTreeMap<u64, Uuid>,
     /// The devices whose work has come since the last [`DeviceIds::take_busy`].
     busy: Vec<Uuid>,
 }
@@ -25,7 +28,7 @@ impl DeviceIds {
     pub fn get(&mut self, process: u64, number: u64) -> u64 {
         match self.by_number.get(number as usize) {
             Some(&Some(id)) => id,
-            _ => self.learn(process, number, None),
+            _ => self.learn(process, number, self.hidden.get(&number).copied()),
         }
     }
 
@@ -46,6 +49,14 @@ impl DeviceIds {
             self.by_number.resize(place + 1, None);
         }
         *self.by_number[place].get_or_insert(id)
+    }
+
+    /// Nothing says that a hidden GPU's number differs from a visible one's, so it must not take it.
+    pub fn learn_hidden(&mut self, number: u64, uuid: Uuid) -> u64 {
+        if number < MAX_DEVICES {
+            self.hidden.insert(number, uuid);
+        }
+        id::of_device(uuid)
     }
 
     pub fn note_work(&mut self, number: u64) {

@@ -4,36 +4,7 @@ use std::env;
 
 use anyhow::Result;
 use cuhost_events::RunHeader;
-
-/// The variables in which one launcher gives a process's rank, and the number of ranks.
-struct Launcher {
-    rank: &'static str,
-    size: &'static str,
-}
-
-/// In order of preference, since torchrun may run under MPI or Slurm, and MPI under Slurm.
-const LAUNCHERS: [Launcher; 5] = [
-    Launcher {
-        rank: "RANK",
-        size: "WORLD_SIZE",
-    },
-    Launcher {
-        rank: "OMPI_COMM_WORLD_RANK",
-        size: "OMPI_COMM_WORLD_SIZE",
-    },
-    Launcher {
-        rank: "PMI_RANK",
-        size: "PMI_SIZE",
-    },
-    Launcher {
-        rank: "MV2_COMM_WORLD_RANK",
-        size: "MV2_COMM_WORLD_SIZE",
-    },
-    Launcher {
-        rank: "SLURM_PROCID",
-        size: "SLURM_NTASKS",
-    },
-];
+use cuhost_launcher::Place;
 
 /// The variables that name a job, or one launch of it.
 const JOB_ID_VARIABLES: [&str; 6] = [
@@ -51,12 +22,9 @@ pub(crate) fn stamp(header: &mut RunHeader) -> Result<()> {
     getrandom::fill(&mut id)?;
     header.id = Some(format!("{:032x}", u128::from_be_bytes(id)));
 
-    for launcher in LAUNCHERS {
-        if let Some(rank) = number_in(launcher.rank) {
-            header.rank = Some(rank);
-            header.job_size = number_in(launcher.size);
-            break;
-        }
+    if let Some(place) = Place::of_this_process() {
+        header.rank = Some(place.rank);
+        header.job_size = place.size;
     }
     for name in JOB_ID_VARIABLES {
         if let Ok(value) = env::var(name) {
@@ -64,8 +32,4 @@ pub(crate) fn stamp(header: &mut RunHeader) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn number_in(variable: &str) -> Option<u32> {
-    env::var(variable).ok()?.parse().ok()
 }

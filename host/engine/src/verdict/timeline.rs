@@ -16,8 +16,9 @@ const LONGEST_WORK_NS: u64 = 1_000_000_000;
 /// Each release sorts all that is held, so it waits for this many more.
 const RELEASE_STRIDE: usize = 1 << 14;
 
-/// Past this many items, the older half is released whatever the watermark.
+/// Past this many items, or its share of a run's, the oldest are released whatever the watermark.
 const MAX_HELD: usize = 1 << 18;
+const MAX_HELD_IN_RUN: usize = 1 << 22;
 
 const MAX_SUSPECTS: usize = 1024;
 
@@ -108,22 +109,24 @@ impl Timeline {
         self.held.push(item);
     }
 
-    /// Takes in the items that no later batch can precede.
-    pub fn advance(&mut self, watermark: u64) {
+    /// Takes in the items that no later batch can precede. `processes` is how many the run has.
+    pub fn advance(&mut self, watermark: u64, processes: usize) {
+        let room = MAX_HELD.min(MAX_HELD_IN_RUN / processes);
         let until = watermark.saturating_sub(LONGEST_WORK_NS);
         let is_overdue = self
             .held
             .first()
             .is_some_and(|item| item.start.saturating_add(LONGEST_WORK_NS) < until);
-        if !is_overdue && self.held.len() < self.held_after_release + RELEASE_STRIDE {
+        if !is_overdue && self.held.len() < self.held_after_release + RELEASE_STRIDE.min(room / 2) {
             return;
         }
         self.held.sort_by_key(|item| item.start);
         let mut due = self.held.partition_point(|item| item.start < until);
-        if self.held.len() > MAX_HELD {
-            due = due.max(self.held.len() / 2);
+        if self.held.len() > room {
+            due = due.max(self.held.len() - room / 2);
         }
         self.release(due);
+        self.held.shrink_to(room);
     }
 
     /// Takes in all items. What comes later, in another capture window, does not follow from them.

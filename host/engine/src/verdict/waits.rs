@@ -18,6 +18,9 @@ const NEEDED_KINDS: [KindId; 4] = [kernel::KIND, copy::KIND, memset::KIND, launc
 /// A run that is still going on is told of a blind spot once this much waiting has shown it.
 const SURE_AFTER_NS: u64 = 1_000_000_000;
 
+/// A process that has no new rows is looked at this often, in the run's time.
+const ROUND_NS: u64 = 200_000_000;
+
 const SHARED_GPU: &str = "shared_gpu";
 
 #[derive(Default)]
@@ -26,6 +29,14 @@ pub(super) struct Waits {
     /// and its made-up times are never judged.
     collected: BTreeSet<KindId>,
     processes: BTreeMap<u64, Process>,
+    /// The processes that the batch at hand has rows of.
+    touched: BTreeSet<u64>,
+    /// The watermark at which all processes were last looked at.
+    latest_round: u64,
+    /// By device id: the processes that have a context there.
+    users: BTreeMap<u64, BTreeSet<u64>>,
+    /// How many of the merged sources have a capture window open.
+    open_windows: u64,
     /// Whether a source has seen other processes on a GPU.
     is_known_as_shared: bool,
     /// The fullest set of stable strings, for a kernel's name.
@@ -69,6 +80,7 @@ impl Waits {
 
     pub fn observe(&mut self, batch: &Batch) -> Vec<Sighting> {
         self.read_run_rows(batch);
+        let closes_window = self.closes_last_window(batch);
         if self.collected.len() < NEEDED_KINDS.len() {
             return Vec::new();
         }
@@ -80,23 +92,39 @@ impl Waits {
         self.read_syncs(batch);
         self.read_launches(batch);
 
-        let closes_window = batch
-            .each_row(window::KIND)
-            .any(|row| row.get(window::OPEN) == Some(0));
-        let mut newly_sure = Vec::new();
-        for (&id, process) in &mut self.processes {
+        let mut due = std::mem::take(&mut self.touched);
+        if closes_window || batch.watermark >= self.latest_round.saturating_add(ROUND_NS) {
+            self.latest_round = batch.watermark;
+            due.extend(self.processes.keys());
+        }
+
+        let process_count = self.processes.len();
+        let mut sightings = Vec::new();
+        for id in due {
+            let process = self.processes.entry(id).or_default();
             if closes_window {
                 process.timeline.flush();
             }
-            process.timeline.advance(batch.watermark);
+            process.timeline.advance(batch.watermark, process_count);
             if process.stated.is_none() && process.timeline.waited_ns() >= SURE_AFTER_NS {
-                newly_sure.push(id);
+                sightings.extend(self.judge(id));
             }
         }
-        newly_sure
-            .into_iter()
-            .filter_map(|id| self.judge(id))
-            .collect()
+        sightings
+    }
+
+    /// A `window` row doesn't say which source it is from, so the window ends with the last source's.
+    fn closes_last_window(&mut self, batch: &Batch) -> bool {
+        let mut closes_last = false;
+        for row in batch.each_row(window::KIND) {
+            if row.get(window::OPEN) == Some(0) {
+                self.open_windows = self.open_windows.saturating_sub(1);
+                closes_last |= self.open_windows == 0;
+            } else {
+                self.open_windows += 1;
+            }
+        }
+        closes_last
     }
 
     /// States each blind spot, again where it has been stated, with the whole run's figures.
@@ -120,7 +148,11 @@ impl Waits {
         }
         for row in batch.each_row(context::KIND) {
             let process = self.process(row.get(context::PROCESS));
-            process.devices.extend(row.get(context::DEVICE));
+            if let Some(device) = row.get(context::DEVICE) {
+                process.devices.insert(device);
+                let users = self.users.entry(device).or_default();
+                users.extend(row.get(context::PROCESS));
+            }
         }
         for row in batch.each_row(blind_spot::KIND) {
             self.is_known_as_shared |= row.text(blind_spot::CODE).as_deref() == Some(SHARED_GPU);
@@ -132,7 +164,9 @@ impl Waits {
     }
 
     fn process(&mut self, id: Option<u64>) -> &mut Process {
-        self.processes.entry(id.unwrap_or(0)).or_default()
+        let id = id.unwrap_or(0);
+        self.touched.insert(id);
+        self.processes.entry(id).or_default()
     }
 
     fn read_work(&mut self, work: &WorkColumns, table: &Table) {
@@ -198,8 +232,8 @@ impl Waits {
     /// A process then waits for work that does have rows.
     fn shares_within_the_run(&self, id: u64) -> bool {
         let devices = &self.processes[&id].devices;
-        let mut others = self.processes.iter().filter(|(other, _)| **other != id);
-        others.any(|(_, other)| other.has_work && !other.devices.is_disjoint(devices))
+        let mut users = devices.iter().flat_map(|device| &self.users[device]);
+        users.any(|&user| user != id && self.processes[&user].has_work)
     }
 
     fn describe(&self, id: u64, cause: Cause) -> Sighting {

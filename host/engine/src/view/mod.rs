@@ -125,6 +125,12 @@ impl View {
         }
     }
 
+    /// Says that the batches have their steps already, so that none are looked for.
+    #[cfg(feature = "plugins")]
+    pub(crate) fn trust_the_given_steps(&mut self) {
+        self.finder = None;
+    }
+
     /// Says that somebody watches the run, so that batches must not wait long for their steps.
     pub fn hurry(&mut self) {
         if let Some(finder) = &mut self.finder {
@@ -190,6 +196,13 @@ impl View {
         let mut notes = self.renamer.notes();
         if let Some(chosen) = &self.chosen {
             notes.extend(chosen.notes());
+        }
+        if self.finder.as_ref().is_some_and(StepFinder::was_crowded) {
+            notes.push(
+                "So many processes shared the step finder's memory that long steps may have been missed. \
+                 Replay fewer at a time, or a file for each without --step, --window or --range-name."
+                    .into(),
+            );
         }
         notes
     }

@@ -1,7 +1,7 @@
 //! The words of an explanation, which every format shares. They are not yet escaped.
 
-use super::STEP_STATS;
 use super::breakdown::Breakdown;
+use super::{STEP_STATS, ranks};
 use crate::grid::Grid;
 use crate::sentences::{self, Remark};
 use crate::units::{self, counted, duration};
@@ -22,6 +22,8 @@ const COVERED_BY_THE_SAVING: [&str; 2] = ["recoverable_ns", "share"];
 const NOT_WORTH_A_LINE: [&str; 4] = ["no_steps", "no_steady_state", "no_work", "no_collectives"];
 
 pub(super) struct Answer {
+    /// For a job of several ranks, which of them lags.
+    pub opening: Option<String>,
     pub headline: String,
     /// How the steps were found, and what else the run's time went to.
     pub basis: Vec<String>,
@@ -59,6 +61,7 @@ impl Answer {
             "Where the time goes"
         };
         Answer {
+            opening: ranks::opening(report, &explanation.findings, is_sure),
             headline: headline(main_loop.as_ref(), breakdown.as_ref(), is_sure),
             basis: basis(report, main_loop.as_ref()),
             advice: advice.map(|ranked| Advice::new(ranked, step_ns)).collect(),
@@ -81,14 +84,16 @@ fn headline(main_loop: Option<&MainLoop>, breakdown: Option<&Breakdown>, is_sure
     };
     match (main_loop, breakdown) {
         (Some(main_loop), Some(breakdown)) => format!(
-            "A step takes {}, and the GPU works for {} of it{caveat}.",
+            "A step takes {}, and the GPU{} works for {} of it{caveat}.",
             duration(main_loop.p50_ns),
+            breakdown.on_rank(),
             percent(1.0 - breakdown.idle_share())
         ),
         (Some(main_loop), None) => format!("A step takes {}.", duration(main_loop.p50_ns)),
         (None, Some(breakdown)) => format!(
-            "No steady steps were found. The GPU's work spans {}, and it is busy for {} of that{caveat}.",
+            "No steady steps were found. The GPU's work spans {}{}, and it is busy for {} of that{caveat}.",
             duration(breakdown.total_ns()),
+            breakdown.on_rank(),
             percent(1.0 - breakdown.idle_share())
         ),
         (None, None) => "No timed GPU work was seen.".into(),

@@ -1,6 +1,6 @@
 //! Where a step's time goes, from diagnose's tables, in few enough rows for one screen.
 
-use super::DIAGNOSE;
+use super::{DIAGNOSE, ranks};
 use crate::grid::{Grid, GridColumn, Priority};
 use crate::{Cell, Report, Unit, names, plain, units};
 
@@ -29,6 +29,8 @@ pub(super) struct Breakdown {
     /// The same time as `work`, divided another way.
     modules: Vec<Part>,
     idle: Vec<Part>,
+    /// In a job of several ranks, the one whose GPU this is.
+    rank: Option<u32>,
 }
 
 impl Breakdown {
@@ -38,12 +40,18 @@ impl Breakdown {
             work: Vec::new(),
             modules: Vec::new(),
             idle: Vec::new(),
+            rank: None,
         };
+        let is_job = ranks::count(report) > 1;
         for row in report.table(DIAGNOSE, "step_parts")?.named_rows() {
             let part = Part {
                 name: row.cell("part")?.to_string(),
                 ns: row.number("step_ns")?,
             };
+            breakdown.rank = row
+                .number("rank")
+                .filter(|_| is_job)
+                .map(|rank| rank as u32);
             match row.cell("kind")? {
                 Cell::Text(kind) if kind == "idle" => breakdown.idle.push(part),
                 _ => breakdown.work.push(part),
@@ -58,6 +66,13 @@ impl Breakdown {
             });
         }
         (breakdown.total_ns() > 0.0).then_some(breakdown)
+    }
+
+    /// Such as ` on rank 2`, and empty outside a job.
+    pub fn on_rank(&self) -> String {
+        self.rank
+            .map(|rank| format!(" on rank {rank}"))
+            .unwrap_or_default()
     }
 
     pub fn total_ns(&self) -> f64 {

@@ -6,6 +6,7 @@
 mod answer;
 mod breakdown;
 mod next_command;
+mod ranks;
 pub(crate) mod render;
 
 use std::cmp::Reverse;
@@ -16,9 +17,10 @@ use crate::{Explanation, RankedFinding, Report};
 
 const STEP_STATS: &str = "step_stats";
 const DIAGNOSE: &str = "diagnose";
+const NCCL_STATS: &str = "nccl_stats";
 
 /// The built-in plugins that an explanation is made from.
-pub const PLUGINS: [&str; 4] = ["kernel_stats", STEP_STATS, DIAGNOSE, "nccl_stats"];
+pub const PLUGINS: [&str; 4] = ["kernel_stats", STEP_STATS, DIAGNOSE, NCCL_STATS];
 
 impl Report {
     /// Adds an explanation, with which every format then begins.

@@ -11,7 +11,9 @@ const CAVEATS: &str = "What could not be seen";
 pub fn for_terminal(report: &Report, explanation: &Explanation, style: &Style) -> String {
     let answer = Answer::new(report, explanation);
     let mut page = Page::new(style);
-    page.headline(&answer.headline);
+    for text in answer.opening.iter().chain([&answer.headline]) {
+        page.headline(text);
+    }
     for sentence in &answer.basis {
         page.aside(sentence);
     }
@@ -57,7 +59,10 @@ pub fn for_terminal(report: &Report, explanation: &Explanation, style: &Style) -
 /// The blocks that go above the plugins' tables.
 pub fn as_markdown(report: &Report, explanation: &Explanation) -> Vec<String> {
     let answer = Answer::new(report, explanation);
-    let mut blocks = vec![format!("**{}**", markdown::prose(&answer.headline))];
+    let mut blocks = Vec::new();
+    for text in answer.opening.iter().chain([&answer.headline]) {
+        blocks.push(format!("**{}**", markdown::prose(text)));
+    }
     blocks.extend(
         answer
             .basis

@@ -15,6 +15,8 @@ const MAX_ROWS: usize = 200;
 const MAX_SERIES: usize = 10_000;
 /// The value of every label of the series that sums the rows without series of their own.
 const OTHER: &str = "(other)";
+/// The columns of a table that describes GPUs.
+const GPU_COLUMNS: [&str; 4] = ["device", "host", "uuid", "model"];
 
 /// Remembers which rows and series it has let in. Prometheus keeps every series that it has ever
 /// seen, so a limit for each scrape would not be enough.
@@ -78,10 +80,34 @@ impl Exporter {
         for table in &plugin.tables {
             let prefix = identifier(&format!("{name}_{}", table.name));
             folded_rows += self.add_table(samples, &prefix, table);
+            self.add_gpus(samples, table);
         }
         let labels = vec![label("plugin", name)];
         let help = "Rows that lack series of their own";
         samples.add("folded_rows", help, labels, folded_rows as f64);
+    }
+
+    /// A table knows a GPU by a number that holds only within its report. This says which GPU that is.
+    fn add_gpus(&mut self, samples: &mut Samples, table: &Table) {
+        const METRIC: &str = "gpu_info";
+        for row in table.named_rows() {
+            let known = |name| {
+                let cell = row.cell(name).filter(|cell| **cell != Cell::Null)?;
+                Some(label(name, &cell.to_string()))
+            };
+            let Some(labels) = GPU_COLUMNS.into_iter().map(known).collect() else {
+                continue;
+            };
+            let series = Series {
+                metric: METRIC.into(),
+                labels,
+            };
+            let fits = admit(&mut self.series, &series, MAX_SERIES);
+            if fits {
+                let help = "The machine and the GPU that the label device stands for";
+                samples.add(METRIC, help, series.labels, 1.0);
+            }
+        }
     }
 
     /// Returns how many rows went past a limit.

@@ -25,6 +25,8 @@ use stretches::{Decided, Progress};
 
 /// How many stretches are kept after their delivery, for rows that come late.
 const REMEMBERED_STRETCHES: usize = 4096;
+/// All processes together keep no more than this.
+const REMEMBERED_IN_RUN: usize = 1 << 19;
 
 /// The tracks of a run, by process.
 #[derive(Default)]
@@ -98,8 +100,9 @@ impl Track {
     }
 
     /// Call this once the rows that were waiting for the delivered stretches have been stamped.
-    pub fn forget_old_stretches(&mut self, has_left: bool) {
-        let kept = if has_left { 1 } else { REMEMBERED_STRETCHES };
+    pub fn forget_old_stretches(&mut self, has_left: bool, processes: usize) {
+        let share = (REMEMBERED_IN_RUN / processes).clamp(1, REMEMBERED_STRETCHES);
+        let kept = if has_left { 1 } else { share };
         let old = self.delivered.saturating_sub(kept);
         self.stretches.drain(..old);
         self.delivered -= old;

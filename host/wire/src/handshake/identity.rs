@@ -1,21 +1,11 @@
 //! What a process tells the host about itself.
 
+use std::fs;
 use std::path::Path;
-use std::{env, fs};
 
+use cuhost_launcher::Place;
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
-
-/// These are in order of preference, since torchrun may run under MPI or Slurm, and MPI under
-/// Slurm.
-const RANK_VARIABLES: [&str; 6] = [
-    "RANK",
-    "OMPI_COMM_WORLD_RANK",
-    "PMIX_RANK",
-    "PMI_RANK",
-    "MV2_COMM_WORLD_RANK",
-    "SLURM_PROCID",
-];
 
 const MAX_COMMAND_LINE_BYTES: usize = 4096;
 
@@ -80,9 +70,7 @@ impl Hello {
 
 /// Returns the rank that torchrun, MPI or Slurm gave this process.
 pub fn rank() -> Option<u32> {
-    RANK_VARIABLES
-        .iter()
-        .find_map(|name| env::var(name).ok()?.parse().ok())
+    Place::of_this_process().map(|place| place.rank)
 }
 
 /// Returns this machine's name.

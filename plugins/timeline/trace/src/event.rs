@@ -18,7 +18,11 @@ pub enum Track {
         number: u32,
     },
     Named(&'static str),
-    Counter(Rc<str>),
+    /// One measure of one GPU.
+    Counter {
+        device: u64,
+        name: Rc<str>,
+    },
 }
 
 #[derive(Clone, Debug)]

@@ -1,6 +1,7 @@
 //! Writes events as a Perfetto trace: a [`Reader`] takes them out of batches, and a [`Writer`] streams them to a file.
 
 mod event;
+mod gpu_names;
 mod lanes;
 mod packets;
 mod proto;

@@ -7,6 +7,7 @@ use cuhost_sdk::prelude::*;
 use cuhost_sdk::{BLOCKING_CALLS, Glob, Globs, GpuWork};
 use rustc_hash::FxHashMap;
 
+use crate::gpu_names::GpuNames;
 use crate::{Detail, Event, Origin, Shape, Track};
 
 /// Further threads and streams keep their numbers for names.
@@ -15,6 +16,7 @@ const MAX_RESOURCE_NAMES: usize = 1 << 14;
 pub(crate) struct ProcessLabel {
     pub pid: u32,
     pub text: String,
+    host: String,
 }
 
 #[derive(Default)]
@@ -29,8 +31,7 @@ pub struct Reader {
     pub(crate) thread_names: FxHashMap<(u64, u64), Rc<str>>,
     /// By stream id.
     pub(crate) stream_names: FxHashMap<u64, Rc<str>>,
-    /// NVIDIA's number for each device id.
-    gpu_indexes: FxHashMap<u64, u32>,
+    pub(crate) gpu_names: GpuNames,
     /// By process and device. It is negative where memory from before the run's start is released.
     allocated_bytes: FxHashMap<(u64, u64), f64>,
     /// By stable id, of which the host gives out a bounded number.
@@ -89,11 +90,14 @@ impl Reader {
                 text += &format!(", rank {rank}");
             }
             let pid = process.pid();
+            let host = process.host().to_string();
             self.processes
-                .insert(process.id(), ProcessLabel { pid, text });
+                .insert(process.id(), ProcessLabel { pid, text, host });
         }
         for device in batch.devices() {
-            self.gpu_indexes.insert(device.id(), device.index());
+            let process = self.processes.get(&device.process());
+            let host = process.map_or("", |process| &process.host);
+            self.gpu_names.learn(device, host);
         }
         for named in batch.resource_names() {
             if self.thread_names.len() + self.stream_names.len() == MAX_RESOURCE_NAMES {
@@ -235,14 +239,14 @@ impl Reader {
                 _ => *total += row.bytes() as f64,
             }
             let total = *total;
-            let mut event = self.counter(device, "allocated bytes", row.time(), total);
+            let mut event = counter(device, "allocated bytes", row.time(), total);
             event.process = Some(row.process());
             emit(event);
         }
 
         for metric in batch.metric_values() {
             let sample = metric.parent();
-            emit(self.counter(
+            emit(counter(
                 sample.device(),
                 &metric.name(),
                 sample.start(),
@@ -250,13 +254,16 @@ impl Reader {
             ));
         }
     }
+}
 
-    /// A value of one of a GPU's counters.
-    fn counter(&self, device: u64, name: &str, time: u64, value: f64) -> Event {
-        let gpu = self.gpu_indexes.get(&device).unwrap_or(&0);
-        let name: Rc<str> = format!("GPU {gpu} {name}").into();
-        let mut event = Event::instant(None, Track::Counter(Rc::clone(&name)), name, time);
-        event.shape = Shape::Value(value);
-        event
-    }
+/// A value of one of a GPU's counters.
+fn counter(device: u64, name: &str, time: u64, value: f64) -> Event {
+    let name: Rc<str> = name.into();
+    let track = Track::Counter {
+        device,
+        name: Rc::clone(&name),
+    };
+    let mut event = Event::instant(None, track, name, time);
+    event.shape = Shape::Value(value);
+    event
 }

@@ -120,10 +120,10 @@ impl Tracks {
                 let parent = self.first_lane(process, &Track::Thread(thread), reader);
                 descriptor.parent_uuid = Some(parent);
             }
-            Track::Counter(_) => descriptor.counter = Some(CounterDescriptor {}),
+            Track::Counter { .. } => descriptor.counter = Some(CounterDescriptor {}),
             Track::Stream { .. } | Track::Named(_) => {}
         }
-        descriptor.name = track_name(track, reader);
+        descriptor.name = track_name(process, track, reader);
         if lane > 0 {
             descriptor.name += &format!(" (lane {})", lane + 1);
         }
@@ -180,7 +180,7 @@ fn describe_thread(
     }
 }
 
-fn track_name(track: &Track, reader: &Reader) -> String {
+fn track_name(process: Option<u64>, track: &Track, reader: &Reader) -> String {
     match track {
         Track::Thread(_) => "ranges".into(),
         Track::Calls(_) => "CUDA calls".into(),
@@ -188,7 +188,10 @@ fn track_name(track: &Track, reader: &Reader) -> String {
             Some(name) => format!("GPU {device} stream {number}: {name}"),
             None => format!("GPU {device} stream {number}"),
         },
-        Track::Domain(_, name) | Track::Counter(name) => name.to_string(),
+        Track::Domain(_, name) => name.to_string(),
+        Track::Counter { device, name } => {
+            format!("{} {name}", reader.gpu_names.of(*device, process.is_some()))
+        }
         Track::Named(name) => name.to_string(),
     }
 }

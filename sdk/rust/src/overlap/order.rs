@@ -31,6 +31,8 @@ pub struct GpuOrder<T> {
     held: Vec<Vec<Timed<T>>>,
     /// By device id.
     numbers: BTreeMap<u64, usize>,
+    /// How much is held, for all GPUs together.
+    count: usize,
     /// How much may be held before some of it leaves.
     limit: usize,
 }
@@ -40,6 +42,7 @@ impl<T> Default for GpuOrder<T> {
         GpuOrder {
             held: Vec::new(),
             numbers: BTreeMap::new(),
+            count: 0,
             limit: MIN_HELD,
         }
     }
@@ -53,21 +56,24 @@ impl<T: Clone> GpuOrder<T> {
         if number == self.held.len() {
             self.held.push(Vec::new());
         }
-        self.held[number].extend(work);
+        let held = &mut self.held[number];
+        let before = held.len();
+        held.extend(work);
+        self.count += held.len() - before;
     }
 
     /// Calls `take` with each GPU's number and its work whose turn has come, in order. Call it after every batch.
     pub fn release(&mut self, watermark: u64, mut take: impl FnMut(usize, &[Timed<T>])) {
-        let count = self.count();
-        if count < self.limit {
+        if self.count < self.limit {
             return;
         }
 
-        let horizon = if count < MAX_HELD {
+        let horizon = if self.count < MAX_HELD {
             watermark.saturating_sub(LONGEST_NS)
         } else {
             u64::MAX
         };
+        let fair_share = MAX_HELD / self.held.len();
         for (gpu, held) in self.held.iter_mut().enumerate() {
             held.sort_by_key(turn);
             // The newer half always stays: that is what gives a long kernel time to arrive.
@@ -75,9 +81,12 @@ impl<T: Clone> GpuOrder<T> {
             let due = older_half.partition_point(|work| work.start < horizon);
             take(gpu, &held[..due]);
             held.drain(..due);
+            // Thousands of GPUs can't each keep the room for their largest batch.
+            held.shrink_to(2 * fair_share);
+            self.count -= due;
         }
         // Waiting for as much again keeps the cost of sorting constant for each piece of work.
-        self.limit = (2 * self.count()).clamp(MIN_HELD, MAX_HELD);
+        self.limit = (2 * self.count).clamp(MIN_HELD, MAX_HELD);
     }
 
     /// Calls `look` with each GPU's number and all of its work that is still held, in order.
@@ -96,6 +105,7 @@ impl<T: Clone> GpuOrder<T> {
         self.held.len()
     }
 
+    #[cfg(test)]
     pub(super) fn count(&self) -> usize {
         self.held.iter().map(Vec::len).sum()
     }

@@ -1,0 +1,44 @@
+//! The accounts of all GPUs, and what explaining their gaps needs to remember.
+
+use std::collections::BTreeMap;
+
+use crate::blame::GapExplainer;
+use crate::gpu::Gpu;
+use crate::input::Event;
+use crate::range_runs::RangeRuns;
+use crate::settings::Settings;
+
+#[derive(Default)]
+pub struct Books {
+    /// By device id.
+    pub gpus: BTreeMap<u64, Gpu>,
+    /// By process id.
+    explainers: BTreeMap<u64, GapExplainer>,
+    pub range_runs: RangeRuns,
+}
+
+impl Books {
+    /// The events of each GPU and each process must come in order.
+    pub fn add(&mut self, event: Event, settings: &Settings) {
+        let processes = self.explainers.len();
+        let explainer = self.explainers.entry(event.process()).or_default();
+        match event {
+            Event::Host(span) => explainer.history.add(span, processes),
+            Event::Step(row) => explainer.steps.add(row),
+            Event::Work(work) => {
+                let gpu = self.gpus.entry(work.device).or_default();
+                explainer.launches_block = settings.blocks_launches(work.process);
+                let time = gpu.add(&work, explainer);
+                self.range_runs.add(&work, time);
+            }
+        }
+    }
+
+    /// Ends the accounts. The time until the next capture window is not idle: nothing is known about it.
+    pub fn close(&mut self) {
+        for gpu in self.gpus.values_mut() {
+            gpu.close();
+        }
+        self.explainers.clear();
+    }
+}
