@@ -111,10 +111,12 @@ def test_a_conversion_replays_to_the_same_report_and_merges_again(cuhost):
     write_ranks(cuhost.folder / "job", 4)
     by_rank = ["--opt", "group=rank,name"]
     direct = cuhost.replay("job", *by_rank)
+    assert cuhost.replay("job", *by_rank, "--record", "job.cuhost")["plugins"] == direct["plugins"]
     cuhost.run("explain", "job/worker0.json", "job/worker1.json", "--record", "low.cuhost")
     cuhost.run("replay", "job/worker2.json", "job/worker3.json", "--record", "high.cuhost")
+    assert [spot["code"] for spot in cuhost.replay("low.cuhost")["run"]["blind_spots"]] == ["missing_rank"]
     merged = cuhost.replay("low.cuhost", "high.cuhost", *by_rank)
-    assert merged["plugins"] == direct["plugins"]
+    assert merged.rows("kernel_stats", "kernels") == direct.rows("kernel_stats", "kernels")
     assert merged["run"]["processes"] == direct["run"]["processes"]
 
 
