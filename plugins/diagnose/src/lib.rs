@@ -89,7 +89,7 @@ use doubt::BlindSpots;
 use findings::Findings;
 use gpu::Gpu;
 use input::Input;
-use ranks::SlowRank;
+use ranks::Laggard;
 use settings::Settings;
 use step_parts::StepTime;
 use summary::{GpuSummary, Together};
@@ -253,7 +253,7 @@ impl Plugin for Diagnose {
 
         let together = Together::of(&summaries);
         let selected = selection::rank(summary::judge(&summaries, &together, self.min_share));
-        let slow_rank = SlowRank::find(&summaries, self.min_share);
+        let slow_rank = Laggard::slow(&summaries, self.min_share);
 
         let with_own_problem = selected.iter().find_map(|selected| selected.gpu);
         let divided = slow_rank
@@ -274,7 +274,11 @@ impl Plugin for Diagnose {
             settings: &self.settings,
         };
         if let Some(slow_rank) = slow_rank {
-            slow_rank.add_finding(report);
+            slow_rank.add_as_slow(report);
+        } else if with_own_problem.is_none()
+            && let Some(idle_rank) = Laggard::idle(&summaries, self.min_share)
+        {
+            idle_rank.add_as_idle(report);
         }
         for selected in &selected {
             findings.add(report, selected);

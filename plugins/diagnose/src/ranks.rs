@@ -1,7 +1,9 @@
-//! Sets the ranks of a job side by side, and finds one whose GPU is slower at the same work.
+//! Sets the ranks of a job side by side, and finds one whose GPU is slower or idler at the same work.
 
+use cuhost_sdk::Finding;
 use cuhost_sdk::prelude::*;
 
+use crate::doubt::Doubt;
 use crate::problem::Cause;
 use crate::summary::GpuSummary;
 use crate::tables::{ratio, total_time};
@@ -9,6 +11,11 @@ use crate::work::WorkClass;
 
 /// A GPU is slow if its kernels take this many times as long as the median GPU's. Healthy ones differ by a few percent.
 const SLOW_FACTOR: f64 = 1.15;
+
+/// A GPU is idle beside the others if it idles this many times as long as the median one, and for this share of its
+/// step more.
+const IDLE_FACTOR: f64 = 2.0;
+const IDLE_SHARE: f64 = 0.2;
 
 /// Two GPUs do the same work if their counts of kernels in a step differ by less than this share.
 const SAME_WORK: f64 = 0.02;
@@ -64,6 +71,8 @@ struct MeanStep<'a> {
     summary: &'a GpuSummary<'a>,
     ns: f64,
     compute_ns: f64,
+    /// Without what a blind spot could explain.
+    idle_ns: f64,
     kernels: f64,
 }
 
@@ -73,63 +82,103 @@ impl<'a> MeanStep<'a> {
         if summary.rank.is_none() || steady.steps < FEWEST_STEPS {
             return None;
         }
+        let doubtful_ns: u64 = Doubt::ALL
+            .iter()
+            .map(|doubt| steady.idle_ns_for(doubt.reason()))
+            .sum();
         Some(MeanStep {
             summary,
             ns: ratio(steady.span_ns(), steady.steps),
             compute_ns: ratio(steady.busy_ns[WorkClass::Compute], steady.steps),
+            idle_ns: ratio(steady.idle_ns() - doubtful_ns, steady.steps),
             kernels: ratio(steady.kernels, steady.steps),
         })
     }
 }
 
-/// A rank that runs as many kernels as the others, and takes longer over them. Its GPU is never idle for it.
-pub struct SlowRank<'a> {
+/// The rank that spends most of a step on something, beside the median of those that run as many kernels.
+pub struct Laggard<'a> {
     pub summary: &'a GpuSummary<'a>,
-    compute_ns: f64,
+    step_ns: f64,
+    own_ns: f64,
     median_ns: f64,
 }
 
-impl<'a> SlowRank<'a> {
-    /// `min_share` is the share of a step that the difference must make.
-    pub fn find(gpus: &'a [GpuSummary<'a>], min_share: f64) -> Option<SlowRank<'a>> {
+impl<'a> Laggard<'a> {
+    /// A rank whose kernels take longer. `min_share` is the share of a step that the difference must make.
+    pub fn slow(gpus: &'a [GpuSummary<'a>], min_share: f64) -> Option<Laggard<'a>> {
+        let worst = Laggard::with_most(gpus, |step| step.compute_ns)?;
+        worst.stands_out(SLOW_FACTOR, min_share).then_some(worst)
+    }
+
+    /// A rank that idles longer, whatever the cause.
+    pub fn idle(gpus: &'a [GpuSummary<'a>], min_share: f64) -> Option<Laggard<'a>> {
+        let worst = Laggard::with_most(gpus, |step| step.idle_ns)?;
+        worst
+            .stands_out(IDLE_FACTOR, min_share.max(IDLE_SHARE))
+            .then_some(worst)
+    }
+
+    fn with_most(gpus: &'a [GpuSummary<'a>], time_of: fn(&MeanStep) -> f64) -> Option<Laggard<'a>> {
         let mut steps = Vec::from_iter(gpus.iter().filter_map(MeanStep::of));
-        steps.sort_by(|one, other| one.compute_ns.total_cmp(&other.compute_ns));
-        let slowest = steps.pop()?;
+        steps.sort_by(|one, other| time_of(one).total_cmp(&time_of(other)));
+        let worst = steps.pop()?;
 
         // The stages of a pipeline differ by design, so only the GPUs with the same work are its peers.
         steps.retain(|other| {
-            let has_same_work =
-                (other.kernels - slowest.kernels).abs() <= slowest.kernels * SAME_WORK;
-            has_same_work && other.summary.rank != slowest.summary.rank
+            let has_same_work = (other.kernels - worst.kernels).abs() <= worst.kernels * SAME_WORK;
+            has_same_work && other.summary.rank != worst.summary.rank
         });
-        let median_ns = steps.get(steps.len() / 2)?.compute_ns;
-        let is_slow = slowest.compute_ns > median_ns * SLOW_FACTOR;
-        let matters = slowest.compute_ns - median_ns >= slowest.ns * min_share;
-        (is_slow && matters).then_some(SlowRank {
-            summary: slowest.summary,
-            compute_ns: slowest.compute_ns,
-            median_ns,
+        Some(Laggard {
+            summary: worst.summary,
+            step_ns: worst.ns,
+            own_ns: time_of(&worst),
+            median_ns: time_of(steps.get(steps.len() / 2)?),
         })
     }
 
-    pub fn add_finding(&self, report: &mut Report) {
-        const REMEDY: &str = "Give it as much data in a step as the others. If it has that already, check its GPU's \
-                              clocks and temperature with nvidia-smi.";
-        let text = format!(
-            "Kernels take longer on {} than on the other ranks that run as many.",
-            self.summary.name()
+    fn stands_out(&self, factor: f64, min_share: f64) -> bool {
+        self.own_ns > self.median_ns * factor
+            && self.own_ns - self.median_ns >= self.step_ns * min_share
+    }
+
+    pub fn add_as_slow(&self, report: &mut Report) {
+        let rank = self.summary.name();
+        let text =
+            format!("Kernels take longer on {rank} than on the other ranks that run as many.");
+        let remedy = "Give it as much data in a step as the others. If it has that already, check its GPU's clocks \
+                      and temperature with nvidia-smi.";
+        self.describe(
+            report.finding(Severity::Warning, "slow_rank", text),
+            "compute_ns",
+            remedy,
         );
-        let finding = report.finding(Severity::Warning, "slow_rank", text);
-        finding.saving((self.compute_ns - self.median_ns) as u64);
-        finding.evidence("compute_ns", self.compute_ns as u64, Unit::Nanoseconds);
+    }
+
+    pub fn add_as_idle(&self, report: &mut Report) {
+        let rank = self.summary.name();
+        let text = format!(
+            "The GPU idles longer on {rank} than on the other ranks, and no single problem explains it."
+        );
+        let remedy = "See its causes in the table `idle`, and look for other processes on its GPU and its CPU cores.";
+        self.describe(
+            report.finding(Severity::Warning, "idle_rank", text),
+            "idle_ns",
+            remedy,
+        );
+    }
+
+    fn describe(&self, finding: &mut Finding, measure: &str, remedy: &str) {
+        finding.saving((self.own_ns - self.median_ns) as u64);
+        finding.evidence(measure, self.own_ns as u64, Unit::Nanoseconds);
         finding.evidence(
-            "median_compute_ns",
+            &format!("median_{measure}"),
             self.median_ns as u64,
             Unit::Nanoseconds,
         );
         finding.evidence("rank", self.summary.rank, Unit::None);
         finding.evidence("host", self.summary.host, Unit::None);
         finding.evidence("device", self.summary.number.clone(), Unit::None);
-        finding.evidence("remedy", REMEDY, Unit::None);
+        finding.evidence("remedy", remedy, Unit::None);
     }
 }

@@ -88,6 +88,17 @@ def test_one_idle_gpu_among_32_is_a_finding(cuhost):
     assert [row["idle_share"] for row in others] == [0] * 31
 
 
+@pytest.mark.parametrize(("delay_us", "named"), [(1500, [5]), (100, [])])
+def test_a_gpu_that_idles_for_no_known_cause_is_named(cuhost, delay_us, named):
+    scenario = ""
+    for rank in range(8):
+        delay = delay_us if rank == 5 else 0
+        scenario += f"process rank={rank}\n  repeat 50\n    kernel gemm start=+{delay + 5}us {2000 - delay}us\n"
+        scenario += "    wait 2100us\n"
+    found = findings(diagnose(cuhost, scenario), "warning")
+    assert [warning["evidence"]["rank"] for code, warning in found.items() if code == "idle_rank"] == named
+
+
 def test_a_slower_gpu_is_named_without_nccl(cuhost):
     report = diagnose(cuhost, ranks_without_nccl([500, 510, 700, 500]))
     warning = findings(report, "warning")["slow_rank"]

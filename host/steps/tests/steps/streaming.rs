@@ -88,3 +88,18 @@ fn a_window_that_closes_within_a_step_leaves_that_step_out() {
     assert_eq!(run.steps().len(), 16, "{}", run.outline());
     assert!(!run.outline().contains(['o', 'O']), "{}", run.outline());
 }
+
+#[test]
+fn processes_that_crowd_the_look_ahead_are_told_of() {
+    let is_crowded = |processes: usize| {
+        let steps = repeat(100, &training_step());
+        let mut finder = short_sighted();
+        for batch in play(&block(&format!("process x{processes}"), &steps)) {
+            finder.push(batch);
+            while finder.next_batch().is_some() {}
+        }
+        finder.was_crowded()
+    };
+    assert!(!is_crowded(2));
+    assert!(is_crowded(12));
+}
