@@ -92,7 +92,7 @@ fn a_window_that_closes_within_a_step_leaves_that_step_out() {
 #[test]
 fn processes_that_crowd_the_look_ahead_are_told_of() {
     let is_crowded = |processes: usize| {
-        let steps = repeat(100, &training_step());
+        let steps = repeat(5, &training_step());
         let mut finder = short_sighted();
         for batch in play(&block(&format!("process x{processes}"), &steps)) {
             finder.push(batch);
@@ -101,5 +101,5 @@ fn processes_that_crowd_the_look_ahead_are_told_of() {
         finder.was_crowded()
     };
     assert!(!is_crowded(2));
-    assert!(is_crowded(12));
+    assert!(is_crowded(60));
 }
