@@ -92,10 +92,10 @@ def test_a_replay_never_overwrites_its_input(cuhost):
 
 def test_a_command_that_is_not_found_leaves_earlier_files_alone(cuhost):
     files = [cuhost.folder / name for name in ("run.cuhost", "report.txt")]
-    for file in files:
-        file.write_text("earlier")
+    cuhost.run("--record", files[0], "--output", files[1], "--", "true")
+    earlier = [file.read_bytes() for file in files]
     cuhost.run("--record", files[0], "--output", files[1], "--", "./absent", status=127)
-    assert [file.read_text() for file in files] == ["earlier"] * 2
+    assert all(earlier) and [file.read_bytes() for file in files] == earlier
 
 
 @pytest.mark.parametrize("argument", ["bash", "zsh", "fish", "--man"])

@@ -49,7 +49,7 @@ def test_markdown_goes_to_a_file(cuhost, pipeline):
 def test_runs_of_different_lengths_compare_per_step(cuhost, pipeline):
     runs = [pipeline("before"), pipeline("longer"), *CHECK]
     cuhost.run("diff", *runs, "--whole-run", status=3)
-    assert "Totals are per step" in cuhost.run("diff", *runs).stdout
+    assert "Totals are per step" in " ".join(cuhost.run("diff", *runs).stdout.split())
     assert "Totals are per step" in cuhost.run("diff", *runs, "--step", "step").stdout
     assert "matched no range" in cuhost.run("diff", *runs, "--step", "stpe", status=3).stdout
 

@@ -15,6 +15,8 @@ use crate::terminal::Stream;
   cuhost ctl start
   cuhost ctl stop --format json --output window.json")]
 #[command(mut_arg("output", |output| output.help("Write the report to this file [default: stdout]")))]
+// Only the text of a report comes back, so its verdict can't set the exit status.
+#[command(mut_arg("require_complete", |flag| flag.hide(true).conflicts_with("verb")))]
 pub struct Args {
     verb: Verb,
 

@@ -41,7 +41,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "step")]
     whole_run: bool,
 
-    /// The comparison's format [default: by the extension of --output, or else table]
+    /// The comparison's format, which the extension of --output can also pick [default: table]
     #[arg(long, value_enum)]
     format: Option<DiffFormatFlag>,
 

@@ -8,7 +8,7 @@ use cuhost_report::{Format, RunSummary};
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Report")]
 pub struct ReportFlags {
-    /// The report's format [default: by the extension of --output, or else table]
+    /// The report's format, which the extension of --output can also pick [default: table]
     #[arg(long, value_enum)]
     format: Option<FormatFlag>,
 
