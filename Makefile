@@ -13,10 +13,12 @@ PYTEST ?= python3 -m pytest
 demo: build
 	@if command -v nvcc >/dev/null && nvidia-smi -L >/dev/null 2>&1; then \
 		nvcc -O2 -arch=native examples/cuda/saxpy.cu -o target/saxpy && \
-		target/release/cuhost --plugin kernel_stats.wasm --plugin nvtx_stats.wasm -- target/saxpy; \
+		target/release/cuhost --plugin kernel_stats.wasm --plugin nvtx_stats.wasm -- target/saxpy && \
+		target/release/cuhost explain -- target/saxpy; \
 	else \
 		echo "No GPU or no nvcc: replaying a recording of examples/cuda/saxpy.cu."; \
-		target/release/cuhost replay examples/recordings/saxpy.cuhost --plugin kernel_stats.wasm --plugin nvtx_stats.wasm; \
+		target/release/cuhost replay examples/recordings/saxpy.cuhost --plugin kernel_stats.wasm --plugin nvtx_stats.wasm && \
+		target/release/cuhost explain examples/recordings/saxpy.cuhost; \
 	fi
 
 build: toolchain
