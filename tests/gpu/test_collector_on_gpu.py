@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.dumps import calls_in_all_windows, trace_events
-from support.live import Live, eventually
+from support.live import Live, eventually, statuses
 from support.live import calls as calls_by_kernel
 
 STATS = ["--plugin", "kernel_stats", "--plugin", "nvtx_stats"]
@@ -76,7 +76,10 @@ def test_late_attach_while_eight_threads_launch(cuhost, lifecycle, attempt):
         (cuhost.folder / "stop").touch()
         report = live.finish()
         assert live.read() == UNHARMED.strip()
-    assert report["run"]["complete"] and list(calls_by_kernel(report)) == ["background"]
+    assert list(calls_by_kernel(report)) == ["background"]
+    assert (report["run"]["losses"], statuses(report)) == ([], ["complete"])
+    # What was launched as CUPTI attached has no launch, and other tests share the GPU.
+    assert {spot["code"] for spot in report["run"]["blind_spots"]} <= {"unjoined_work", "shared_gpu"}
 
 
 def test_flushes_do_not_spoil_a_capture(cuhost, lifecycle):

@@ -22,7 +22,7 @@ def trace(cuhost, nvcc):
 
     def run(*options):
         report = cuhost.trace(*options, *DUMP, "--record", "run.cuhost", "--", program, env={"CUDA_CACHE_DISABLE": "1"})
-        assert report["run"]["complete"], report["run"]
+        assert report["run"]["complete"], str(report["run"])
         return Events(cuhost.folder)
 
     return run

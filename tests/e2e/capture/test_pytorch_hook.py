@@ -201,6 +201,7 @@ IMPORT = "sys.path.append('site-packages'); import torch; ctypes.CDLL('./libtorc
         ("-S", [IMPORT, LAUNCH], True),
         ("-E", [LAUNCH, IMPORT], True),
         ("-I", [LAUNCH], False),
+        ("-I", [IMPORT, LAUNCH.replace("kernel k; sync", "init")], False),
         ("-u", [LAUNCH, IMPORT], False),
     ],
 )

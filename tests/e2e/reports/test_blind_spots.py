@@ -73,7 +73,8 @@ def test_an_idle_gpu_or_a_host_function_is_no_blind_spot(cuhost, recording):
 @pytest.mark.parametrize(
     ("scenario", "found"),
     [
-        (COVERED + launched_at_once(1, 3, 5, 7, 9, 11), ["device_launch"]),
+        (COVERED + launched_at_once(*range(1, 30, 2)), ["device_launch"]),
+        (COVERED + launched_at_once(1, 3, 5, 7, 9, 11), ["shared_gpu"]),
         (COVERED + "repeat 5\n  kernel parent 100us\n  sync 2ms\n", []),
         (COVERED + "repeat 5\n  kernel late 100us start=+2ms\n  sync\n", ["shared_gpu"]),
         (COVERED + "repeat 5\n  kernel prompt 100us\n  wait 2ms\n", []),
@@ -81,7 +82,7 @@ def test_an_idle_gpu_or_a_host_function_is_no_blind_spot(cuhost, recording):
         (COVERED + "kernel long 12ms stream=8\n" + launched_at_once(1, 3, 5, 7, 9, 11), []),
         (launched_at_once(1, 3, 5, 7, 9, 11), []),
     ],
-    ids=["behind a kernel", "late sync", "before each start", "slow host", "too few", "other stream", "made up"],
+    ids=["behind a kernel", "a few", "late sync", "before each start", "slow host", "too few", "other stream", "made up"],
 )
 def test_waits_that_nothing_explains(replay, scenario, found):
     assert codes(replay(scenario)) == found

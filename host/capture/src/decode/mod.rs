@@ -180,7 +180,10 @@ impl ProcessDecoder {
         let join = &mut self.join;
         match event {
             // Launches and their work.
-            Event::Launch(call) => self.launches.add(at, call, join, &mut self.stall, run),
+            Event::Launch(call) => {
+                self.status.has_launched = true;
+                self.launches.add(at, call, join, &mut self.stall, run);
+            }
             Event::LaunchFailed(failed) => join.cancel_launch(failed.correlation_id),
             Event::Activity(header, records) => self.add_records(at, header, records, run),
             Event::CuptiClock(reading) => self.activity.clock.pair(reading.cupti_ns, at.time),
@@ -283,6 +286,7 @@ impl ProcessDecoder {
             return;
         };
         if let Some(work) = work {
+            self.status.has_launched = true;
             self.unjoined_work += work.unjoined;
             self.stall
                 .note_work(at.time, work.untimed, self.awaits_work());

@@ -25,7 +25,7 @@ impl HooksOff {
         }
     }
 
-    /// Call this once the process has started CUDA.
+    /// Call this once the process has launched work.
     pub fn state_as_blind_spot(&mut self, process: u64, out: &mut Output) {
         if self.stated < self.texts.len() {
             self.stated = self.texts.len();

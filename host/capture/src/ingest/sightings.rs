@@ -10,6 +10,9 @@ use crate::probes::{Sighting, Uuid};
 /// How many strays a blind spot names. It counts the rest.
 const MAX_NAMED: usize = 5;
 
+/// Apps often run this with an environment of their own. It starts CUDA, but gives the GPU no work.
+const MONITOR: &str = "nvidia-smi";
+
 #[derive(Default)]
 pub struct Sightings {
     named_strays: Vec<String>,
@@ -22,7 +25,8 @@ impl Sightings {
         match sighting {
             Sighting::Stray { pid, program } => {
                 let is_left_alone = run.plan.leaves_alone(&program.name, &program.command_line);
-                if !is_left_alone && !processes.accounts_for(pid, &program) {
+                let only_asks = program.name == MONITOR;
+                if !is_left_alone && !only_asks && !processes.accounts_for(pid, &program) {
                     self.add_stray(format!("{} (pid {pid})", program.name), run);
                 }
             }

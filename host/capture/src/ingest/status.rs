@@ -42,6 +42,8 @@ pub struct ProcessStatus {
     pub local_pid: u32,
     /// Whether it has flushed for its exit or `exec`.
     pub has_finished: bool,
+    /// Whether it has given the GPU anything to do.
+    pub has_launched: bool,
     pub hooks_off: HooksOff,
     start: u64,
     cupti: Cupti,
@@ -56,6 +58,7 @@ impl ProcessStatus {
             local_pid: hello.pid,
             hello,
             has_finished: false,
+            has_launched: false,
             hooks_off: HooksOff::default(),
             start,
             cupti: Cupti::NotLoaded,
@@ -198,7 +201,7 @@ impl ProcessStatus {
     }
 
     pub fn state_hooks_off(&mut self, out: &mut Output) {
-        if self.uses_cuda() {
+        if self.has_launched {
             self.hooks_off.state_as_blind_spot(self.id, out);
         }
     }
@@ -233,7 +236,11 @@ impl ProcessStatus {
         let fault = self.fault.as_ref().map(|fault| &fault.reason);
         debug!(process = self.id, fault, "a process left");
 
-        self.hooks_off.note_the_unstated(self.id, out);
+        self.state_hooks_off(out);
+        // torch.compile's workers start CUDA without the hook, and only compile.
+        if !self.uses_cuda() {
+            self.hooks_off.note_the_unstated(self.id, out);
+        }
         let left_out = self.notice_count.saturating_sub(MAX_NOTICES);
         out.anomaly(self.id, "notices_left_out", left_out.into());
         self.add_row(Some(out.now()), out);

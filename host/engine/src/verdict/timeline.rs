@@ -26,6 +26,10 @@ const MAX_SUSPECTS: usize = 1024;
 const FEWEST_WAITS: u64 = 3;
 const LEAST_TOTAL_NS: u64 = 2_000_000;
 
+/// Another process's time slices can fall in the same place a few times. It takes this many waits to
+/// blame that place, and so to call the run incomplete.
+const FEWEST_WAITS_TO_BLAME: u64 = 10;
+
 /// Waits count once they are this share of the time in which the GPU had work to do.
 const NOTABLE_SHARE: f64 = 0.25;
 
@@ -241,6 +245,9 @@ impl Timeline {
             && self.waited_ns as f64 >= stretch_ns as f64 * NOTABLE_DENSITY;
         if !is_notable {
             return None;
+        }
+        if self.waits < FEWEST_WAITS_TO_BLAME {
+            return Some(Cause::Anything);
         }
         let half_ns = self.waited_ns / 2;
         if self.inside_graphs_ns > half_ns {

@@ -107,7 +107,7 @@ fn basis(report: &Report, main_loop: Option<&MainLoop>) -> Vec<String> {
     let mut steps = format!(
         "That is the median of {}, of {} found by {}; the 95th percentile is {}.",
         counted(main_loop.steady_steps, "steady step", "steady steps"),
-        main_loop.steps,
+        units::number(main_loop.steps as f64, Unit::Count),
         main_loop.found_by,
         duration(main_loop.p95_ns),
     );
@@ -184,6 +184,8 @@ fn is_built_in(ranked: &RankedFinding) -> bool {
 fn saving(saving_ns: f64, step_ns: Option<f64>) -> String {
     let saving = duration(saving_ns);
     match step_ns {
+        // Pauses to compile are in no step, so what their end would save can exceed a step's time.
+        Some(step_ns) if saving_ns > step_ns => format!("about {saving} for each step"),
         Some(step_ns) => format!("about {saving} a step ({})", percent(saving_ns / step_ns)),
         None => format!("about {saving}"),
     }
