@@ -82,7 +82,16 @@ def test_an_idle_gpu_or_a_host_function_is_no_blind_spot(cuhost, recording):
         (COVERED + "kernel long 12ms stream=8\n" + launched_at_once(1, 3, 5, 7, 9, 11), []),
         (launched_at_once(1, 3, 5, 7, 9, 11), []),
     ],
-    ids=["behind a kernel", "a few", "late sync", "before each start", "slow host", "too few", "other stream", "made up"],
+    ids=[
+        "behind a kernel",
+        "a few",
+        "late sync",
+        "before each start",
+        "slow host",
+        "too few",
+        "other stream",
+        "made up",
+    ],
 )
 def test_waits_that_nothing_explains(replay, scenario, found):
     assert codes(replay(scenario)) == found
