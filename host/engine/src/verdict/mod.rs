@@ -6,6 +6,7 @@
 
 mod files;
 mod marks;
+mod rows;
 mod tally;
 mod timeline;
 mod waits;

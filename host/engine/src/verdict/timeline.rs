@@ -14,11 +14,11 @@ const SHORTEST_WAIT_NS: u64 = 100_000;
 const LONGEST_WORK_NS: u64 = 1_000_000_000;
 
 /// Each release sorts all that is held, so it waits for this many more.
-const RELEASE_STRIDE: usize = 1 << 14;
+const RELEASE_STRIDE: usize = 1 << 13;
 
-/// Past this many items, or its share of a run's, the oldest are released whatever the watermark.
-const MAX_HELD: usize = 1 << 18;
-const MAX_HELD_IN_RUN: usize = 1 << 22;
+/// Past this many stretches, or its share of a run's, the oldest are released whatever the watermark.
+const MAX_HELD: usize = 1 << 16;
+const MAX_HELD_IN_RUN: usize = 1 << 21;
 
 const MAX_SUSPECTS: usize = 1024;
 
@@ -49,10 +49,52 @@ pub(super) struct Item {
     pub sort: Sort,
 }
 
+/// Items that came one after another, with no room for a wait between them. Most work does, so
+/// little is left to hold and to sort.
+#[derive(Clone, Copy)]
+struct Stretch {
+    start: u64,
+    first_call: Option<Call>,
+    /// The first that came after `first_call` on its thread.
+    next_call: Option<Call>,
+    /// The item that ends last.
+    last: Item,
+}
+
+impl Stretch {
+    #[inline]
+    fn can_take(&self, item: &Item) -> bool {
+        let is_work = self.last.sort != Sort::Sync && item.sort != Sort::Sync;
+        is_work
+            && item.start >= self.start
+            && item.start.saturating_sub(self.last.end) < SHORTEST_WAIT_NS
+    }
+
+    #[inline]
+    fn take(&mut self, item: Item) {
+        if self.next_call.is_none()
+            && let (Some(first), Some(call)) = (self.first_call, item.call)
+            && call.follows(first)
+        {
+            self.next_call = Some(call);
+        }
+        if item.end > self.last.end {
+            self.last = item;
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Call {
     pub time: u64,
     pub thread: u32,
+}
+
+impl Call {
+    /// Whether `earlier` must have returned before this was entered.
+    fn follows(self, earlier: Call) -> bool {
+        self.thread == earlier.thread && self.time > earlier.time
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -75,7 +117,7 @@ pub(super) enum Cause {
 
 #[derive(Default)]
 pub(super) struct Timeline {
-    held: Vec<Item>,
+    held: Vec<Stretch>,
     held_after_release: usize,
     /// The work that has ended last.
     previous: Option<Item>,
@@ -101,8 +143,6 @@ struct Gap {
 
 #[derive(Default)]
 struct Suspect {
-    /// Counted from the first run that a wait followed.
-    runs: u64,
     waits: u64,
     waited_ns: u64,
 }
@@ -110,7 +150,15 @@ struct Suspect {
 impl Timeline {
     #[inline]
     pub fn push(&mut self, item: Item) {
-        self.held.push(item);
+        match self.held.last_mut() {
+            Some(stretch) if stretch.can_take(&item) => stretch.take(item),
+            _ => self.held.push(Stretch {
+                start: item.start,
+                first_call: item.call,
+                next_call: None,
+                last: item,
+            }),
+        }
     }
 
     /// Takes in the items that no later batch can precede. `processes` is how many the run has.
@@ -120,12 +168,12 @@ impl Timeline {
         let is_overdue = self
             .held
             .first()
-            .is_some_and(|item| item.start.saturating_add(LONGEST_WORK_NS) < until);
+            .is_some_and(|stretch| stretch.start.saturating_add(LONGEST_WORK_NS) < until);
         if !is_overdue && self.held.len() < self.held_after_release + RELEASE_STRIDE.min(room / 2) {
             return;
         }
-        self.held.sort_by_key(|item| item.start);
-        let mut due = self.held.partition_point(|item| item.start < until);
+        self.held.sort_by_key(|stretch| stretch.start);
+        let mut due = self.held.partition_point(|stretch| stretch.start < until);
         if self.held.len() > room {
             due = due.max(self.held.len() - room / 2);
         }
@@ -135,7 +183,7 @@ impl Timeline {
 
     /// Takes in all items. What comes later, in another capture window, does not follow from them.
     pub fn flush(&mut self) {
-        self.held.sort_by_key(|item| item.start);
+        self.held.sort_by_key(|stretch| stretch.start);
         self.release(self.held.len());
         self.previous = None;
         self.unproven = None;
@@ -143,38 +191,33 @@ impl Timeline {
 
     fn release(&mut self, count: usize) {
         let mut held = std::mem::take(&mut self.held);
-        for item in held.drain(..count) {
-            self.take(item);
+        for stretch in held.drain(..count) {
+            self.take(stretch);
         }
         self.held_after_release = held.len();
         self.held = held;
     }
 
-    fn take(&mut self, item: Item) {
-        if let Some(call) = item.call {
+    fn take(&mut self, stretch: Stretch) {
+        if let Some(call) = stretch.first_call {
             self.prove_gap(call);
         }
-        if item.sort == Sort::Sync {
+        if stretch.last.sort == Sort::Sync {
             return;
         }
-        if let (Some(previous), Some(call)) = (self.previous, item.call)
-            && item.start.saturating_sub(previous.end) >= SHORTEST_WAIT_NS
+        if let (Some(previous), Some(call)) = (self.previous, stretch.first_call)
+            && stretch.start.saturating_sub(previous.end) >= SHORTEST_WAIT_NS
         {
-            self.note_gap(previous, item.start, call);
+            self.note_gap(previous, stretch.start, call);
+        }
+        if let Some(call) = stretch.next_call {
+            self.prove_gap(call);
         }
         let busy_until = self.previous.map_or(0, |previous| previous.end);
-        if item.end > busy_until {
-            self.busy_ns = self
-                .busy_ns
-                .saturating_add(item.end - item.start.max(busy_until));
-            self.previous = Some(item);
-        }
-
-        if let Sort::Kernel(name) = item.sort
-            && !self.suspects.is_empty()
-            && let Some(suspect) = self.suspects.get_mut(&name)
-        {
-            suspect.runs += 1;
+        if stretch.last.end > busy_until {
+            let added_ns = stretch.last.end - stretch.start.max(busy_until);
+            self.busy_ns = self.busy_ns.saturating_add(added_ns);
+            self.previous = Some(stretch.last);
         }
     }
 
@@ -194,7 +237,7 @@ impl Timeline {
     }
 
     fn prove_gap(&mut self, next: Call) {
-        let is_proof = |gap: &mut Gap| next.thread == gap.call.thread && next.time > gap.call.time;
+        let is_proof = |gap: &mut Gap| next.follows(gap.call);
         let Some(gap) = self.unproven.take_if(is_proof) else {
             return;
         };
@@ -217,11 +260,7 @@ impl Timeline {
             return;
         };
         if self.suspects.len() < MAX_SUSPECTS || self.suspects.contains_key(&name) {
-            let first_run = Suspect {
-                runs: 1,
-                ..Suspect::default()
-            };
-            let suspect = self.suspects.entry(name).or_insert(first_run);
+            let suspect = self.suspects.entry(name).or_default();
             suspect.waits += 1;
             suspect.waited_ns = suspect.waited_ns.saturating_add(end - start);
         }
@@ -236,8 +275,8 @@ impl Timeline {
         self.waited_ns as f64 / (self.waited_ns as f64 + self.busy_ns as f64)
     }
 
-    /// Gives `None` unless the waits are too many to be chance.
-    pub fn cause(&self) -> Option<Cause> {
+    /// Gives `None` unless the waits are too many to be chance. `runs_of` tells how often a kernel has run.
+    pub fn cause(&self, runs_of: impl Fn(StringId) -> u64) -> Option<Cause> {
         let stretch_ns = self.last_wait_end.saturating_sub(self.first_wait_start);
         let is_notable = self.waits >= FEWEST_WAITS
             && self.waited_ns >= LEAST_TOTAL_NS
@@ -254,13 +293,10 @@ impl Timeline {
             return Some(Cause::InsideGraph);
         }
 
-        let is_culprit =
-            |suspect: &Suspect| suspect.waits >= FEWEST_WAITS && suspect.waits * 2 > suspect.runs;
-        let mut culprits = Vec::from_iter(
-            self.suspects
-                .iter()
-                .filter(|(_, suspect)| is_culprit(suspect)),
-        );
+        let mut culprits = Vec::from_iter(&self.suspects);
+        culprits.retain(|&(&name, suspect)| {
+            suspect.waits >= FEWEST_WAITS && suspect.waits * 2 > runs_of(name)
+        });
         culprits.sort_by_key(|&(name, suspect)| (suspect.waited_ns, *name));
         let behind_culprits_ns: u128 = culprits
             .iter()

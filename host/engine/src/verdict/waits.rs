@@ -6,9 +6,13 @@ use cuhost_events::enums::{blindness, coverage_state, work_type};
 use cuhost_events::kinds::{
     blind_spot, context, copy, coverage, kernel, launch, memset, synchronization, window,
 };
-use cuhost_events::{Batch, KindId, LOCAL_STRING, Projection, Strings, Subscription, Table};
+use cuhost_events::{
+    Batch, KindId, LOCAL_STRING, Projection, StringId, Strings, Subscription, Table,
+};
 use cuhost_report::units;
+use rustc_hash::FxHashMap;
 
+use super::rows::{Cells, WorkRows, runs_of_one_process};
 use super::timeline::{Call, Cause, Item, Sort, Timeline};
 use super::{Sighting, WORK, WorkColumns};
 
@@ -47,6 +51,8 @@ pub(super) struct Waits {
 struct Process {
     timeline: Timeline,
     has_work: bool,
+    /// How often each kernel has run, by its name.
+    runs: FxHashMap<StringId, u64>,
     devices: BTreeSet<u64>,
     /// Streams wait for these with no work on the GPU.
     has_host_functions: bool,
@@ -170,17 +176,15 @@ impl Waits {
     }
 
     fn read_work(&mut self, work: &WorkColumns, table: &Table) {
-        // Rows come in long runs of one process, which is looked up once for each run.
-        let mut row = 0;
-        while row < table.rows() {
-            let id = table.get(work.process, row);
+        let rows = WorkRows::of(work, table);
+        for (id, range) in runs_of_one_process(table, work.process) {
             let process = self.process(id);
             process.has_work = true;
-            while row < table.rows() && table.get(work.process, row) == id {
-                if let Some(item) = work_item(work, table, row) {
-                    process.timeline.push(item);
+            for item in range.filter_map(|row| rows.item(row)) {
+                if let Sort::Kernel(name) = item.sort {
+                    *process.runs.entry(name).or_default() += 1;
                 }
-                row += 1;
+                process.timeline.push(item);
             }
         }
     }
@@ -207,16 +211,21 @@ impl Waits {
     }
 
     fn read_launches(&mut self, batch: &Batch) {
-        for row in batch.each_row(launch::KIND) {
-            if row.get(launch::WORK) == Some(work_type::OTHER) {
-                self.process(row.get(launch::PROCESS)).has_host_functions = true;
-            }
+        let Some(table) = batch.table(launch::KIND) else {
+            return;
+        };
+        let works = Cells::of(table, launch::WORK);
+        for row in (0..table.rows()).filter(|&row| works.get(row) == Some(work_type::OTHER)) {
+            self.process(table.get(launch::PROCESS, row))
+                .has_host_functions = true;
         }
     }
 
     fn judge(&mut self, id: u64) -> Option<Sighting> {
         let process = &self.processes[&id];
-        let mut cause = process.timeline.cause()?;
+        let mut cause = process
+            .timeline
+            .cause(|name| process.runs.get(&name).copied().unwrap_or(0))?;
         if process.has_host_functions || self.shares_within_the_run(id) {
             return None;
         }
@@ -275,26 +284,4 @@ impl Waits {
             text: format!("{waited} {explanation}"),
         }
     }
-}
-
-/// Gives `None` for work with no times.
-#[inline]
-fn work_item(work: &WorkColumns, table: &Table, row: usize) -> Option<Item> {
-    let start = table.get(work.start, row)?;
-    let end = table.get(work.end, row)?.max(start);
-    let thread = table.get(work.launch_thread, row).unwrap_or(0);
-    let call = table
-        .get(work.launch_time, row)
-        .map(|time| Call { time, thread });
-    let sort = if work.kind == kernel::KIND {
-        Sort::Kernel(table.get(kernel::NAME, row).unwrap_or(0))
-    } else {
-        Sort::OtherWork
-    };
-    Some(Item {
-        start,
-        end,
-        call,
-        sort,
-    })
 }
