@@ -7,7 +7,6 @@ are compared, because a short run ends before a backlog has filled cuhost's queu
 import argparse
 import os
 import re
-import shutil
 import subprocess
 import tempfile
 import time
@@ -59,13 +58,14 @@ def measure_size(windows: int, folder: Path) -> dict[str, Cost]:
     environment = os.environ | standin.env
     recording = str(folder / f"{windows}.cuhost")
     script = f"init; repeat {windows} {{ profiler start; kernel inside; sync; profiler stop; kernel outside }}; sync"
-    live = ["--capture-range", "cuda", "--record", recording, "--output", "/dev/stdout", "--format", "json"]
+    live = ["--capture-range", "cuda", "--output", "/dev/stdout", "--format", "json", *standin.arguments(script)]
     replay = ["replay", "--format", "json", recording]
-    costs = {"live": measure([*live, *standin.arguments(script)], windows, windows, environment)}
+    costs = {"live": measure(["--record", recording, *live], windows, windows, environment)}
     costs["replay"] = measure(replay, windows, windows, environment)
     costs["replay, the last window"] = measure([*replay, "--window", str(windows)], windows, 1, environment)
-    copy = shutil.copy(recording, str(folder / "copy.cuhost"))
-    costs["replay, two files merged"] = measure([*replay, copy], windows, 2 * windows, environment)
+    second = str(folder / f"{windows}-second.cuhost")
+    measure(["--record", second, *live], windows, windows, environment)
+    costs["replay, two files merged"] = measure([*replay, second], windows, 2 * windows, environment)
     return costs
 
 

@@ -201,7 +201,6 @@ IMPORT = "sys.path.append('site-packages'); import torch; ctypes.CDLL('./libtorc
         ("-S", [IMPORT, LAUNCH], True),
         ("-E", [LAUNCH, IMPORT], True),
         ("-I", [LAUNCH], False),
-        ("-I", [IMPORT, LAUNCH.replace("kernel k; sync", "init")], False),
         ("-u", [LAUNCH, IMPORT], False),
     ],
 )
@@ -210,6 +209,13 @@ def test_pytorch_without_the_hook_is_a_blind_spot(cuhost, standin, torch_env, fl
     script = "; ".join(["import ctypes, os, sys", *steps])
     found = blind_spots(cuhost, torch_env, sys.executable, flag, "-c", script)
     assert [(code, effect, "-I" in text) for code, effect, text in found] == [("hook_off", "unjoined", True)] * is_blind
+
+
+def test_a_worker_that_starts_cuda_and_launches_nothing_needs_no_hook(cuhost, standin, torch_env):
+    shutil.copy(standin.second_library, cuhost.folder / "libtorch_python.so")
+    script = "; ".join(["import ctypes, os, sys", IMPORT, LAUNCH.replace("kernel k; sync", "init")])
+    run = cuhost.trace(*HOOKS, "--", sys.executable, "-I", "-c", script, env=torch_env)["run"]
+    assert (len(run["processes"]), run["blind_spots"], run["notes"]) == (1, [], [])
 
 
 def test_a_program_that_is_not_python_sees_nothing_of_the_hook(cuhost, standin):
