@@ -20,9 +20,11 @@ each_cupti = pytest.mark.parametrize("cupti", LIBRARIES.values(), ids=LIBRARIES)
 def trace(cuhost, nvcc):
     program = nvcc("tests/gpu/programs/everything.cu", "-lcuda", "-ldl")
 
-    def run(*options):
+    def run(*options, untimed=0):
         report = cuhost.trace(*options, *DUMP, "--record", "run.cuhost", "--", program, env={"CUDA_CACHE_DISABLE": "1"})
-        assert report["run"]["complete"], str(report["run"])
+        spots = {spot["code"]: spot["count"] for spot in report["run"]["blind_spots"] if spot["effect"] != "shared"}
+        assert spots == ({"untimed_work": untimed} if untimed else {})
+        assert (report["run"]["complete"], report["run"]["losses"]) == (not untimed, [])
         return Events(cuhost.folder)
 
     return run
@@ -43,7 +45,8 @@ def test_graphs_can_be_traced_whole(trace, cupti):
 
 @each_cupti
 def test_serialised_kernels_arrive(trace, cupti):
-    shaped = trace(*cupti, "--serialize-kernels").one("kernel", name="shaped(int*)", grid_z=4)
+    # In this mode CUPTI gives no times for the kernel of a graph that the GPU launched.
+    shaped = trace(*cupti, "--serialize-kernels", untimed=1).one("kernel", name="shaped(int*)", grid_z=4)
     assert shaped["end"] > shaped["start"]
 
 

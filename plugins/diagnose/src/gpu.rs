@@ -37,7 +37,7 @@ pub struct Gpu {
     /// All time before this is accounted for. There is none before the first work, and between capture windows.
     cursor: Option<u64>,
     running: Running,
-    /// When the latest gap ended, other than a turnaround.
+    /// When the first work began, or the latest gap ended that was no turnaround.
     busy_since: u64,
     /// The kernel that has the GPU to itself, if it can't fill it.
     small_grid: Option<Waste>,
@@ -95,6 +95,9 @@ impl Gpu {
             if verdict.reason != Reason::Turnaround {
                 self.busy_since = work.start;
             }
+        }
+        if is_first_work {
+            self.busy_since = work.start;
         }
 
         if is_first_run {

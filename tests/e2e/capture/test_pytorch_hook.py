@@ -214,8 +214,13 @@ def test_pytorch_without_the_hook_is_a_blind_spot(cuhost, standin, torch_env, fl
 def test_a_worker_that_starts_cuda_and_launches_nothing_needs_no_hook(cuhost, standin, torch_env):
     shutil.copy(standin.second_library, cuhost.folder / "libtorch_python.so")
     script = "; ".join(["import ctypes, os, sys", IMPORT, LAUNCH.replace("kernel k; sync", "init")])
-    run = cuhost.trace(*HOOKS, "--", sys.executable, "-I", "-c", script, env=torch_env)["run"]
+    command = ["--", sys.executable, "-I", "-c", script]
+    run = cuhost.trace(*HOOKS, *command, env=torch_env)["run"]
     assert (len(run["processes"]), run["blind_spots"], run["notes"]) == (1, [], [])
+
+    # Where work is not traced, it might have launched some.
+    events, _ = trace_events(cuhost, "blind_spot", "--pytorch", *command, env=torch_env)
+    assert [row["code"] for row in events["blind_spot"]] == ["hook_off"]
 
 
 def test_a_program_that_is_not_python_sees_nothing_of_the_hook(cuhost, standin):

@@ -138,3 +138,12 @@ def test_start_up_is_no_part_of_a_range_and_the_odd_layer_stands_out(cuhost):
 def test_jax_modules_have_both_their_passes(cuhost):
     modules = shares(diagnosis(cuhost, STEPS / "jax_layers.cuhost"), "step_modules", "module")
     assert [modules["block2/up"], modules["block2/down"]] == pytest.approx([0.21, 0.21], abs=0.02)
+
+
+def test_steps_that_are_chosen_from_the_middle_of_a_run_are_judged_alone(cuhost):
+    def warnings(*choice):
+        found = diagnosis(cuhost, STEPS / "two_sizes.cuhost", "--step", "step", *choice).plugin("diagnose")["findings"]
+        return [finding["code"] for finding in found if finding["severity"] == "warning"]
+
+    assert warnings("--skip", 23, "--steps", 20)[0] == "launch_bound"
+    assert "launch_bound" not in warnings("--skip", 43)

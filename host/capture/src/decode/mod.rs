@@ -126,7 +126,7 @@ impl ProcessDecoder {
         self.join.set_time(run.out.now());
         let bytes = reader.poll(&mut Delivery { decoder: self, run });
         self.nvtx.outside.add_rows(self.status.id, run);
-        self.status.state_hooks_off(&mut run.out);
+        self.status.state_hooks_off(run);
         bytes
     }
 

@@ -200,9 +200,11 @@ impl ProcessStatus {
         }
     }
 
-    pub fn state_hooks_off(&mut self, out: &mut Output) {
-        if self.has_launched {
-            self.hooks_off.state_as_blind_spot(self.id, out);
+    pub fn state_hooks_off(&mut self, run: &mut RunState) {
+        // A run that doesn't trace work can't tell whether there was any.
+        let may_have_launched = self.uses_cuda() && !run.plan.traces_work;
+        if self.has_launched || may_have_launched {
+            self.hooks_off.state_as_blind_spot(self.id, &mut run.out);
         }
     }
 
@@ -236,7 +238,6 @@ impl ProcessStatus {
         let fault = self.fault.as_ref().map(|fault| &fault.reason);
         debug!(process = self.id, fault, "a process left");
 
-        self.state_hooks_off(out);
         // torch.compile's workers start CUDA without the hook, and only compile.
         if !self.uses_cuda() {
             self.hooks_off.note_the_unstated(self.id, out);

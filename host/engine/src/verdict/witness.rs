@@ -10,8 +10,8 @@ use super::waits::Waits;
 use super::{Sighting, WORK, WorkColumns, batch_of};
 use crate::Needs;
 
-const UNTIMED: &str = "Some GPU work has no times, so it is missing from every time and share. It was \
-                       still running when the records were taken, as after a hang, a fault or a kill.";
+const UNTIMED: &str = "Some GPU work has no times, so it is missing from every time and share. Most \
+                       often it was still running when the records were taken, as after a hang, a fault or a kill.";
 
 const UNJOINED: &str = "Some GPU work could not be tied to its launch, so it is in no range, line or step. \
                         It was launched before tracing began, or from the GPU.";
