@@ -149,6 +149,8 @@ impl Worker {
             }
         };
         self.publish();
+        // This writes its last line if that has no end. cuhost may exit as soon as the outcome is final.
+        drop(self.plugin);
         self.published.change(|latest| latest.is_final = true);
         for feed in self.downstream {
             feed.end(ending_downstream.clone());
