@@ -78,6 +78,7 @@ mod tasks;
 mod tests;
 mod text;
 mod thread;
+mod values;
 mod writer;
 
 pub use bodies::Bodies;
@@ -89,4 +90,5 @@ pub use repair::Repaired;
 pub use rows::{LaunchColumn, RangeEnd, RangeInScope, WorkTable};
 pub use scopes::Range;
 pub use text::Text;
+pub use values::ValueColumns;
 pub use writer::BatchWriter;

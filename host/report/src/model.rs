@@ -316,6 +316,13 @@ pub struct Evidence {
     pub unit: Unit,
 }
 
+impl RunSummary {
+    /// Stricter than `complete`, which holds on a shared GPU and with ambiguous ranges.
+    pub fn is_beyond_doubt(&self) -> bool {
+        self.complete && self.blind_spots.is_empty()
+    }
+}
+
 impl Status {
     /// The name that JSON reports use.
     pub fn name(self) -> &'static str {

@@ -4,41 +4,30 @@ use std::fmt::Write;
 
 use cuhost_cupti::api::Value;
 use cuhost_events::enums::value_type;
-use cuhost_events::kinds::{api_parameter, mark_field, outside_range_field, range_field};
-use cuhost_events::{Col, RowWriter, StringId};
-use cuhost_join::Text;
+use cuhost_events::{RowWriter, StringId};
+use cuhost_join::{Text, ValueColumns};
 use cuhost_wire::{TextId, message};
 
 use super::text::{AppText, Texts};
 use crate::ingest::Output;
 
-/// The columns that the schema's `value` group gives a kind.
+/// A child table, as the collector's messages fill it.
 pub struct ValueTable {
-    parent: Col<u32>,
-    name: Col<StringId>,
-    value_type: Col<u32>,
-    integer: Col<u64>,
-    real: Col<f64>,
-    text: Col<StringId>,
+    columns: ValueColumns,
 }
 
-macro_rules! value_table {
-    ($kind:ident) => {
-        ValueTable {
-            parent: $kind::PARENT,
-            name: $kind::NAME,
-            value_type: $kind::VALUE_TYPE,
-            integer: $kind::INTEGER,
-            real: $kind::REAL,
-            text: $kind::TEXT,
-        }
-    };
-}
-
-pub const RANGE_FIELDS: ValueTable = value_table!(range_field);
-pub const OUTSIDE_RANGE_FIELDS: ValueTable = value_table!(outside_range_field);
-pub const MARK_FIELDS: ValueTable = value_table!(mark_field);
-pub const PARAMETERS: ValueTable = value_table!(api_parameter);
+pub const RANGE_FIELDS: ValueTable = ValueTable {
+    columns: ValueColumns::RANGE_FIELDS,
+};
+pub const OUTSIDE_RANGE_FIELDS: ValueTable = ValueTable {
+    columns: ValueColumns::OUTSIDE_RANGE_FIELDS,
+};
+pub const MARK_FIELDS: ValueTable = ValueTable {
+    columns: ValueColumns::MARK_FIELDS,
+};
+pub const PARAMETERS: ValueTable = ValueTable {
+    columns: ValueColumns::PARAMETERS,
+};
 
 /// A field of an NVTX payload, kept until its range or call ends.
 #[derive(Debug)]
@@ -158,17 +147,18 @@ impl ValueTable {
         content: Content,
         out: &'o mut Output,
     ) -> RowWriter<'o> {
-        let mut row = out.row(self.parent.id.kind);
-        row.set(self.parent, parent)
-            .set(self.name, name)
-            .set(self.value_type, value_type);
+        let columns = &self.columns;
+        let mut row = out.row(columns.kind);
+        row.set(columns.parent, parent)
+            .set(columns.name, name)
+            .set(columns.value_type, value_type);
         match content {
-            Content::Integer(number) => row.set(self.integer, number),
-            Content::Real(number) => row.set(self.real, number),
-            Content::Text(text) => row.set(self.text, text),
-            Content::Enumeration(number, label) => {
-                row.set(self.integer, number).set_some(self.text, label)
-            }
+            Content::Integer(number) => row.set(columns.integer, number),
+            Content::Real(number) => row.set(columns.real, number),
+            Content::Text(text) => row.set(columns.text, text),
+            Content::Enumeration(number, label) => row
+                .set(columns.integer, number)
+                .set_some(columns.text, label),
         };
         row
     }

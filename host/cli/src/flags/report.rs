@@ -29,7 +29,7 @@ pub struct Strictness {
 
 impl Strictness {
     pub fn accepts(self, run: &RunSummary) -> bool {
-        !self.require_complete || (run.complete && run.blind_spots.is_empty())
+        !self.require_complete || run.is_beyond_doubt()
     }
 }
 

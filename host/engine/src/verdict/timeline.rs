@@ -33,7 +33,7 @@ const FEWEST_WAITS_TO_BLAME: u64 = 10;
 /// Waits count once they are this share of the time in which the GPU had work to do.
 const NOTABLE_SHARE: f64 = 0.25;
 
-/// They must also be this share of the stretch in which they occur. A run in which the GPU has
+/// They must also be this share of the period in which they occur. A run in which the GPU has
 /// almost nothing to do would otherwise be judged by a few hiccups.
 const NOTABLE_DENSITY: f64 = 0.1;
 
@@ -63,7 +63,7 @@ struct Stretch {
 
 impl Stretch {
     #[inline]
-    fn can_take(&self, item: &Item) -> bool {
+    fn can_extend_to(&self, item: &Item) -> bool {
         let is_work = self.last.sort != Sort::Sync && item.sort != Sort::Sync;
         is_work
             && item.start >= self.start
@@ -71,7 +71,7 @@ impl Stretch {
     }
 
     #[inline]
-    fn take(&mut self, item: Item) {
+    fn extend_to(&mut self, item: Item) {
         if self.next_call.is_none()
             && let (Some(first), Some(call)) = (self.first_call, item.call)
             && call.follows(first)
@@ -109,7 +109,7 @@ pub(super) enum Sort {
 pub(super) enum Cause {
     /// Other work of the same graph replay.
     InsideGraph,
-    /// This kernel, nearly every time that it ran.
+    /// This kernel, in more than half of its runs.
     BehindKernel(StringId),
     /// Nothing in particular.
     Anything,
@@ -122,6 +122,7 @@ pub(super) struct Timeline {
     /// The work that has ended last.
     previous: Option<Item>,
     unproven: Option<Gap>,
+    /// The time in stretches, which includes the short gaps inside them.
     busy_ns: u64,
     waits: u64,
     waited_ns: u64,
@@ -151,7 +152,7 @@ impl Timeline {
     #[inline]
     pub fn push(&mut self, item: Item) {
         match self.held.last_mut() {
-            Some(stretch) if stretch.can_take(&item) => stretch.take(item),
+            Some(stretch) if stretch.can_extend_to(&item) => stretch.extend_to(item),
             _ => self.held.push(Stretch {
                 start: item.start,
                 first_call: item.call,
@@ -161,7 +162,7 @@ impl Timeline {
         }
     }
 
-    /// Takes in the items that no later batch can precede. `processes` is how many the run has.
+    /// Accounts for the stretches that no later batch can precede. `processes` is how many the run has.
     pub fn advance(&mut self, watermark: u64, processes: usize) {
         let room = MAX_HELD.min(MAX_HELD_IN_RUN / processes);
         let until = watermark.saturating_sub(LONGEST_WORK_NS);
@@ -181,7 +182,7 @@ impl Timeline {
         self.held.shrink_to(room);
     }
 
-    /// Takes in all items. What comes later, in another capture window, does not follow from them.
+    /// Accounts for all stretches. What comes later, in another capture window, does not follow from them.
     pub fn flush(&mut self) {
         self.held.sort_by_key(|stretch| stretch.start);
         self.release(self.held.len());
@@ -192,13 +193,13 @@ impl Timeline {
     fn release(&mut self, count: usize) {
         let mut held = std::mem::take(&mut self.held);
         for stretch in held.drain(..count) {
-            self.take(stretch);
+            self.account_for(stretch);
         }
         self.held_after_release = held.len();
         self.held = held;
     }
 
-    fn take(&mut self, stretch: Stretch) {
+    fn account_for(&mut self, stretch: Stretch) {
         if let Some(call) = stretch.first_call {
             self.prove_gap(call);
         }
@@ -277,11 +278,11 @@ impl Timeline {
 
     /// Gives `None` unless the waits are too many to be chance. `runs_of` tells how often a kernel has run.
     pub fn cause(&self, runs_of: impl Fn(StringId) -> u64) -> Option<Cause> {
-        let stretch_ns = self.last_wait_end.saturating_sub(self.first_wait_start);
+        let period_ns = self.last_wait_end.saturating_sub(self.first_wait_start);
         let is_notable = self.waits >= FEWEST_WAITS
             && self.waited_ns >= LEAST_TOTAL_NS
             && self.waiting_share() >= NOTABLE_SHARE
-            && self.waited_ns as f64 >= stretch_ns as f64 * NOTABLE_DENSITY;
+            && self.waited_ns as f64 >= period_ns as f64 * NOTABLE_DENSITY;
         if !is_notable {
             return None;
         }

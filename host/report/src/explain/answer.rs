@@ -54,7 +54,7 @@ impl Answer {
             .partition_point(|ranked| ranked.finding.severity > Severity::Info);
         let (warnings, notes) = explanation.findings.split_at(notes_begin);
         let advice = warnings.iter().take(MOST_FINDINGS);
-        let is_sure = report.run.complete && report.run.blind_spots.is_empty();
+        let is_sure = report.run.is_beyond_doubt();
         let title = if main_loop.is_some() {
             "Where the mean step goes"
         } else {

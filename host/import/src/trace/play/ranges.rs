@@ -3,9 +3,8 @@
 use std::cmp::Reverse;
 
 use cuhost_events::enums::value_type;
-use cuhost_events::kinds::{mark, mark_field, range, range_field};
-use cuhost_events::{Col, KindId};
-use cuhost_join::{RangeEnd, RangeInScope, Text};
+use cuhost_events::kinds::{mark, range};
+use cuhost_join::{RangeEnd, RangeInScope, Text, ValueColumns};
 
 use super::{ProcessPlayer, Span, Stage, python};
 use crate::trace::collectives::Statement;
@@ -247,7 +246,12 @@ impl ProcessPlayer<'_> {
             .set_some(mark::CATEGORY, mark.category)
             .set_some(mark::COLOR, mark.color)
             .index();
-        MARK_FIELDS.add(parent, &stage.names.fields(&mark.fields), stage);
+        add_fields(
+            &ValueColumns::MARK_FIELDS,
+            parent,
+            &stage.names.fields(&mark.fields),
+            stage,
+        );
     }
 }
 
@@ -258,65 +262,35 @@ fn add_range_row(closed: &RangeInScope<Details>, stage: &mut Stage) {
         .set_some(range::CATEGORY, details.category)
         .set_some(range::COLOR, details.color)
         .index();
-    RANGE_FIELDS.add(parent, &details.fields, stage);
+    add_fields(&ValueColumns::RANGE_FIELDS, parent, &details.fields, stage);
 }
 
-/// The columns of a table of fields.
-struct FieldTable {
-    kind: KindId,
-    parent: Col<u32>,
-    name: Col<u32>,
-    value_type: Col<u32>,
-    integer: Col<u64>,
-    real: Col<f64>,
-    text: Col<u32>,
-}
-
-macro_rules! field_table {
-    ($kind:ident) => {
-        FieldTable {
-            kind: $kind::KIND,
-            parent: $kind::PARENT,
-            name: $kind::NAME,
-            value_type: $kind::VALUE_TYPE,
-            integer: $kind::INTEGER,
-            real: $kind::REAL,
-            text: $kind::TEXT,
-        }
-    };
-}
-
-const RANGE_FIELDS: FieldTable = field_table!(range_field);
-const MARK_FIELDS: FieldTable = field_table!(mark_field);
-
-impl FieldTable {
-    fn add(&self, parent: u32, fields: &[Field<Text>], stage: &mut Stage) {
-        for field in fields {
-            let name = stage.string(&field.name);
-            let text = match &field.value {
-                Value::Text(text) => Some(stage.string(text)),
-                _ => None,
-            };
-            let mut row = stage.out.row(self.kind);
-            let value_type = match field.value {
-                Value::Unsigned(number) => {
-                    row.set(self.integer, number);
-                    value_type::UNSIGNED
-                }
-                Value::Signed(number) => {
-                    row.set(self.integer, number as u64);
-                    value_type::SIGNED
-                }
-                Value::Real(number) => {
-                    row.set(self.real, number);
-                    value_type::REAL
-                }
-                Value::Text(_) => value_type::TEXT,
-            };
-            row.set(self.parent, parent)
-                .set(self.name, name)
-                .set(self.value_type, value_type)
-                .set_some(self.text, text);
-        }
+fn add_fields(columns: &ValueColumns, parent: u32, fields: &[Field<Text>], stage: &mut Stage) {
+    for field in fields {
+        let name = stage.string(&field.name);
+        let text = match &field.value {
+            Value::Text(text) => Some(stage.string(text)),
+            _ => None,
+        };
+        let mut row = stage.out.row(columns.kind);
+        let value_type = match field.value {
+            Value::Unsigned(number) => {
+                row.set(columns.integer, number);
+                value_type::UNSIGNED
+            }
+            Value::Signed(number) => {
+                row.set(columns.integer, number as u64);
+                value_type::SIGNED
+            }
+            Value::Real(number) => {
+                row.set(columns.real, number);
+                value_type::REAL
+            }
+            Value::Text(_) => value_type::TEXT,
+        };
+        row.set(columns.parent, parent)
+            .set(columns.name, name)
+            .set(columns.value_type, value_type)
+            .set_some(columns.text, text);
     }
 }
