@@ -20,6 +20,8 @@ VALUES = [
     "offsetof(c10::detail::ListImpl, list)",
     "long(c10::ScalarType::Undefined)",
     *[f"long(c10::IValue::Tag::{tag})" for tag in ("Tensor", "Double", "Int", "Bool", "GenericList")],
+    "offsetof(torch::autograd::Node, sequence_nr_)",
+    "sizeof(torch::autograd::get_current_node()) / sizeof(void *)",
 ]
 
 # What host/collector/src/operators/torch.rs takes for granted in every version.
@@ -31,6 +33,7 @@ ASSUMPTIONS = [
     "std::is_same_v<decltype(at::RecordFunctionCallback::scopes_), std::array<bool, 10>>",
     "offsetof(at::RecordFunction, sequence_nr_) + sizeof(int64_t) == offsetof(at::RecordFunction, inputs_)",
     "int(at::RecordScope::FUNCTION) == 0 && int(at::RecordScope::BACKWARD_FUNCTION) == 1",
+    "offsetof(std::_Sp_counted_base<>, _M_use_count) == 8 && sizeof(c10::intrusive_ptr_target) == 16",
 ]
 
 # Wheels for Linux had the old ABI of the C++ library until this version.
@@ -38,7 +41,7 @@ LAST_WITH_OLD_ABI = (2, 6)
 
 
 def layout(include: Path, new_abi: bool) -> tuple[int, ...]:
-    source = "#include <ATen/record_function.h>\n"
+    source = "#include <ATen/record_function.h>\n#include <torch/csrc/autograd/function.h>\n"
     source += "".join(f"static_assert({assumption});\n" for assumption in ASSUMPTIONS)
     source += f"long values[] = {{{', '.join(VALUES)}}};\n"
     flags = ["-std=c++20", "-w", "-fno-access-control", "-DNDEBUG", f"-D_GLIBCXX_USE_CXX11_ABI={int(new_abi)}"]

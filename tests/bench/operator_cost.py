@@ -43,7 +43,7 @@ def observed_ratio() -> float:
     without_ms = step_ms(False)
     step_ms(True)
     # A pass that has not been seen before starts observation.
-    shapes.enter_pass(chance.getrandbits(64), False)
+    shapes.enter_pass(chance.getrandbits(64))
     shapes.leave_pass()
     return median_ms(step, 1) / without_ms
 

@@ -85,14 +85,14 @@ pub fn send_if_chosen(
         .flatten()
         .find(is_current)
     {
-        outbox.writer.send(&message(known.number), &[]);
+        outbox.writer.send_ahead(&message(known.number), &[]);
         return;
     }
 
     let mut returns = unwind();
     let bytes = describe(&returns);
     let number = stacks.take_number();
-    if outbox.writer.send(&message(number), &bytes).is_none() {
+    if outbox.writer.send_ahead(&message(number), &bytes).is_none() {
         return;
     }
     // What lies below this function's own frame is overwritten by its next call.

@@ -113,6 +113,64 @@ def test_backward_work_finds_its_modules_with_no_profiler(run_loop):
     assert not has_profiler and report["run"]["complete"]
 
 
+# Each argument is a step. In one that "accumulates", the gradients are summed and a hook follows, as under DDP.
+PASSES = """\
+import sys
+from concurrent.futures import ThreadPoolExecutor
+import torch
+from torch import operators
+class Layer(torch.Module):
+    def forward(self):
+        torch.nodes.extend([None, None])
+class Net(torch.Module):
+    def forward(self):
+        self.first()
+        self.second()
+def launching(name, does=True):
+    return lambda: torch.run(f"kernel {name}") if does else None
+def run_nodes(accumulates):
+    for number in (len(torch.nodes) - 1, len(torch.nodes) - 3):
+        callbacks = operators.run_node("MmBackward0", number, launching("gradient"), hooks=launching("reshape"))
+        operators.run_node("TBackward0", number - 1, lambda: None)
+        work = [launching(name, accumulates) for name in ("add", "all_reduce")]
+        operators.run_node("torch::autograd::AccumulateGrad", -1, *work)
+    torch.run("kernel last")
+    return callbacks
+net = Net()
+net.first, net.second = Layer(), Layer()
+engine = ThreadPoolExecutor(1)
+for step in sys.argv[1:]:
+    net()
+    run = lambda: engine.submit(run_nodes, step == "accumulates").result()
+    callbacks = torch.autograd._engine_run_backward(instead=run)
+torch.run("sync")
+print(callbacks)
+"""
+PLAIN_STEP = ["second", "second", "first", "first", None]
+ACCUMULATING_STEP = [*["second"] * 3, None, *["first"] * 3, None, None]
+
+
+def test_plain_backward_passes_keep_their_modules_once_the_callbacks_rest(run_loop):
+    operators, report, callbacks = run_loop(["plain"] * 120, "--collect", "operator", script=PASSES)
+    assert [operator["module"] for operator in operators] == PLAIN_STEP * 120
+    assert {operator["training_phase"] for operator in operators} == {"backward"}
+    assert callbacks == 0 and report["run"]["complete"]
+
+
+def test_gradients_that_are_summed_over_passes_keep_the_callback_on(run_loop):
+    operators, _, callbacks = run_loop(["plain", "accumulates"] * 60, "--collect", "operator", script=PASSES)
+    assert [operator["module"] for operator in operators] == (PLAIN_STEP + ACCUMULATING_STEP) * 60
+    assert callbacks == 1
+
+
+def test_a_late_accumulation_loses_only_the_module_of_its_first_node(run_loop):
+    steps = ["plain"] * 10 + ["accumulates"] * 2 + ["plain"]
+    operators, _, _ = run_loop(steps, "--collect", "operator", script=PASSES)
+    surprised_step = ["second", "second", None, *ACCUMULATING_STEP[3:]]
+    expected = PLAIN_STEP * 10 + surprised_step + ACCUMULATING_STEP + PLAIN_STEP
+    assert [operator["module"] for operator in operators] == expected
+
+
 def test_nothing_is_observed_unless_somebody_asks(run_loop):
     operators, _, observed = run_loop([4] * 3, "--pytorch")
     assert (operators, observed) == ([None] * 240, 0)

@@ -1,5 +1,6 @@
 """--python-lines on a real interpreter of each version whose frames the collector reads."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -44,13 +45,17 @@ for number, name in enumerate(FILE_NAMES):
 """
 
 
-@pytest.mark.parametrize("version", VERSIONS)
-def test_each_launch_has_the_innermost_line_of_the_users_code(
-    cuhost: Cuhost, standin: Standin, tmp_path: Path, version: str
-) -> None:
+@pytest.fixture(params=VERSIONS)
+def python(request):
     interpreters = ROOT / ".tools/python"
     if not interpreters.exists():
         pytest.skip("tools/setup.sh installs the interpreters only where micromamba is available")
+    return interpreters / request.param / "bin/python"
+
+
+def test_each_launch_has_the_innermost_line_of_the_users_code(
+    cuhost: Cuhost, standin: Standin, tmp_path: Path, python: Path
+) -> None:
     packages = tmp_path / "site-packages"
     packages.mkdir()
     (packages / "package.py").write_text(PACKAGE)
@@ -58,7 +63,7 @@ def test_each_launch_has_the_innermost_line_of_the_users_code(
 
     env = standin.env | {"PYTHONPATH": str(packages), "STANDIN_LIBRARY": str(standin.library)}
     options = ["--python-lines", "--cupti", standin.cupti, "--plugin", "kernel_stats", "--opt", "group=name,line"]
-    report = cuhost.trace(*options, "--", interpreters / version / "bin/python", "app.py", env=env)
+    report = cuhost.trace(*options, "--", python, "app.py", env=env)
 
     assert {(row["name"], row["line"]) for row in report.rows("kernel_stats", "kernels")} == {
         ("top_level", "app.py:3"),
@@ -69,4 +74,58 @@ def test_each_launch_has_the_innermost_line_of_the_users_code(
         ("nameless", "app.py:15"),
         ("package_only", "site-packages/package.py:4"),
         *((f"file_{number}", f"{name}:3") for number, name in enumerate(FILE_NAMES)),
+    }
+
+
+LAYERS = """\
+import torch
+class Leaf(torch.Module):
+    def forward(self, name):
+        torch.run(f"kernel {name}; sync")
+class Block(torch.Module):
+    def forward(self, inner, name):
+        inner(name)
+        inner(name)
+class Chatty(torch.Module):
+    def forward(self, name):
+        torch.run(f"kernel {name}")
+        torch.run("; ".join(f'range "name {number}" {{ }}' for number in range(9000)))
+        torch.run(f"kernel {name}; sync")
+"""
+
+MODEL = """\
+import threading, torch
+from layers import Block, Chatty, Leaf
+block, leaf = Block(), Leaf()
+class Own(torch.Module):
+    def forward(self, name):
+        leaf(name)
+        leaf(name + "_next")
+for _ in range(3):
+    block(leaf, "one_place")
+    block(leaf, "another_place")
+    block(Own(), "own")
+block(Chatty(), "after_many_texts")
+thread = threading.Thread(target=block, args=[leaf, "package_only"])
+thread.start()
+thread.join()
+"""
+
+
+def test_what_is_remembered_of_a_modules_call_ends_with_it(cuhost, standin, tmp_path, python):
+    packages = shutil.copytree(ROOT / "tests/support/fake_torch", tmp_path / "site-packages")
+    (packages / "layers.py").write_text(LAYERS)
+    (tmp_path / "app.py").write_text(MODEL)
+
+    env = standin.env | {"PYTHONPATH": str(packages), "STANDIN_LIBRARY": str(standin.library)}
+    options = ["--pytorch", "--python-lines", "--cupti", standin.cupti, "--plugin", "kernel_stats"]
+    report = cuhost.trace(*options, "--opt", "group=name,line", "--", python, "app.py", env=env)
+
+    assert {(row["name"], row["line"], row["calls"]) for row in report.rows("kernel_stats", "kernels")} == {
+        ("one_place", "app.py:9", 6),
+        ("another_place", "app.py:10", 6),
+        ("own", "app.py:6", 6),
+        ("own_next", "app.py:7", 6),
+        ("after_many_texts", "app.py:12", 4),
+        ("package_only", "site-packages/layers.py:4", 2),
     }

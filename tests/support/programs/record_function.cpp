@@ -1,8 +1,31 @@
 // PyTorch's RecordFunction callbacks, with its signatures, so that the compiler lays down the same calling convention.
 #include <array>
 #include <cstdint>
+#include <cstdlib>
 #include <memory>
+#include <utility>
 #include <vector>
+
+namespace at {
+class Tensor;
+}
+
+namespace torch::autograd {
+
+struct Node : std::enable_shared_from_this<Node> {
+  virtual ~Node() = default;
+  int64_t number;
+};
+
+static thread_local std::shared_ptr<Node> current_node;
+
+std::shared_ptr<Node> get_current_node() { return current_node; }
+
+namespace impl {
+void set_grad_accumulator(const at::Tensor &, std::weak_ptr<Node>) {}
+} // namespace impl
+
+} // namespace torch::autograd
 
 namespace at {
 
@@ -54,14 +77,26 @@ extern "C" bool run_operator(const RecordFunction &record, void (*body)()) {
   return false;
 }
 
-// Runs one of autograd's nodes, and returns how many callbacks it had.
-extern "C" int run_node(const RecordFunction &record, void (*body)()) {
+namespace sequence_number {
+static uint64_t (*count_nodes)();
+uint64_t peek() { return count_nodes(); }
+extern "C" void count_nodes_with(uint64_t (*counter)()) { count_nodes = counter; }
+} // namespace sequence_number
+
+// Runs one of autograd's nodes, and returns how many callbacks it had. Its hooks run after it, as part of its task.
+extern "C" int run_node(const RecordFunction &record, int64_t number, void (*body)(), void (*hooks)()) {
+  auto task = std::make_shared<torch::autograd::Node>();
+  task->number = number;
+  auto outer = std::exchange(torch::autograd::current_node, task);
   std::vector<RecordFunctionCallback> active;
   for (size_t place = 0; place < callbacks.size(); place++)
     if (is_enabled[place] && callbacks[place].scopes[1]) active.push_back(callbacks[place]);
   for (RecordFunctionCallback &callback : active) callback.start(record);
   body();
   for (RecordFunctionCallback &callback : active) callback.end(record, nullptr);
+  hooks();
+  torch::autograd::current_node = outer;
+  if (task.use_count() != 1) std::abort();
   return active.size();
 }
 

@@ -21,7 +21,7 @@ use super::{Tracer, tracer};
 use crate::ffi::{c_bytes, guarded};
 use crate::hooks::{self, Redirection};
 use crate::process::thread::{self, Outbox};
-use crate::{process, python};
+use crate::{operators, process};
 
 const ALLOCATOR_LIBRARY: &str = "libc10_cuda.so";
 const REPORT_USAGE: &CStr = c"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE";
@@ -141,7 +141,7 @@ extern "C-unwind" fn report_usage(
             change: tensor_change::RELEASED,
         };
         if bytes > 0 {
-            change.line = python_line(outbox)?;
+            operators::send_running_node(outbox);
             change.change = tensor_change::MADE;
             let highest = &HIGHEST_RESERVES[usize::from(device.index)];
             if tracer.stream_captures.is_any_under_way() {
@@ -150,6 +150,7 @@ extern "C-unwind" fn report_usage(
                 highest.store(reserved, Relaxed);
                 send_gpu_memory(outbox, device);
             }
+            change.line = outbox.lines.current(&mut outbox.writer)?;
         }
         outbox.writer.send(&change, &[])
     });
@@ -162,6 +163,7 @@ extern "C-unwind" fn report_usage(
 
 extern "C-unwind" fn report_failure(bytes: i64, allocated: usize, reserved: usize, device: Device) {
     send(|tracer, outbox| {
+        operators::send_running_node(outbox);
         if !tracer.stream_captures.is_any_under_way() {
             send_gpu_memory(outbox, device);
         }
@@ -170,7 +172,7 @@ extern "C-unwind" fn report_failure(bytes: i64, allocated: usize, reserved: usiz
             bytes: bytes.unsigned_abs(),
             allocated: allocated as u64,
             reserved: reserved as u64,
-            line: python_line(outbox)?,
+            line: outbox.lines.current(&mut outbox.writer)?,
             device: device.index.into(),
             change: tensor_change::REFUSED,
         };
@@ -197,12 +199,6 @@ fn send(write: impl FnOnce(&Tracer, &mut Outbox) -> Option<()>) {
             outbox.send_or_count(Lost::Other, |outbox| write(tracer, outbox))
         })
     });
-}
-
-#[inline]
-fn python_line(outbox: &mut Outbox) -> Option<TextId> {
-    let line = python::current_line(&mut outbox.bytes);
-    outbox.writer.optional_text(line)
 }
 
 /// The allocator has just asked the driver for memory, so the thread's context is that GPU's, and

@@ -42,13 +42,13 @@ pub fn on_thread<T: Default>(body: impl FnOnce(&mut Thread) -> T) -> T {
 }
 
 /// Opens a range of cuhost's own, in the default domain.
-pub fn push_range(name: &[u8]) {
+pub fn push_range(thread: &mut Thread, name: &[u8]) {
     let name = Some(Cow::Borrowed(name));
-    on_thread(|thread| push(thread, DEFAULT, name.into()));
+    push(thread, DEFAULT, name.into());
 }
 
-pub fn pop_range() {
-    on_thread(|thread| pop(thread, DEFAULT, Description::default()));
+pub fn pop_range(thread: &mut Thread) {
+    pop(thread, DEFAULT, Description::default());
 }
 
 fn create_resource(thread: &mut Thread, domain: Handle, resource: Option<&Resource>) -> Handle {

@@ -7,12 +7,14 @@
 //! |---|---|
 //! | `torch` | PyTorch's callbacks, and the layout of its values |
 //! | `calls` | The operators that each thread is inside, while they are observed |
+//! | `nodes` | Tells the host which of autograd's nodes each thread runs |
 //! | `compiled` | The origins of the lines that Inductor generated |
 //! | `trail` | Names each launch by what came before it |
 //! | `recall` | Remembers descriptions by those names, and decides when to observe |
 
 mod calls;
 mod compiled;
+mod nodes;
 mod recall;
 mod torch;
 mod trail;
@@ -32,6 +34,7 @@ use crate::ffi::{c_bytes, guarded};
 use crate::process::thread;
 use crate::sync::lock;
 use calls::Calls;
+pub use nodes::{SentNode, send_running_node};
 use recall::{Observation, Recall, Sighting};
 use trail::Trail;
 
@@ -119,10 +122,10 @@ pub fn send_for(launch: &Launch, writer: &mut Writer) -> Option<()> {
         }
         let message = LaunchOperator {
             correlation_id: launch.correlation_id,
-            description: writer.text(recall.text(known.description))?,
+            description: recall.text_id(known.description, writer)?,
             flags,
         };
-        writer.send(&message, &[])
+        writer.send_ahead(&message, &[])
     });
     sent.unwrap_or(Some(()))
 }
@@ -158,23 +161,35 @@ pub fn begin_capture() {
     }
 }
 
-/// The hook calls this as a top-level module, a backward pass or an optimizer begins. `seed` is a
-/// hash of what it is and of its inputs' shapes.
-#[unsafe(no_mangle)]
-pub extern "C" fn cuhost_enter_pass(seed: u64, is_backward: bool) {
-    guarded(|| {
-        if is_backward {
-            torch::resume_nodes();
-        }
-        let key = with_state(|state| state.trail.enter(seed, is_backward))?;
-        try_recall(|recall| recall.enter(key, Instant::now));
-        Some(())
-    });
+/// The hook calls this as a top-level module or an optimizer begins. `seed` is a hash of what it is and of its
+/// inputs' shapes.
+pub fn enter_pass(seed: u64) {
+    enter(seed, false);
 }
 
-#[unsafe(no_mangle)]
-pub extern "C" fn cuhost_leave_pass() {
-    guarded(|| with_state(|state| state.trail.leave()));
+pub fn leave_pass() {
+    with_state(|state| state.trail.leave());
+}
+
+pub fn enter_backward() {
+    nodes::begin_pass();
+    enter(0, true);
+}
+
+pub fn leave_backward() {
+    leave_pass();
+    nodes::end_pass();
+}
+
+fn enter(seed: u64, is_backward: bool) {
+    if let Some(key) = with_state(|state| state.trail.enter(seed, is_backward)) {
+        try_recall(|recall| recall.enter(key, Instant::now));
+    }
+}
+
+/// The number that the calling thread's next autograd node will get.
+pub fn next_node() -> u64 {
+    torch::installed().map_or(0, torch::Torch::next_node)
 }
 
 /// The JAX hook calls this for each operation of a compiled program, and then with no name.

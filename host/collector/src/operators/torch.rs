@@ -5,19 +5,17 @@
 
 use std::ffi::{c_char, c_void};
 use std::fs::File;
+use std::mem::MaybeUninit;
 use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use bytemuck::Pod;
-use cuhost_wire::message::{AccumulationBegins, AccumulationEnds, AutogradNode};
 
 use super::values::{Arguments, Layout, Memory};
-use super::{ARE_WANTED, try_recall, with_state};
+use super::{ARE_WANTED, nodes, try_recall, with_state};
 use crate::ffi::{c_bytes, guarded};
-use crate::process::thread;
-use crate::python::hook_rests;
 
 /// A process that runs this many operators with no launch is compiling, or computing on the CPU.
 const MOST_OPERATORS_BETWEEN_LAUNCHES: u32 = 4096;
@@ -29,7 +27,25 @@ const SCOPES: usize = 10;
 
 const ACCUMULATION: &[u8] = b"torch::autograd::AccumulateGrad";
 
-type Record = *const c_void;
+/// Where both kinds of smart pointer count an object's owners, in the block to which their last word leads.
+const OWNER_COUNT: usize = 8;
+/// The engine's task and its guard each own the running node.
+const LEAST_OWNERS: u32 = 2;
+
+pub type Record = *const c_void;
+
+/// Room for a smart pointer. C++ returns that through a hidden pointer, as C does a struct of this size.
+#[repr(C)]
+struct NodePointer([MaybeUninit<*mut u8>; 3]);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum RunningNode {
+    None,
+    /// A forward operator made it.
+    Numbered(i64),
+    /// It accumulates a gradient, or can't be read.
+    Other,
+}
 
 /// `at::RecordFunctionCallback`.
 #[repr(C)]
@@ -51,9 +67,11 @@ pub struct Functions {
     enable_callback: unsafe extern "C" fn(handle: u64),
     disable_callback: unsafe extern "C" fn(handle: u64),
     name: unsafe extern "C" fn(record: Record) -> *const c_char,
+    next_node: unsafe extern "C" fn() -> u64,
+    running_node: unsafe extern "C" fn() -> NodePointer,
 }
 
-struct Torch {
+pub struct Torch {
     functions: Functions,
     layout: Layout,
     /// The callbacks that are on while operators are observed.
@@ -64,12 +82,15 @@ struct Torch {
 
 static TORCH: OnceLock<Torch> = OnceLock::new();
 static IS_OBSERVING: AtomicBool = AtomicBool::new(false);
-/// Whether the callback for autograd's nodes has turned itself off, between a watched run's windows.
-static ARE_NODES_PAUSED: AtomicBool = AtomicBool::new(false);
 /// How many times observation has begun.
 static PERIOD: AtomicU32 = AtomicU32::new(0);
 /// How many operators have begun since the last launch.
 static OPERATOR_COUNT: AtomicU32 = AtomicU32::new(0);
+
+#[inline]
+pub fn installed() -> Option<&'static Torch> {
+    TORCH.get()
+}
 
 pub fn take_operator_count() -> u32 {
     OPERATOR_COUNT.swap(0, Relaxed)
@@ -104,6 +125,43 @@ fn switch(on: bool) {
 }
 
 impl Torch {
+    pub fn follow_nodes(&self, on: bool) {
+        self.switch_callback(self.node_follower, on);
+    }
+
+    /// The number that the calling thread's next autograd node will get.
+    pub fn next_node(&self) -> u64 {
+        // SAFETY: the function only reads a counter of the thread.
+        unsafe { (self.functions.next_node)() }
+    }
+
+    /// The node that autograd's engine is running on the calling thread.
+    pub fn running_node(&self) -> RunningNode {
+        let Some(last_word) = self.layout.node_pointer_words.checked_sub(1) else {
+            return RunningNode::Other;
+        };
+        // SAFETY: the function takes no lock, and returns a smart pointer that is as long as the layout says.
+        let (node, block) = unsafe {
+            let NodePointer(words) = (self.functions.running_node)();
+            (words[0].assume_init(), words[last_word].assume_init())
+        };
+        if node.is_null() {
+            return RunningNode::None;
+        }
+        // SAFETY: the pointer owns the node until its count is given back. The engine's guard still owns the node
+        // then, so that is all that the pointer's destructor would do.
+        let (number, other_owners) = unsafe {
+            let number = node.add(self.layout.node_number).cast::<i64>().read();
+            let owners = AtomicU32::from_ptr(block.add(OWNER_COUNT).cast());
+            (number, owners.fetch_sub(1, Relaxed) - 1)
+        };
+        // With fewer owners, a change of the count would also concern the node's Python object.
+        if number < 0 || other_owners < LEAST_OWNERS {
+            return RunningNode::Other;
+        }
+        RunningNode::Numbered(number)
+    }
+
     fn switch_callback(&self, handle: u64, on: bool) {
         let function = match on {
             true => self.functions.enable_callback,
@@ -124,7 +182,7 @@ impl Torch {
     ///
     /// # Safety
     /// `record` is that of a running callback, and the layout has been checked.
-    unsafe fn node_number(&self, record: Record) -> Option<i64> {
+    pub unsafe fn node_number(&self, record: Record) -> Option<i64> {
         let number: i64 = Trusted.read(record.addr() + self.layout.sequence_number())?;
         // SAFETY: the caller's promise is the same.
         let is_accumulation = number < 0 && unsafe { self.name_of(record) } == Some(ACCUMULATION);
@@ -137,7 +195,7 @@ impl Torch {
 /// It must return an empty `std::unique_ptr`, which C++ does through a hidden pointer. Rust has no type of
 /// one word that is returned so.
 macro_rules! start_callback {
-    ($name:ident, $handler:ident) => {
+    ($name:ident, $handler:path) => {
         #[cfg(target_arch = "x86_64")]
         #[unsafe(naked)]
         extern "C" fn $name() {
@@ -163,7 +221,7 @@ macro_rules! start_callback {
 
 start_callback!(start_operator, begin_operator);
 start_callback!(start_node, begin_node);
-start_callback!(start_followed_node, report_node);
+start_callback!(start_followed_node, nodes::on_start);
 
 extern "C" fn begin_operator(record: Record) {
     guarded(|| {
@@ -204,59 +262,6 @@ fn begin(torch: &Torch, record: Record, write_arguments: impl FnOnce(&mut Vec<u8
 
 extern "C" fn end(record: Record, _context: *mut c_void) {
     guarded(|| with_state(|state| state.calls.end(record.addr())));
-}
-
-/// The host needs each node's number to find the modules that made it.
-extern "C" fn report_node(record: Record) {
-    guarded(|| {
-        if hook_rests() {
-            return pause_nodes();
-        }
-        // SAFETY: this is the record's callback, which is on only once the layout has proved right.
-        match unsafe { TORCH.get()?.node_number(record) } {
-            Some(number) => thread::send(&AutogradNode { number }),
-            None => thread::send(&AccumulationBegins {}),
-        }
-        Some(())
-    });
-}
-
-extern "C" fn report_end_of_node(record: Record, _context: *mut c_void) {
-    guarded(|| {
-        // SAFETY: as in `report_node`.
-        if unsafe { TORCH.get()?.node_number(record) }.is_none() {
-            thread::send(&AccumulationEnds {});
-        }
-        Some(())
-    });
-}
-
-/// The app's own threads switch the callback, since the collector's may run while PyTorch is torn down.
-#[cold]
-fn pause_nodes() -> Option<()> {
-    let torch = TORCH.get()?;
-    torch.switch_callback(torch.node_follower, false);
-    // This comes last, so that a pass which begins meanwhile can't leave the callback off for good.
-    ARE_NODES_PAUSED.store(true, Release);
-    Some(())
-}
-
-/// Call this as a backward pass begins inside a window.
-pub fn resume_nodes() {
-    let were_paused = ARE_NODES_PAUSED.swap(false, Acquire);
-    if were_paused && let Some(torch) = TORCH.get() {
-        torch.switch_callback(torch.node_follower, true);
-    }
-}
-
-/// The hook calls this after a check that has passed.
-#[unsafe(no_mangle)]
-pub extern "C" fn cuhost_follow_nodes() {
-    guarded(|| {
-        let torch = TORCH.get()?;
-        torch.switch_callback(torch.node_follower, true);
-        Some(())
-    });
 }
 
 /// Reads with no check. It is used only once the layout has proved right.
@@ -321,9 +326,9 @@ pub unsafe extern "C" fn cuhost_begin_operator_check(functions: &Functions, layo
                     add(OPERATORS, start_operator, end),
                     add(NODES, start_node, end),
                 ],
-                node_follower: add(NODES, start_followed_node, report_end_of_node),
+                node_follower: add(NODES, start_followed_node, nodes::on_end),
             };
-            torch.switch_callback(torch.node_follower, false);
+            torch.follow_nodes(false);
             torch
         });
     });

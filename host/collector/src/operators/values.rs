@@ -24,6 +24,11 @@ pub struct Layout {
     pub int_tag: usize,
     pub bool_tag: usize,
     pub list_tag: usize,
+    /// The offset of a `Node`'s sequence number.
+    pub node_number: usize,
+    /// The length of the smart pointer that holds a `Node`: 2 for a `shared_ptr`, 1 for an `intrusive_ptr`,
+    /// and 0 where that is not known.
+    pub node_pointer_words: usize,
 }
 
 impl Layout {

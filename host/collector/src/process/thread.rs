@@ -13,6 +13,8 @@ use super::Collector;
 use crate::cuda::{GatePass, GraphCall, OpenCall};
 use crate::launch_stacks::ThreadStacks;
 use crate::nvtx::RangeStacks;
+use crate::operators::SentNode;
+use crate::python::Lines;
 
 /// A thread looks for the host after this many calls, so that it doesn't fill memory that nobody
 /// reads. Looking takes system calls, which are too slow for every call.
@@ -24,6 +26,8 @@ pub struct Thread {
     pub outbox: Option<Outbox>,
     /// These are kept even without a host, since NVTX's functions return the depth.
     pub ranges: RangeStacks,
+    /// How many calls of PyTorch's modules the thread is inside.
+    pub module_depth: u64,
     /// This is set while the thread is inside a launch.
     pub gate_pass: Option<GatePass>,
     calls_until_check: u32,
@@ -42,6 +46,8 @@ pub struct Outbox {
     pub open_calls: Vec<OpenCall>,
     pub graph_call: Option<GraphCall>,
     pub launch_stacks: ThreadStacks,
+    pub lines: Lines,
+    pub sent_node: SentNode,
 }
 
 impl Outbox {
@@ -55,7 +61,15 @@ impl Outbox {
             open_calls: Vec::new(),
             graph_call: None,
             launch_stacks: ThreadStacks::default(),
+            lines: Lines::default(),
+            sent_node: SentNode::default(),
         }
+    }
+
+    /// Sends a message with no text or tail, or counts it as lost.
+    #[inline]
+    pub fn send(&mut self, message: &impl Message) {
+        self.send_or_count(Lost::Other, |outbox| outbox.writer.send(message, &[]));
     }
 
     /// Runs `send`, and counts a loss if it finds no room. Returns whether it was sent.
@@ -116,11 +130,9 @@ pub fn with_outbox<T>(body: impl FnOnce(&mut Outbox) -> T) -> Option<T> {
     with(|thread| thread.outbox.as_mut().map(body))?
 }
 
-/// Sends a message with no text or tail from the calling thread, or counts it as lost.
+/// [`Outbox::send`], from the calling thread.
 pub fn send(message: &impl Message) {
-    with_outbox(|outbox| {
-        outbox.send_or_count(Lost::Other, |outbox| outbox.writer.send(message, &[]))
-    });
+    with_outbox(|outbox| outbox.send(message));
 }
 
 impl Thread {

@@ -1,7 +1,7 @@
 //! Finds the process's CPython, and reads the calling thread's frames.
 
-use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::hash::BuildHasher;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,6 +9,7 @@ use std::{env, mem, slice};
 
 use cuhost_cpython::Owner;
 use cuhost_cpython::layout::{self, Layout, LineSource, REFERENCE_TAG, TopFrame, string_state};
+use rustc_hash::FxBuildHasher;
 
 /// The address of one of CPython's structs.
 pub(super) type Object = *const u8;
@@ -35,19 +36,19 @@ pub enum NoInterpreter {
 }
 
 /// A frame that runs Python code.
-#[derive(Clone, Copy)]
-struct Frame {
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Frame {
     address: Object,
     code: Object,
-    owner: Owner,
+    pub owner: Owner,
 }
 
-/// Where a frame stands.
-#[derive(Clone, Copy, PartialEq)]
-struct Position {
-    frame: Object,
-    file: Object,
-    instruction: usize,
+/// What was found in a stretch of frames.
+pub(super) struct Search {
+    /// The innermost of the frames with the best owner, unless all are machinery.
+    pub best: Option<Frame>,
+    /// The caller of the stretch's last frame, if a better frame may lie that way.
+    pub goes_on_from: Option<Object>,
 }
 
 impl Interpreter {
@@ -85,23 +86,21 @@ impl Interpreter {
         }
     }
 
-    /// Writes the innermost line of the user's own files to the empty `text`, or failing that, of a
-    /// package other than PyTorch. Returns whose it is. For machinery it writes nothing.
-    pub fn write_line(&self, text: &mut Vec<u8>) -> Owner {
-        let Some(frame) = self.best_frame(text) else {
-            return Owner::Machinery;
-        };
-        // SAFETY: the frame is one of this thread's, and keeps its code and file name alive.
+    /// Writes a frame's `file:line` to the empty `text`.
+    ///
+    /// # Safety
+    /// `frame` is one of the calling thread's frames.
+    pub(super) unsafe fn write_line(&self, frame: Frame, text: &mut Vec<u8>) {
+        // SAFETY: the frame keeps its code and file name alive.
         let line = unsafe {
             self.write_string(field(frame.code, self.layout.code_filename), text);
-            self.remembered_line_of(frame)
+            self.line_of(frame.address, frame.code)
         };
         if self.folder.len() > 1 && text.starts_with(&self.folder) {
             text.drain(..self.folder.len());
         }
         text.push(b':');
         push_digits(text, line.max(0).unsigned_abs());
-        frame.owner
     }
 
     /// Gives `find` the file and line of each of the innermost frames, until it gives a value.
@@ -119,7 +118,7 @@ impl Interpreter {
             file.clear();
             // SAFETY: the thread is inside a C call, so its frames stand still and keep their code alive.
             unsafe {
-                if let Some(frame) = self.read_frame(address, &mut file) {
+                if let Some(frame) = self.read_frame(address) {
                     self.write_string(field(frame.code, self.layout.code_filename), &mut file);
                     let found = find(&file, self.line_of(address, frame.code).max(0) as u32);
                     if found.is_some() {
@@ -132,64 +131,74 @@ impl Interpreter {
         None
     }
 
-    /// CPython finds a line by decoding its function's table from the start, and one line such as
-    /// `model(x)` makes hundreds of launches and tensors. So each thread remembers its last answer.
+    /// Returns a hash of where a frame stands, which is far quicker to find than its line.
+    ///
+    /// New code may get the address of code that was freed, so that alone would not do.
     ///
     /// # Safety
     /// `frame` is one of the calling thread's frames.
-    unsafe fn remembered_line_of(&self, frame: Frame) -> c_int {
-        thread_local! {
-            static LAST: Cell<Option<(Position, c_int)>> = const { Cell::new(None) };
+    pub(super) unsafe fn place_of(&self, frame: Frame) -> u64 {
+        // SAFETY: the frame keeps its code alive, and that its file name and its table of lines.
+        unsafe {
+            let file = string_identity(field(frame.code, self.layout.code_filename));
+            let first_line: c_int = field(frame.code, self.layout.code_first_line);
+            let table: Object = field(frame.code, self.layout.code_line_table);
+            let instruction = self.instruction_of(frame.address);
+            FxBuildHasher.hash_one((frame.code, file, first_line, table, instruction))
         }
-        // SAFETY: the caller's promise is the same.
-        let find = || unsafe { self.line_of(frame.address, frame.code) };
-        let LineSource::Bytecode {
-            frame_instruction, ..
-        } = self.layout.line
-        else {
-            return find();
-        };
-        // SAFETY: the frame is alive, and keeps its code alive.
-        let position = unsafe {
-            Position {
-                frame: frame.address,
-                file: field(frame.code, self.layout.code_filename),
-                instruction: field(frame.address, frame_instruction),
-            }
-        };
-        // What `exec` compiles may be freed at once, and other code take its very addresses.
-        if let Some((last, line)) = LAST.get()
-            && last == position
-            && frame.owner != Owner::Nameless
-        {
-            return line;
-        }
-        let line = find();
-        LAST.set(Some((position, line)));
-        line
     }
 
-    /// Returns the innermost of the frames with the best owner, unless all are machinery.
-    fn best_frame(&self, scratch: &mut Vec<u8>) -> Option<Frame> {
-        let mut best: Option<Frame> = None;
-        let mut address = self.top_frame();
+    /// Tells the instructions of a frame's code apart.
+    ///
+    /// # Safety
+    /// `frame` is one of the calling thread's frames.
+    pub(super) unsafe fn instruction_of(&self, frame: Object) -> usize {
+        // SAFETY: the layout is that of the running version.
+        unsafe {
+            match self.layout.line {
+                LineSource::FrameObject { last_instruction } => {
+                    field::<u32>(frame, last_instruction) as usize
+                }
+                LineSource::Bytecode {
+                    frame_instruction, ..
+                } => field(frame, frame_instruction),
+            }
+        }
+    }
+
+    /// Looks for the user's own code, or failing that a package other than PyTorch, from `start` out to `end`.
+    ///
+    /// # Safety
+    /// `start` is null or one of the calling thread's frames.
+    pub(super) unsafe fn best_frame(&self, start: Object, end: Option<Frame>) -> Search {
+        let mut search = Search {
+            best: None,
+            goes_on_from: None,
+        };
+        let mut best_owner = Owner::Machinery;
+        let mut address = start;
         for _ in 0..MAX_FRAMES {
             if address.is_null() {
                 break;
             }
             // SAFETY: the thread is inside a C call, so its frames stand still.
-            if let Some(frame) = unsafe { self.read_frame(address, scratch) } {
-                if frame.owner == Owner::User {
-                    return Some(frame);
-                }
-                if frame.owner > best.map_or(Owner::Machinery, |best| best.owner) {
-                    best = Some(frame);
-                }
+            let frame = unsafe { self.read_frame(address) };
+            if let Some(frame) = frame.filter(|frame| frame.owner > best_owner) {
+                search.best = Some(frame);
+                best_owner = frame.owner;
+            }
+            if best_owner == Owner::User {
+                break;
             }
             // SAFETY: the frame is still there, and the layout is that of the running version.
-            address = unsafe { field(address, self.layout.frame_caller) };
+            let caller = unsafe { field(address, self.layout.frame_caller) };
+            if frame.is_some() && frame == end {
+                search.goes_on_from = Some(caller);
+                break;
+            }
+            address = caller;
         }
-        best
+        search
     }
 
     /// Identifies the asyncio task that the calling thread runs, if any.
@@ -216,6 +225,15 @@ impl Interpreter {
         }
     }
 
+    pub(super) fn innermost_frame(&self) -> Option<Frame> {
+        let address = self.top_frame();
+        if address.is_null() {
+            return None;
+        }
+        // SAFETY: that is this thread's frame.
+        unsafe { self.read_frame(address) }
+    }
+
     pub(super) fn top_frame(&self) -> Object {
         let state = self.state();
         // SAFETY: only this thread frees its state, and the layout is that of the running version.
@@ -231,11 +249,12 @@ impl Interpreter {
     ///
     /// # Safety
     /// `address` is one of the calling thread's frames.
-    unsafe fn read_frame(&self, address: Object, scratch: &mut Vec<u8>) -> Option<Frame> {
+    #[inline(always)]
+    unsafe fn read_frame(&self, address: Object) -> Option<Frame> {
         // SAFETY: a frame keeps its code alive, and that its file name.
         unsafe {
             let code = self.code_of(address)?;
-            let owner = self.owner_of(field(code, self.layout.code_filename), scratch);
+            let owner = self.owner_of(field(code, self.layout.code_filename));
             Some(Frame {
                 address,
                 code,
@@ -278,26 +297,24 @@ impl Interpreter {
         }
     }
 
-    /// Classifies a file, and leaves `scratch` empty.
+    /// Classifies a file.
     ///
     /// A launch under PyTorch passes dozens of frames, so answers are cached for all threads. An
     /// entry is one word, which needs no lock: a digest of the string, with the answer in its low
-    /// bits. The digest covers the hash and length, since a freed string's address may be reused.
+    /// bits.
     ///
     /// # Safety
     /// `filename` is a live `str`.
-    unsafe fn owner_of(&self, filename: Object, scratch: &mut Vec<u8>) -> Owner {
+    #[inline(always)]
+    unsafe fn owner_of(&self, filename: Object) -> Owner {
         const INDEX_BITS: u32 = 10;
         const ANSWER: u64 = 0b11;
         /// Multiplying by this spreads any change to the upper bits, which give the index.
         const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
         static CACHE: [AtomicU64; 1 << INDEX_BITS] = [const { AtomicU64::new(0) }; 1 << INDEX_BITS];
 
-        // SAFETY: every `str` has a length.
-        let length: u64 = unsafe { field(filename, layout::STRING_LENGTH) };
-        // SAFETY: every `str` has a hash, which is -1 until it is worked out.
-        let hash: u64 = unsafe { field(filename, layout::STRING_HASH) };
-        let identity = filename.addr() as u64 ^ hash ^ (length << 48);
+        // SAFETY: the caller's promise is the same.
+        let identity = unsafe { string_identity(filename) };
         let digest = identity.wrapping_mul(GOLDEN_RATIO) & !ANSWER;
         let entry = &CACHE[(digest >> (u64::BITS - INDEX_BITS)) as usize];
         let cached = entry.load(Relaxed);
@@ -306,11 +323,19 @@ impl Interpreter {
         }
 
         // SAFETY: the caller's promise is the same.
-        unsafe { self.write_string(filename, scratch) };
-        let owner = Owner::of(&String::from_utf8_lossy(scratch));
-        scratch.clear();
+        let owner = unsafe { self.owner_by_path(filename) };
         entry.store(digest | owner as u64, Relaxed);
         owner
+    }
+
+    /// # Safety
+    /// `filename` is a live `str`.
+    #[cold]
+    unsafe fn owner_by_path(&self, filename: Object) -> Owner {
+        let mut path = Vec::new();
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.write_string(filename, &mut path) };
+        Owner::of(&String::from_utf8_lossy(&path))
     }
 
     /// Appends a `str` as UTF-8. CPython's own conversion may allocate, which needs the GIL.
@@ -343,6 +368,19 @@ impl Interpreter {
             }
         }
     }
+}
+
+/// It covers the hash and the length, since a freed string's address may be reused.
+///
+/// # Safety
+/// `string` is a live `str`.
+#[inline(always)]
+unsafe fn string_identity(string: Object) -> u64 {
+    // SAFETY: every `str` has a length.
+    let length: u64 = unsafe { field(string, layout::STRING_LENGTH) };
+    // SAFETY: every `str` has a hash, which is -1 until it is worked out.
+    let hash: u64 = unsafe { field(string, layout::STRING_HASH) };
+    string.addr() as u64 ^ hash ^ (length << 48)
 }
 
 /// `write!` takes several times as long.

@@ -4,7 +4,7 @@ use std::hash::Hasher;
 use std::iter;
 use std::sync::LazyLock;
 
-use cuhost_cpython::layout::{EntryMark, LineSource, SHIM_OWNER};
+use cuhost_cpython::layout::{EntryMark, SHIM_OWNER};
 use cuhost_wire::PythonFrame;
 
 use super::interpreter::{Interpreter, MAX_FRAMES, Object, field};
@@ -26,14 +26,7 @@ pub fn hash_frames(hasher: &mut impl Hasher) {
             // New code may get the address of code that was freed, but hardly its table too.
             hasher.write_usize(code.addr());
             hasher.write_usize(field(code, layout.code_line_table));
-            match layout.line {
-                LineSource::FrameObject { last_instruction } => {
-                    hasher.write_u32(field(frame, last_instruction));
-                }
-                LineSource::Bytecode {
-                    frame_instruction, ..
-                } => hasher.write_usize(field(frame, frame_instruction)),
-            }
+            hasher.write_usize(interpreter.instruction_of(frame));
         }
     }
 }

@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use cuhost_wire::message::StepMark;
 
-use crate::ffi::guarded;
 use crate::process::{self, thread};
 
 static IS_WATCHED: AtomicBool = AtomicBool::new(false);
@@ -28,8 +27,7 @@ pub extern "C" fn cuhost_follow_windows() -> *const bool {
 }
 
 /// A process that uses neither CUDA nor NVTX, such as a DataLoader's worker, does not join for this.
-#[unsafe(no_mangle)]
-pub extern "C" fn cuhost_mark_step(source: u32, subject: u64) {
+pub fn mark_step(source: u32, subject: u64) {
     if process::joined().is_none() {
         return;
     }
@@ -38,5 +36,5 @@ pub extern "C" fn cuhost_mark_step(source: u32, subject: u64) {
         source,
         padding: 0,
     };
-    guarded(|| thread::send(&mark));
+    thread::send(&mark);
 }

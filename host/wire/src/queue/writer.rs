@@ -44,6 +44,14 @@ struct RecentText {
     id: TextId,
 }
 
+/// A text's id, which a caller may keep to spare itself the lookup. [`Writer::id_of`] checks it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SentText {
+    /// No writer has the default value.
+    numbering: u32,
+    id: TextId,
+}
+
 /// Writes one thread's messages straight to shared memory. It never waits: with no room, a call
 /// returns `None`, and the caller counts the loss.
 pub struct Writer {
@@ -59,6 +67,8 @@ pub struct Writer {
     texts_full: bool,
     texts: FxHashMap<Vec<u8>, TextId>,
     text_bytes: usize,
+    /// Tells these ids from those of every other writer, and from those that were forgotten.
+    numbering: u32,
     recent: [Option<RecentText>; RECENT_TEXTS],
     region: Arc<Region>,
     id: u32,
@@ -82,6 +92,7 @@ impl Writer {
             texts_full: false,
             texts: FxHashMap::default(),
             text_bytes: 0,
+            numbering: new_numbering(),
             recent: Default::default(),
             id: region.header().writers.fetch_add(1, Relaxed),
             region,
@@ -119,6 +130,19 @@ impl Writer {
             Some(bytes) => self.text(bytes),
             None => Some(TextId::NONE),
         }
+    }
+
+    /// Like [`text`](Self::text), for a caller that will need the same text again.
+    pub fn text_to_keep(&mut self, bytes: &[u8]) -> Option<SentText> {
+        let id = self.text(bytes)?;
+        let numbering = self.numbering;
+        Some(SentText { numbering, id })
+    }
+
+    /// Gives `None` if another writer sent the text, or if this one has forgotten it.
+    #[inline(always)]
+    pub fn id_of(&self, text: SentText) -> Option<TextId> {
+        (text.numbering == self.numbering).then_some(text.id)
     }
 
     /// Like [`optional_text`](Self::optional_text) for a C string.
@@ -194,6 +218,7 @@ impl Writer {
         self.texts.clear();
         self.text_bytes = 0;
         self.texts_full = false;
+        self.numbering = new_numbering();
     }
 
     /// Stamps and sends a message.
@@ -204,6 +229,12 @@ impl Writer {
             self.forget_texts();
         }
         sent
+    }
+
+    /// Like [`send`](Self::send), but the ids of texts still hold for the message that follows.
+    #[inline(always)]
+    pub fn send_ahead<M: Message>(&mut self, body: &M, tail: &[M::Tail]) -> Option<()> {
+        self.append(body, bytemuck::cast_slice(tail))
     }
 
     /// Sends activity records of one kind, at most [`MAX_TAIL_BYTES`] of them, or counts them lost.
@@ -311,6 +342,11 @@ impl Drop for Writer {
         }
         self.close_chunk(ChunkHeader::CLOSED | ChunkHeader::LAST);
     }
+}
+
+fn new_numbering() -> u32 {
+    static NEXT: AtomicU32 = AtomicU32::new(1);
+    NEXT.fetch_add(1, Relaxed)
 }
 
 /// Mixes an address's low bits, since both packed literals and aligned buffers must spread out.

@@ -31,7 +31,6 @@ def next_node():
 
 
 _GLIBCXX_USE_CXX11_ABI = True
-_nvtx = SimpleNamespace()
 _autograd = SimpleNamespace(
     _enable_profiler=enable,
     _disable_profiler=disable,

@@ -5,7 +5,7 @@ import os
 from types import SimpleNamespace
 
 from torch import autograd
-from torch._C import _nvtx, nodes, range_calls
+from torch._C import nodes, range_calls  # noqa: F401
 from torch.nn.modules.module import Module  # noqa: F401
 
 # As in PyTorch, the GIL is released during each call.
@@ -45,13 +45,6 @@ def run_backward(*_, meanwhile="", instead=None):
     return run(f"thread {{ {script} }}; join; {meanwhile}")
 
 
-def push(text):
-    range_calls.append(text)
-    run(f'push "{text}"')
-
-
-_nvtx.rangePushA = push
-_nvtx.rangePop = lambda: run("pop")
 autograd._engine_run_backward = run_backward
 backends = SimpleNamespace(cuda=SimpleNamespace(is_built=lambda: True))
 cuda = SimpleNamespace(CUDAGraph=CUDAGraph)

@@ -15,6 +15,8 @@ _C.__file__ = os.environ["FAKE_TORCH_LIBRARY"]
 _C.DisableTorchFunction = contextlib.nullcontext
 library = ctypes.CDLL(_C.__file__)
 library.run_operator.restype = ctypes.c_bool
+count_nodes = ctypes.CFUNCTYPE(ctypes.c_uint64)(_C.next_node)
+library.count_nodes_with(count_nodes)
 
 
 class Tensor:
@@ -50,12 +52,12 @@ def call(name, *arguments, body=lambda: None):
     return library.run_operator(ctypes.c_void_p(address(bytes(record))), ctypes.CFUNCTYPE(None)(body))
 
 
-def run_node(name, number, body):
+def run_node(name, number, body, hooks=lambda: None):
     """Returns how many callbacks the node had."""
     text = ctypes.create_string_buffer(name.encode())
     record = ctypes.create_string_buffer(struct.pack("Q", ctypes.addressof(text)), 308)
     struct.pack_into("q", record, INPUTS_OFFSET - 8, number)
-    return library.run_node(record, ctypes.CFUNCTYPE(None)(body))
+    return library.run_node(record, ctypes.c_int64(number), ctypes.CFUNCTYPE(None)(body), ctypes.CFUNCTYPE(None)(hooks))
 
 
 empty_strided = Tensor

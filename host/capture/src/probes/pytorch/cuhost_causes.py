@@ -13,7 +13,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from cuhost_guard import Hook, collector_function, say_turned_off
+from cuhost_guard import Hook, collector_builtin, say_turned_off
 from cuhost_operators import nvtx_config, replace_everywhere
 
 Function = Callable[..., Any]
@@ -24,9 +24,8 @@ THIS_FILE = sys._getframe().f_code
 OTHER, BACKWARD, OPTIMIZER = 0, 2, 3
 HIDES_NODES, CREATES_GRAPH, HAS_CLOSURE = 1, 2, 4
 
-announce_range = collector_function("cuhost_announce_range", ctypes.c_uint32, ctypes.c_uint32)
-task_runs = collector_function("cuhost_task_runs", ctypes.c_uint64)
-task_created = collector_function("cuhost_task_created", ctypes.c_uint64)
+task_runs = collector_builtin("task_runs")
+task_created = collector_builtin("task_created")
 
 # For each thread and each backward pass that it is inside, whether `NodeRanges` started the profiler for that pass.
 has_started: dict[int, list[bool]] = {}

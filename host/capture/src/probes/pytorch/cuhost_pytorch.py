@@ -23,7 +23,7 @@ import cuhost_operators
 import cuhost_shapes
 import cuhost_tensors
 import cuhost_watch
-from cuhost_causes import BACKWARD, HAS_CLOSURE, OPTIMIZER, OTHER, announce_range
+from cuhost_causes import BACKWARD, HAS_CLOSURE, OPTIMIZER, OTHER
 from cuhost_guard import Hook, collector, collector_builtin, hide_frame, say_note
 
 Function = Callable[..., Any]
@@ -45,8 +45,6 @@ def always() -> bool:
 
 # These are set once torch has been imported. Until then, and if that fails, every wrapper only passes its call on.
 is_compiling: Function = always
-push: Function = always
-pop: Function = always
 # The number that the next autograd node of this thread will get.
 next_node: Function = int
 # This is set where the collector observes operators.
@@ -54,22 +52,15 @@ passes: cuhost_shapes.Passes | None = None
 # Under --watch, this is true only inside a window. Between windows a wrapper does no more than mark a step.
 is_awake = ctypes.c_bool(True)
 
-# Each returns whether the thread is then inside a module.
+push_range = collector_builtin("push_range")
+pop_range = collector_builtin("pop_range")
+# This returns how many calls of modules the thread is then inside.
 enter_module = collector_builtin("enter_module")
 leave_module = collector_builtin("leave_module")
-is_in_module = collector_builtin("is_in_module")
 
-
-class Labelled:
-    """The methods of a dataclass would be generated outside this file, where the compiler sees them."""
-
-    def __init__(self, label: bytes, watcher: weakref.ref[Any]) -> None:
-        self.label = label
-        self.watcher = watcher
-
-
-# By id, since a module need not be hashable.
-labelled_modules: dict[int, Labelled] = {}
+# These are by id, since a module need not be hashable.
+module_labels: dict[int, bytes] = {}
+label_watchers: dict[int, list[weakref.ref[Any]]] = {}
 
 torch_hook = Hook("torch")
 module_hook = Hook("torch.nn.Module")
@@ -97,15 +88,13 @@ def after_import(module: ModuleType, switches: set[str]) -> None:
     elif RANGES in switches:
         # This early, so that torch.fx and the compiler take the wrapper for PyTorch's own method.
         with module_hook:
-            add_module_ranges(module.Module, cuhost_watch.mark_model_call if WATCH in switches else None)
+            add_module_ranges(module.Module, marks_steps=WATCH in switches)
 
 
 def instrument_torch(torch: ModuleType, switches: set[str]) -> None:
-    global push, pop, is_compiling, passes, is_awake
+    global is_compiling, passes, is_awake
     if not torch.backends.cuda.is_built():
         return
-    push = torch._C._nvtx.rangePushA
-    pop = torch._C._nvtx.rangePop
     is_compiling = torch.compiler.is_dynamo_compiling
 
     if WATCH in switches:
@@ -194,88 +183,104 @@ def wrap(
     return wrapper
 
 
-def end_range() -> None:
-    pop()
-
-
-def begin_pass(label: str, seed: int, is_backward: bool) -> None:
-    push(label)
-    if passes is not None:
-        cuhost_shapes.enter_pass(seed, is_backward)
-
-
-def end_pass() -> None:
-    if passes is not None:
-        cuhost_shapes.leave_pass()
-    pop()
-
-
 def with_range(label: str, function: Function) -> Function:
-    def begin(_: object) -> None:
-        announce_range(OTHER, 0)
-        push(label)
-
-    return wrap(function, Hook(label), begin, end_range)
+    encoded = label.encode()
+    return wrap(function, Hook(label), lambda _: push_range(encoded, OTHER, 0), pop_range)
 
 
 def with_backward_range(run_backward: Function) -> Function:
     def begin(args: tuple[Any, ...]) -> None:
-        announce_range(BACKWARD, cuhost_causes.backward_flags(args))
-        begin_pass("autograd.backward", 0, is_backward=True)
+        push_range(b"autograd.backward", BACKWARD, cuhost_causes.backward_flags(args))
+        if passes is not None:
+            cuhost_shapes.enter_backward()
 
-    return wrap(run_backward, Hook("autograd.backward"), begin, end_pass)
+    def end() -> None:
+        if passes is not None:
+            cuhost_shapes.leave_backward()
+        pop_range()
+
+    return wrap(run_backward, Hook("autograd.backward"), begin, end)
 
 
 def with_optimizer_range(step: Function, mark: Function | None) -> Function:
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
-        announce_range(OPTIMIZER, 0 if closure is None else HAS_CLOSURE)
-        begin_pass("optimizer.step", id(args[0]) if args else 0, is_backward=False)
+        push_range(b"optimizer.step", OPTIMIZER, 0 if closure is None else HAS_CLOSURE)
+        if passes is not None:
+            cuhost_shapes.enter_pass(id(args[0]) if args else 0)
 
-    return wrap(step, Hook("optimizer.step"), begin, end_pass, with_keywords=True, mark=mark)
+    def end() -> None:
+        if passes is not None:
+            cuhost_shapes.leave_pass()
+        pop_range()
+
+    return wrap(step, Hook("optimizer.step"), begin, end, with_keywords=True, mark=mark)
 
 
 def add_node_ranges(torch: ModuleType) -> None:
     global next_node
-    next_node = torch._C._autograd._get_sequence_nr
     if passes is not None:
-        collector.cuhost_follow_nodes()
+        # The collector follows the nodes itself.
+        next_node = cuhost_shapes.next_node
         return
+    next_node = torch._C._autograd._get_sequence_nr
     nodes = cuhost_causes.NodeRanges(torch)
     replace_backward(torch, lambda run_backward: wrap(run_backward, node_hook, nodes.begin, nodes.end))
 
 
-def add_module_ranges(module_class: Any, mark: Function | None) -> None:
+def add_module_ranges(module_class: Any, marks_steps: bool) -> None:
     call = module_class.__call__
-    module_class.__call__ = wrap(call, module_hook, begin_module_range, end_module_range, with_keywords=True, mark=mark)
+    module_class.__call__ = with_module_range(call, marks_steps)
     # The method is defined under another name, by which pickle looks for it.
     setattr(module_class, call.__name__, module_class.__call__)
 
 
-def begin_module_range(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    label = b"Module"
-    if args:
-        key = id(args[0])
-        if key not in labelled_modules:
-            label_modules(args[0])
-        label = labelled_modules[key].label
-    if passes is not None and not is_in_module():
-        passes.enter(args, kwargs)
-    enter_module(label, next_node())
+def with_module_range(call: Function, marks_steps: bool) -> Function:
+    """As `wrap`, but with no further frame: this runs for every module, and the collector knows a call by its frame."""
+    known_parts = cuhost_watch.parts
 
+    @functools.wraps(call)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return call(*args, **kwargs)
+        depth = 0
+        try:
+            if module_hook.is_on and torch_hook.is_on and args:
+                key = id(args[0])
+                if marks_steps and key not in known_parts:
+                    cuhost_watch.mark_model_call(args[0])
+                if is_awake.value:
+                    if key not in module_labels:
+                        label_modules(args[0])
+                    depth = enter_module(module_labels[key], next_node())
+                    if depth == 1 and passes is not None:
+                        passes.enter(args, kwargs)
+        except Exception as error:  # noqa: BLE001
+            module_hook.fail(error)
+        try:
+            return call(*args, **kwargs)
+        except BaseException as error:
+            hide_frame(error)
+            raise
+        finally:
+            try:
+                if depth:
+                    leave_module(next_node())
+                if depth == 1 and passes is not None:
+                    cuhost_shapes.leave_pass()
+            except Exception as error:  # noqa: BLE001
+                module_hook.fail(error)
 
-def end_module_range() -> None:
-    is_still_inside = leave_module(next_node())
-    if passes is not None and not is_still_inside:
-        cuhost_shapes.leave_pass()
+    return wrapper
 
 
 def label_modules(root: Any) -> None:
     for label, module in labelled_parts(root):
         key = id(module)
-        # A callback written in Python could swallow a Ctrl-C. This one gets the reference, as its default value.
-        forget = functools.partial(labelled_modules.pop, key)
-        labelled_modules[key] = Labelled(label.encode(errors="replace"), weakref.ref(module, forget))
+        # A callback written in Python could swallow a Ctrl-C. Each of these gets the reference, as its default value.
+        forgetters = [functools.partial(known.pop, key) for known in (label_watchers, module_labels)]
+        label_watchers[key] = [weakref.ref(module, forget) for forget in forgetters]
+        module_labels[key] = label.encode(errors="replace")
     cuhost_tensors.list_model(root)
 
 
@@ -302,18 +307,19 @@ def replace_backward(torch: ModuleType, make_wrapper: Callable[[Function], Funct
 
 
 def lending_line(run_backward: Function) -> Function:
-    lend = collector.cuhost_lend_python_line
+    lend = collector_builtin("lend_line")
+    take_back = collector_builtin("take_line_back")
     running: list[None] = []  # Checkpointing runs one backward pass inside another.
 
     def begin(_: object) -> None:
         if not running:
-            lend(1)
+            lend()
         running.append(None)
 
     def end() -> None:
         running.pop()
         if not running:
-            lend(0)
+            take_back()
 
     return wrap(run_backward, Hook("backward passes for their lines"), begin, end)
 
@@ -355,9 +361,8 @@ def name_recompilations(converter: ModuleType) -> None:
             if hook.is_on and not kwargs.get("skip_logging"):
                 # A reason starts with the number of the compilation whose guard it is, as in `0/1: `.
                 guard = str(reasons[0]).partition("\n")[0].split(": ", 1)[-1] if reasons else "unknown"
-                announce_range(OTHER, 0)
-                push(f"torch.compile recompiles: {guard[:300]}".encode(errors="replace").decode())
-                pop()
+                push_range(f"torch.compile recompiles: {guard[:300]}".encode(errors="replace"), OTHER, 0)
+                pop_range()
         return reasons
 
     converter.get_and_maybe_log_recompilation_reasons = explain_in_range  # type: ignore[attr-defined]
@@ -365,10 +370,7 @@ def name_recompilations(converter: ModuleType) -> None:
 
 def add_collection_ranges() -> None:
     """Python would run a pending signal's handler inside a callback written in Python, and discard what it raises."""
-    mark = collector.cuhost_mark_collection
-    mark.argtypes = [ctypes.py_object, ctypes.py_object]
-    mark.restype = None
-    gc.callbacks.append(mark)
+    gc.callbacks.append(collector_builtin("mark_collection"))
 
 
 collector.cuhost_hook_started()

@@ -11,7 +11,7 @@ import sys
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from cuhost_guard import Hook, collector, collector_function, say_note
+from cuhost_guard import Hook, collector, collector_builtin, say_note
 
 THIS_FILE = sys._getframe().f_code
 
@@ -34,28 +34,30 @@ class Layout(NamedTuple):
     int_tag: int
     bool_tag: int
     list_tag: int
+    node_number: int
+    node_pointer_words: int
 
 
 # From tools/torch_layouts.py.
 LAYOUTS = {
-    Build("2.3", False): Layout(184, 64, 168, 16, 37, 1, 3, 5, 9, 13),
-    Build("2.3", True): Layout(208, 64, 168, 16, 37, 1, 3, 5, 9, 13),
-    Build("2.4", False): Layout(184, 64, 168, 16, 37, 1, 3, 5, 9, 13),
-    Build("2.4", True): Layout(208, 64, 168, 16, 37, 1, 3, 5, 9, 13),
-    Build("2.5", False): Layout(184, 64, 168, 16, 37, 1, 3, 5, 9, 13),
-    Build("2.5", True): Layout(208, 64, 168, 16, 37, 1, 3, 5, 9, 13),
-    Build("2.6", False): Layout(184, 64, 168, 16, 44, 1, 3, 5, 9, 13),
-    Build("2.6", True): Layout(208, 64, 168, 16, 44, 1, 3, 5, 9, 13),
-    Build("2.7", True): Layout(208, 64, 168, 16, 45, 1, 3, 5, 9, 13),
-    Build("2.8", True): Layout(208, 64, 168, 16, 46, 1, 3, 5, 9, 13),
-    Build("2.9", True): Layout(208, 64, 168, 16, 46, 1, 3, 5, 10, 14),
-    Build("2.10", True): Layout(208, 64, 168, 16, 46, 1, 3, 5, 10, 14),
-    Build("2.11", True): Layout(208, 64, 168, 16, 46, 1, 3, 5, 10, 14),
-    Build("2.12", True): Layout(208, 64, 168, 16, 46, 1, 3, 5, 10, 14),
-    Build("2.13", True): Layout(208, 56, 160, 16, 46, 1, 3, 5, 10, 14),
-    Build("2.14", True): Layout(208, 56, 160, 16, 47, 1, 3, 5, 10, 14),
-    Build("2.15", True): Layout(208, 56, 160, 16, 47, 1, 3, 5, 10, 14),
-    Build("2.16", True): Layout(208, 56, 160, 16, 48, 1, 3, 5, 10, 14),
+    Build("2.3", False): Layout(184, 64, 168, 16, 37, 1, 3, 5, 9, 13, 24, 2),
+    Build("2.3", True): Layout(208, 64, 168, 16, 37, 1, 3, 5, 9, 13, 24, 2),
+    Build("2.4", False): Layout(184, 64, 168, 16, 37, 1, 3, 5, 9, 13, 24, 2),
+    Build("2.4", True): Layout(208, 64, 168, 16, 37, 1, 3, 5, 9, 13, 24, 2),
+    Build("2.5", False): Layout(184, 64, 168, 16, 37, 1, 3, 5, 9, 13, 24, 2),
+    Build("2.5", True): Layout(208, 64, 168, 16, 37, 1, 3, 5, 9, 13, 24, 2),
+    Build("2.6", False): Layout(184, 64, 168, 16, 44, 1, 3, 5, 9, 13, 24, 2),
+    Build("2.6", True): Layout(208, 64, 168, 16, 44, 1, 3, 5, 9, 13, 24, 2),
+    Build("2.7", True): Layout(208, 64, 168, 16, 45, 1, 3, 5, 9, 13, 24, 2),
+    Build("2.8", True): Layout(208, 64, 168, 16, 46, 1, 3, 5, 9, 13, 24, 2),
+    Build("2.9", True): Layout(208, 64, 168, 16, 46, 1, 3, 5, 10, 14, 24, 2),
+    Build("2.10", True): Layout(208, 64, 168, 16, 46, 1, 3, 5, 10, 14, 24, 2),
+    Build("2.11", True): Layout(208, 64, 168, 16, 46, 1, 3, 5, 10, 14, 24, 2),
+    Build("2.12", True): Layout(208, 64, 168, 16, 46, 1, 3, 5, 10, 14, 24, 2),
+    Build("2.13", True): Layout(208, 56, 160, 16, 46, 1, 3, 5, 10, 14, 16, 1),
+    Build("2.14", True): Layout(208, 56, 160, 16, 47, 1, 3, 5, 10, 14, 16, 1),
+    Build("2.15", True): Layout(208, 56, 160, 16, 47, 1, 3, 5, 10, 14, 16, 1),
+    Build("2.16", True): Layout(208, 56, 160, 16, 48, 1, 3, 5, 10, 14, 16, 1),
 }
 
 # In the order of `Functions` in host/collector/src/operators/torch.rs.
@@ -64,16 +66,27 @@ FUNCTIONS = [
     "_ZN2at16reenableCallbackEm",
     "_ZN2at15disableCallbackEm",
     "_ZNK2at14RecordFunction4nameEv",
+    "_ZN2at15sequence_number4peekEv",
+    "_ZN5torch8autograd16get_current_nodeEv",
 ]
+
+# A function's name does not show what it returns. These take a node's pointer, so each shows one length of that.
+SET_ACCUMULATOR = "_ZN5torch8autograd4impl20set_grad_accumulatorERKN2at6TensorE"
+TAKERS_OF_NODE_POINTERS = {
+    1: f"{SET_ACCUMULATOR}N3c1018weak_intrusive_ptrINS0_4NodeENS6_6detail34intrusive_target_default_null_typeIS8_EEEE",
+    2: f"{SET_ACCUMULATOR}St8weak_ptrINS0_4NodeEE",
+}
 
 # No more of a list's or a dictionary's items than this are looked at for their shapes.
 MOST_ITEMS = 16
-ALL_BITS = (1 << 64) - 1
 
 hook = Hook("PyTorch's operators for their shapes", say_note)
 
-enter_pass = collector_function("cuhost_enter_pass", ctypes.c_uint64, ctypes.c_bool)
-leave_pass = collector_function("cuhost_leave_pass")
+enter_pass = collector_builtin("enter_pass")
+leave_pass = collector_builtin("leave_pass")
+enter_backward = collector_builtin("enter_backward")
+leave_backward = collector_builtin("leave_backward")
+next_node = collector_builtin("next_node")
 
 
 class Passes:
@@ -87,7 +100,7 @@ class Passes:
         with hook, self.torch._C.DisableTorchFunction():
             shapes = self.shapes_in([*args[1:], *kwargs.values()], depth=1)
             seed = hash((*map(id, args[:1]), self.torch.is_grad_enabled(), *shapes))
-        enter_pass(seed & ALL_BITS, False)
+        enter_pass(seed)
 
     def shapes_in(self, values: list[Any], depth: int) -> list[Any]:
         """Only exact types are looked into, since a subclass could run the app's code."""
@@ -120,6 +133,8 @@ def install_and_check(torch: ModuleType, layout: Layout) -> bool:
     """A build between two releases may have another layout. So the collector first reads arguments that are known."""
     library = ctypes.CDLL(torch._C.__file__)
     addresses = [ctypes.cast(getattr(library, name), ctypes.c_void_p).value for name in FUNCTIONS]
+    if not hasattr(library, TAKERS_OF_NODE_POINTERS[layout.node_pointer_words]):
+        layout = layout._replace(node_pointer_words=0)
     arguments_were = collector.cuhost_arguments_were
     arguments_were.restype = ctypes.c_bool
 

@@ -6,7 +6,7 @@ import ctypes
 import sys
 from typing import Any
 
-from cuhost_guard import collector, collector_function
+from cuhost_guard import collector, collector_builtin
 
 THIS_FILE = sys._getframe().f_code
 
@@ -16,7 +16,7 @@ OPTIMIZER, MODEL, GRAPH = 0, 1, 2
 # Past this many, modules are forgotten and learnt again.
 MAX_MODULES = 1 << 17
 
-mark_step = collector_function("cuhost_mark_step", ctypes.c_uint32, ctypes.c_uint64)
+mark_step = collector_builtin("mark_step")
 
 # These are by id, so that no module is kept alive. A model is a module that is not known as a part of another.
 models: set[int] = set()
@@ -38,11 +38,8 @@ def mark_graph_replay(_args: object) -> None:
     mark_step(GRAPH, 0)
 
 
-def mark_model_call(args: tuple[Any, ...]) -> None:
-    """This runs for every call of every module, so a part costs only one lookup."""
-    if not args or id(args[0]) in parts:
-        return
-    model = args[0]
+def mark_model_call(model: Any) -> None:
+    """Takes a module that is not among `parts`."""
     if id(model) not in models:
         learn(model)
     mark_step(MODEL, id(model))

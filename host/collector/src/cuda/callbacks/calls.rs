@@ -18,7 +18,7 @@ use crate::cuda::{Flush, Tracer};
 use crate::ffi::c_bytes;
 use crate::process::thread::{self, Outbox, Thread};
 use crate::process::window;
-use crate::{launch_stacks, operators, python};
+use crate::{launch_stacks, operators};
 
 const CUDA_SUCCESS: u32 = 0;
 /// A query returns this for unfinished work. That is no failure, and the query still has a record.
@@ -66,31 +66,39 @@ impl Tracer {
             // SAFETY: the callback is still running.
             unsafe { self.before_work(plan.function, data) };
         }
-        if plan.passes_gate() {
-            thread::with(|thread| {
+        thread::with(|thread| {
+            if plan.passes_gate() {
                 leave_gate(thread);
                 thread.gate_pass = Some(LAUNCH_GATE.enter());
-            });
-        }
-        thread::with_outbox(|outbox| {
-            if plan.is_reported || (plan.is_probed && self.probes_calls.load(Relaxed)) {
-                // SAFETY: the callback is still running.
-                unsafe { self.report_entry(outbox, plan, data) };
             }
-            if let Some(work) = plan.launch {
+            if let Some(outbox) = &mut thread.outbox {
                 // SAFETY: the callback is still running.
-                unsafe {
-                    let is_captured = self.stream_captures.takes(plan.function, data);
-                    outbox.send_or_count(Lost::Launch, |outbox| {
-                        let line = python_line(outbox)?;
-                        if operators::are_wanted() {
-                            self.send_operator(outbox, plan, data, line, is_captured)?;
-                        }
-                        send_launch(outbox, plan, data, work, line, is_captured)
-                    });
-                }
+                unsafe { self.send_call(outbox, plan, data) };
             }
         });
+    }
+
+    #[inline]
+    unsafe fn send_call(&self, outbox: &mut Outbox, plan: &CallPlan, data: &ApiData) {
+        operators::send_running_node(outbox);
+        if plan.is_reported || (plan.is_probed && self.probes_calls.load(Relaxed)) {
+            // SAFETY: the callback is still running.
+            unsafe { self.report_entry(outbox, plan, data) };
+        }
+        let Some(work) = plan.launch else {
+            return;
+        };
+        // SAFETY: the callback is still running.
+        unsafe {
+            let is_captured = self.stream_captures.takes(plan.function, data);
+            outbox.send_or_count(Lost::Launch, |outbox| {
+                let line = python_line(outbox)?;
+                if operators::are_wanted() {
+                    self.send_operator(outbox, plan, data, line, is_captured)?;
+                }
+                send_launch(outbox, plan, data, work, line, is_captured)
+            });
+        }
     }
 
     #[inline]
@@ -257,8 +265,7 @@ fn python_line(outbox: &mut Outbox) -> Option<TextId> {
     if !outbox.collector.config.python_lines {
         return Some(TextId::NONE);
     }
-    let line = python::current_line(&mut outbox.bytes);
-    outbox.writer.optional_text(line)
+    outbox.lines.current(&mut outbox.writer)
 }
 
 #[inline]
@@ -299,19 +306,22 @@ unsafe fn send_launch(
     outbox.writer.send(&launch, &[])
 }
 
-unsafe fn send_entry(outbox: &mut Outbox, plan: &CallPlan, data: &ApiData) -> Option<()> {
-    let function = plan.function;
-    let context_id = if data.context.is_null() {
+pub(super) fn context_id(data: &ApiData) -> u32 {
+    if data.context.is_null() {
         ABSENT
     } else {
         data.context_id
-    };
+    }
+}
+
+unsafe fn send_entry(outbox: &mut Outbox, plan: &CallPlan, data: &ApiData) -> Option<()> {
+    let function = plan.function;
     let entry = ApiEnter {
         domain: function.domain as u32,
         callback_id: function.id,
         name: outbox.writer.text(function.name.as_bytes())?,
         correlation_id: data.correlation_id,
-        context_id,
+        context_id: context_id(data),
         // SAFETY: the callback is still running.
         symbol: unsafe { kernel_symbol(outbox, plan, data) }?,
         line: python_line(outbox)?,

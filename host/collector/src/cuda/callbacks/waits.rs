@@ -9,6 +9,7 @@ use cuhost_cupti::api::Function;
 use cuhost_cupti::callback::ApiData;
 use cuhost_wire::message::{ABSENT, WaitEnds, wait_type};
 
+use super::calls::context_id;
 use super::captures::{DEFAULT_STREAM, LEGACY_STREAM, PER_THREAD_STREAM, stream_of};
 use crate::cuda::Tracer;
 use crate::process::thread;
@@ -37,13 +38,10 @@ impl Tracer {
         let mut wait = WaitEnds {
             correlation_id: data.correlation_id,
             wait_type,
-            context_id: ABSENT,
+            context_id: context_id(data),
             stream_id: ABSENT,
             result: error.unwrap_or(0),
         };
-        if !data.context.is_null() {
-            wait.context_id = data.context_id;
-        }
         // A call that failed may have named no real stream.
         if error.is_none() {
             // SAFETY: the callback is still running, and the driver has just accepted the stream.

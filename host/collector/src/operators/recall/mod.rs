@@ -4,10 +4,15 @@
 //! round its loop with nothing new. A key whose description keeps changing is never trusted again. So that a
 //! program whose shapes always change is not always slowed, observing draws on a budget.
 
+mod places;
+
 use std::sync::Arc;
 use std::time::Instant;
 
+use cuhost_wire::{SentText, TextId, Writer};
 use rustc_hash::FxHashMap;
+
+use places::Places;
 
 /// Observing an operator costs about a microsecond. So this is 50 ms at once, and 2% over a long run.
 const BUDGET_OPERATORS: f64 = 50_000.0;
@@ -108,10 +113,12 @@ struct Place {
 }
 
 pub struct Recall {
-    places: FxHashMap<u64, Place>,
+    places: Places<Place>,
     /// The operator's name for each kernel. It stands in where a launch's arguments are not known.
     names: FxHashMap<u64, Memory>,
     texts: Vec<Arc<[u8]>>,
+    /// For each text, as it was last sent.
+    sent_texts: Vec<SentText>,
     text_numbers: FxHashMap<Arc<[u8]>, Description>,
     text_bytes: usize,
     is_observing: bool,
@@ -127,9 +134,10 @@ pub struct Recall {
 impl Recall {
     pub fn new(now: Instant) -> Recall {
         Recall {
-            places: FxHashMap::default(),
+            places: Places::default(),
             names: FxHashMap::default(),
             texts: Vec::new(),
+            sent_texts: Vec::new(),
             text_numbers: FxHashMap::default(),
             text_bytes: 0,
             is_observing: false,
@@ -146,8 +154,15 @@ impl Recall {
         self.is_observing
     }
 
-    pub fn text(&self, description: Description) -> &[u8] {
-        &self.texts[description.0 as usize]
+    /// Gives `None` if there was no room for the text.
+    #[inline]
+    pub fn text_id(&mut self, description: Description, writer: &mut Writer) -> Option<TextId> {
+        let number = description.0 as usize;
+        let sent = &mut self.sent_texts[number];
+        if writer.id_of(*sent).is_none() {
+            *sent = writer.text_to_keep(&self.texts[number])?;
+        }
+        writer.id_of(*sent)
     }
 
     /// Observes, whatever is left of the budget.
@@ -164,9 +179,9 @@ impl Recall {
     /// Notes the beginning of a pass, so that a new one is observed from its first operator.
     pub fn enter(&mut self, key: u64, now: impl FnOnce() -> Instant) {
         let may_use_a_gpu = self.launches > 0;
-        if may_use_a_gpu && !self.places.contains_key(&key) {
+        if may_use_a_gpu && !self.places.contains(key) {
             self.forget_if_full();
-            self.places.insert(key, Place::default());
+            self.places.visit(key);
             self.want_observation(now);
         }
     }
@@ -184,7 +199,7 @@ impl Recall {
 
     #[inline]
     fn recollect(&mut self, launch: &Sighting, now: impl FnOnce() -> Instant) -> Option<Known> {
-        let place = self.places.entry(launch.key).or_default();
+        let place = self.places.visit(launch.key);
         let last_seen = std::mem::replace(&mut place.last_seen, self.launches);
         match place.memory {
             Memory::NoOperator | Memory::Operator { .. } => return place.memory.known(false),
@@ -206,7 +221,7 @@ impl Recall {
     ) -> Option<Known> {
         let observed = self.memory_of(observation.description, observation.begins_call);
         self.learn_name(launch.kernel, observation);
-        let place = self.places.entry(launch.key).or_default();
+        let place = self.places.visit(launch.key);
         let last_seen = std::mem::replace(&mut place.last_seen, self.launches);
         let earlier = place.memory;
         let mut memory = earlier.merged(observed);
@@ -281,6 +296,7 @@ impl Recall {
             let text: Arc<[u8]> = text.into();
             self.text_bytes += text.len();
             self.texts.push(text.clone());
+            self.sent_texts.push(SentText::default());
             self.text_numbers.insert(text, description);
             description
         });
@@ -295,15 +311,16 @@ impl Recall {
         if self.places.len() >= MAX_KEYS {
             // Keys that were never observed are the bulk where shapes keep changing, and cost nothing to lose.
             self.places
-                .retain(|_, place| place.memory != Memory::Unobserved);
+                .retain(|place| place.memory != Memory::Unobserved);
             if self.places.len() >= MAX_KEYS / 2 {
-                self.places.clear();
+                self.places = Places::default();
             }
         }
         if self.text_bytes >= MAX_TEXT_BYTES || self.names.len() >= MAX_KEYS {
-            self.places.clear();
+            self.places = Places::default();
             self.names.clear();
             self.texts.clear();
+            self.sent_texts.clear();
             self.text_numbers.clear();
             self.text_bytes = 0;
         }

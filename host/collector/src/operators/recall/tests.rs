@@ -40,7 +40,8 @@ impl Program {
         };
         self.observed += u64::from(sighting.observation.is_some());
         let known = self.recall.see(&sighting, || self.now)?;
-        Some(String::from_utf8_lossy(self.recall.text(known.description)).into())
+        let text = &self.recall.texts[known.description.0 as usize];
+        Some(String::from_utf8_lossy(text).into())
     }
 
     /// Returns how many of the launches were described rightly. None may be described wrongly.

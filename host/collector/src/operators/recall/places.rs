@@ -1,0 +1,78 @@
+//! A map from keys that come in the same order again and again.
+//!
+//! Between two launches, the app pushes much of a hash table out of the processor's caches. So each entry knows
+//! the one that came after it last time, and those lie side by side.
+
+use rustc_hash::FxHashMap;
+
+struct Entry<T> {
+    key: u64,
+    follower: u32,
+    value: T,
+}
+
+#[derive(Default)]
+pub struct Places<T> {
+    entries: Vec<Entry<T>>,
+    numbers: FxHashMap<u64, u32>,
+    latest: usize,
+}
+
+impl<T: Default> Places<T> {
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn contains(&self, key: u64) -> bool {
+        self.numbers.contains_key(&key)
+    }
+
+    /// Returns the key's value, which is the default for a new key.
+    #[inline]
+    pub fn visit(&mut self, key: u64) -> &mut T {
+        let expected = self.entries.get(self.latest).map(|entry| entry.follower);
+        let has_key = |&number: &u32| self.entries[number as usize].key == key;
+        let number = expected.filter(has_key);
+        self.latest = number.unwrap_or_else(|| self.look_up(key)) as usize;
+        &mut self.entries[self.latest].value
+    }
+
+    fn look_up(&mut self, key: u64) -> u32 {
+        let number = *self.numbers.entry(key).or_insert_with(|| {
+            self.entries.push(Entry {
+                key,
+                follower: 0,
+                value: T::default(),
+            });
+            self.entries.len() as u32 - 1
+        });
+        self.entries[self.latest].follower = number;
+        number
+    }
+
+    pub fn retain(&mut self, keeps: impl Fn(&T) -> bool) {
+        for entry in std::mem::take(self).entries {
+            if keeps(&entry.value) {
+                *self.visit(entry.key) = entry.value;
+            }
+        }
+    }
+}
+
+#[test]
+fn a_key_keeps_its_value_in_any_order_and_through_a_purge() {
+    let mut places = Places::<u64>::default();
+    let mut expected = FxHashMap::<u64, u64>::default();
+    for turn in 0..10_000_u64 {
+        // A loop of seven keys, with a stranger now and then.
+        let key = if turn % 11 == 0 { turn % 97 } else { turn % 7 };
+        *places.visit(key) += 1;
+        *expected.entry(key).or_default() += 1;
+        assert_eq!(*places.visit(key), expected[&key]);
+        if turn % 1000 == 999 {
+            places.retain(|&count| count > 1);
+            expected.retain(|_, &mut count| count > 1);
+            assert_eq!(places.len(), expected.len());
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! `--python-lines`: the `file:line` of the user's Python code that is calling CUDA.
+//!
+//! A step asks hundreds of times, mostly from deep inside a model. So each thread remembers the text of each
+//! place, and the line outside each call of a module, which stands still until that call returns.
+
+use std::sync::RwLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use cuhost_cpython::Owner;
+use cuhost_wire::{SentText, TextId, Writer};
+
+use super::interpreter;
+use super::interpreter::{Frame, Interpreter, Object};
+
+const PLACE_BITS: u32 = 9;
+
+/// The line of the backward pass that is running.
+static LENT_LINE: RwLock<Vec<u8>> = RwLock::new(Vec::new());
+/// Tells that loan from all others. It is [`NO_LOAN`] while no line is lent.
+static LOAN: AtomicU64 = AtomicU64::new(NO_LOAN);
+const NO_LOAN: u64 = 0;
+
+/// A text that was sent, and the number of what it is the text of.
+#[derive(Clone, Copy, Default)]
+struct Remembered {
+    key: u64,
+    text: SentText,
+}
+
+#[derive(Clone, Copy)]
+struct Line {
+    owner: Owner,
+    text: SentText,
+}
+
+struct ModuleCall {
+    /// That of the hook's wrapper. It is only compared, since an interrupt may have ended the call unseen.
+    frame: Frame,
+    outside: Outside,
+}
+
+/// The best line among the frames outside a call.
+#[derive(Clone, Copy)]
+enum Outside {
+    Unknown,
+    Known(Option<Line>),
+}
+
+/// What one thread remembers.
+#[derive(Default)]
+pub struct Lines {
+    /// Each place has one slot, by its key. This is empty until the first line.
+    places: Vec<Remembered>,
+    lent: Remembered,
+    /// Outermost first.
+    calls: Vec<ModuleCall>,
+    scratch: Vec<u8>,
+}
+
+/// The queue has no room for a text.
+struct NoRoom;
+
+impl Lines {
+    /// Call this straight from the frame that wraps a module's call.
+    pub fn enter_module(&mut self) {
+        if let Some(frame) = interpreter().and_then(Interpreter::innermost_frame) {
+            self.end_call(frame);
+            let outside = Outside::Unknown;
+            self.calls.push(ModuleCall { frame, outside });
+        }
+    }
+
+    /// Call this from the same frame.
+    pub fn leave_module(&mut self) {
+        if let Some(frame) = interpreter().and_then(Interpreter::innermost_frame) {
+            self.end_call(frame);
+        }
+    }
+
+    /// With greenlets, a thread's calls don't end in order.
+    fn end_call(&mut self, frame: Frame) {
+        if let Some(place) = self.calls.iter().rposition(|call| call.frame == frame) {
+            self.calls.truncate(place);
+        }
+    }
+
+    /// Returns the calling thread's line, or [`TextId::NONE`]. Gives `None` if there was no room for its text.
+    pub fn current(&mut self, writer: &mut Writer) -> Option<TextId> {
+        let Some(interpreter) = interpreter() else {
+            return Some(TextId::NONE);
+        };
+        let top = interpreter.top_frame();
+        let own = self.best_line(interpreter, top, self.calls.len(), writer);
+        let own = own.ok()?;
+        // Inductor launches a compiled backward pass's kernels from nameless code.
+        let may_borrow = own.is_none_or(|line| line.owner < Owner::Package);
+        let lent = match may_borrow {
+            true => self.lent_line(writer).ok()?,
+            false => None,
+        };
+        match lent.or(own.map(|line| line.text)) {
+            Some(text) => writer.id_of(text),
+            None => Some(TextId::NONE),
+        }
+    }
+
+    /// Looks from `start` outwards, where the thread is inside the first `depth` of its calls.
+    fn best_line(
+        &mut self,
+        interpreter: &Interpreter,
+        start: Object,
+        depth: usize,
+        writer: &mut Writer,
+    ) -> Result<Option<Line>, NoRoom> {
+        let end = self.calls[..depth].last().map(|call| call.frame);
+        // SAFETY: `start` is null or one of this thread's frames.
+        let search = unsafe { interpreter.best_frame(start, end) };
+        if let Some(caller) = search.goes_on_from {
+            let outside = self.line_outside(interpreter, caller, depth - 1, writer)?;
+            let inner_owner = search.best.map(|frame| frame.owner);
+            if outside.map(|line| line.owner) > inner_owner {
+                return Ok(outside);
+            }
+        }
+        let Some(frame) = search.best else {
+            return Ok(None);
+        };
+        let text = self.text_of(interpreter, frame, writer)?;
+        let owner = frame.owner;
+        Ok(Some(Line { owner, text }))
+    }
+
+    /// `caller` is the frame that made the call at `place`.
+    fn line_outside(
+        &mut self,
+        interpreter: &Interpreter,
+        caller: Object,
+        place: usize,
+        writer: &mut Writer,
+    ) -> Result<Option<Line>, NoRoom> {
+        if let Outside::Known(line) = self.calls[place].outside
+            && line.is_none_or(|line| writer.id_of(line.text).is_some())
+        {
+            return Ok(line);
+        }
+        let line = self.best_line(interpreter, caller, place, writer)?;
+        self.calls[place].outside = Outside::Known(line);
+        Ok(line)
+    }
+
+    fn text_of(
+        &mut self,
+        interpreter: &Interpreter,
+        frame: Frame,
+        writer: &mut Writer,
+    ) -> Result<SentText, NoRoom> {
+        if self.places.is_empty() {
+            self.places.resize(1 << PLACE_BITS, Remembered::default());
+        }
+        // SAFETY: the frame was found just now, on this thread.
+        let key = unsafe { interpreter.place_of(frame) };
+        let slot = &mut self.places[key as usize % (1 << PLACE_BITS)];
+        // What `exec` compiles may be freed at once, and other code take its very addresses.
+        if slot.holds(key, writer) && frame.owner != Owner::Nameless {
+            return Ok(slot.text);
+        }
+        self.scratch.clear();
+        // SAFETY: as above.
+        unsafe { interpreter.write_line(frame, &mut self.scratch) };
+        let text = writer.text_to_keep(&self.scratch).ok_or(NoRoom)?;
+        *slot = Remembered { key, text };
+        Ok(text)
+    }
+
+    fn lent_line(&mut self, writer: &mut Writer) -> Result<Option<SentText>, NoRoom> {
+        let key = LOAN.load(Acquire);
+        if key == NO_LOAN {
+            return Ok(None);
+        }
+        if !self.lent.holds(key, writer) {
+            let Ok(line) = LENT_LINE.try_read() else {
+                return Ok(None);
+            };
+            let text = writer.text_to_keep(&line).ok_or(NoRoom)?;
+            self.lent = Remembered { key, text };
+        }
+        Ok(Some(self.lent.text))
+    }
+}
+
+impl Remembered {
+    fn holds(&self, key: u64, writer: &Writer) -> bool {
+        self.key == key && writer.id_of(self.text).is_some()
+    }
+}
+
+/// The hook calls this before a backward pass, whose kernels come from threads that run no Python. Until
+/// [`take_back`], those threads report the caller's line.
+pub fn lend() {
+    // Readers hold the lock for one short lookup. The bound is for a fork that caught one at it.
+    const ATTEMPTS: u32 = 1 << 16;
+    static LOANS: AtomicU64 = AtomicU64::new(NO_LOAN + 1);
+
+    let Some(interpreter) = interpreter() else {
+        return;
+    };
+    let Some(mut line) = (0..ATTEMPTS).find_map(|_| LENT_LINE.try_write().ok()) else {
+        return;
+    };
+    let top = interpreter.top_frame();
+    // SAFETY: that is null or this thread's frame.
+    let search = unsafe { interpreter.best_frame(top, None) };
+    if let Some(frame) = search.best {
+        line.clear();
+        // SAFETY: the frame was found just now, on this thread.
+        unsafe { interpreter.write_line(frame, &mut line) };
+        LOAN.store(LOANS.fetch_add(1, Relaxed), Release);
+    }
+}
+
+pub fn take_back() {
+    LOAN.store(NO_LOAN, Release);
+}
