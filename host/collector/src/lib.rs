@@ -22,6 +22,7 @@ mod ffi;
 mod globs;
 mod hooks;
 mod launch_stacks;
+mod loop_map;
 mod nvtx;
 mod operators;
 mod process;

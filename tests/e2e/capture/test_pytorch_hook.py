@@ -79,6 +79,33 @@ def test_ranges_and_lines_of_an_unannotated_script(cuhost, standin, torch_env, t
     assert ranges["gc: generation 2"] >= 1
 
 
+SHORT_LIVED = """\
+import sys, torch
+class Kept(torch.Module):
+    def forward(self):
+        torch.run("kernel Kept")
+class Loss(torch.Module):
+    def forward(self):
+        torch.run(f"kernel {type(self).__name__}")
+class Metric(Loss):
+    pass
+kept = Kept()
+for _ in range(1500):
+    kept()
+    Loss()()
+    Metric()()
+torch.run("sync")
+assert len(sys.modules["cuhost_pytorch"].module_watchers) == 1
+"""
+
+
+def test_a_module_at_the_address_of_one_that_is_gone_has_its_own_name(cuhost, standin, torch_env):
+    options = ["--pytorch", "--cupti", standin.cupti, "--plugin", "kernel_stats", "--opt", "group=name,range"]
+    report = cuhost.trace(*options, "--", sys.executable, "-c", SHORT_LIVED, env=torch_env)
+    rows = {(row["name"], row["range"], row["calls"]) for row in report.rows("kernel_stats", "kernels")}
+    assert rows == {(name, name, 1500) for name in ("Kept", "Loss", "Metric")}
+
+
 HOOKS = ["--pytorch-operators", "--python-lines"]
 
 # Each prints what it sees, which must be the same with and without cuhost.

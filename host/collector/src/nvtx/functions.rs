@@ -3,7 +3,6 @@
 //! Parameters have their C names, because `api_call` reports them by those.
 #![allow(non_snake_case)]
 
-use std::borrow::Cow;
 use std::ffi::{c_int, c_void};
 
 use super::description::Description;
@@ -39,16 +38,6 @@ pub struct Slot {
 #[inline]
 pub fn on_thread<T: Default>(body: impl FnOnce(&mut Thread) -> T) -> T {
     guarded(|| thread::with(body)).unwrap_or_default()
-}
-
-/// Opens a range of cuhost's own, in the default domain.
-pub fn push_range(thread: &mut Thread, name: &[u8]) {
-    let name = Some(Cow::Borrowed(name));
-    push(thread, DEFAULT, name.into());
-}
-
-pub fn pop_range(thread: &mut Thread) {
-    pop(thread, DEFAULT, Description::default());
 }
 
 fn create_resource(thread: &mut Thread, domain: Handle, resource: Option<&Resource>) -> Handle {

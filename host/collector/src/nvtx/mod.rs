@@ -8,6 +8,7 @@ mod description;
 mod extension;
 mod functions;
 mod names;
+mod own_ranges;
 mod parameters;
 mod ranges;
 mod registry;
@@ -24,7 +25,7 @@ use cuhost_wire::{Config, Trigger};
 use wildmatch::WildMatch;
 
 pub use copies::{take_over_copies, take_over_new_copies};
-pub use functions::{pop_range, push_range};
+pub use own_ranges::{pop_range, push_kept_name, push_range};
 pub use ranges::{RangeStacks, forget_triggers};
 pub use registry::{lock_for_fork, resend_category_names, unlock_after_fork};
 

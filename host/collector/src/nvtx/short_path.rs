@@ -5,8 +5,8 @@
 
 use std::ffi::c_int;
 
-use cuhost_wire::Writer;
 use cuhost_wire::message::{PlainPop, PlainPush};
+use cuhost_wire::{TextId, Writer};
 
 use super::functions::{nvtxRangePop, nvtxRangePushA};
 use super::ranges::flag;
@@ -25,13 +25,20 @@ pub fn replacement_for(name: &str) -> Option<usize> {
 
 extern "C" fn push(name: Narrow) -> c_int {
     let depth = with_default_stack(|writer, stack| {
-        let depth = u16::try_from(stack.len()).ok()?;
-        let name = name.id(writer)?.0 as u16;
-        writer.send(&PlainPush { name, depth }, &[])?;
-        stack.push(flag::NONE);
-        Some(depth.into())
+        let name = name.id(writer)?;
+        send_push(writer, stack, name)
     });
     depth.unwrap_or_else(|| nvtxRangePushA(name))
+}
+
+/// Returns the depth of the new range.
+#[inline(always)]
+pub fn send_push(writer: &mut Writer, stack: &mut Vec<u8>, name: TextId) -> Option<c_int> {
+    let depth = u16::try_from(stack.len()).ok()?;
+    let name = name.0 as u16;
+    writer.send(&PlainPush { name, depth }, &[])?;
+    stack.push(flag::NONE);
+    Some(depth.into())
 }
 
 extern "C" fn pop() -> c_int {

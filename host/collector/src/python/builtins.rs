@@ -10,7 +10,7 @@ use std::{ptr, slice};
 use cuhost_wire::message::{TaskCreated, TaskRuns};
 
 use super::interpreter::symbol;
-use super::{lines, ranges, watch};
+use super::{lines, modules, ranges, watch};
 use crate::ffi::{c_bytes, guarded};
 use crate::operators;
 use crate::process::thread;
@@ -57,15 +57,18 @@ macro_rules! builtins {
 }
 
 const BUILTINS: &[Builtin] = builtins! {
-    enter_module(label: bytes, next_node: int) => ranges::enter_module(label, next_node);
-    leave_module(next_node: int) => ranges::leave_module(next_node);
+    label_module(module: address, label: bytes) => modules::label(module, label);
+    // This one is called for a weak reference to a module that is gone.
+    forget_module(module: int, _reference: address) => modules::forget(module);
+    enter_module(module: address, next_node: int) => modules::enter(module, next_node);
+    leave_module(next_node: int) => modules::leave(next_node);
     push_range(label: bytes, role: int, flags: int) => ranges::push(label, role as u32, flags as u32);
     pop_range() => ranges::pop();
     // This one takes what `gc.callbacks` passes.
     mark_collection(is_start: phase, generation: info) => ranges::mark_collection(is_start, generation);
     task_runs(task: int) => thread::send(&TaskRuns { task });
     task_created(task: int) => thread::send(&TaskCreated { task });
-    lend_line() => lines::lend();
+    lend_line(_arguments: address) => lines::lend();
     take_line_back() => lines::take_back();
     enter_pass(seed: int) => operators::enter_pass(seed);
     leave_pass() => operators::leave_pass();
@@ -126,6 +129,11 @@ impl Cpython {
 /// # Safety
 /// For each of these, the caller holds the GIL, and the object outlives the result.
 impl Cpython {
+    /// What `id` gives.
+    unsafe fn address(&self, object: Object) -> Option<u64> {
+        Some(object.addr() as u64)
+    }
+
     /// Gives the lowest 64 bits.
     unsafe fn int(&self, object: Object) -> Option<u64> {
         // SAFETY: this takes any object.

@@ -20,6 +20,8 @@ static LENT_LINE: RwLock<Vec<u8>> = RwLock::new(Vec::new());
 /// Tells that loan from all others. It is [`NO_LOAN`] while no line is lent.
 static LOAN: AtomicU64 = AtomicU64::new(NO_LOAN);
 const NO_LOAN: u64 = 0;
+/// How many backward passes are running.
+static LENDERS: AtomicU64 = AtomicU64::new(0);
 
 /// A text that was sent, and the number of what it is the text of.
 #[derive(Clone, Copy, Default)]
@@ -195,13 +197,17 @@ impl Remembered {
     }
 }
 
-/// The hook calls this before a backward pass, whose kernels come from threads that run no Python. Until
-/// [`take_back`], those threads report the caller's line.
+/// The hook calls this before a backward pass, whose kernels come from threads that run no Python. Until the last
+/// [`take_back`], those threads report the line of the first caller.
 pub fn lend() {
     // Readers hold the lock for one short lookup. The bound is for a fork that caught one at it.
     const ATTEMPTS: u32 = 1 << 16;
     static LOANS: AtomicU64 = AtomicU64::new(NO_LOAN + 1);
 
+    // Checkpointing runs one backward pass inside another.
+    if LENDERS.fetch_add(1, Relaxed) > 0 {
+        return;
+    }
     let Some(interpreter) = interpreter() else {
         return;
     };
@@ -220,5 +226,7 @@ pub fn lend() {
 }
 
 pub fn take_back() {
-    LOAN.store(NO_LOAN, Release);
+    if LENDERS.fetch_sub(1, Relaxed) == 1 {
+        LOAN.store(NO_LOAN, Release);
+    }
 }

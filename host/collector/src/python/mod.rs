@@ -8,6 +8,7 @@ mod builtins;
 mod hook;
 mod interpreter;
 mod lines;
+mod modules;
 mod ranges;
 mod stack;
 mod watch;

@@ -139,6 +139,15 @@ impl Writer {
         Some(SentText { numbering, id })
     }
 
+    /// Like [`text`](Self::text), where `sent` is kept with `bytes` and with no others.
+    #[inline(always)]
+    pub fn kept_text(&mut self, sent: &mut SentText, bytes: &[u8]) -> Option<TextId> {
+        if sent.numbering != self.numbering {
+            *sent = self.text_to_keep(bytes)?;
+        }
+        Some(sent.id)
+    }
+
     /// Gives `None` if another writer sent the text, or if this one has forgotten it.
     #[inline(always)]
     pub fn id_of(&self, text: SentText) -> Option<TextId> {

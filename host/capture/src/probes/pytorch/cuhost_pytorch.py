@@ -54,13 +54,14 @@ is_awake = ctypes.c_bool(True)
 
 push_range = collector_builtin("push_range")
 pop_range = collector_builtin("pop_range")
-# This returns how many calls of modules the thread is then inside.
+label_module = collector_builtin("label_module")
+forget_module = collector_builtin("forget_module")
+# This returns how many calls of modules the thread is then inside, or 0 for a module that has no label.
 enter_module = collector_builtin("enter_module")
 leave_module = collector_builtin("leave_module")
 
-# These are by id, since a module need not be hashable.
-module_labels: dict[int, bytes] = {}
-label_watchers: dict[int, list[weakref.ref[Any]]] = {}
+# By id, since a module need not be hashable.
+module_watchers: dict[int, list[weakref.ref[Any]]] = {}
 
 torch_hook = Hook("torch")
 module_hook = Hook("torch.nn.Module")
@@ -245,16 +246,18 @@ def with_module_range(call: Function, marks_steps: bool) -> Function:
             return call(*args, **kwargs)
         depth = 0
         try:
-            if module_hook.is_on and torch_hook.is_on and args:
-                key = id(args[0])
-                if marks_steps and key not in known_parts:
+            is_on = module_hook.is_on and torch_hook.is_on and args
+            if is_on and marks_steps:
+                if id(args[0]) not in known_parts:
                     cuhost_watch.mark_model_call(args[0])
-                if is_awake.value:
-                    if key not in module_labels:
-                        label_modules(args[0])
-                    depth = enter_module(module_labels[key], next_node())
-                    if depth == 1 and passes is not None:
-                        passes.enter(args, kwargs)
+                is_on = is_awake.value
+            if is_on:
+                depth = enter_module(args[0], next_node())
+                if not depth:
+                    label_modules(args[0])
+                    depth = enter_module(args[0], next_node())
+                if depth == 1 and passes is not None:
+                    passes.enter(args, kwargs)
         except Exception as error:  # noqa: BLE001
             module_hook.fail(error)
         try:
@@ -276,11 +279,11 @@ def with_module_range(call: Function, marks_steps: bool) -> Function:
 
 def label_modules(root: Any) -> None:
     for label, module in labelled_parts(root):
+        # A callback written in Python could swallow a Ctrl-C. So the two that a module needs are built-ins.
         key = id(module)
-        # A callback written in Python could swallow a Ctrl-C. Each of these gets the reference, as its default value.
-        forgetters = [functools.partial(known.pop, key) for known in (label_watchers, module_labels)]
-        label_watchers[key] = [weakref.ref(module, forget) for forget in forgetters]
-        module_labels[key] = label.encode(errors="replace")
+        forgetters = [functools.partial(forget_module, key), functools.partial(module_watchers.pop, key)]
+        module_watchers[key] = [weakref.ref(module, forget) for forget in forgetters]
+        label_module(module, label.encode(errors="replace"))
     cuhost_tensors.list_model(root)
 
 
@@ -309,19 +312,7 @@ def replace_backward(torch: ModuleType, make_wrapper: Callable[[Function], Funct
 def lending_line(run_backward: Function) -> Function:
     lend = collector_builtin("lend_line")
     take_back = collector_builtin("take_line_back")
-    running: list[None] = []  # Checkpointing runs one backward pass inside another.
-
-    def begin(_: object) -> None:
-        if not running:
-            lend()
-        running.append(None)
-
-    def end() -> None:
-        running.pop()
-        if not running:
-            take_back()
-
-    return wrap(run_backward, Hook("backward passes for their lines"), begin, end)
+    return wrap(run_backward, Hook("backward passes for their lines"), lend, take_back)
 
 
 def add_loader_ranges(loader: ModuleType) -> None:

@@ -4,15 +4,13 @@
 //! round its loop with nothing new. A key whose description keeps changing is never trusted again. So that a
 //! program whose shapes always change is not always slowed, observing draws on a budget.
 
-mod places;
-
 use std::sync::Arc;
 use std::time::Instant;
 
 use cuhost_wire::{SentText, TextId, Writer};
 use rustc_hash::FxHashMap;
 
-use places::Places;
+use crate::loop_map::LoopMap;
 
 /// Observing an operator costs about a microsecond. So this is 50 ms at once, and 2% over a long run.
 const BUDGET_OPERATORS: f64 = 50_000.0;
@@ -113,7 +111,7 @@ struct Place {
 }
 
 pub struct Recall {
-    places: Places<Place>,
+    places: LoopMap<Place>,
     /// The operator's name for each kernel. It stands in where a launch's arguments are not known.
     names: FxHashMap<u64, Memory>,
     texts: Vec<Arc<[u8]>>,
@@ -134,7 +132,7 @@ pub struct Recall {
 impl Recall {
     pub fn new(now: Instant) -> Recall {
         Recall {
-            places: Places::default(),
+            places: LoopMap::default(),
             names: FxHashMap::default(),
             texts: Vec::new(),
             sent_texts: Vec::new(),
@@ -158,11 +156,7 @@ impl Recall {
     #[inline]
     pub fn text_id(&mut self, description: Description, writer: &mut Writer) -> Option<TextId> {
         let number = description.0 as usize;
-        let sent = &mut self.sent_texts[number];
-        if writer.id_of(*sent).is_none() {
-            *sent = writer.text_to_keep(&self.texts[number])?;
-        }
-        writer.id_of(*sent)
+        writer.kept_text(&mut self.sent_texts[number], &self.texts[number])
     }
 
     /// Observes, whatever is left of the budget.
@@ -313,11 +307,11 @@ impl Recall {
             self.places
                 .retain(|place| place.memory != Memory::Unobserved);
             if self.places.len() >= MAX_KEYS / 2 {
-                self.places = Places::default();
+                self.places = LoopMap::default();
             }
         }
         if self.text_bytes >= MAX_TEXT_BYTES || self.names.len() >= MAX_KEYS {
-            self.places = Places::default();
+            self.places = LoopMap::default();
             self.names.clear();
             self.texts.clear();
             self.sent_texts.clear();

@@ -12,13 +12,13 @@ struct Entry<T> {
 }
 
 #[derive(Default)]
-pub struct Places<T> {
+pub struct LoopMap<T> {
     entries: Vec<Entry<T>>,
     numbers: FxHashMap<u64, u32>,
     latest: usize,
 }
 
-impl<T: Default> Places<T> {
+impl<T: Default> LoopMap<T> {
     pub fn len(&self) -> usize {
         self.entries.len()
     }
@@ -61,18 +61,18 @@ impl<T: Default> Places<T> {
 
 #[test]
 fn a_key_keeps_its_value_in_any_order_and_through_a_purge() {
-    let mut places = Places::<u64>::default();
+    let mut map = LoopMap::<u64>::default();
     let mut expected = FxHashMap::<u64, u64>::default();
     for turn in 0..10_000_u64 {
         // A loop of seven keys, with a stranger now and then.
         let key = if turn % 11 == 0 { turn % 97 } else { turn % 7 };
-        *places.visit(key) += 1;
+        *map.visit(key) += 1;
         *expected.entry(key).or_default() += 1;
-        assert_eq!(*places.visit(key), expected[&key]);
+        assert_eq!(*map.visit(key), expected[&key]);
         if turn % 1000 == 999 {
-            places.retain(|&count| count > 1);
+            map.retain(|&count| count > 1);
             expected.retain(|_, &mut count| count > 1);
-            assert_eq!(places.len(), expected.len());
+            assert_eq!(map.len(), expected.len());
         }
     }
 }
