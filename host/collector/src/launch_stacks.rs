@@ -2,6 +2,7 @@
 //!
 //! Unwinding a stack of PyTorch takes as long as many launches, and a loop has the same stacks in every step. So a
 //! thread remembers where each stack's return addresses lie. If they all lie there again, it is the same stack.
+//! Many Python stacks, such as those of a model's layers, lead to one native stack, so the two are remembered apart.
 
 use std::ffi::{c_int, c_void};
 use std::hash::Hasher;
@@ -25,14 +26,18 @@ const RAREST_CHOICE: u64 = 1024;
 pub struct ThreadStacks {
     launches: u64,
     launched_before: FxHashSet<usize>,
-    /// By a hash of the Python frames, the depth of the native stack, and what was launched.
-    known: FxHashMap<u64, Vec<KnownStack>>,
+    /// By the depth of the native stack, and what was launched.
+    native: FxHashMap<(usize, usize), Vec<NativeStack>>,
     next_number: u32,
 }
 
-struct KnownStack {
-    number: u32,
+struct NativeStack {
+    /// The innermost frame comes first.
+    addresses: Vec<u64>,
+    /// Those by which it is recognised. This is empty if it can't be.
     returns: Vec<Return>,
+    /// The numbers of the whole stacks that have been sent, by a hash of their Python frames.
+    numbers: FxHashMap<u64, u32>,
 }
 
 #[derive(Clone, Copy)]
@@ -64,44 +69,67 @@ pub fn send_if_chosen(
     if which == LaunchStacks::Sampled && !stacks.chooses(launched) {
         return;
     }
+    if stacks.next_number == MAX_THREAD_STACKS {
+        stacks.next_number = 0;
+        stacks.native.clear();
+    }
     let mut hasher = FxHasher::default();
-    let depth = (&raw const hasher).addr();
-    hasher.write_usize(depth);
-    hasher.write_usize(launched);
     python::hash_frames(&mut hasher);
-    let key = hasher.finish();
+    let depth = (&raw const hasher).addr();
+
+    let candidates = stacks.native.entry((depth, launched)).or_default();
+    // SAFETY: they were all unwound at this depth.
+    let known = candidates
+        .iter()
+        .position(|known| unsafe { known.is_current() });
+    let place = known.unwrap_or_else(|| {
+        candidates.push(NativeStack::above(depth));
+        candidates.len() - 1
+    });
+    let native = &mut candidates[place];
 
     let message = |number| LaunchStack {
         correlation_id,
         number,
     };
-    // SAFETY: the key includes the stack's depth, and the innermost frame is checked first.
-    let is_current =
-        |known: &&KnownStack| known.returns.iter().all(|at| unsafe { at.is_in_place() });
-    if let Some(known) = stacks
-        .known
-        .get(&key)
-        .into_iter()
-        .flatten()
-        .find(is_current)
-    {
-        outbox.writer.send_ahead(&message(known.number), &[]);
+    if let Some(&number) = native.numbers.get(&hasher.finish()) {
+        outbox.writer.send_ahead(&message(number), &[]);
         return;
+    }
+    let number = stacks.next_number;
+    stacks.next_number += 1;
+    let bytes = describe(&native.addresses);
+    if outbox.writer.send_ahead(&message(number), &bytes).is_some() {
+        native.numbers.insert(hasher.finish(), number);
+    }
+    if native.returns.is_empty() {
+        candidates.pop();
+    }
+}
+
+impl NativeStack {
+    /// Unwinds the calling thread. What lies below `depth` is overwritten by the caller's next call.
+    fn above(depth: usize) -> NativeStack {
+        let mut returns = unwind();
+        let addresses = returns.iter().map(|at| at.address as u64).collect();
+        returns.retain(|at| at.slot.addr() > depth);
+        // SAFETY: these frames are on the stack now.
+        let can_be_recognised = returns.iter().all(|at| unsafe { at.is_in_place() });
+        if !can_be_recognised {
+            returns.clear();
+        }
+        NativeStack {
+            addresses,
+            returns,
+            numbers: FxHashMap::default(),
+        }
     }
 
-    let mut returns = unwind();
-    let bytes = describe(&returns);
-    let number = stacks.take_number();
-    if outbox.writer.send_ahead(&message(number), &bytes).is_none() {
-        return;
-    }
-    // What lies below this function's own frame is overwritten by its next call.
-    returns.retain(|at| at.slot.addr() > depth);
-    // SAFETY: these frames are on the stack now.
-    let can_be_recognised = returns.iter().all(|at| unsafe { at.is_in_place() });
-    if can_be_recognised && !returns.is_empty() {
-        let known = KnownStack { number, returns };
-        stacks.known.entry(key).or_default().push(known);
+    /// # Safety
+    /// The calling thread unwound it, at the depth that its stack has now.
+    unsafe fn is_current(&self) -> bool {
+        // SAFETY: the innermost frame is checked first.
+        self.returns.iter().all(|at| unsafe { at.is_in_place() })
     }
 }
 
@@ -115,15 +143,6 @@ impl ThreadStacks {
         let one_in = (self.launches / EARLY_CHOICES).clamp(1, RAREST_CHOICE);
         scrambled(self.launches).is_multiple_of(one_in)
     }
-
-    fn take_number(&mut self) -> u32 {
-        if self.next_number == MAX_THREAD_STACKS {
-            self.next_number = 0;
-            self.known.clear();
-        }
-        self.next_number += 1;
-        self.next_number - 1
-    }
 }
 
 /// Makes a count look random, so that the choice can't fall in step with a loop.
@@ -134,9 +153,9 @@ fn scrambled(count: u64) -> u64 {
 }
 
 /// The outer Python frames of a stack that is too long for one message are left out.
-fn describe(returns: &[Return]) -> Vec<u8> {
+fn describe(addresses: &[u64]) -> Vec<u8> {
     let mut frames = LaunchFrames {
-        return_addresses: returns.iter().map(|at| at.address as u64).collect(),
+        return_addresses: addresses.into(),
         python: python::named_frames(),
     };
     loop {

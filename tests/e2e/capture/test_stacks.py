@@ -23,7 +23,7 @@ SAMPLES = dump_options("stack_sample")
 THREADS = """\
 import ctypes, functools, multiprocessing, os, sys, threading, time
 def spin():
-    while True: pass
+    while goes_on: pass
 def naps():
     time.sleep(1000)
 def récupère(event):
@@ -38,10 +38,13 @@ if __name__ == "__main__":
     ends = [multiprocessing.Pipe() for _ in range(2)]
     for method, (end, _) in zip(("fork", "spawn"), ends):
         multiprocessing.get_context(method).Process(target=works, args=[end], daemon=True).start()
+    goes_on = True
     for target in (naps, sorts, functools.partial(récupère, threading.Event()), spin, spin):
-        threading.Thread(target=target, daemon=True).start()
+        # CPython 3.10 can crash if a thread drops the GIL while the interpreter ends.
+        threading.Thread(target=target, daemon=target is not spin).start()
     print(os.getpid(), flush=True)
     sys.stdin.readline()
+    goes_on = False
 """
 
 GENERATORS = """\

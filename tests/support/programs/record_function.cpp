@@ -59,8 +59,10 @@ uint64_t addGlobalCallback(RecordFunctionCallback callback) {
   return callbacks.size();
 }
 
-void disableCallback(uint64_t handle) { is_enabled.at(handle - 1) = false; }
-void reenableCallback(uint64_t handle) { is_enabled.at(handle - 1) = true; }
+void removeCallback(uint64_t handle) {
+  if (!is_enabled.at(handle - 1)) std::abort();
+  is_enabled[handle - 1] = false;
+}
 
 // Runs an operator, and returns whether it was observed.
 extern "C" bool run_operator(const RecordFunction &record, void (*body)()) {

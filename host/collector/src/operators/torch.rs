@@ -9,7 +9,7 @@ use std::mem::MaybeUninit;
 use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use bytemuck::Pod;
 
@@ -33,6 +33,7 @@ const OWNER_COUNT: usize = 8;
 const LEAST_OWNERS: u32 = 2;
 
 pub type Record = *const c_void;
+type EndCallback = extern "C" fn(record: Record, context: *mut c_void);
 
 /// Room for a smart pointer. C++ returns that through a hidden pointer, as C does a struct of this size.
 #[repr(C)]
@@ -48,10 +49,11 @@ pub enum RunningNode {
 }
 
 /// `at::RecordFunctionCallback`.
+#[derive(Clone, Copy)]
 #[repr(C)]
 struct Callback {
     start: extern "C" fn(),
-    end: extern "C" fn(record: Record, context: *mut c_void),
+    end: EndCallback,
     sampling_probability: f64,
     scopes: [bool; SCOPES],
     needs_inputs: bool,
@@ -59,13 +61,51 @@ struct Callback {
     needs_ids: bool,
 }
 
+/// A callback that is removed while it is off. PyTorch copies even a disabled one for each of autograd's nodes.
+struct Switchable {
+    callback: Callback,
+    /// PyTorch's handle, or 0 while it is off.
+    handle: AtomicU64,
+}
+
+impl Switchable {
+    fn new(scope: usize, start: extern "C" fn(), end: EndCallback) -> Switchable {
+        let callback = Callback {
+            start,
+            end,
+            sampling_probability: 1.0,
+            scopes: std::array::from_fn(|index| index == scope),
+            needs_inputs: scope == OPERATORS,
+            needs_outputs: false,
+            needs_ids: false,
+        };
+        let handle = AtomicU64::new(0);
+        Switchable { callback, handle }
+    }
+
+    /// No two threads may switch one callback at once.
+    fn switch(&self, on: bool, functions: &Functions) {
+        let handle = self.handle.load(Relaxed);
+        // SAFETY: both functions take PyTorch's lock for its callbacks, and a call under way has its own copy of
+        // them. The handle is PyTorch's own, and this library is never unloaded.
+        unsafe {
+            if on && handle == 0 {
+                let handle = (functions.add_callback)(self.callback);
+                self.handle.store(handle, Relaxed);
+            } else if !on && handle != 0 {
+                self.handle.store(0, Relaxed);
+                (functions.remove_callback)(handle);
+            }
+        }
+    }
+}
+
 /// Functions of libtorch. `cuhost_shapes.py` restates the fields.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Functions {
     add_callback: unsafe extern "C" fn(callback: Callback) -> u64,
-    enable_callback: unsafe extern "C" fn(handle: u64),
-    disable_callback: unsafe extern "C" fn(handle: u64),
+    remove_callback: unsafe extern "C" fn(handle: u64),
     name: unsafe extern "C" fn(record: Record) -> *const c_char,
     next_node: unsafe extern "C" fn() -> u64,
     running_node: unsafe extern "C" fn() -> NodePointer,
@@ -75,9 +115,9 @@ pub struct Torch {
     functions: Functions,
     layout: Layout,
     /// The callbacks that are on while operators are observed.
-    observers: [u64; 2],
+    observers: [Switchable; 2],
     /// The callback that reports autograd's nodes.
-    node_follower: u64,
+    node_follower: Switchable,
 }
 
 static TORCH: OnceLock<Torch> = OnceLock::new();
@@ -119,14 +159,14 @@ fn switch(on: bool) {
     };
     PERIOD.fetch_add(on.into(), Relaxed);
     IS_OBSERVING.store(on, Relaxed);
-    for handle in torch.observers {
-        torch.switch_callback(handle, on);
+    for observer in &torch.observers {
+        observer.switch(on, &torch.functions);
     }
 }
 
 impl Torch {
     pub fn follow_nodes(&self, on: bool) {
-        self.switch_callback(self.node_follower, on);
+        self.node_follower.switch(on, &self.functions);
     }
 
     /// The number that the calling thread's next autograd node will get.
@@ -160,15 +200,6 @@ impl Torch {
             return RunningNode::Other;
         }
         RunningNode::Numbered(number)
-    }
-
-    fn switch_callback(&self, handle: u64, on: bool) {
-        let function = match on {
-            true => self.functions.enable_callback,
-            false => self.functions.disable_callback,
-        };
-        // SAFETY: the handle is PyTorch's own, and the function takes PyTorch's lock for its callbacks.
-        unsafe { function(handle) };
     }
 
     /// # Safety
@@ -305,32 +336,18 @@ fn read_for_the_check(torch: &Torch, record: Record) -> Option<()> {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cuhost_begin_operator_check(functions: &Functions, layout: &Layout) {
     guarded(|| {
-        TORCH.get_or_init(|| {
-            let add = |scope: usize, start, end| {
-                let callback = Callback {
-                    start,
-                    end,
-                    sampling_probability: 1.0,
-                    scopes: std::array::from_fn(|index| index == scope),
-                    needs_inputs: scope == OPERATORS,
-                    needs_outputs: false,
-                    needs_ids: false,
-                };
-                // SAFETY: the caller vouches for the function, and this library is never unloaded.
-                unsafe { (functions.add_callback)(callback) }
-            };
-            let torch = Torch {
-                functions: *functions,
-                layout: *layout,
-                observers: [
-                    add(OPERATORS, start_operator, end),
-                    add(NODES, start_node, end),
-                ],
-                node_follower: add(NODES, start_followed_node, nodes::on_end),
-            };
-            torch.follow_nodes(false);
-            torch
+        let torch = TORCH.get_or_init(|| Torch {
+            functions: *functions,
+            layout: *layout,
+            observers: [
+                Switchable::new(OPERATORS, start_operator, end),
+                Switchable::new(NODES, start_node, end),
+            ],
+            node_follower: Switchable::new(NODES, start_followed_node, nodes::on_end),
         });
+        for observer in &torch.observers {
+            observer.switch(true, &torch.functions);
+        }
     });
 }
 

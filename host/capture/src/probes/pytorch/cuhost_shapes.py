@@ -63,8 +63,7 @@ LAYOUTS = {
 # In the order of `Functions` in host/collector/src/operators/torch.rs.
 FUNCTIONS = [
     "_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE",
-    "_ZN2at16reenableCallbackEm",
-    "_ZN2at15disableCallbackEm",
+    "_ZN2at14removeCallbackEm",
     "_ZNK2at14RecordFunction4nameEv",
     "_ZN2at15sequence_number4peekEv",
     "_ZN5torch8autograd16get_current_nodeEv",
