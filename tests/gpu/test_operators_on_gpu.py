@@ -12,9 +12,11 @@ RECORDING = ["--collect", "default,operator", "--record", "run.cuhost"]
 
 
 def test_each_kernel_has_its_operator_module_and_phase(cuhost, python):
-    cuhost.run(*RECORDING, "--capture-range", "cuda", "--", python, cases.PROGRAM, *cases.NETS, timeout=300)
-    for case in cases.NETS:
-        cases.check_case(Operators(cuhost, "run.cuhost", cases.NETS.index(case) + 1), case)
+    # After a reentrant pass, PyTorch calls back for every node. Before it, launches ask for theirs.
+    nets = sorted(cases.NETS, key=lambda case: case == "reentrant")
+    cuhost.run(*RECORDING, "--capture-range", "cuda", "--", python, cases.PROGRAM, *nets, timeout=300)
+    for window, case in enumerate(nets, 1):
+        cases.check_case(Operators(cuhost, "run.cuhost", window), case)
 
 
 def test_lightning_runs_all_phases_inside_its_optimizer(cuhost, python):

@@ -3,6 +3,7 @@
 mod heap;
 mod observers;
 mod reports;
+mod request;
 mod rotation;
 mod window_folders;
 
@@ -15,13 +16,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use crossbeam_channel::RecvTimeoutError;
-use cuhost_capture::{
-    Capture, CaptureOptions, Loading, PcSampling, Request, RunningProcess, Target, WatchOptions,
-    reads_event_ids,
-};
-use cuhost_engine::{Engine, LastReport, LiveListener, LiveRun, Needs, Options, Recorder};
-use cuhost_events::kinds::{launch_stack, stack_sample};
-use cuhost_events::{Projection, Subscription};
+use cuhost_capture::{Capture, Loading, Request, RunningProcess, Target};
+use cuhost_engine::{Engine, LastReport, LiveListener, LiveRun, Options, Recorder};
+use cuhost_events::Subscription;
 use cuhost_report::explain::Subject;
 
 use crate::exit_status;
@@ -30,7 +27,7 @@ use crate::flags::attach::AttachFlags;
 use crate::flags::capture::CaptureFlags;
 use crate::flags::collect;
 use crate::flags::report::ReportFlags;
-use crate::flags::watch::{WINDOW_DURATION, WatchFlags};
+use crate::flags::watch::WatchFlags;
 use crate::output::{self, Content, OutputFile};
 use observers::{ObserverFlags, Observers};
 use reports::WindowReports;
@@ -82,8 +79,28 @@ pub struct Job {
     pub target: Target,
     pub live: LiveFlags,
     pub report: ReportFlags,
-    /// Whether its windows are explained, as under `cuhost explain` and `--watch`.
+    /// Whether the command is `cuhost explain`.
     pub explains: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Tables,
+    Explanation,
+    /// Each window is explained in a folder of its own, and the run's own report is on its signs.
+    Watching,
+}
+
+impl Job {
+    fn purpose(&self) -> Purpose {
+        if self.live.watch.watch {
+            Purpose::Watching
+        } else if self.explains {
+            Purpose::Explanation
+        } else {
+            Purpose::Tables
+        }
+    }
 }
 
 impl Args {
@@ -101,7 +118,7 @@ impl Args {
             target,
             live: self.live,
             report: self.report,
-            explains: is_watched,
+            explains: false,
         })
     }
 }
@@ -116,24 +133,6 @@ impl LiveFlags {
             .get_arguments()
             .filter(|flag| flag.get_env().is_none() && flag.get_id() != "record");
         typed.map(|flag| flag.get_id().clone()).collect()
-    }
-
-    /// What the plugins need, and what the user wants kept for other plugins later.
-    fn to_collect(&self, of_plugins: &Needs) -> Needs {
-        let mut needs = of_plugins.clone();
-        for more in &self.collect {
-            needs.subscription.extend(more);
-        }
-        if self.record.is_some() || self.watch.watch {
-            needs.projection = Projection::everything();
-            // These have rows only where stacks are sampled.
-            needs.subscription.add(stack_sample::KIND, &[]);
-            needs.subscription.add(launch_stack::KIND, &[]);
-            if self.collect.is_empty() {
-                needs.subscription.extend(&Subscription::of_a_recording());
-            }
-        }
-        needs
     }
 }
 
@@ -174,6 +173,7 @@ fn words_of(target: &Target) -> Vec<OsString> {
 }
 
 pub fn run(mut job: Job) -> Result<u8> {
+    let purpose = job.purpose();
     let command = words_of(&job.target);
     let pid = match &job.target {
         Target::Process(process) => Some(process.pid),
@@ -188,42 +188,22 @@ pub fn run(mut job: Job) -> Result<u8> {
     job.options.output_dir = output::fill_in(&job.options.output_dir);
     let format = job.report.format();
     job.engine = job.engine.for_format(format);
-    let is_watched = job.live.watch.watch;
+    let is_watched = purpose == Purpose::Watching;
     let prepared = if is_watched {
         heap::keep_little_spare();
         job.engine.prepare_watched(&job.options)?
     } else {
         job.engine.prepare_live(&job.options)?
     };
-    let needs = job.live.to_collect(prepared.needs());
-    // Sampling inside kernels holds the app up, which a job in production must have asked for.
-    let may_sample_unasked =
-        job.explains && !is_watched && job.live.capture.kernels.leave_sampling_open();
-    let wants_stacks =
-        prepared.requires(stack_sample::KIND) || prepared.requires(launch_stack::KIND);
-    let stacks = job.live.capture.stacks.options(wants_stacks);
-    let mut capture_options = CaptureOptions::from(job.live.capture);
-    capture_options.stacks = stacks;
-    // An explanation's recording is not worth slowing the steps that it explains, and a watched job would stay slow for good.
-    let plugins_read_event_ids = reads_event_ids(&prepared.needs().projection);
-    capture_options.omits_event_ids = is_watched || (job.explains && !plugins_read_event_ids);
-    if may_sample_unasked {
-        capture_options.pc_sampling = PcSampling::WhereItHelps;
-    }
-    if job.explains || capture_options.pytorch.tensors {
-        // A command such as torchrun or a shell script doesn't show that it runs Python. The hooks
-        // do nothing in other programs, so they are on wherever cuhost starts the program.
-        capture_options.pytorch.pytorch |= pid.is_none();
-        capture_options.pytorch.python_lines = true;
-        capture_options.pytorch.tensors = true;
-    }
+    let needs = request::to_collect(&job.live, prepared.needs());
+    let mut capture_options =
+        request::capture_options(job.live.capture, purpose, &prepared, &job.target);
     if is_watched {
-        let samples_stacks = prepared.watches(stack_sample::KIND);
-        add_watching(
+        request::add_watching(
             &mut capture_options,
             &job.live.watch,
             &job.options,
-            samples_stacks,
+            &prepared,
         );
     }
     let duration = capture_options.duration;
@@ -247,8 +227,7 @@ pub fn run(mut job: Job) -> Result<u8> {
         None => None,
     };
     let subject = subject(recording.as_ref(), &command, pid);
-    // A watched run's windows have folders, and its own report is on its signs.
-    let explained = (job.explains && !is_watched).then(|| subject.clone());
+    let explained = (purpose == Purpose::Explanation).then(|| subject.clone());
     let reports = Arc::new(WindowReports::open(report_path, &job.report, explained)?);
     let listener: Arc<dyn LiveListener> = if is_watched {
         Arc::new(WindowFolders::new(
@@ -293,8 +272,12 @@ pub fn run(mut job: Job) -> Result<u8> {
     let last_report = finish_interruptibly(live);
     // The live view must give the terminal back before the report is printed.
     drop(observers);
-    let outcome = reports.finish(last_report);
-    if is_watched {
+    exit_code(purpose, app_status, reports.finish(last_report))
+}
+
+/// `outcome` says whether all checks passed, or why the report could not be given.
+fn exit_code(purpose: Purpose, app_status: u8, outcome: Result<bool>) -> Result<u8> {
+    if purpose == Purpose::Watching {
         // A scheduler must not take a job for failed because its profiler did.
         if let Err(error) = outcome {
             output::tell(format_args!("{error:#}"));
@@ -306,22 +289,6 @@ pub fn run(mut job: Job) -> Result<u8> {
         return Ok(app_status);
     }
     Ok(exit_status::of_check(all_passed))
-}
-
-/// `samples_stacks` says whether a plugin reads stack samples between windows.
-fn add_watching(
-    capture: &mut CaptureOptions,
-    flags: &WatchFlags,
-    analysis: &Options,
-    samples_stacks: bool,
-) {
-    let samples_stacks = samples_stacks && !capture.no_stack_probe && flags.watch_stack_rate > 0;
-    capture.duration.get_or_insert(WINDOW_DURATION);
-    capture.watch = Some(WatchOptions {
-        every: flags.every,
-        step: analysis.view.step.clone().filter(|glob| glob != "auto"),
-        stack_rate: samples_stacks.then_some(flags.watch_stack_rate),
-    });
 }
 
 /// What a further command would look at: the recording, if one is kept.
