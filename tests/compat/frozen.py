@@ -17,7 +17,7 @@ def version_of(release: Path) -> tuple[int, ...]:
 
 
 RELEASES = sorted(ROOT.glob("tests/compat/[0-9]*"), key=version_of)
-LANGUAGES = ["rust", "python", "js", "c"]
+LANGUAGES = ["rust", "python", "js", "c", "go"]
 LINE_WIDTH = 120
 
 

@@ -28,6 +28,7 @@ def sources(*languages: str) -> list[object]:
         pytest.param(release, name, id=f"{release.name}-{name}", marks=pytest.mark.xdist_group(f"source-{name}"))
         for release in RELEASES
         for name in languages
+        if (release, name) != (FIRST_RELEASE, "go")  # It had no SDK for Go.
     ]
 
 

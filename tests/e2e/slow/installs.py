@@ -59,8 +59,7 @@ def test_wheel_runs_the_main_job_and_needs_only_glibc_2_28(cuhost, standin, tmp_
     assert newest_glibc(extension) <= (2, 28)
 
 
-def test_wheel_has_the_python_package_which_finds_its_command(standin, tmp_path):
-    python = install_wheel(tmp_path).with_name("python")
+def check_python_api(python, standin, tmp_path):
     code = f"""
 import ctypes, cuhost
 with cuhost.profile() as run:
@@ -71,6 +70,10 @@ print(run.replay().table().rows[0]["name"])
     assert run(python, "-c", code, cwd=tmp_path, env=env) == "k\n"
 
 
+def test_wheel_has_the_python_package_which_finds_its_command(standin, tmp_path):
+    check_python_api(install_wheel(tmp_path).with_name("python"), standin, tmp_path)
+
+
 @pytest.mark.parametrize("series", [12, 13])
 def test_wheel_extra_brings_a_cupti_that_cuhost_finds(cuhost, standin, tmp_path, series):
     use(cuhost, install_wheel(tmp_path, f"[cu{series}]"))
@@ -79,15 +82,32 @@ def test_wheel_extra_brings_a_cupti_that_cuhost_finds(cuhost, standin, tmp_path,
     assert str(library) in cuhost.run("doctor", status=None, env=driver).stdout
 
 
-def test_cargo_install_from_git_runs_the_main_job(cuhost, standin, tmp_path):
-    """This installs the last commit, not the working tree."""
+def target_for_git_installs():
     # Cargo takes sources from git to be unchanging, so it would reuse cuhost's crates from any earlier build.
     target = TARGET / "from-git"
     stale = [f"{triple}{folder}" for triple in ["", "*-linux-*/"] for folder in ["*/.fingerprint/cuhost*", "embedded"]]
     for folder in {path.resolve() for pattern in stale for path in target.glob(pattern)}:
         shutil.rmtree(folder, ignore_errors=True)
-    source = ["--git", ROOT.as_uri(), "--rev", run("git", "rev-parse", "HEAD", cwd=ROOT).strip()]
-    build = ["--locked", "--profile", PROFILE, "--target-dir", target]
+    return target
+
+
+def last_commit():
+    """Both tests below install this, and not the working tree."""
+    return run("git", "rev-parse", "HEAD", cwd=ROOT).strip()
+
+
+def test_cargo_install_from_git_runs_the_main_job(cuhost, standin, tmp_path):
+    source = ["--git", ROOT.as_uri(), "--rev", last_commit()]
+    build = ["--locked", "--profile", PROFILE, "--target-dir", target_for_git_installs()]
     run("cargo", "install", *source, *build, "--root", tmp_path / "root", "cuhost", cwd=tmp_path)
     use(cuhost, tmp_path / "root/bin/cuhost")
+    check_main_job(cuhost, standin)
+
+
+def test_pip_install_from_git_has_the_command_and_the_python_package(cuhost, standin, tmp_path):
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    env = os.environ | {"CARGO_TARGET_DIR": str(target_for_git_installs())}
+    run(tmp_path / "venv/bin/pip", "install", f"git+{ROOT.as_uri()}@{last_commit()}", cwd=tmp_path, env=env)
+    check_python_api(tmp_path / "venv/bin/python", standin, tmp_path)
+    use(cuhost, tmp_path / "venv/bin/cuhost")
     check_main_job(cuhost, standin)
