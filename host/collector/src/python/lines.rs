@@ -75,7 +75,9 @@ impl Lines {
 
     /// Call this from the same frame.
     pub fn leave_module(&mut self) {
-        if let Some(frame) = interpreter().and_then(Interpreter::innermost_frame) {
+        if !self.calls.is_empty()
+            && let Some(frame) = interpreter().and_then(Interpreter::innermost_frame)
+        {
             self.end_call(frame);
         }
     }

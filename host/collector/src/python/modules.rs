@@ -13,7 +13,7 @@ use crate::{nvtx, operators};
 /// A map keeps at least this many entries of modules that are gone, since new ones often get their addresses.
 const KEPT_UNLABELLED: usize = 1024;
 
-/// Whoever holds this runs no Python and waits for nothing, so a fork can't leave it locked.
+/// Whoever holds this has the GIL and runs no Python, so a fork can't leave it locked.
 static MODULES: LazyLock<Mutex<Modules>> = LazyLock::new(Mutex::default);
 
 #[derive(Default)]
@@ -55,7 +55,9 @@ pub fn enter(address: u64, next_node: u64) -> u64 {
         if let Some(outbox) = &mut thread.outbox {
             // Checkpointing calls modules from inside a node.
             operators::send_running_node(outbox);
-            outbox.lines.enter_module();
+            if outbox.collector.config.python_lines {
+                outbox.lines.enter_module();
+            }
             outbox.send(&HookPush {
                 next_node,
                 role: hook_range::MODULE,

@@ -238,7 +238,6 @@ def add_module_ranges(module_class: Any, marks_steps: bool) -> None:
 
 def with_module_range(call: Function, marks_steps: bool) -> Function:
     """As `wrap`, but with no further frame: this runs for every module, and the collector knows a call by its frame."""
-    known_parts = cuhost_watch.parts
 
     @functools.wraps(call)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -248,7 +247,7 @@ def with_module_range(call: Function, marks_steps: bool) -> Function:
         try:
             is_on = module_hook.is_on and torch_hook.is_on and args
             if is_on and marks_steps:
-                if id(args[0]) not in known_parts:
+                if id(args[0]) not in cuhost_watch.parts:
                     cuhost_watch.mark_model_call(args[0])
                 is_on = is_awake.value
             if is_on:
