@@ -245,7 +245,7 @@ def with_module_range(call: Function, marks_steps: bool) -> Function:
             return call(*args, **kwargs)
         depth = 0
         try:
-            is_on = module_hook.is_on and torch_hook.is_on and args
+            is_on = module_hook.is_on and torch_hook.is_on and len(args) > 0
             if is_on and marks_steps:
                 if id(args[0]) not in cuhost_watch.parts:
                     cuhost_watch.mark_model_call(args[0])
