@@ -2,6 +2,7 @@
 //!
 //! It is a library so that the Python package can take the same flags, through [`embed`].
 
+mod allocator;
 mod args;
 mod commands;
 mod config;

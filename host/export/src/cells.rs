@@ -96,6 +96,12 @@ impl Levelled {
     #[inline]
     fn push_run(&mut self, Run { value, rows }: Run) {
         let definition = i16::from(value.is_some());
+        // Neighbouring kernels seldom have the same name, and a push is much quicker than a fill.
+        if let (Some(value), 1) = (value, rows) {
+            self.definitions.push(definition);
+            self.values.push(value.cast_signed());
+            return;
+        }
         self.definitions.extend(repeat_n(definition, rows));
         if let Some(value) = value {
             self.values.extend(repeat_n(value.cast_signed(), rows));

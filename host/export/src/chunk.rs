@@ -10,7 +10,7 @@ use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
 use crate::cells::{Cells, Levelled};
-use crate::text_chunk;
+use crate::dictionary;
 use crate::texts::Texts;
 
 /// A column chunk that is ready to be appended to a row group.
@@ -31,11 +31,16 @@ impl Chunk {
             cells.repetitions.resize(cells.definitions.len(), 0);
         }
         let mut sink = TrackedWrite::new(Vec::new());
-        let pages = Box::new(SerializedPageWriter::new(&mut sink));
-        let description = if column.physical_type() == PhysicalType::BYTE_ARRAY {
-            text_chunk::write(&cells, column, texts, pages)?
+        let mut pages = SerializedPageWriter::new(&mut sink);
+        let has_dictionary = match column.physical_type() {
+            PhysicalType::BYTE_ARRAY => true,
+            PhysicalType::INT64 => properties.dictionary_enabled(column.path()),
+            _ => false,
+        };
+        let description = if has_dictionary {
+            dictionary::write(&cells, column, texts, &mut pages)?
         } else {
-            write_numbers(&cells, column, properties, pages)?
+            write_numbers(&cells, column, properties, Box::new(pages))?
         };
         Ok(Chunk {
             bytes: sink.into_inner()?.into(),
@@ -44,7 +49,7 @@ impl Chunk {
     }
 }
 
-pub fn write_numbers(
+fn write_numbers(
     cells: &Levelled,
     column: ColumnDescPtr,
     properties: WriterPropertiesPtr,

@@ -7,13 +7,14 @@
 mod arrow;
 mod cells;
 mod chunk;
+mod dictionary;
 mod fields;
+mod hybrid;
 mod partition;
 mod resolver;
 mod runs;
 #[cfg(test)]
 mod tests;
-mod text_chunk;
 mod texts;
 mod threads;
 

@@ -83,6 +83,18 @@ proptest! {
     }
 
     #[test]
+    fn integers_are_read_back(runs in any_runs(prop::option::of(any::<i64>())), distinct in prop::sample::select(vec![0, 3, 300, 70_000i64])) {
+        let mut rows = expanded(&runs);
+        rows.splice(1..1, (0..distinct).map(Some));
+        let mut cells = Cells::default();
+        for row in &rows {
+            cells.push_run(row.map(i64::cast_unsigned), 1);
+        }
+        let expected = rows.into_iter().map(|row| row.map_or(Field::Null, Field::Long));
+        prop_assert_eq!(through_parquet("optional int64 bytes;", cells, &Texts::default()), Vec::from_iter(expected));
+    }
+
+    #[test]
     fn lists_are_read_back(runs in any_runs(prop::collection::vec("[ab]{0,2}", 0..4))) {
         let mut texts = Texts::default();
         let mut cells = Cells::default();
