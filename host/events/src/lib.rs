@@ -20,6 +20,7 @@ mod string_cache;
 mod strings;
 mod table;
 mod text;
+mod vectors;
 
 pub use batch::{BATCH_ROWS, Batch, BatchBuilder, Row};
 pub use column::{ColumnData, Scalar, Values};
@@ -37,3 +38,4 @@ pub use string_cache::{Remap, StringCache};
 pub use strings::{Interner, LOCAL_STRING, STABLE_STRING_BYTES, StringId, StringLog, Strings};
 pub use table::{RowWriter, Table};
 pub use text::{NotText, decode_text};
+pub use vectors::vectorised;

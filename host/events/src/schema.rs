@@ -4,6 +4,8 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::LazyLock;
 
+use rustc_hash::FxHashMap;
+
 use crate::generated::{ENUMERATIONS, KINDS};
 
 /// A kind of event. Its number may change between builds; files hold its name.
@@ -129,7 +131,9 @@ impl KindId {
     }
 
     pub fn named(name: &str) -> Option<KindId> {
-        Self::all().find(|kind| kind.name() == name)
+        static KINDS_BY_NAME: LazyLock<FxHashMap<&str, KindId>> =
+            LazyLock::new(|| KindId::all().map(|kind| (kind.name(), kind)).collect());
+        KINDS_BY_NAME.get(name).copied()
     }
 
     pub fn index(self) -> usize {
@@ -163,7 +167,12 @@ impl KindId {
     }
 
     pub fn column(self, name: &str) -> Option<ColumnId> {
-        self.columns().find(|column| column.name() == name)
+        static COLUMNS_BY_NAME: LazyLock<Vec<FxHashMap<&str, ColumnId>>> = LazyLock::new(|| {
+            let with_name = |column: ColumnId| (column.name(), column);
+            let columns_of = |kind: KindId| kind.columns().map(with_name).collect();
+            KindId::all().map(columns_of).collect()
+        });
+        COLUMNS_BY_NAME[self.index()].get(name).copied()
     }
 
     /// For a child table, its `parent` column and the kind that the column points into.

@@ -68,6 +68,15 @@ impl Table {
         self.columns[column.index()] = Some(data);
     }
 
+    /// Makes the other columns null throughout, and frees their memory.
+    pub fn retain_columns(&mut self, keep: impl Fn(ColumnId) -> bool) {
+        for (column, data) in self.kind.columns().zip(&mut self.columns) {
+            if data.is_some() && !keep(column) {
+                *data = None;
+            }
+        }
+    }
+
     /// Adds a row, null until its columns are set.
     #[inline]
     pub fn push_row(&mut self) -> RowWriter<'_> {

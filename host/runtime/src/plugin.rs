@@ -189,7 +189,7 @@ impl Plugin {
     pub(crate) fn columns_used(&self) -> BTreeSet<ColumnId> {
         let can_read_any = self.imported_columns.len() >= ColumnId::all().count();
         if can_read_any {
-            return self.sandbox.state().columns_read.clone();
+            return self.sandbox.state().columns_read.iter().copied().collect();
         }
         self.columns().collect()
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 use cuhost_events::{Batch, ColumnId, Label, LabelName, MaskError, Selection};
+use rustc_hash::FxHashSet;
 use wasmtime::component::ResourceTable;
 use wasmtime::error::Context;
 use wasmtime::{ResourceLimiter, Result, bail, format_err};
@@ -55,7 +56,7 @@ pub(crate) struct State {
     /// The plugin's own clock, which moves only when it is read.
     pub clock_ns: u64,
     /// The columns that it has read so far.
-    pub columns_read: BTreeSet<ColumnId>,
+    pub columns_read: FxHashSet<ColumnId>,
     /// Set where the plugin is the Python interpreter.
     pub script: Option<Arc<Script>>,
     /// Why the interpreter could not load its script.
@@ -97,7 +98,7 @@ impl State {
             files: Files::new(output, limits),
             memory: Allowance::new(limits.max_memory, "its memory (--max-memory)"),
             clock_ns: 0,
-            columns_read: BTreeSet::new(),
+            columns_read: FxHashSet::default(),
             script: compiled.script.clone(),
             load_error: None,
             wasi: link::wasi::context(settings, &log)?,

@@ -2,6 +2,8 @@
 
 use std::io;
 
+use cuhost_events::vectorised;
+
 use super::varint::{self, Input};
 use super::{Malformed, Parsed};
 
@@ -61,6 +63,8 @@ pub fn repeats_its_start(bytes: &[u8], period: usize) -> bool {
 pub struct Unpacker {
     zstd: zstd::bulk::Decompressor<'static>,
     bytes: Vec<u8>,
+    planes: [Vec<u8>; 4],
+    joined: Vec<u32>,
 }
 
 impl Unpacker {
@@ -74,16 +78,51 @@ impl Unpacker {
         if stored.len() == length {
             return Ok(stored);
         }
-        self.bytes.clear();
-        if let [byte] = stored {
-            self.bytes.resize(length, *byte);
-        } else {
-            self.bytes.reserve(length);
-            let unpacked = self.zstd.decompress_to_buffer(stored, &mut self.bytes);
-            if unpacked.ok() != Some(length) {
-                return Err(Malformed("a block does not decompress to its stated size"));
-            }
-        }
+        unpack(&mut self.zstd, stored, length, &mut self.bytes)?;
         Ok(&self.bytes)
     }
+
+    /// Reads `count` blocks of `length` bytes, up to four, and joins them as the bytes of numbers, lowest first.
+    pub fn get_planes(&mut self, input: &mut Input, count: usize, length: usize) -> Parsed<&[u32]> {
+        for (place, plane) in self.planes.iter_mut().enumerate() {
+            let stored = if place < count { input.bytes()? } else { &[0] };
+            unpack(&mut self.zstd, stored, length, plane)?;
+        }
+        self.joined.resize(length, 0);
+        let [first, second, third, fourth] = &self.planes;
+        vectorised(|| join(&mut self.joined, [first, second], [third, fourth]));
+        Ok(&self.joined)
+    }
+}
+
+#[inline(always)]
+fn join(numbers: &mut [u32], low_planes: [&[u8]; 2], high_planes: [&[u8]; 2]) {
+    let half = |(&low, &high): (&u8, &u8)| u32::from(u16::from_le_bytes([low, high]));
+    let low_halves = low_planes[0].iter().zip(low_planes[1]).map(half);
+    let high_halves = high_planes[0].iter().zip(high_planes[1]).map(half);
+    for (number, (low, high)) in numbers.iter_mut().zip(low_halves.zip(high_halves)) {
+        *number = low | high << 16;
+    }
+}
+
+/// Replaces what `bytes` holds with the `length` bytes that a block stands for.
+fn unpack(
+    zstd: &mut zstd::bulk::Decompressor,
+    stored: &[u8],
+    length: usize,
+    bytes: &mut Vec<u8>,
+) -> Parsed<()> {
+    bytes.clear();
+    if stored.len() == length {
+        bytes.extend_from_slice(stored);
+    } else if let [byte] = stored {
+        bytes.resize(length, *byte);
+    } else {
+        bytes.reserve(length);
+        let unpacked = zstd.decompress_to_buffer(stored, bytes);
+        if unpacked.ok() != Some(length) {
+            return Err(Malformed("a block does not decompress to its stated size"));
+        }
+    }
+    Ok(())
 }

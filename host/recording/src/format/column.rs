@@ -7,7 +7,7 @@
 
 use std::io;
 
-use cuhost_events::{ColumnData, ColumnType, Values};
+use cuhost_events::{ColumnData, ColumnType, Values, vectorised};
 
 use super::block::{self, FOR_NOISE, FOR_PATTERNS, FOR_SPEED, Packer, Unpacker};
 use super::coding::{Coding, significant_bits};
@@ -230,14 +230,13 @@ pub fn get_small(
     if flags.has_nulls || flags.delta || !must_fit {
         return Ok(None);
     }
-    let mut values = vec![minimum as u32; rows];
-    for plane in 0..flags.planes {
-        let bytes = unpacker.get(&mut input, rows)?;
-        for (value, &byte) in values.iter_mut().zip(bytes) {
-            *value += u32::from(byte) << (8 * plane);
-        }
+    let minimum = minimum as u32;
+    if flags.planes == 0 {
+        return Ok(Some(vec![minimum; rows]));
     }
-    Ok(Some(values))
+    let residuals = unpacker.get_planes(&mut input, flags.planes.into(), rows)?;
+    let values = residuals.iter().map(|residual| minimum + residual);
+    Ok(Some(vectorised(|| values.collect())))
 }
 
 /// Reads any column, by undoing the writer's steps from the last to the first.
@@ -264,13 +263,7 @@ pub fn get(
         valid_rows = validity.iter().map(|&valid| usize::from(valid)).sum();
     }
 
-    let mut values = vec![minimum; valid_rows];
-    for plane in 0..flags.planes {
-        let bytes = unpacker.get(&mut input, valid_rows)?;
-        for (value, &byte) in values.iter_mut().zip(bytes) {
-            *value = value.wrapping_add(u64::from(byte) << (8 * plane));
-        }
-    }
+    let mut values = get_residuals(&mut input, unpacker, flags.planes, valid_rows, minimum)?;
     if let Some(origin) = origin {
         sum_differences(&mut values, origin);
     }
@@ -278,9 +271,32 @@ pub fn get(
         values = restore_nulls(values, &validity);
     }
     if let Some(base) = base {
-        add_base(&mut values, base, &validity);
+        vectorised(|| add_base(&mut values, base, &validity));
     }
     Ok(Decoded { values, validity })
+}
+
+/// Reads `planes` planes of `count` numbers, and adds `minimum` to each.
+fn get_residuals(
+    input: &mut Input,
+    unpacker: &mut Unpacker,
+    planes: u8,
+    count: usize,
+    minimum: u64,
+) -> Parsed<Vec<u64>> {
+    if planes == 0 {
+        return Ok(vec![minimum; count]);
+    }
+    let low_halves = unpacker.get_planes(input, planes.min(4).into(), count)?;
+    let widen = |&low: &u32| minimum.wrapping_add(low.into());
+    let mut values = vectorised(|| Vec::from_iter(low_halves.iter().map(widen)));
+    if planes > 4 {
+        let high_halves = unpacker.get_planes(input, (planes - 4).into(), count)?;
+        for (value, &high) in values.iter_mut().zip(high_halves) {
+            *value = value.wrapping_add(u64::from(high) << 32);
+        }
+    }
+    Ok(values)
 }
 
 fn sum_differences(values: &mut [u64], origin: u64) {
@@ -302,6 +318,7 @@ fn restore_nulls(valid_values: Vec<u64>, validity: &[u8]) -> Vec<u64> {
     values
 }
 
+#[inline(always)]
 fn add_base(values: &mut [u64], base: &[u64], validity: &[u8]) {
     for (value, base) in values.iter_mut().zip(base) {
         *value = value.wrapping_add(*base);

@@ -1,7 +1,9 @@
 //! Checks every string id and row link of a batch that was read, so that its consumers can index by
 //! them whatever the file held.
 
-use cuhost_events::{Batch, ColumnData, ColumnType, LOCAL_STRING, Strings, Table, Values};
+use cuhost_events::{
+    Batch, ColumnData, ColumnType, LOCAL_STRING, Strings, Table, Values, vectorised,
+};
 
 use super::{Parsed, require};
 
@@ -35,7 +37,7 @@ fn check_table(batch: &Batch, table: &Table) -> Parsed<()> {
 }
 
 fn highest(values: &[u32]) -> u32 {
-    values.iter().copied().max().unwrap_or(0)
+    vectorised(|| values.iter().copied().fold(0, u32::max))
 }
 
 fn check_strings(ids: &[u32], strings: &Strings) -> Parsed<()> {

@@ -80,12 +80,15 @@ fn values<T: Scalar>(
     column: ColumnId,
     read: impl Fn(&ColumnData) -> Vec<T>,
 ) -> Result<Vec<T>> {
-    ensure!(
-        state.wants.may_read(column),
-        "it read {column}, which it left out when it limited its columns"
-    );
-    state.check_subscribed(column.kind)?;
-    state.columns_read.insert(column);
+    // What a plugin may read is settled before its first batch, so one check lasts.
+    if !state.columns_read.contains(&column) {
+        ensure!(
+            state.wants.may_read(column),
+            "it read {column}, which it left out when it limited its columns"
+        );
+        state.check_subscribed(column.kind)?;
+        state.columns_read.insert(column);
+    }
     let batch = state.batch()?;
     let data = batch
         .table(column.kind)
