@@ -58,6 +58,7 @@ impl Engine {
             // It then sees the steps, and makes the requests, that it would in a live run.
             view.hurry();
         }
+        view.keep_only(of_plugins.projection.clone());
         let mut needs = of_plugins.with_view(&view);
         let pace = if view.finds_steps() {
             Pace::ReplayInBursts

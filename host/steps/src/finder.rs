@@ -70,6 +70,8 @@ pub struct StepFinder {
     was_crowded: bool,
     /// A batch with no rows, and with the strings of the last one that came.
     closing_batch: Option<Batch>,
+    /// The columns that batches keep while they wait, unless they keep all.
+    kept_columns: Option<Projection>,
 }
 
 impl StepFinder {
@@ -88,6 +90,7 @@ impl StepFinder {
             unmeasured: 0,
             was_crowded: false,
             closing_batch: None,
+            kept_columns: None,
         }
     }
 
@@ -100,6 +103,13 @@ impl StepFinder {
     pub fn add_columns(projection: &mut Projection) {
         Reader::add_columns(projection);
         stamp::add_columns(projection);
+    }
+
+    /// Says that only these columns are read of the batches that leave. Others then take no memory
+    /// while they wait, and a kind gets no stamps if neither its `step` nor its `phase` is read.
+    pub fn keep_only(&mut self, mut columns: Projection) {
+        stamp::add_columns_for_wanted_stamps(&mut columns);
+        self.kept_columns = Some(columns);
     }
 
     /// Says that somebody watches the run. From now on a batch is held for a few seconds only.
@@ -120,7 +130,13 @@ impl StepFinder {
             .each_row(window::KIND)
             .any(|row| row.get(window::OPEN) == Some(0));
         let is_stalled = batch.rows(stall::KIND) > 0;
-        self.backlog.push(Held::new(batch));
+        let mut held = Held::new(batch);
+        if let Some(kept) = &self.kept_columns {
+            for table in held.batch.tables_mut() {
+                table.retain_columns(|column| kept.has(column));
+            }
+        }
+        self.backlog.push(held);
         self.unmeasured = (self.unmeasured + 1) % (1 + self.tracks.0.len() / PROCESSES_FOR_A_SKIP);
 
         if closes_window && self.has_one_source() {
@@ -210,7 +226,7 @@ impl StepFinder {
 
     fn next_stamped(&mut self) -> Option<Batch> {
         let mut held = self.backlog.ready.pop_front()?;
-        stamp::stamp(&mut held.batch, &self.tracks);
+        stamp::stamp(&mut held.batch, &self.tracks, self.kept_columns.as_ref());
         let processes = self.tracks.0.len();
         for Latest { process, .. } in &held.latest {
             if let Some(track) = self.tracks.0.get_mut(process) {

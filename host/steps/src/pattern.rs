@@ -111,14 +111,14 @@ impl Pattern {
 
     /// The turns among `ops`, in order. Whatever lies between two of them is no part of the loop.
     pub fn turns(&self, ops: &[Op]) -> Vec<Turn> {
-        let anchors: Vec<usize> = self.anchors(ops).collect();
-
-        let mut turns: Vec<Turn> = Vec::with_capacity(anchors.len());
+        // Anchors are found as they are needed, so that a turn's ops are still in the processor's cache.
+        let mut anchors = self.anchors(ops).peekable();
+        let mut turns = Vec::new();
         let mut start = anchors
-            .first()
+            .peek()
             .map_or(0, |&first| self.start_of(ops, 0, first));
-        for (index, &anchor) in anchors.iter().enumerate() {
-            let next_start = match anchors.get(index + 1) {
+        while let Some(anchor) = anchors.next() {
+            let next_start = match anchors.peek() {
                 Some(&next) => self.start_of(ops, anchor + 1, next),
                 None => ops.len(),
             };

@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 use cuhost_events::kinds::step;
 use cuhost_events::{
     Batch, ColumnData, ColumnId, ColumnType, KindId, LOCAL_STRING, Projection, Table, Values,
+    vectorised,
 };
 
 use crate::cells::Cells;
@@ -37,6 +38,19 @@ impl Layout {
         Cells::at(table, self.launch_time.or(own_time)).whole()
     }
 
+    fn is_wanted_in(self, projection: &Projection) -> bool {
+        projection.has(self.step) || projection.has(self.phase)
+    }
+
+    /// Adds the columns that it takes to stamp.
+    fn add_columns(self, projection: &mut Projection) {
+        projection.add(self.process);
+        projection.add(self.own_time);
+        if let Some(launch_time) = self.launch_time {
+            projection.add(launch_time);
+        }
+    }
+
     fn from_schema(kind: KindId) -> Option<Layout> {
         let is_phase = |column: &ColumnId| column.schema().ty == ColumnType::Enum("Phase");
         Some(Layout {
@@ -54,10 +68,15 @@ impl Layout {
 /// their times have a part in when batches leave, and that must not depend on the plugins.
 pub(crate) fn add_columns(projection: &mut Projection) {
     for layout in KindId::all().filter_map(Layout::of) {
-        projection.add(layout.process);
-        projection.add(layout.own_time);
-        if let Some(launch_time) = layout.launch_time {
-            projection.add(launch_time);
+        layout.add_columns(projection);
+    }
+}
+
+/// The same, only for the kinds whose stamps are in `projection`.
+pub(crate) fn add_columns_for_wanted_stamps(projection: &mut Projection) {
+    for layout in KindId::all().filter_map(Layout::of) {
+        if layout.is_wanted_in(projection) {
+            layout.add_columns(projection);
         }
     }
 }
@@ -80,13 +99,10 @@ pub(crate) fn latest_times(batch: &Batch) -> Vec<Latest> {
         for (process, rows) in by_process(table) {
             let time_of = |row| launch_times.get(row).unwrap_or(own_times.or_zero(row));
             let time = match layout.whole_host_times(table) {
-                Some(times) => times[rows].iter().copied().max(),
-                None => rows.map(time_of).max(),
+                Some(times) => vectorised(|| times[rows].iter().copied().fold(0, u64::max)),
+                None => rows.map(time_of).fold(0, u64::max),
             };
-            latest.push(Latest {
-                process,
-                time: time.unwrap_or(0),
-            });
+            latest.push(Latest { process, time });
         }
     }
     latest.sort_unstable_by_key(|latest| (latest.process, std::cmp::Reverse(latest.time)));
@@ -94,7 +110,10 @@ pub(crate) fn latest_times(batch: &Batch) -> Vec<Latest> {
     latest
 }
 
-pub(crate) fn stamp(batch: &mut Batch, tracks: &Tracks) {
+/// Stamps the kinds whose stamps are `wanted`, or all kinds.
+pub(crate) fn stamp(batch: &mut Batch, tracks: &Tracks, wanted: Option<&Projection>) {
+    let is_wanted = |layout: &Layout| wanted.is_none_or(|wanted| layout.is_wanted_in(wanted));
+    let layout_of = |table: &Table| Layout::of(table.kind()).filter(is_wanted);
     let has_stretches = |(process, _)| {
         tracks
             .0
@@ -102,12 +121,12 @@ pub(crate) fn stamp(batch: &mut Batch, tracks: &Tracks) {
             .is_some_and(|track| !track.stretches.is_empty())
     };
     let needs_stamps =
-        |table: &Table| Layout::of(table.kind()).is_some() && by_process(table).any(has_stretches);
+        |table: &Table| layout_of(table).is_some() && by_process(table).any(has_stretches);
     if !batch.tables().any(needs_stamps) {
         return;
     }
     for table in batch.tables_mut() {
-        if let Some(layout) = Layout::of(table.kind()) {
+        if let Some(layout) = layout_of(table) {
             stamp_table(table, layout, tracks);
         }
     }

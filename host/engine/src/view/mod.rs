@@ -158,6 +158,15 @@ impl View {
         self.finder = None;
     }
 
+    /// Says that only these columns are read of the batches that it gives, so that it need not hold others.
+    #[cfg(feature = "plugins")]
+    pub(crate) fn keep_only(&mut self, columns: Projection) {
+        let reads_held_batches = self.selects() || self.finished_ranges.is_some();
+        if !reads_held_batches && let Some(finder) = &mut self.finder {
+            finder.keep_only(columns);
+        }
+    }
+
     /// Says that somebody watches the run, so that batches must not wait long for their steps.
     pub fn hurry(&mut self) {
         self.is_hurried = true;

@@ -166,8 +166,8 @@ impl Queue {
     pub fn open(pace: Pace, limits: &Limits) -> (Sender, Arc<Queue>) {
         let queue = Arc::new(Queue {
             backlog_bytes: match pace {
-                Pace::ReplayInBursts => BURST_BACKLOG_BYTES,
-                Pace::Live | Pace::Replay => REPLAY_BACKLOG_BYTES,
+                Pace::ReplayInBursts if has_several_cores() => BURST_BACKLOG_BYTES,
+                Pace::Live | Pace::Replay | Pace::ReplayInBursts => REPLAY_BACKLOG_BYTES,
             },
             ..Queue::default()
         });
@@ -258,6 +258,11 @@ impl Queue {
         change(&mut self.lock());
         self.changed.notify_all();
     }
+}
+
+/// On one core the sender and the reader take turns anyway, and a long backlog only leaves the processor's cache.
+fn has_several_cores() -> bool {
+    !std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1)
 }
 
 /// The sender's end. Dropping it ends the queue.

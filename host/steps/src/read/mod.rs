@@ -286,7 +286,8 @@ fn read_pauses(table: &Table, tracks: &mut Tracks) {
     }
 }
 
-/// Reads what all kinds of GPU work have in common.
+/// Reads what all kinds of GPU work have in common. In a function of its own, the loop keeps more in registers.
+#[inline(never)]
 fn read_work(
     table: &Table,
     ranges: &mut RangeReader,
@@ -329,7 +330,7 @@ fn read_work(
             }
 
             match ops.last_mut() {
-                Some(last) if last.is_same_replay(&op) => last.absorb(&op),
+                Some(last) if op.is_same_replay(last) => last.absorb(&op),
                 _ => ops.push(op),
             }
         }

@@ -147,7 +147,7 @@ impl RangeReader {
     }
 
     /// Describes the scope of some work of `process`. Its ranges that are new are added to `ops`.
-    #[inline]
+    #[inline(always)]
     pub fn enter(&mut self, scope: Option<u32>, process: u64, ops: &mut Vec<Op>) -> Surroundings {
         let Some(range) = scope.and_then(|row| self.scopes.get(row as usize)) else {
             return Surroundings::default();
@@ -159,6 +159,7 @@ impl RangeReader {
         inside
     }
 
+    #[inline(never)]
     fn add_new_ranges(&mut self, innermost: Option<usize>, ops: &mut Vec<Op>) {
         let first_added = ops.len();
         let mut next = innermost;

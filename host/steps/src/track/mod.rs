@@ -1,6 +1,7 @@
 //! Follows one process: finds its loop, and turns its ops into stretches as they are decided.
 
 mod baseline;
+mod checkpoints;
 mod compiling;
 mod demand;
 mod divide;

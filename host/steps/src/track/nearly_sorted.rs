@@ -3,10 +3,15 @@
 /// A stable sort. Only the items that come after a greater one are sorted, and they are then merged back.
 pub(super) fn sort_by_key<T: Copy, K: Ord>(items: &mut [T], key: impl Fn(&T) -> K) {
     let mut stragglers = Vec::new();
-    let mut in_order = 0;
-    for place in 0..items.len() {
+    // Up to the first straggler, nothing moves.
+    let is_out_of_order = |pair: &[T]| key(&pair[1]) < key(&pair[0]);
+    let Some(last_in_order) = items.windows(2).position(is_out_of_order) else {
+        return;
+    };
+    let mut in_order = last_in_order + 1;
+    for place in last_in_order + 1..items.len() {
         let item = items[place];
-        if in_order > 0 && key(&item) < key(&items[in_order - 1]) {
+        if key(&item) < key(&items[in_order - 1]) {
             stragglers.push(item);
         } else {
             items[in_order] = item;

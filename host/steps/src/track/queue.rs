@@ -1,7 +1,8 @@
 //! The ops of one process that are in no stretch yet, in the order in which the host did them.
 
+use super::checkpoints::Checkpoints;
 use super::nearly_sorted;
-use crate::op::{Contexts, Op, Traits};
+use crate::op::{Op, Traits};
 
 /// New ops are sorted in once there are this many, while they are still in the processor's cache.
 const MAX_UNSORTED: usize = 8192;
@@ -13,10 +14,11 @@ pub(super) struct OpQueue {
     sorted: usize,
     /// Ops from before this time come too late to be used.
     removed_until: u64,
-    /// As they stood after the last op that was removed.
-    contexts: Contexts,
+    checkpoints: Checkpoints,
     /// Whether any work has come with its launch.
     has_launches: bool,
+    /// Whether any of the sorted ops may be work that came without.
+    has_unjoined: bool,
 }
 
 impl OpQueue {
@@ -39,12 +41,14 @@ impl OpQueue {
     /// All ops, in order and with their contexts.
     pub fn prepared(&mut self) -> &mut [Op] {
         self.sort();
-        if self.has_launches {
+        if self.has_launches && self.has_unjoined {
             // The GPU's times would put such work among the ops of a later step.
             self.ops.retain(|op| !op.is(Traits::UNJOINED));
             self.sorted = self.ops.len();
+            self.has_unjoined = false;
+            self.checkpoints.forget_after(0);
         }
-        self.contexts.clone().advance(&mut self.ops);
+        self.checkpoints.advance(&mut self.ops);
         &mut self.ops
     }
 
@@ -55,7 +59,7 @@ impl OpQueue {
 
     /// Removes the first `count` ops, which are all that began before `time`.
     pub fn remove(&mut self, count: usize, time: u64) {
-        self.contexts.advance(&mut self.ops[..count]);
+        self.checkpoints.remove(&mut self.ops[..count]);
         self.ops.drain(..count);
         self.sorted -= count;
         self.removed_until = self.removed_until.max(time);
@@ -67,17 +71,35 @@ impl OpQueue {
 
     fn sort(&mut self) {
         let mut earliest = u64::MAX;
+        let mut traits = Traits::empty();
         for op in &self.ops[self.sorted..] {
             if op.time >= self.removed_until {
                 earliest = earliest.min(op.time);
             }
             self.has_launches |= op.is(Traits::WORK) && !op.is(Traits::UNJOINED);
+            traits |= op.traits;
         }
+        self.has_unjoined |= traits.contains(Traits::UNJOINED);
+
         // Ops come nearly in order, so most of the sorted ones stay where they are.
         let settled = self.ops[..self.sorted].partition_point(|op| op.time < earliest);
+        self.checkpoints.forget_after(settled);
+        self.checkpoints.settle(&mut self.ops[..settled]);
+        for op in &self.ops[settled..self.sorted] {
+            traits |= op.traits;
+        }
         let turn = |op: &Op| (op.time, rank_at_one_instant(op));
         nearly_sorted::sort_by_key(&mut self.ops[settled..], turn);
 
+        let is_late = |op: &Op| op.time < self.removed_until;
+        if traits.contains(Traits::GRAPH) || self.ops.get(settled).is_some_and(is_late) {
+            self.tidy_from(settled);
+        }
+        self.sorted = self.ops.len();
+    }
+
+    /// Among the ops after the first `settled`, drops those that came too late, and joins the nodes of each replay.
+    fn tidy_from(&mut self, settled: usize) {
         let mut kept = settled;
         for place in settled..self.ops.len() {
             let op = self.ops[place];
@@ -92,7 +114,6 @@ impl OpQueue {
             }
         }
         self.ops.truncate(kept);
-        self.sorted = kept;
     }
 }
 

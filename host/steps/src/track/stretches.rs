@@ -27,6 +27,8 @@ pub(crate) struct Stretch {
     pub found_by: Option<Arc<str>>,
     /// The ranges that `--step` names and that open in it, by their count from the process's first.
     pub named_ranges: Range<u64>,
+    /// Whether observing operators slowed it. The row does not say.
+    is_observed: bool,
 }
 
 /// Pieces that are decided, in order.
@@ -73,6 +75,7 @@ impl Progress {
                 start: piece.start,
                 end,
                 gpu: gpu_span(ops),
+                is_observed: is_observed(ops),
                 named_ranges: self.count_named_ranges(ops),
                 ..Stretch::default()
             };
@@ -132,11 +135,11 @@ impl Progress {
         let is_judged = |stretch: &Stretch| is_step(stretch) && !is_held_up(stretch);
         let ops_of = |place: usize| &decided.ops[decided.pieces[place].ops.clone()];
         let mut steps = Vec::new();
-        for (place, stretch) in stretches.iter().enumerate() {
+        for stretch in stretches.iter() {
             if is_judged(stretch) {
                 steps.push(Timed {
                     duration: stretch.duration,
-                    is_observed: is_observed(ops_of(place)),
+                    is_observed: stretch.is_observed,
                 });
             }
         }
@@ -188,7 +191,10 @@ fn is_observed(ops: &[Op]) -> bool {
 }
 
 fn gpu_span(ops: &[Op]) -> Option<Range<u64>> {
-    let start = ops.iter().map(|op| op.gpu_start).min()?;
-    let end = ops.iter().map(|op| op.gpu_end).max()?;
+    let (mut start, mut end) = (u64::MAX, 0);
+    for op in ops {
+        start = start.min(op.gpu_start);
+        end = end.max(op.gpu_end);
+    }
     (start <= end).then_some(start..end)
 }
