@@ -1,12 +1,9 @@
 //! Statistics of many durations, in bounded memory.
 
-use hdrhistogram::Histogram;
+use crate::histogram::Histogram;
 
 /// Up to this many values are kept as they are: a histogram would be larger.
 const EXACT_VALUES: usize = 256;
-
-/// The histogram grows to fit any duration up to this one, which is 146 years.
-const LONGEST_IN_HISTOGRAM_NS: u64 = u64::MAX / 4;
 
 /// Statistics of durations. Count, total, extremes and spread are exact, and quantiles are within 1%.
 #[derive(Clone, Debug, Default)]
@@ -21,7 +18,7 @@ pub struct Durations {
     squares: f64,
     /// Every value, until there are too many and `histogram` takes over.
     exact: Vec<u64>,
-    histogram: Option<Box<Histogram<u64>>>,
+    histogram: Option<Histogram>,
 }
 
 impl Durations {
@@ -30,7 +27,7 @@ impl Durations {
     #[inline(always)]
     pub fn add(&mut self, ns: u64) {
         match &mut self.histogram {
-            Some(histogram) => record(histogram, ns),
+            Some(histogram) => histogram.add(ns),
             None => self.keep_exact(ns),
         }
         self.count += 1;
@@ -49,11 +46,11 @@ impl Durations {
         }
         self.exact.push(ns);
         if self.exact.len() > EXACT_VALUES {
-            let mut histogram = Histogram::new(2).expect("two digits are in range");
+            let mut histogram = Histogram::default();
             for ns in std::mem::take(&mut self.exact) {
-                record(&mut histogram, ns);
+                histogram.add(ns);
             }
-            self.histogram = Some(Box::new(histogram));
+            self.histogram = Some(histogram);
         }
     }
 
@@ -96,26 +93,17 @@ impl Durations {
 
     /// The smallest value that is at least as large as this fraction of all values.
     pub fn quantile(&self, fraction: f64) -> Option<u64> {
+        let rank = (fraction * self.count as f64).ceil() as u64;
+        let rank = rank.max(1).min(self.count);
         if let Some(histogram) = &self.histogram {
-            let bucket_top = histogram.value_at_quantile(fraction);
-            let bucket_middle = histogram.median_equivalent(bucket_top);
-            return Some(bucket_middle.clamp(self.min, self.max));
+            return Some(histogram.value_at(rank)?.clamp(self.min, self.max));
         }
 
-        let last = self.exact.len().checked_sub(1)?;
-        let rank = (fraction * self.count as f64).ceil() as usize;
-        let index = rank.saturating_sub(1).min(last);
+        let index = rank.checked_sub(1)? as usize;
         let mut values = self.exact.clone();
         let (_, value, _) = values.select_nth_unstable(index);
         Some(*value)
     }
-}
-
-#[inline(always)]
-fn record(histogram: &mut Histogram<u64>, ns: u64) {
-    histogram
-        .record(ns.min(LONGEST_IN_HISTOGRAM_NS))
-        .expect("the value is in range");
 }
 
 #[cfg(test)]

@@ -73,6 +73,10 @@ impl<K: Copy + Eq + Hash, V, S: BuildHasher> Recurring<K, V, S> {
 
     #[inline(never)]
     fn look_up(&mut self, key: K) -> Option<usize> {
+        // A key that comes twice keeps its follower, since it may well come only once next time.
+        if self.entries[self.latest].key == key {
+            return Some(self.latest);
+        }
         let place = *self.places.get(&key)?;
         self.turn_to(place);
         Some(place)

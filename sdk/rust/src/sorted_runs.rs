@@ -13,6 +13,9 @@ const RUN_LENGTH: usize = 1024;
 /// Work that is further than this from its place goes into a run of its own.
 const NEAR_PLACES: usize = 8;
 
+/// The newest work is divided into no more runs than this.
+const MOST_RUNS_AT_ONCE: usize = 4;
+
 /// Work with the same start and end leaves in the order in which it came.
 #[derive(Clone, Debug)]
 pub(crate) struct SortedRuns<T> {
@@ -69,7 +72,13 @@ impl<T> SortedRuns<T> {
     /// How much of the work starts before `time`.
     pub fn count_before(&self, time: u64) -> usize {
         let is_before = |work: &Timed<T>| work.start < time;
-        let in_runs = self.runs.iter().map(|run| run.partition_point(is_before));
+        // Few runs have work on both sides, and a search waits for memory at each step.
+        let count_in = |run: &Vec<Timed<T>>| match (run.first(), run.last()) {
+            (Some(first), _) if !is_before(first) => 0,
+            (_, Some(last)) if is_before(last) => run.len(),
+            _ => run.partition_point(is_before),
+        };
+        let in_runs = self.runs.iter().map(count_in);
         let in_newest = self.newest.iter().filter(|work| is_before(work));
         in_runs.sum::<usize>() + in_newest.count()
     }
@@ -121,19 +130,25 @@ fn turn<T>(work: &Timed<T>) -> (u64, u64) {
     (work.start, work.end)
 }
 
-/// Sorts work into two runs, of which the second has what was far from its place. It is often empty.
+/// Sorts work into a few runs, of which each has what was far from its place in the one before. Often one is enough.
 ///
-/// Of two that are equal, the one that came first is earlier in its run, or is in the first run.
-fn sort_apart<T>(mut work: Vec<Timed<T>>) -> [Vec<Timed<T>>; 2] {
-    let mut stragglers = Vec::new();
-    if !sort_nearby(&mut work, NEAR_PLACES) {
-        stragglers = take_stragglers(&mut work);
-        stragglers.sort_by_key(turn);
+/// Of two that are equal, the one that came first is earlier in its run, or is in an earlier run.
+fn sort_apart<T>(mut work: Vec<Timed<T>>) -> Vec<Vec<Timed<T>>> {
+    let mut runs = Vec::new();
+    while !sort_nearby(&mut work, NEAR_PLACES) {
+        if runs.len() + 1 == MOST_RUNS_AT_ONCE {
+            work.sort_by_key(turn);
+            break;
+        }
+        let stragglers = take_stragglers(&mut work);
         if !sort_nearby(&mut work, 2 * NEAR_PLACES) {
             work.sort_by_key(turn);
         }
+        runs.push(work);
+        work = stragglers;
     }
-    [work, stragglers]
+    runs.push(work);
+    runs
 }
 
 /// A stable sort, which is quick where streams side by side have put a few kernels out of order. It gives up, and

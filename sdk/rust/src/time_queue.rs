@@ -90,30 +90,20 @@ impl<T> TimeQueue<T> {
     /// Removes the first `count` items, and lends each to `look` with its time.
     #[inline]
     pub fn pop_first(&mut self, count: usize, mut look: impl FnMut(u64, &T)) {
-        self.empty_first(count, |time, slot| {
-            if let Some(item) = slot {
-                look(time, item);
-            }
-            *slot = None;
-        });
+        let lend = |piece: &[Timed<usize>]| lend_and_drop(&mut self.slots, piece, &mut look);
+        self.order.take_first(count, lend);
     }
 
     /// Removes the first `count` items, and returns them with their times.
     pub fn split_off_first(&mut self, count: usize) -> Vec<(u64, T)> {
         let mut items = Vec::with_capacity(count.min(self.len()));
-        self.empty_first(count, |time, slot| {
-            items.extend(slot.take().map(|item| (time, item)));
-        });
-        items
-    }
-
-    #[inline]
-    fn empty_first(&mut self, count: usize, mut empty: impl FnMut(u64, &mut Option<T>)) {
-        self.order.take_first(count, |entries| {
-            for entry in entries {
-                empty(entry.start, &mut self.slots[entry.item]);
+        self.order.take_first(count, |piece| {
+            for entry in piece {
+                let item = self.slots[entry.item].take();
+                items.extend(item.map(|item| (entry.start, item)));
             }
         });
+        items
     }
 
     /// Gives back memory, if it has far more than `room` items need.
@@ -129,6 +119,22 @@ impl<T> TimeQueue<T> {
         }
         self.next_slot = kept.len();
         self.slots = kept;
+    }
+}
+
+/// In a function of its own, the loop keeps more in registers.
+#[inline(never)]
+fn lend_and_drop<T>(
+    slots: &mut [Option<T>],
+    entries: &[Timed<usize>],
+    look: &mut impl FnMut(u64, &T),
+) {
+    for entry in entries {
+        let slot = &mut slots[entry.item];
+        if let Some(item) = slot {
+            look(entry.start, item);
+        }
+        *slot = None;
     }
 }
 
