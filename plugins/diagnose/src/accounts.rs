@@ -128,12 +128,12 @@ impl Accounts {
     /// Counts the step that `work` is in, unless earlier work has.
     #[inline]
     pub fn count_step(&mut self, work: &Work, main_loop: Option<u32>) {
-        let Some(phase) = work.phase else {
+        let Some(phase) = work.origin.phase else {
             return;
         };
         let step = Some(StepOfWork {
-            process: work.process,
-            number: work.step,
+            process: work.origin.process,
+            number: work.origin.step,
             main_loop,
         });
         if step != self.latest_step {
@@ -145,7 +145,7 @@ impl Accounts {
     #[inline(never)]
     fn count_other_step(&mut self, work: &Work, phase: Phase, main_loop: Option<u32>) {
         self.has_loop = true;
-        let count = self.step_counts.entry(work.process).or_default();
+        let count = self.step_counts.entry(work.origin.process).or_default();
         if count.main_loop.is_some() && main_loop.is_some() && count.main_loop != main_loop {
             // A later loop has taken the place of the main one, which has turned out to be start-up.
             *count = StepCount::default();
@@ -157,10 +157,10 @@ impl Accounts {
         count.main_loop = main_loop.or(count.main_loop);
 
         // With several streams, a step's last work may start after the next step's first.
-        if work.step <= count.highest_number {
+        if work.origin.step <= count.highest_number {
             return;
         }
-        count.highest_number = work.step;
+        count.highest_number = work.origin.step;
         if phase == Phase::Steady {
             count.steady += 1;
         } else if phase.is_irregular() {

@@ -161,7 +161,7 @@ impl GapExplainer {
         outside_cuda_ns: u64,
     ) -> Option<Blame> {
         let left_ns = outside_cuda_ns.min(idle.ns() - blame.recoverable_ns);
-        if idle.next.phase.is_none() || left_ns < LONG_GAP_NS {
+        if idle.next.origin.phase.is_none() || left_ns < LONG_GAP_NS {
             return None;
         }
         Some(Blame {
@@ -174,17 +174,15 @@ impl GapExplainer {
     /// The culprit gets the range in which the gap was spent instead.
     fn culprit_outside_cuda(&self, idle: &IdleInterval, problem: Problem) -> Culprit {
         let next = idle.next;
+        let thread = next.origin.launch_thread;
+        let outermost_range = next.origin.outermost_range;
         // Autograd's threads work inside the ranges of the thread that called `backward`.
-        let holder = next
-            .outermost_range
-            .map_or(next.launch_thread, |range| range.thread);
-        let ended_range =
-            self.history
-                .range_during([next.launch_thread, holder], idle.start, next.start);
+        let holder = outermost_range.map_or(thread, |range| range.thread);
+        let ended_range = self
+            .history
+            .range_during([thread, holder], idle.start, next.start);
         // A range arrives when it ends, so one that is still open is known only from the work in it.
-        let open_range = next
-            .outermost_range
-            .filter(|range| range.start <= idle.middle());
+        let open_range = outermost_range.filter(|range| range.start <= idle.middle());
         let mut call = next.call;
         call.place.path = ended_range.or(open_range.map(|range| range.path));
         Culprit { problem, call }

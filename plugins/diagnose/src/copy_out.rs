@@ -24,7 +24,7 @@ pub struct CopyOut {
 impl CopyOut {
     /// Takes a large, blocking copy to the host.
     pub fn add(&mut self, copy: &Work) {
-        match copy.phase {
+        match copy.origin.phase {
             Some(Phase::Steady) if self.usual_calls.len() < MAX_USUAL_CALLS => {
                 self.usual_calls.insert(copy.call);
             }

@@ -2,6 +2,7 @@
 
 use crate::doubt::ByDoubt;
 use crate::history::HostSpan;
+use crate::ledger::Gap;
 use crate::places::CallSite;
 use crate::problem::{Culprit, Reason};
 use crate::work::Work;
@@ -34,9 +35,21 @@ impl IdleInterval<'_> {
         self.start + self.ns() / 2
     }
 
+    /// The gap as a turnaround, which follows the call `before`.
+    pub fn as_turnaround(&self, before: CallSite) -> Gap {
+        Gap {
+            start: self.start,
+            ns: self.ns(),
+            reason: Reason::Turnaround,
+            certain_ns: ByDoubt::default(),
+            before,
+            after: self.next.call,
+        }
+    }
+
     /// How long after the gap began the next work was launched, unless it was launched before.
     pub fn launch_delay_ns(&self) -> Option<u64> {
-        self.next.launch_time?.checked_sub(self.start)
+        self.next.launch_time()?.checked_sub(self.start)
     }
 
     /// How much of a span lies in the gap.
@@ -107,7 +120,7 @@ pub struct LaunchTiming {
 
 impl LaunchTiming {
     pub fn of(idle: &IdleInterval) -> Option<LaunchTiming> {
-        let time = idle.next.launch_time?;
+        let time = idle.next.launch_time()?;
         let queued_at = time.saturating_add(LAUNCH_LATENCY_NS);
         let unlaunched_ns = queued_at.clamp(idle.start, idle.next.start) - idle.start;
         // A graph is launched whole, so once it has begun the host can't be late for any of its nodes.

@@ -25,14 +25,19 @@ impl GapSamples {
             return GapSamples::default();
         }
         let next = idle.next;
-        let hits = threads.hits(next.process, next.launch_thread, idle.start, next.start);
+        let hits = threads.hits(
+            next.origin.process,
+            next.origin.launch_thread,
+            idle.start,
+            next.start,
+        );
         if hits.is_empty() {
             return GapSamples::default();
         }
 
         let holds_it_up = |span: &&HostSpan| match span.activity {
             Activity::Blocked(problem) => {
-                span.thread == next.launch_thread || problem.stops_all_threads()
+                span.thread == next.origin.launch_thread || problem.stops_all_threads()
             }
             _ => false,
         };

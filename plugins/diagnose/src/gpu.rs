@@ -18,9 +18,9 @@ use crate::problem::{Culprit, Problem, Reason};
 use crate::range_runs::Contribution;
 use crate::running::{Begun, Running, Waste};
 use crate::slow_start::Preparation;
-use crate::steps::{Phase, StepRow};
+use crate::steps::{Phase, RecentSteps};
 use crate::timeline::Timeline;
-use crate::work::{Work, WorkClass};
+use crate::work::{Work, WorkClass, WorkSort};
 
 /// Past this many streams, their latest launches are forgotten.
 const MAX_STREAMS: usize = 4096;
@@ -86,7 +86,7 @@ impl Gpu {
             self.accounts.unlabelled.cut();
         }
         self.accounts.count_step(work, explainer.steps.main_loop());
-        let launch_time = work.launch_time.unwrap_or(0);
+        let launch_time = work.launched_at;
         let previous_launch_time = self.note_launch(work.stream, launch_time);
         explainer.observe(work);
 
@@ -100,18 +100,20 @@ impl Gpu {
                 is_mid_graph: work.in_graph && launch_time == self.latest_launch.time,
                 previous_launch_time,
             };
-            let explained = if is_first_work {
-                self.add_lead_in(&idle, explainer)
-            } else if is_turnaround(&idle) {
-                self.add_turnaround(&idle, explainer.steps.at(idle.middle()))
+            // Nearly every gap is a turnaround in a steady step, which only has to be counted.
+            let is_usual = !is_first_work && timeline.is_none() && is_turnaround(&idle);
+            if is_usual && phase_of_gap(&idle, &explainer.steps) == Some(Phase::Steady) {
+                let before = &self.latest_launch.call;
+                let ledger = self.accounts.ledger(Some(Phase::Steady));
+                ledger.add_turnaround(idle_ns, || idle.as_turnaround(*before));
             } else {
-                self.explain_gap(&idle, explainer, threads)
-            };
-            if let Some(timeline) = &mut timeline {
-                timeline.add_gap(work, &explained);
-            }
-            if explained.is_launch_overhead {
-                launch_overhead_ns = idle_ns;
+                let explained = self.add_gap(idle, is_first_work, explainer, threads);
+                if let Some(timeline) = &mut timeline {
+                    timeline.add_gap(work, &explained);
+                }
+                if explained.is_launch_overhead {
+                    launch_overhead_ns = idle_ns;
+                }
             }
         }
         if is_first_work {
@@ -184,25 +186,17 @@ impl Gpu {
             return;
         };
         // All known work has started by the cursor, so each class is busy from there without a break.
-        for class in WorkClass::BY_PRIORITY {
-            if cursor >= time {
-                break;
-            }
-            if self.running.has_any(class) {
-                cursor = self.advance_through(class, cursor, time);
-            }
-        }
+        // As a loop this would be slower, since each class would no longer get code of its own.
+        let [first, second, third] = WorkClass::BY_PRIORITY;
+        cursor = self.advance_through(first, cursor, time);
+        cursor = self.advance_through(second, cursor, time);
+        cursor = self.advance_through(third, cursor, time);
         self.cursor = Some(cursor.max(time));
     }
 
     /// Accounts for one class's work from `cursor` on, and returns where that or the `time` ends.
     #[inline(always)]
     fn advance_through(&mut self, class: WorkClass, mut cursor: u64, time: u64) -> u64 {
-        let waste = match class {
-            WorkClass::Compute => self.small_grid.as_ref(),
-            WorkClass::Communication => None,
-            WorkClass::Copy => self.blocking_copy.as_ref(),
-        };
         while cursor < time
             && let Some(work) = self.running.at(class, cursor)
         {
@@ -210,6 +204,11 @@ impl Gpu {
             cursor += ns;
             let ledger = self.accounts.ledger(work.phase);
             ledger.add_busy(class, work.owner, ns);
+            let waste = match class {
+                WorkClass::Compute => self.small_grid.as_ref(),
+                WorkClass::Communication => None,
+                WorkClass::Copy => self.blocking_copy.as_ref(),
+            };
             if let Some(waste) = waste {
                 let recoverable_ns = (ns as f64 * waste.recoverable_share) as u64;
                 ledger.cost(waste.culprit).recoverable_ns += recoverable_ns;
@@ -234,6 +233,24 @@ impl Gpu {
         }
     }
 
+    /// Accounts for a gap of any sort.
+    #[inline(never)]
+    fn add_gap(
+        &mut self,
+        idle: IdleInterval,
+        is_lead_in: bool,
+        explainer: &mut GapExplainer,
+        threads: &Threads,
+    ) -> ExplainedGap {
+        if is_lead_in {
+            self.add_lead_in(&idle, explainer)
+        } else if is_turnaround(&idle) {
+            self.add_turnaround(&idle, phase_of_gap(&idle, &explainer.steps))
+        } else {
+            self.explain_gap(&idle, explainer, threads)
+        }
+    }
+
     /// Accounts for the wait for the first work.
     #[cold]
     fn add_lead_in(&mut self, idle: &IdleInterval, explainer: &mut GapExplainer) -> ExplainedGap {
@@ -249,18 +266,12 @@ impl Gpu {
     }
 
     /// Such a gap has no culprit, so only its time is counted.
-    #[inline(always)]
-    fn add_turnaround(&mut self, idle: &IdleInterval, row: Option<&StepRow>) -> ExplainedGap {
-        let verdict = Verdict {
-            reason: Reason::Turnaround,
-            ..Verdict::default()
-        };
-        let gap = self.gap_of(idle, &verdict);
-        let phase = phase_of_gap(idle, row);
+    fn add_turnaround(&mut self, idle: &IdleInterval, phase: Option<Phase>) -> ExplainedGap {
+        let gap = idle.as_turnaround(self.latest_launch.call);
         if phase.is_some_and(Phase::is_before_loop) {
             self.preparation.add_gap(gap, 0);
         }
-        self.accounts.ledger_for_gap(phase).add_turnaround(gap);
+        self.accounts.ledger_for_gap(phase).add_gap(gap);
         ExplainedGap {
             gap,
             culprit: None,
@@ -280,7 +291,7 @@ impl Gpu {
         let is_launch_overhead = verdict.reason.is_launch_overhead();
         let samples = GapSamples::of(idle, &verdict, &explainer.history, threads);
         let row = explainer.steps.at(idle.middle());
-        let phase = phase_of_gap(idle, row);
+        let phase = phase_of_gap(idle, &explainer.steps);
         if let Some(culprit) = self.copy_out.culprit
             && idle.ns() >= LONG_GAP_NS
         {
@@ -316,30 +327,37 @@ impl Gpu {
     /// Makes `work` one of the things that are running. Earlier work lasts until `busy_until`.
     #[inline(always)]
     fn begin(&mut self, work: &Work, busy_until: u64) {
-        if self.latest_process != Some(work.process) {
-            self.note_process(work.process);
+        if self.latest_process != Some(work.origin.process) {
+            self.note_process(work.origin.process);
         }
-        let ledger = self.accounts.ledger(work.phase);
+        let ledger = self.accounts.ledger(work.origin.phase);
         ledger.operations += 1;
         if work.call.kernel.is_some() {
             ledger.kernels += 1;
             self.copy_out.end();
-            if !work.in_graph && work.launch_time.is_some_and(|time| time < busy_until) {
+            if !work.in_graph && work.launch_time().is_some_and(|time| time < busy_until) {
                 ledger.launch_pace.add_early();
             }
         }
 
-        match work.class {
-            WorkClass::Compute => self.small_grid = self.count_small_grid(work),
-            WorkClass::Communication => {}
-            WorkClass::Copy => self.blocking_copy = self.count_blocking_copy(work),
+        if work.class == WorkClass::Compute {
+            self.small_grid = self.count_small_grid(work);
+        } else {
+            self.note_transfer(work);
         }
         let begun = Begun {
             end: work.end,
-            owner: work.owner,
-            phase: work.phase,
+            owner: work.owner(),
+            phase: work.origin.phase,
         };
         self.running.add(work.class, begun);
+    }
+
+    #[inline(never)]
+    fn note_transfer(&mut self, work: &Work) {
+        if work.class == WorkClass::Copy {
+            self.blocking_copy = self.count_blocking_copy(work);
+        }
     }
 
     #[cold]
@@ -351,11 +369,14 @@ impl Gpu {
     /// A kernel that runs alone, with blocks for at most half of the SMs, wastes the share of the SMs that it leaves out.
     #[inline(always)]
     fn count_small_grid(&mut self, kernel: &Work) -> Option<Waste> {
-        let multiprocessors = kernel.partition.multiprocessors(self.multiprocessors);
+        if kernel.end - kernel.start < SHORTEST_SMALL_GRID_NS {
+            return None;
+        }
+        let partition = kernel.origin.partition;
+        let multiprocessors = partition.multiprocessors(self.multiprocessors);
         let is_alone = self.running.busy_until(WorkClass::Compute) <= kernel.start;
-        let is_small = (1..=multiprocessors / 2).contains(&kernel.blocks);
-        let is_long = kernel.end - kernel.start >= SHORTEST_SMALL_GRID_NS;
-        if !(is_alone && is_small && is_long) {
+        let is_small = (1..=u64::from(multiprocessors / 2)).contains(&kernel.size);
+        if !(is_alone && is_small) {
             return None;
         }
         Some(self.charge_small_grid(kernel, multiprocessors))
@@ -365,28 +386,28 @@ impl Gpu {
     fn charge_small_grid(&mut self, kernel: &Work, multiprocessors: u32) -> Waste {
         // The grid was chosen where the kernel was captured, not where its graph was replayed.
         let mut call = kernel.call;
-        call.place.path = kernel.owner.path;
+        call.place.path = kernel.path;
         let problem = Problem::SmallGrid;
         let culprit = Culprit { problem, call };
 
-        let cost = self.accounts.ledger(kernel.phase).cost(culprit);
+        let blocks = kernel.size as u32;
+        let cost = self.accounts.ledger(kernel.origin.phase).cost(culprit);
         cost.occurrences += 1;
-        cost.most_blocks = cost.most_blocks.max(kernel.blocks);
+        cost.most_blocks = cost.most_blocks.max(blocks);
         cost.multiprocessors = cost.multiprocessors.max(multiprocessors);
         Waste {
             culprit,
-            recoverable_share: 1.0 - f64::from(kernel.blocks) / f64::from(multiprocessors),
+            recoverable_share: 1.0 - f64::from(blocks) / f64::from(multiprocessors),
         }
     }
 
     /// A large copy that blocks the host wastes all of its time in which no kernel runs, since one could have.
-    #[inline(never)]
     fn count_blocking_copy(&mut self, copy: &Work) -> Option<Waste> {
         let problem = copy.blocking.filter(|problem| problem.is_large_copy())?;
-        let ledger = self.accounts.ledger(copy.phase);
-        if copy.is_to_host {
+        let ledger = self.accounts.ledger(copy.origin.phase);
+        if copy.sort == WorkSort::ToHost {
             self.copy_out.add(copy);
-        } else if copy.phase.is_some_and(Phase::is_before_loop) {
+        } else if copy.origin.phase.is_some_and(Phase::is_before_loop) {
             self.preparation.charge(copy, ledger);
         }
 
@@ -394,7 +415,7 @@ impl Gpu {
         let culprit = self.copy_out.culprit.unwrap_or(Culprit { problem, call });
         let cost = ledger.cost(culprit);
         cost.occurrences += 1;
-        cost.bytes = cost.bytes.saturating_add(copy.bytes);
+        cost.bytes = cost.bytes.saturating_add(copy.size);
         Some(Waste {
             culprit,
             recoverable_share: 1.0,
@@ -402,13 +423,13 @@ impl Gpu {
     }
 }
 
-/// `row` is the step, or the stretch between steps, that most of the gap lies in.
+/// That of the step, or of the stretch between steps, that most of the gap lies in.
 #[inline(always)]
-fn phase_of_gap(idle: &IdleInterval, row: Option<&StepRow>) -> Option<Phase> {
-    match (idle.next.phase, row) {
-        // The wait before teardown holds up no step.
-        (Some(Phase::Teardown), _) => Some(Phase::Teardown),
-        (Some(_), Some(row)) => Some(row.phase),
-        (label, _) => label,
+fn phase_of_gap(idle: &IdleInterval, steps: &RecentSteps) -> Option<Phase> {
+    let label = idle.next.origin.phase?;
+    // The wait before teardown holds up no step.
+    if label == Phase::Teardown {
+        return Some(label);
     }
+    Some(steps.phase_at(idle.middle()).unwrap_or(label))
 }

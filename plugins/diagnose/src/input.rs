@@ -1,5 +1,7 @@
 //! Turns rows into what the analysis knows: work on a GPU, what a host thread spent time on, and steps.
 
+use std::rc::Rc;
+
 use cuhost_sdk::events::{
     self, ApiCall, CopyDirection, Kernel, MemoryCopy, MemoryKind, Range, Step,
 };
@@ -13,12 +15,12 @@ use rustc_hash::FxHashMap;
 use crate::gap::LONG_GAP_NS;
 use crate::history::{Activity, HostSpan};
 use crate::partition::{Partition, Partitions};
-use crate::places::{CallSite, Places};
+use crate::places::{CallSite, NameId, Places};
 use crate::problem::Problem;
 use crate::recompiles::Recompiles;
 use crate::steps::{Phase, StepRow};
 use crate::waiting::Waiting;
-use crate::work::{Owner, Task, Work, WorkClass};
+use crate::work::{Origin, Work, WorkClass, WorkSort};
 
 /// A smaller copy costs only the wait for it, so it counts as a sync.
 const LARGE_COPY_BYTES: u64 = 64 << 10;
@@ -29,6 +31,30 @@ const POOL_HIT_NS: u64 = 50_000;
 /// GPU times are interpolated, so work can seem to begin up to this long before the call that launched it.
 const CLOCK_SKEW_NS: u64 = 50_000;
 
+/// What is read of a kernel, unless a page needs more.
+pub const KERNEL_COLUMNS: [&str; 20] = [
+    "name",
+    "grid_x",
+    "grid_y",
+    "grid_z",
+    "process",
+    "device",
+    "context",
+    "stream",
+    "start",
+    "end",
+    "correlation_id",
+    "launch_call",
+    "launch_thread",
+    "launch_time",
+    "line",
+    "scope",
+    "capture_scope",
+    "graph_id",
+    "step",
+    "phase",
+];
+
 pub enum Event {
     Work(Work),
     Host(HostSpan),
@@ -38,7 +64,7 @@ pub enum Event {
 impl Event {
     pub fn process(&self) -> u64 {
         match self {
-            Event::Work(work) => work.process,
+            Event::Work(work) => work.origin.process,
             Event::Host(span) => span.process,
             Event::Step(row) => row.process,
         }
@@ -52,6 +78,13 @@ struct Function {
     loads_code: bool,
 }
 
+/// What a kernel's name stands for.
+#[derive(Clone, Copy)]
+struct KernelName {
+    id: Option<NameId>,
+    class: WorkClass,
+}
+
 #[derive(Default)]
 pub struct Input {
     pub places: Places,
@@ -61,12 +94,15 @@ pub struct Input {
     pub saw_calls: bool,
     /// Whether an earlier plugin gives kernels their classes. Otherwise their names tell.
     pub reads_classes: bool,
+    pub is_for_page: bool,
     pub recompiles: Recompiles,
+    /// That of the latest work, which the next is likely to share.
+    latest_origin: Option<Rc<Origin>>,
     /// By process id: when its first steady step began.
     loop_starts: FxHashMap<u64, u64>,
     partitions: Partitions,
     /// What each name has turned out to mean, so that its text is read only once.
-    kernel_classes: ByName<Option<WorkClass>>,
+    kernel_names: ByName<Option<KernelName>>,
     functions: ByName<Option<Function>>,
     waiting_ranges: ByName<Option<Problem>>,
 }
@@ -93,9 +129,10 @@ impl Input {
         }
         self.read_kernels(batch);
         for graph in batch.graph_traces() {
-            if let Some(mut work) = self.read_work(graph, WorkClass::Compute, None) {
+            if let Some(mut work) = self.read_work(graph, None, Partition::Whole) {
+                work.class = WorkClass::Compute;
                 work.call.kernel = self.places.kernels.id_of("a graph");
-                work.owner.task = Task::Kernel(work.call.kernel);
+                work.sort = WorkSort::Kernel;
                 self.push_work(work);
             }
         }
@@ -103,7 +140,7 @@ impl Input {
             self.read_copy(copy);
         }
         for memset in batch.memsets() {
-            if let Some(work) = self.read_work(memset, WorkClass::Copy, memset.capture_scope()) {
+            if let Some(work) = self.read_work(memset, memset.capture_scope(), Partition::Whole) {
                 self.push_work(work);
             }
         }
@@ -146,56 +183,78 @@ impl Input {
         self.waiting.push(turn, Event::Host(span));
     }
 
-    /// Reads what all kinds of work have in common. Work that has no times is only counted.
+    /// Reads what all kinds of work have in common. The result is a copy on the GPU until the caller says otherwise.
+    /// Work that has no times is only counted.
     #[inline(always)]
     fn read_work<'a>(
         &mut self,
         row: impl GpuWork<'a>,
-        class: WorkClass,
         capture_scope: Option<Scope<'a>>,
+        partition: Partition,
     ) -> Option<Work> {
         let (Some(start), Some(end)) = (row.start(), row.end()) else {
             self.untimed_work += 1;
             return None;
         };
-        let launched = row.launch_time().unwrap_or(start);
+        let process = row.process();
+        let launch_time = row.launch_time();
+        let launched = launch_time.unwrap_or(start);
         let phase = row
             .phase()
-            .map(|label| self.phase_at(label, row.process(), launched));
+            .map(|label| self.phase_at(label, process, launched));
+
+        let mut call = self.places.call_site(row.launch_call(), None, row.line());
+        let mut path = None;
         // Compilers make thousands of ranges as a run starts. No finding needs them, and they would crowd out the rest.
-        let is_before_loop = phase.is_some_and(Phase::is_before_loop);
-        let (scope, capture_scope) = if is_before_loop {
-            (None, None)
+        let outermost_range = if phase.is_some_and(Phase::is_before_loop) {
+            self.places.outermost_before_loop(row.scope())
         } else {
-            (row.scope(), capture_scope)
+            let captured_in = capture_scope.map(|scope| self.places.path(Some(scope)));
+            let launched_in = self.places.resolve(row.scope());
+            call.place.path = launched_in.path;
+            path = captured_in.unwrap_or(launched_in.path);
+            launched_in.outermost
         };
-        Some(Work {
-            class,
-            owner: Owner {
-                task: Task::DeviceCopy,
-                path: self.places.path(capture_scope.or(scope)),
-            },
+        let (device_index, stream_number) = if self.is_for_page {
+            (row.device_index(), row.stream_id())
+        } else {
+            (0, 0)
+        };
+        let origin = self.share(Origin {
+            process,
+            launch_thread: row.launch_thread().unwrap_or(0),
+            outermost_range,
             step: row.step(),
             phase,
             device: row.device(),
-            process: row.process(),
+            device_index,
+            partition,
+        });
+        Some(Work {
+            origin,
+            class: WorkClass::Copy,
+            sort: WorkSort::DeviceCopy,
             stream: row.stream(),
-            device_index: row.device_index(),
-            stream_number: row.stream_id(),
+            stream_number,
             start,
             end: end.max(start),
-            launch_time: row.launch_time(),
-            launch_thread: row.launch_thread().unwrap_or(0),
+            has_launch: launch_time.is_some(),
+            launched_at: launch_time.unwrap_or(0),
             correlation_id: row.correlation_id(),
-            call: self.places.call_site(row.launch_call(), scope, row.line()),
-            outermost_range: self.places.outermost_range(row.scope(), is_before_loop),
+            call,
+            path,
             in_graph: row.graph_id().is_some(),
-            blocks: 0,
-            partition: Partition::Whole,
-            bytes: 0,
-            is_to_host: false,
+            size: 0,
             blocking: None,
         })
+    }
+
+    #[inline(always)]
+    fn share(&mut self, origin: Origin) -> Rc<Origin> {
+        match &self.latest_origin {
+            Some(latest) if **latest == origin => latest.clone(),
+            _ => self.latest_origin.insert(Rc::new(origin)).clone(),
+        }
     }
 
     /// In a function of its own, the loop keeps more in registers.
@@ -211,38 +270,42 @@ impl Input {
 
     fn read_kernel(&mut self, kernel: Kernel, classes: Option<&Label>) {
         let name = kernel.name();
-        let known_class = self.kernel_classes.entry(name);
-        let class = *known_class.get_or_insert_with(|| {
+        let known = self.kernel_names.entry(name);
+        let KernelName { id, class } = *known.get_or_insert_with(|| {
             let given = classes.and_then(|classes| classes.text(kernel.row()));
-            work_class(self.places.learn_class(name, given))
+            let class = work_class(self.places.learn_class(name, given));
+            let id = self.places.kernels.id(name);
+            KernelName { id, class }
         });
-        let Some(mut work) = self.read_work(kernel, class, kernel.capture_scope()) else {
+        let partition = self.partitions.of(kernel);
+        let Some(mut work) = self.read_work(kernel, kernel.capture_scope(), partition) else {
             return;
         };
-        work.call.kernel = self.places.kernels.id(name);
-        work.owner.task = Task::Kernel(work.call.kernel);
-        work.partition = self.partitions.of(kernel);
-        work.blocks = kernel
+        work.class = class;
+        work.call.kernel = id;
+        work.sort = WorkSort::Kernel;
+        let blocks = kernel
             .grid_x()
             .saturating_mul(kernel.grid_y())
             .saturating_mul(kernel.grid_z());
+        work.size = blocks.into();
         self.push_work(work);
     }
 
     fn read_copy(&mut self, copy: MemoryCopy) {
-        let (class, task) = match copy.direction() {
-            CopyDirection::PEER_TO_PEER => (WorkClass::Communication, Task::PeerCopy),
-            CopyDirection::HOST_TO_DEVICE | CopyDirection::DEVICE_TO_HOST => {
-                (WorkClass::Copy, Task::HostCopy)
-            }
-            _ => (WorkClass::Copy, Task::DeviceCopy),
-        };
-        let Some(mut work) = self.read_work(copy, class, copy.capture_scope()) else {
+        let Some(mut work) = self.read_work(copy, copy.capture_scope(), Partition::Whole) else {
             return;
         };
-        work.owner.task = task;
-        work.is_to_host = copy.direction() == CopyDirection::DEVICE_TO_HOST;
-        work.bytes = copy.bytes();
+        work.sort = match copy.direction() {
+            CopyDirection::PEER_TO_PEER => WorkSort::PeerCopy,
+            CopyDirection::HOST_TO_DEVICE => WorkSort::FromHost,
+            CopyDirection::DEVICE_TO_HOST => WorkSort::ToHost,
+            _ => WorkSort::DeviceCopy,
+        };
+        if work.sort == WorkSort::PeerCopy {
+            work.class = WorkClass::Communication;
+        }
+        work.size = copy.bytes();
         // No thread waits for one node of a graph.
         if !work.in_graph {
             work.blocking = how_copy_blocks(copy);

@@ -111,7 +111,9 @@ pub struct Ledger {
     pub busy_by_owner: Recurring<Owner, u64, FxBuildHasher>,
     /// The busy time after which the GPU waited for a host that had not waited for it.
     pub busy_with_slack_ns: u64,
-    pub idle_by_reason: BTreeMap<Reason, IdleTotal>,
+    /// Nearly all gaps are turnarounds, so those are counted apart, where it takes no search.
+    turnarounds: IdleTotal,
+    other_idle: BTreeMap<Reason, IdleTotal>,
     /// The part of that which a blind spot could explain. A gap is counted there if most of it could be.
     doubtful_idle: BTreeMap<Reason, ByDoubt<IdleTotal>>,
     /// The time before the first work that went into preparing data. It is no part of the span.
@@ -138,9 +140,18 @@ impl Ledger {
         sum
     }
 
+    /// The idle time for each reason that has had a gap, in the order of the reasons.
+    pub fn idle_by_reason(&self) -> BTreeMap<Reason, IdleTotal> {
+        let mut by_reason = self.other_idle.clone();
+        if self.turnarounds.gaps > 0 {
+            by_reason.insert(Reason::Turnaround, self.turnarounds);
+        }
+        by_reason
+    }
+
     pub fn idle(&self, cause: Cause) -> IdleTotal {
         let mut total = IdleTotal::default();
-        for (reason, &idle) in &self.idle_by_reason {
+        for (reason, idle) in self.idle_by_reason() {
             if reason.cause() == cause {
                 total.merge(idle);
             }
@@ -149,7 +160,8 @@ impl Ledger {
     }
 
     pub fn idle_ns(&self) -> u64 {
-        self.idle_by_reason.values().map(|idle| idle.ns).sum()
+        let other_ns: u64 = self.other_idle.values().map(|idle| idle.ns).sum();
+        self.turnarounds.ns + other_ns
     }
 
     pub fn total_busy_ns(&self) -> u64 {
@@ -259,35 +271,33 @@ impl Ledger {
         self.costs.entry(culprit).or_default()
     }
 
-    /// As [`add_gap`](Self::add_gap), but short enough to lie inside the loop over all work.
+    /// As [`add_gap`](Self::add_gap), but short enough to lie inside the loop over all work. Few turnarounds are kept,
+    /// so `gap` is seldom called.
     #[inline(always)]
-    pub fn add_turnaround(&mut self, gap: Gap) {
-        let is_among_longest = self.is_among_longest(gap.ns);
-        match self.idle_by_reason.get_mut(&Reason::Turnaround) {
-            Some(idle) if !is_among_longest => idle.merge(IdleTotal {
-                gaps: 1,
-                ns: gap.ns,
-            }),
-            _ => self.add_gap(gap),
+    pub fn add_turnaround(&mut self, ns: u64, gap: impl FnOnce() -> Gap) {
+        self.turnarounds.merge(IdleTotal { gaps: 1, ns });
+        if self.is_among_longest(ns) {
+            self.keep_if_among_longest(gap());
         }
     }
 
     #[inline(never)]
     pub fn add_gap(&mut self, gap: Gap) {
-        let idle = self.idle_by_reason.entry(gap.reason).or_default();
+        // No blind spot explains a turnaround.
+        if gap.reason == Reason::Turnaround {
+            return self.add_turnaround(gap.ns, || gap);
+        }
+        let idle = self.other_idle.entry(gap.reason).or_default();
         idle.merge(IdleTotal {
             gaps: 1,
             ns: gap.ns,
         });
-        // No blind spot explains a turnaround, and most gaps are one.
-        if gap.reason != Reason::Turnaround {
-            let doubtful = self.doubtful_idle.entry(gap.reason).or_default();
-            for doubt in Doubt::ALL {
-                doubtful[doubt].merge(IdleTotal {
-                    gaps: gap.is_mostly_doubtful(doubt).into(),
-                    ns: gap.ns - gap.certain_ns[doubt],
-                });
-            }
+        let doubtful = self.doubtful_idle.entry(gap.reason).or_default();
+        for doubt in Doubt::ALL {
+            doubtful[doubt].merge(IdleTotal {
+                gaps: gap.is_mostly_doubtful(doubt).into(),
+                ns: gap.ns - gap.certain_ns[doubt],
+            });
         }
         self.keep_if_among_longest(gap);
     }
@@ -296,10 +306,10 @@ impl Ledger {
     pub fn discount(&mut self, doubt: Doubt) {
         for (reason, doubtful) in std::mem::take(&mut self.doubtful_idle) {
             let doubtful = doubtful[doubt];
-            let idle = self.idle_by_reason.entry(reason).or_default();
+            let idle = self.other_idle.entry(reason).or_default();
             idle.gaps -= doubtful.gaps;
             idle.ns -= doubtful.ns;
-            self.idle_by_reason
+            self.other_idle
                 .entry(doubt.reason())
                 .or_default()
                 .merge(doubtful);
@@ -322,7 +332,7 @@ impl Ledger {
     }
 
     pub fn idle_ns_for(&self, reason: Reason) -> u64 {
-        self.idle_by_reason.get(&reason).map_or(0, |idle| idle.ns)
+        self.idle_by_reason().get(&reason).map_or(0, |idle| idle.ns)
     }
 
     fn is_among_longest(&self, ns: u64) -> bool {
@@ -330,6 +340,7 @@ impl Ledger {
         last_place.is_none_or(|kept| kept.ns < ns)
     }
 
+    #[inline(never)]
     fn keep_if_among_longest(&mut self, gap: Gap) {
         if !self.is_among_longest(gap.ns) {
             return;
@@ -346,8 +357,9 @@ impl Ledger {
         for (&owner, &ns) in other.busy_by_owner.iter() {
             self.add_to_owner(owner, ns);
         }
-        for (&reason, &idle) in &other.idle_by_reason {
-            self.idle_by_reason.entry(reason).or_default().merge(idle);
+        self.turnarounds.merge(other.turnarounds);
+        for (&reason, &idle) in &other.other_idle {
+            self.other_idle.entry(reason).or_default().merge(idle);
         }
         for (&reason, doubtful) in &other.doubtful_idle {
             let sum = self.doubtful_idle.entry(reason).or_default();

@@ -228,6 +228,9 @@ impl Plugin for Diagnose {
         self.input = Input::new();
         if setup.option("for_page")? {
             self.books.timeline = Some(Timeline::default());
+            self.input.is_for_page = true;
+        } else {
+            setup.limit_columns(Kind::Kernel, &input::KERNEL_COLUMNS);
         }
         self.input.reads_classes = setup.has_label(Kind::Kernel, cuhost_sdk::CLASS_LABEL);
 

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 const MPS_PERCENTAGE: &str = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE";
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Partition {
     Whole,
     /// A green context has this many SMs.
@@ -57,7 +57,17 @@ impl Partitions {
         }
     }
 
+    #[inline(always)]
     pub fn of(&self, kernel: Kernel) -> Partition {
+        // Most runs have no partitions, and then the column of contexts is never fetched.
+        if self.by_context.is_empty() && self.by_process.is_empty() {
+            return Partition::Whole;
+        }
+        self.look_up(kernel)
+    }
+
+    #[inline(never)]
+    fn look_up(&self, kernel: Kernel) -> Partition {
         let green = self.by_context.get(&kernel.context());
         let partition = green.or_else(|| self.by_process.get(&kernel.process()));
         partition.copied().unwrap_or(Partition::Whole)

@@ -26,11 +26,12 @@ impl Pauses {
     }
 
     /// Returns whether this is its process's first work after a pause.
+    #[inline(always)]
     pub fn take_before(&mut self, work: &Work) -> bool {
-        let Some(ends) = self.ends.get_mut(&work.process) else {
+        let Some(ends) = self.ends.get_mut(&work.origin.process) else {
             return false;
         };
-        let launched = work.launch_time.unwrap_or(work.start);
+        let launched = work.launch_time().unwrap_or(work.start);
         let past = ends.partition_point(|&end| end <= launched);
         ends.drain(..past);
         past > 0

@@ -3,8 +3,8 @@
 use std::num::NonZeroU32;
 
 use cuhost_sdk::prelude::*;
-use cuhost_sdk::{OTHER_NAMES, fold_all_numbers, is_compiler_range, kernel_class};
-use rustc_hash::{FxHashMap, FxHashSet};
+use cuhost_sdk::{OTHER_NAMES, Recurring, fold_all_numbers, is_compiler_range, kernel_class};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 /// Further paths count as the range around them.
 const MAX_PATHS: usize = 1 << 16;
@@ -39,7 +39,7 @@ pub struct CallSite {
 }
 
 /// One run of an outermost range.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct OutermostRange {
     pub path: PathId,
     /// The range's id, which tells this run from the next.
@@ -85,9 +85,9 @@ struct PathLink {
 
 /// What one row of a batch's scope table stands for.
 #[derive(Clone, Copy, Default)]
-struct ResolvedScope {
-    path: Option<PathId>,
-    outermost: Option<OutermostRange>,
+pub struct ResolvedScope {
+    pub path: Option<PathId>,
+    pub outermost: Option<OutermostRange>,
 }
 
 #[derive(Default)]
@@ -99,7 +99,7 @@ pub struct Places {
     pub ranges: NameTable,
     /// Paths in the order of their ids, which start at 1.
     paths: Vec<PathLink>,
-    path_ids: FxHashMap<PathLink, PathId>,
+    path_ids: Recurring<PathLink, Option<PathId>, FxBuildHasher>,
     /// The `optimizer.step` paths that have had a backward pass inside.
     whole_steps: FxHashSet<PathId>,
     highest_range_name: u32,
@@ -134,7 +134,7 @@ impl Places {
     }
 
     #[inline(always)]
-    fn resolve(&mut self, scope: Option<Scope>) -> ResolvedScope {
+    pub fn resolve(&mut self, scope: Option<Scope>) -> ResolvedScope {
         let Some(scope) = scope else {
             return ResolvedScope::default();
         };
@@ -147,9 +147,14 @@ impl Places {
     /// Resolves a scope and those around it, from the outside in. Scopes can nest too deep for recursion.
     #[inline(never)]
     fn resolve_new(&mut self, innermost: Scope) {
-        let around = innermost.outwards().skip(1);
-        let unresolved =
-            Vec::from_iter(around.take_while(|scope| self.scopes[scope.row()].is_none()));
+        let mut unresolved = Vec::new();
+        let mut scope = innermost;
+        while let Some(parent) = scope.parent()
+            && self.scopes[parent.row()].is_none()
+        {
+            unresolved.push(parent);
+            scope = parent;
+        }
         for scope in unresolved.into_iter().rev() {
             self.resolve_inside_known(scope);
         }
@@ -191,15 +196,15 @@ impl Places {
             outer,
             name: self.range_id(name),
         };
-        if let Some(&id) = self.path_ids.get(&link) {
-            return Some(id);
+        if let Some(&mut id) = self.path_ids.get_mut(link) {
+            return id;
         }
         if self.paths.len() == MAX_PATHS {
             return outer;
         }
         self.paths.push(link);
         let id = PathId::new(self.paths.len() as u32)?;
-        self.path_ids.insert(link, id);
+        *self.path_ids.entry(link) = Some(id);
         if name == BACKWARD_RANGE {
             let around = Vec::from_iter(self.outwards(outer));
             for path in around {
@@ -216,19 +221,10 @@ impl Places {
         self.resolve(scope).path
     }
 
-    /// Before the loop, the ranges inside it take no room in the tables, and neither does a compiler's.
-    #[inline(always)]
-    pub fn outermost_range(
-        &mut self,
-        scope: Option<Scope>,
-        is_before_loop: bool,
-    ) -> Option<OutermostRange> {
-        let scope = if is_before_loop {
-            users_outermost(scope?)
-        } else {
-            scope
-        };
-        self.resolve(scope).outermost
+    /// Before the loop, the ranges inside the outermost take no room in the tables, and neither does a compiler's.
+    #[inline(never)]
+    pub fn outermost_before_loop(&mut self, scope: Option<Scope>) -> Option<OutermostRange> {
+        self.resolve(users_outermost(scope?)).outermost
     }
 
     /// Whether the path is an `optimizer.step` that runs the whole step as its closure, as under Lightning. Naming it
@@ -294,7 +290,6 @@ impl Places {
 }
 
 /// The outermost of a scope's ranges, unless that is a compiler's.
-#[inline(never)]
 fn users_outermost(scope: Scope) -> Option<Scope> {
     let outermost = scope.outwards().last();
     outermost.filter(|scope| !is_compiler_range(&scope.name()))

@@ -71,6 +71,7 @@ struct Runs {
     totals: RangeTotals,
     /// The latest comes last.
     open: VecDeque<Run>,
+    highest_id: u64,
 }
 
 impl Runs {
@@ -86,9 +87,13 @@ impl Runs {
 
     #[inline(never)]
     fn find_or_open(&mut self, range_id: u64, ranges: usize) -> usize {
-        if let Some(index) = self.open.iter().rposition(|run| run.range_id == range_id) {
+        // Ids rise, so a new run seldom needs the search. A program may have one for each operator.
+        if range_id <= self.highest_id
+            && let Some(index) = self.open.iter().rposition(|run| run.range_id == range_id)
+        {
             return index;
         }
+        self.highest_id = self.highest_id.max(range_id);
         let share = OPEN_RUNS_OF_ALL / ranges.next_power_of_two();
         let room = share.clamp(FEWEST_OPEN_RUNS, OPEN_RUNS);
         while self.open.len() >= room
@@ -111,14 +116,19 @@ pub struct RangeRuns {
 }
 
 impl RangeRuns {
+    #[inline(always)]
     pub fn add(&mut self, work: &Work, time: Contribution) {
-        let Some(range) = work.outermost_range else {
+        let Some(range) = work.origin.outermost_range else {
             return;
         };
         let ranges = self.ranges.len();
-        let runs = self.ranges.entry((work.process, range.path));
+        let runs = self.ranges.entry((work.origin.process, range.path));
         let run = runs.enter(range.id, ranges);
-        if work.phase.is_some_and(|phase| phase != Phase::Steady) {
+        if work
+            .origin
+            .phase
+            .is_some_and(|phase| phase != Phase::Steady)
+        {
             return;
         }
         run.is_steady = true;

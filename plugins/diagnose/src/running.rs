@@ -24,26 +24,34 @@ pub struct Begun {
     pub phase: Option<Phase>,
 }
 
+/// The work of one class that will get any time, in order of both start and end.
+#[derive(Default)]
+struct Queue {
+    /// It is kept apart, because most often it is all there is.
+    first: Option<Begun>,
+    rest: VecDeque<Begun>,
+}
+
 #[derive(Default)]
 pub struct Running {
-    /// For each class, the work that will get any time, in order of both start and end.
-    queues: [VecDeque<Begun>; 3],
+    queues: [Queue; 3],
     busy_until: ByClass,
 }
 
 impl Running {
     /// Work must come in order of start.
+    #[inline(always)]
     pub fn add(&mut self, class: WorkClass, work: Begun) {
         // Work that ends before earlier work of its class does is hidden for all of its time.
-        if work.end > self.busy_until[class] {
-            self.busy_until[class] = work.end;
-            self.queues[class as usize].push_back(work);
+        if work.end <= self.busy_until[class] {
+            return;
         }
-    }
-
-    /// Whether any work of a class is still held, though it may have ended.
-    pub fn has_any(&self, class: WorkClass) -> bool {
-        !self.queues[class as usize].is_empty()
+        self.busy_until[class] = work.end;
+        let queue = &mut self.queues[class as usize];
+        match queue.first {
+            None => queue.first = Some(work),
+            Some(_) => queue.rest.push_back(work),
+        }
     }
 
     pub fn busy_until(&self, class: WorkClass) -> u64 {
@@ -55,11 +63,12 @@ impl Running {
     }
 
     /// The work of a class that has the moment `time`, if any. Times must not go back.
+    #[inline(always)]
     pub fn at(&mut self, class: WorkClass, time: u64) -> Option<&Begun> {
         let queue = &mut self.queues[class as usize];
-        while queue.front().is_some_and(|work| work.end <= time) {
-            queue.pop_front();
+        while queue.first.as_ref().is_some_and(|work| work.end <= time) {
+            queue.first = queue.rest.pop_front();
         }
-        queue.front()
+        queue.first.as_ref()
     }
 }

@@ -83,6 +83,8 @@ impl StepRow {
 #[derive(Default)]
 pub struct RecentSteps {
     rows: VecDeque<StepRow>,
+    /// The last of those, which nearly every moment lies in.
+    latest: Option<StepRow>,
     /// The loop that the latest steady step was a turn of.
     main_loop: Option<u32>,
 }
@@ -97,13 +99,24 @@ impl RecentSteps {
             self.rows.pop_front();
         }
         self.rows.push_back(row);
+        self.latest = Some(row);
     }
 
     pub fn main_loop(&self) -> Option<u32> {
         self.main_loop
     }
 
+    /// The phase of a recent moment.
+    #[inline(always)]
+    pub fn phase_at(&self, time: u64) -> Option<Phase> {
+        match &self.latest {
+            Some(latest) if latest.begin <= time => Some(latest.phase),
+            _ => Some(self.at(time)?.phase),
+        }
+    }
+
     /// The row that a recent moment lies in.
+    #[inline(never)]
     pub fn at(&self, time: u64) -> Option<&StepRow> {
         let begun = self.rows.iter().rfind(|row| row.begin <= time);
         begun.or(self.rows.front())

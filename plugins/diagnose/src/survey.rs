@@ -65,7 +65,7 @@ impl HostDuringGap {
 
     fn add(&mut self, span: &HostSpan, idle: &IdleInterval, launch: LaunchTiming) {
         let is_the_launch = span.correlation_id == Some(idle.next.correlation_id);
-        let on_launching_thread = span.thread == idle.next.launch_thread;
+        let on_launching_thread = span.thread == idle.next.origin.launch_thread;
         let is_beside_the_launch = on_launching_thread && !is_the_launch;
         let overlap_ns = idle.overlap_ns(span);
 
@@ -116,7 +116,7 @@ impl HostDuringGap {
 
     /// Only steps tell recompilation from the compilation that starts every run, so a run without them has neither.
     pub fn was_compiling(&self, idle: &IdleInterval, launch: LaunchTiming) -> bool {
-        idle.next.phase.is_some()
+        idle.next.origin.phase.is_some()
             && self.loaded_code
             && launch.unlaunched_ns >= SHORTEST_COMPILATION_NS
     }
@@ -126,7 +126,7 @@ impl HostDuringGap {
         let is_slow = self
             .slow_launch_ns
             .is_some_and(|ns| ns >= LARGE_GRAPH_LAUNCH_NS);
-        idle.next.phase.is_some() && idle.next.in_graph && is_slow
+        idle.next.origin.phase.is_some() && idle.next.in_graph && is_slow
     }
 
     fn add_cover(&mut self, problem: Problem, ns: u64, call: CallSite) {

@@ -97,7 +97,7 @@ impl Waiting {
     #[inline(always)]
     pub fn push(&mut self, turn: u64, event: Event) {
         let number = match &event {
-            Event::Work(work) => self.lane_of_work(work.process, work.device),
+            Event::Work(work) => self.lane_of_work(work.origin.process, work.origin.device),
             other => self.lane_of(other.process()),
         };
         let lane = &mut self.lanes[number];

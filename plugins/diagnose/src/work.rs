@@ -1,6 +1,7 @@
 //! Work on a GPU, reduced to what the analysis needs.
 
 use std::ops::{Index, IndexMut};
+use std::rc::Rc;
 
 use crate::partition::Partition;
 use crate::places::{CallSite, NameId, OutermostRange, PathId};
@@ -58,38 +59,83 @@ pub struct Owner {
     pub path: Option<PathId>,
 }
 
-/// A kernel, copy, memset or whole graph run that has its times.
-pub struct Work {
-    pub class: WorkClass,
-    pub owner: Owner,
-    pub device: u64,
+/// What neighbouring work has in common, and therefore shares.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Origin {
     pub process: u64,
-    pub stream: u64,
-    /// The numbers by which the app knows the device and the stream.
-    pub device_index: u32,
-    pub stream_number: u32,
-    pub start: u64,
-    pub end: u64,
+    pub launch_thread: u32,
+    pub outermost_range: Option<OutermostRange>,
     /// There are none where no loop has been found.
     pub step: Option<u64>,
     pub phase: Option<Phase>,
+    pub device: u64,
+    /// The number by which the app knows the device. Only a page needs it.
+    pub device_index: u32,
+    pub partition: Partition,
+}
 
-    /// When the launching call was entered, if that was seen.
-    pub launch_time: Option<u64>,
-    pub launch_thread: u32,
+/// A [`Task`] without its kernel's name.
+#[derive(Clone, Copy, PartialEq)]
+pub enum WorkSort {
+    Kernel,
+    ToHost,
+    FromHost,
+    DeviceCopy,
+    PeerCopy,
+}
+
+/// A kernel, copy, memset or whole graph run that has its times.
+///
+/// Half a second of work waits for its turn, which is more than the processor's cache holds. So each byte here costs time.
+pub struct Work {
+    pub origin: Rc<Origin>,
+    pub class: WorkClass,
+    pub sort: WorkSort,
+    pub stream: u64,
+    /// The number by which the app knows the stream. Only a page needs it.
+    pub stream_number: u32,
+    pub start: u64,
+    pub end: u64,
+
+    /// Whether the launching call was seen, and if so when it was entered. Otherwise the time is 0.
+    pub has_launch: bool,
+    pub launched_at: u64,
     /// The same as that of the launching call.
     pub correlation_id: u32,
     pub call: CallSite,
-    pub outermost_range: Option<OutermostRange>,
+    /// The ranges closest to it, which in a graph are those of its capture.
+    pub path: Option<PathId>,
     pub in_graph: bool,
 
-    /// The size of a kernel's grid.
-    pub blocks: u32,
-    pub partition: Partition,
-
-    /// The size of a copy.
-    pub bytes: u64,
-    pub is_to_host: bool,
+    /// The blocks of a kernel's grid, or the bytes of a copy.
+    pub size: u64,
     /// How a copy holds up the thread that asked for it.
     pub blocking: Option<Problem>,
+}
+
+impl Work {
+    pub fn launch_time(&self) -> Option<u64> {
+        self.has_launch.then_some(self.launched_at)
+    }
+
+    #[inline(always)]
+    pub fn owner(&self) -> Owner {
+        // Nearly all work is a kernel, and a comparison is quicker than a jump by the sort.
+        let task = if self.sort == WorkSort::Kernel {
+            Task::Kernel(self.call.kernel)
+        } else {
+            self.copy_task()
+        };
+        let path = self.path;
+        Owner { task, path }
+    }
+
+    #[inline(never)]
+    fn copy_task(&self) -> Task {
+        match self.sort {
+            WorkSort::ToHost | WorkSort::FromHost => Task::HostCopy,
+            WorkSort::PeerCopy => Task::PeerCopy,
+            WorkSort::DeviceCopy | WorkSort::Kernel => Task::DeviceCopy,
+        }
+    }
 }

@@ -81,11 +81,11 @@ impl Timeline {
 
     /// `next` is the work that ended the gap.
     pub fn add_gap(&mut self, next: &Work, gap: &ExplainedGap) {
-        self.add(next.process, Slice::of_gap(next, gap));
+        self.add(next.origin.process, Slice::of_gap(next, gap));
     }
 
     pub fn add_work(&mut self, work: &Work) {
-        self.add(work.process, Slice::of_work(work));
+        self.add(work.origin.process, Slice::of_work(work));
     }
 
     fn add(&mut self, process: u64, slice: Slice) {

@@ -6,7 +6,7 @@ use crate::doubt::{ByDoubt, Doubt};
 use crate::gpu::ExplainedGap;
 use crate::places::{NameId, Place};
 use crate::problem::{Problem, Reason};
-use crate::work::{Task, Work, WorkClass};
+use crate::work::{Task, Work, WorkClass, WorkSort};
 
 /// In the order in which they are shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,8 +83,8 @@ impl GapSlice {
 
 impl Slice {
     pub fn of_work(work: &Work) -> Slice {
-        let launch = work.launch_time.map(|time| Launch {
-            thread: work.launch_thread,
+        let launch = work.launch_time().map(|time| Launch {
+            thread: work.origin.launch_thread,
             time,
             function: work.call.function,
         });
@@ -92,16 +92,16 @@ impl Slice {
             start: work.start,
             end: work.end,
             track: Track::Stream {
-                gpu: work.device_index,
+                gpu: work.origin.device_index,
                 number: work.stream_number,
                 id: work.stream,
             },
             content: Content::Work(WorkSlice {
                 class: work.class,
-                task: work.owner.task,
-                is_to_host: work.is_to_host,
+                task: work.owner().task,
+                is_to_host: work.sort == WorkSort::ToHost,
                 place: Place {
-                    path: work.owner.path,
+                    path: work.path,
                     line: work.call.place.line,
                 },
                 launch,
@@ -123,7 +123,7 @@ impl Slice {
             start: gap.start,
             end: gap.start + gap.ns,
             track: Track::Idle {
-                gpu: next.device_index,
+                gpu: next.origin.device_index,
             },
             content: Content::Gap(GapSlice {
                 reason: gap.reason,
