@@ -2,13 +2,13 @@
 //!
 //! It is a library so that the Python package can take the same flags, through [`embed`].
 
-mod allocator;
 mod args;
 mod commands;
 mod config;
 pub mod embed;
 mod exit_status;
 mod flags;
+mod heap;
 #[cfg(capture)]
 mod live;
 mod log;

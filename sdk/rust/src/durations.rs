@@ -1,9 +1,12 @@
 //! Statistics of many durations, in bounded memory.
 
-use crate::histogram::Histogram;
+use hdrhistogram::Histogram;
 
 /// Up to this many values are kept as they are: a histogram would be larger.
 const EXACT_VALUES: usize = 256;
+
+/// The histogram grows to fit any duration up to this one, which is 146 years.
+const LONGEST_IN_HISTOGRAM_NS: u64 = u64::MAX / 4;
 
 /// Statistics of durations. Count, total, extremes and spread are exact, and quantiles are within 1%.
 #[derive(Clone, Debug, Default)]
@@ -18,7 +21,7 @@ pub struct Durations {
     squares: f64,
     /// Every value, until there are too many and `histogram` takes over.
     exact: Vec<u64>,
-    histogram: Option<Histogram>,
+    histogram: Option<Box<Histogram<u64>>>,
 }
 
 impl Durations {
@@ -27,7 +30,7 @@ impl Durations {
     #[inline(always)]
     pub fn add(&mut self, ns: u64) {
         match &mut self.histogram {
-            Some(histogram) => histogram.add(ns),
+            Some(histogram) => record(histogram, ns),
             None => self.keep_exact(ns),
         }
         self.count += 1;
@@ -46,11 +49,11 @@ impl Durations {
         }
         self.exact.push(ns);
         if self.exact.len() > EXACT_VALUES {
-            let mut histogram = Histogram::default();
+            let mut histogram = Histogram::new(2).expect("two digits are in range");
             for ns in std::mem::take(&mut self.exact) {
-                histogram.add(ns);
+                record(&mut histogram, ns);
             }
-            self.histogram = Some(histogram);
+            self.histogram = Some(Box::new(histogram));
         }
     }
 
@@ -93,17 +96,26 @@ impl Durations {
 
     /// The smallest value that is at least as large as this fraction of all values.
     pub fn quantile(&self, fraction: f64) -> Option<u64> {
-        let rank = (fraction * self.count as f64).ceil() as u64;
-        let rank = rank.max(1).min(self.count);
         if let Some(histogram) = &self.histogram {
-            return Some(histogram.value_at(rank)?.clamp(self.min, self.max));
+            let bucket_top = histogram.value_at_quantile(fraction);
+            let bucket_middle = histogram.median_equivalent(bucket_top);
+            return Some(bucket_middle.clamp(self.min, self.max));
         }
 
-        let index = rank.checked_sub(1)? as usize;
+        let last = self.exact.len().checked_sub(1)?;
+        let rank = (fraction * self.count as f64).ceil() as usize;
+        let index = rank.saturating_sub(1).min(last);
         let mut values = self.exact.clone();
         let (_, value, _) = values.select_nth_unstable(index);
         Some(*value)
     }
+}
+
+#[inline(always)]
+fn record(histogram: &mut Histogram<u64>, ns: u64) {
+    histogram
+        .record(ns.min(LONGEST_IN_HISTOGRAM_NS))
+        .expect("the value is in range");
 }
 
 #[cfg(test)]

@@ -49,7 +49,6 @@ mod durations;
 mod generated;
 mod glob;
 mod gpus;
-mod histogram;
 mod host_wait;
 mod identity;
 mod in_order;

@@ -40,7 +40,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    crate::allocator::keep_freed_memory();
+    crate::heap::keep_much_spare();
     let sources = progress::open(&args.files)?;
     let options = Options {
         view: args.view.into(),

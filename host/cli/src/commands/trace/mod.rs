@@ -1,6 +1,5 @@
 //! `cuhost -- COMMAND`, `cuhost --pid` and `cuhost listen`: a live run.
 
-mod heap;
 mod observers;
 mod reports;
 mod request;
@@ -21,7 +20,6 @@ use cuhost_engine::{Engine, LastReport, LiveListener, LiveRun, Options, Recorder
 use cuhost_events::Subscription;
 use cuhost_report::explain::Subject;
 
-use crate::exit_status;
 use crate::flags::analysis::AnalysisFlags;
 use crate::flags::attach::AttachFlags;
 use crate::flags::capture::CaptureFlags;
@@ -29,6 +27,7 @@ use crate::flags::collect;
 use crate::flags::report::ReportFlags;
 use crate::flags::watch::WatchFlags;
 use crate::output::{self, Content, OutputFile};
+use crate::{exit_status, heap};
 use observers::{ObserverFlags, Observers};
 use reports::WindowReports;
 use window_folders::WindowFolders;

@@ -15,10 +15,10 @@ use cuhost_events::RunHeader;
 use cuhost_report::explain::Subject;
 use cuhost_report::{Format, Report, Style};
 
-use super::heap;
 use super::rotation::{FolderName, Retention};
 use crate::flags::report::ReportFlags;
 use crate::flags::watch::WatchFlags;
+use crate::heap;
 use crate::output::{self, Destination};
 use crate::terminal::Stream;
 
