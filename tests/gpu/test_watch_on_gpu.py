@@ -82,3 +82,18 @@ def test_a_busy_program_has_readings_and_no_cupti_until_its_windows(cuhost: Cuho
     assert 100 < gpu["sm_clock_mhz"] <= top_clock and gpu["memory_clock_mhz"] > 100
     assert 5 < gpu["temperature_celsius"] < 110 and 10 < gpu["power_watts"] < 2000
     assert rows(signs, "throttling")
+
+
+@pytest.mark.parametrize(
+    "options", [["--watch"], ["--paused", "--plugin", "kernel_stats", "--plugin", "api_stats"]], ids=["watch", "calls"]
+)
+def test_a_thread_that_waits_as_a_window_closes_is_traced_in_the_next(cuhost, nvcc, options):
+    """One thread launches and one replays, so a kernel's name shows that its thread is still traced."""
+    with Live(cuhost, *options, "--duration", "1h", "--", nvcc("tests/gpu/programs/endless.cu"), 1, 1, 0) as live:
+        live.read()
+        for _ in range(15):
+            live.ctl("start")
+            eventually(lambda: {"plain(int*, int)", "in_graph(int*, int)"} <= calls(live.ask("report")).keys())
+            live.ctl("stop")
+        live.process.stdin.close()
+        live.finish()

@@ -202,6 +202,8 @@ CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle handle, 
   ADMIT(domain);
   CLIENT(handle);
   if (domain == 0 || domain >= DOMAINS || id == 0 || id >= CALLBACK_IDS) return CUPTI_ERROR_INVALID_PARAMETER;
+  bool is_call = domain == CUPTI_CB_DOMAIN_DRIVER_API || domain == CUPTI_CB_DOMAIN_RUNTIME_API;
+  if (is_call && !enable && client.callbacks[domain][id]) misuse("a call's callback was turned off");
   client.callbacks[domain][id] = enable;
   return CUPTI_SUCCESS;
 }

@@ -164,6 +164,8 @@ impl ProcessStatus {
         }
         if let Cupti::Attached(versions) = &mut self.cupti {
             versions.user_defined = false;
+            // A window may end before the process does.
+            self.add_row(None, &mut run.out);
         }
     }
 

@@ -41,7 +41,7 @@ pub struct GatePass {
 }
 
 impl LaunchGate {
-    /// Call this as callbacks are turned on. Calls that were inside as they went off never left.
+    /// Call this as callbacks are heeded again. Calls that were inside as that ended never left.
     pub fn begin_round(&self) {
         let next = (self.inside.load(SeqCst) >> COUNT_BITS) + 1;
         self.inside.store(next << COUNT_BITS, SeqCst);
@@ -82,11 +82,16 @@ impl LaunchGate {
 
     /// Runs `switch` while no call is inside, if that can be had.
     pub fn while_empty(&self, switch: impl FnOnce()) {
+        self.while_empty_and(|| true, switch);
+    }
+
+    /// Like [`while_empty`](Self::while_empty), but `is_ready` must hold too.
+    pub fn while_empty_and(&self, is_ready: impl Fn() -> bool, switch: impl FnOnce()) {
         let began = Instant::now();
         loop {
             self.is_closed.store(true, SeqCst);
-            let is_empty = wait_until(ONE_TRY, || self.inside.load(SeqCst) as u32 == 0);
-            if is_empty || began.elapsed() > ALL_TRIES {
+            let can_switch = || self.inside.load(SeqCst) as u32 == 0 && is_ready();
+            if wait_until(ONE_TRY, can_switch) || began.elapsed() > ALL_TRIES {
                 break;
             }
             self.is_closed.store(false, SeqCst);

@@ -4,7 +4,7 @@
 //! and come later in CUPTI's buffers. The host joins the two.
 //!
 //! Each callback and activity kind is either *permanent*, and on for the life of the process, or
-//! *windowed*, and on only while a window is open. `cuptiFinalize` is never called, since it
+//! *windowed*, and heeded only while a window is open. `cuptiFinalize` is never called, since it
 //! crashes threads that are launching.
 
 mod activity;
@@ -63,6 +63,9 @@ pub struct Tracer {
     /// This is true while a plugin has every call reported.
     probes_calls: AtomicBool,
     watches_launches: AtomicBool,
+    heeds_windowed_calls: AtomicBool,
+    /// How many threads are waiting for the GPU in a call that has a callback.
+    open_waits: AtomicU32,
     has_launched: AtomicBool,
     /// This is set when CUPTI has shut itself down, or the subscription has been given up.
     has_failed: AtomicBool,
@@ -166,7 +169,9 @@ impl Tracer {
         self.restore_options();
         // A launch that looks for subscribers just as one goes can crash CUPTI.
         self.watch_launches();
-        LAUNCH_GATE.while_empty(|| {
+        // And a thread that is waiting would be lost to the next subscriber. With launches held, waits end.
+        let none_waits = || self.open_waits.load(Relaxed) == 0;
+        LAUNCH_GATE.while_empty_and(none_waits, || {
             std::thread::sleep(UNSEEN_CALLS);
             // This turns off every callback too. If it fails, they find no tracer and do nothing.
             let _ = self.cupti.unsubscribe(self.subscriber);
@@ -198,6 +203,8 @@ impl Tracer {
             windows_opened: AtomicU32::new(0),
             probes_calls: AtomicBool::new(false),
             watches_launches: AtomicBool::new(false),
+            heeds_windowed_calls: AtomicBool::new(false),
+            open_waits: AtomicU32::new(0),
             has_launched: AtomicBool::new(false),
             has_failed: AtomicBool::new(false),
             collector,

@@ -2,7 +2,11 @@
 //!
 //! PyTorch makes about 24 API calls for each kernel, so a callback on all of them would be most of
 //! the cost of tracing. Only the functions in this table have one.
+//!
+//! A callback that is on stays on, and is ignored while it is not needed. If CUPTI turns one off while a thread is inside
+//! that call, the thread may get no callbacks and no records from then on, and CUPTI does not say so.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use cuhost_cupti::ActivityKind as Kind;
@@ -89,12 +93,15 @@ pub struct CallPlan {
     pub shape: Option<LaunchShape>,
     /// For a wait that is reported from its callbacks, as [`waits::type_of`] gives it.
     pub wait: Option<u32>,
+    /// Whether it waits for the GPU, however that is reported.
+    pub is_wait: bool,
     /// Whether its entry and exit are sent.
     pub is_reported: bool,
     /// Whether they are sent while the probe of calls is on.
     pub is_probed: bool,
     pub with_parameters: bool,
     pub reaction: Option<Reaction>,
+    is_enabled: AtomicBool,
 }
 
 impl CallPlan {
@@ -133,10 +140,12 @@ impl CallTable {
                 launch: launch_of(function, config, &joined),
                 shape: LaunchShape::of(function),
                 wait: wait_of(function, config),
+                is_wait: waits::type_of(function.name).is_some(),
                 is_reported: with_parameters || reported.matches(function.name),
                 is_probed: config.call_probe,
                 with_parameters,
                 reaction: reaction_to(function.name, config),
+                is_enabled: AtomicBool::new(false),
             };
             if plan.is_followed() || plan.is_probed {
                 // Functions come in order of id, so this only ever lengthens the list.
@@ -231,21 +240,33 @@ fn reaction_to_graph_call(name: &str) -> Option<Reaction> {
     Some(reaction)
 }
 
+impl Tracer {
+    /// Whether a callback is needed now.
+    #[inline]
+    pub(super) fn heeds(&self, plan: &CallPlan) -> bool {
+        if !plan.is_followed() {
+            return self.probes_calls.load(Relaxed);
+        }
+        self.heeds_windowed_calls.load(Relaxed) || self.call_is_permanent(plan)
+    }
+
+    fn call_is_permanent(&self, plan: &CallPlan) -> bool {
+        let work = plan.function.work;
+        let is_always_traced = work.is_some_and(|work| self.kinds.always_traces(work));
+        plan.reaction.is_some() || (plan.launch.is_some() && is_always_traced)
+    }
+}
+
 /// These need the window's lock.
 impl Tracer {
     pub(in crate::cuda) fn enable_permanent_calls(&self) {
-        for plan in self.calls.plans() {
-            if self.call_is_permanent(plan) {
-                self.switch_call(plan.function, true);
-            }
-        }
+        self.enable_calls(|plan| self.call_is_permanent(plan));
     }
 
     pub(in crate::cuda) fn switch_windowed_calls(&self, on: bool) {
-        for plan in self.calls.plans() {
-            if plan.is_followed() && !self.call_is_permanent(plan) {
-                self.switch_call(plan.function, on);
-            }
+        self.heeds_windowed_calls.store(on, Relaxed);
+        if on {
+            self.enable_calls(CallPlan::is_followed);
         }
     }
 
@@ -254,25 +275,23 @@ impl Tracer {
         if was_on == on {
             return;
         }
-        for plan in self.calls.plans() {
-            if !plan.is_followed() {
-                self.switch_call(plan.function, on);
-            }
-        }
-        if !on {
+        if on {
+            self.enable_calls(|plan| !plan.is_followed());
+        } else {
             // As at the end of a window, the calls that are open now will never show their exits.
             self.windows_opened.fetch_add(1, Relaxed);
         }
     }
 
-    fn call_is_permanent(&self, plan: &CallPlan) -> bool {
-        let work = plan.function.work;
-        let is_always_traced = work.is_some_and(|work| self.kinds.always_traces(work));
-        plan.reaction.is_some() || (plan.launch.is_some() && is_always_traced)
-    }
-
-    fn switch_call(&self, function: &Function, on: bool) {
-        self.switch_callback(function.domain as u32, function.id, on);
+    fn enable_calls(&self, is_chosen: impl Fn(&CallPlan) -> bool) {
+        for plan in self.calls.plans().filter(|plan| is_chosen(plan)) {
+            // The flag spares CUPTI a second request while threads are inside the call.
+            let was_enabled = plan.is_enabled.swap(true, Relaxed);
+            if !was_enabled {
+                let function = plan.function;
+                self.switch_callback(function.domain as u32, function.id, true);
+            }
+        }
     }
 
     pub(super) fn switch_callback(&self, domain: u32, id: u32, on: bool) {

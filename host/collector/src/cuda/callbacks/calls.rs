@@ -39,6 +39,12 @@ impl Tracer {
         let Some(plan) = self.calls.get(domain, id) else {
             return;
         };
+        if plan.is_wait {
+            self.count_wait(data.site == SITE_ENTER);
+        }
+        if !self.heeds(plan) {
+            return;
+        }
         // SAFETY: the plan is that of the running callback's function.
         unsafe {
             if data.site == SITE_ENTER {

@@ -4,6 +4,7 @@
 //! is disabled. That triples the cost of tracing a launch-bound PyTorch step.
 
 use std::ffi::c_void;
+use std::sync::atomic::Ordering::Relaxed;
 
 use cuhost_cupti::api::Function;
 use cuhost_cupti::callback::ApiData;
@@ -26,6 +27,17 @@ pub fn type_of(function: &str) -> Option<u32> {
 }
 
 impl Tracer {
+    pub(super) fn count_wait(&self, begins: bool) {
+        if begins {
+            self.open_waits.fetch_add(1, Relaxed);
+        } else {
+            // A wait may have begun before its callback was on.
+            let _ = self
+                .open_waits
+                .fetch_update(Relaxed, Relaxed, |open| open.checked_sub(1));
+        }
+    }
+
     /// # Safety
     /// `data` is that of the running exit callback of `function`.
     pub(super) unsafe fn send_wait(
