@@ -241,8 +241,6 @@ fn slow_global_accesses(subject: &Subject, samples: &KernelSamples) -> Option<Pr
     const FEWEST_ACCESSES: f64 = 8.0;
     /// An SM's cycles for an access. It takes one for each line, and more than this only with another GPU's or the host's memory.
     const SCATTERED: std::ops::Range<f64> = 9.0..400.0;
-    /// DRAM answers in about 600 cycles.
-    const QUEUED_CYCLES: f64 = 900.0;
 
     let all = &samples.all;
     let accesses = samples.issued(&GLOBAL).samples;
@@ -260,7 +258,7 @@ fn slow_global_accesses(subject: &Subject, samples: &KernelSamples) -> Option<Pr
     }
     let wait_cycles = samples.cycles_for_each(&GLOBAL);
     let is_backed_up = has_queue && bandwidth < 0.65;
-    let is_late = wait_cycles >= QUEUED_CYCLES && bandwidth < 0.45;
+    let is_late = are_surely_late(accesses, wait_cycles, bandwidth);
     let is_scattered = accesses >= FEWEST_ACCESSES
         && all.share_in(&MEMORY_STALLS) >= 0.5
         && SCATTERED.contains(&(1.0 / samples.per_cycle(accesses)))
@@ -271,6 +269,17 @@ fn slow_global_accesses(subject: &Subject, samples: &KernelSamples) -> Option<Pr
     let problem = kind.saving(1.0 - bandwidth / ACHIEVABLE);
     let problem = problem.with("useful_bandwidth", bandwidth, Unit::Ratio);
     Some(problem.with("cycles_per_access", wait_cycles.round(), Unit::Count))
+}
+
+/// Whether accesses wait long, although few bytes are asked for. Both figures rest on the number of samples in which
+/// one was issued, and a number that is low by chance shows both signs at once. So they must hold for a higher one too.
+fn are_surely_late(accesses: f64, wait_cycles: f64, bandwidth: f64) -> bool {
+    /// DRAM answers in about 600 cycles.
+    const QUEUED_CYCLES: f64 = 900.0;
+    const STANDARD_DEVIATIONS: f64 = 3.0;
+
+    let doubt = 1.0 + STANDARD_DEVIATIONS / accesses.sqrt();
+    wait_cycles / doubt >= QUEUED_CYCLES && bandwidth * doubt < 0.45
 }
 
 fn low_occupancy(subject: &Subject) -> Option<Problem> {
@@ -305,4 +314,11 @@ fn uses_tensor_cores(subject: &Subject) -> bool {
         .samples
         .map(|samples| samples.issued(&[Op::TENSOR]).samples);
     busy.is_some_and(|share| share >= 0.05) || issued.is_some_and(|samples| samples > 0.0)
+}
+
+#[test]
+fn a_few_samples_do_not_make_loads_late() {
+    // On an H100: an unlucky draw from a coalesced sum, and a kernel with strided loads.
+    assert!(!are_surely_late(8.3, 1322.0, 0.42));
+    assert!(are_surely_late(103.0, 1630.0, 0.16));
 }
