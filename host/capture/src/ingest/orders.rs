@@ -105,9 +105,12 @@ impl Orders {
             // The app is slower meanwhile, and whoever reads the report or the recording must know.
             let name = probe.name();
             let seconds = now as f64 / 1e9;
-            let text = format!(
+            let mut text = format!(
                 "a plugin turned the probe `{name}` on at {seconds:.1} s, for {duration:?}"
             );
+            if probe == Probe::Calls {
+                text += ". CUDA calls stay slower after it, since their callbacks can't be turned off safely";
+            }
             run.out.notice(None, &text);
         }
         let until = self.probes.entry(probe).or_default();
