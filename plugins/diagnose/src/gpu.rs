@@ -375,7 +375,7 @@ impl Gpu {
         let partition = kernel.origin.partition;
         let multiprocessors = partition.multiprocessors(self.multiprocessors);
         let is_alone = self.running.busy_until(WorkClass::Compute) <= kernel.start;
-        let is_small = (1..=u64::from(multiprocessors / 2)).contains(&kernel.size);
+        let is_small = (1..=multiprocessors / 2).contains(&kernel.blocks());
         if !(is_alone && is_small) {
             return None;
         }
@@ -390,7 +390,7 @@ impl Gpu {
         let problem = Problem::SmallGrid;
         let culprit = Culprit { problem, call };
 
-        let blocks = kernel.size as u32;
+        let blocks = kernel.blocks();
         let cost = self.accounts.ledger(kernel.origin.phase).cost(culprit);
         cost.occurrences += 1;
         cost.most_blocks = cost.most_blocks.max(blocks);
@@ -415,7 +415,7 @@ impl Gpu {
         let culprit = self.copy_out.culprit.unwrap_or(Culprit { problem, call });
         let cost = ledger.cost(culprit);
         cost.occurrences += 1;
-        cost.bytes = cost.bytes.saturating_add(copy.size);
+        cost.bytes = cost.bytes.saturating_add(copy.bytes());
         Some(Waste {
             culprit,
             recoverable_share: 1.0,

@@ -332,7 +332,10 @@ impl Ledger {
     }
 
     pub fn idle_ns_for(&self, reason: Reason) -> u64 {
-        self.idle_by_reason().get(&reason).map_or(0, |idle| idle.ns)
+        match reason {
+            Reason::Turnaround => self.turnarounds.ns,
+            _ => self.other_idle.get(&reason).map_or(0, |idle| idle.ns),
+        }
     }
 
     fn is_among_longest(&self, ns: u64) -> bool {

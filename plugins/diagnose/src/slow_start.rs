@@ -43,10 +43,10 @@ impl Preparation {
 
     /// Charges a large upload with its own time, and with the time that it took to prepare.
     pub fn charge(&mut self, upload: &Work, ledger: &mut Ledger) {
-        let plausible_ns = upload.size.saturating_mul(MOST_NS_FOR_A_BYTE);
+        let plausible_ns = upload.bytes().saturating_mul(MOST_NS_FOR_A_BYTE);
         let claimed_ns = self.unclaimed_ns.min(plausible_ns);
         self.unclaimed_ns -= claimed_ns;
-        let usual_ns = upload.size.saturating_mul(MOST_LEAD_IN_NS_FOR_A_BYTE);
+        let usual_ns = upload.bytes().saturating_mul(MOST_LEAD_IN_NS_FOR_A_BYTE);
         let lead_in_ns = self
             .unclaimed_lead_in_ns
             .min(usual_ns.saturating_sub(claimed_ns));
@@ -59,7 +59,7 @@ impl Preparation {
         });
         cost.recoverable_ns += claimed_ns + lead_in_ns + (upload.end - upload.start);
         cost.occurrences += 1;
-        cost.bytes = cost.bytes.saturating_add(upload.size);
+        cost.bytes = cost.bytes.saturating_add(upload.bytes());
         cost.note_gap(self.longest_gap);
     }
 }

@@ -107,13 +107,23 @@ pub struct Work {
     pub path: Option<PathId>,
     pub in_graph: bool,
 
-    /// The blocks of a kernel's grid, or the bytes of a copy.
+    /// Read it by [`Work::blocks`] or [`Work::bytes`]. No work has both, so they share their room.
     pub size: u64,
     /// How a copy holds up the thread that asked for it.
     pub blocking: Option<Problem>,
 }
 
 impl Work {
+    /// The size of a kernel's grid.
+    pub fn blocks(&self) -> u32 {
+        self.size as u32
+    }
+
+    /// The size of a copy.
+    pub fn bytes(&self) -> u64 {
+        self.size
+    }
+
     pub fn launch_time(&self) -> Option<u64> {
         self.has_launch.then_some(self.launched_at)
     }

@@ -18,7 +18,7 @@ use crate::ffi::guarded;
 use crate::process::thread::{self, Outbox};
 use crate::python::hook_rests;
 
-/// This many passes must have been plain. Where gradients are summed over several passes, the first of them is.
+/// This many passes must have been plain. One would not do: gradient accumulation adds nothing in its first pass.
 const TRIAL_PASSES: u32 = 4;
 
 /// The number of a node that no module made.
@@ -27,7 +27,7 @@ const NO_NODE: i64 = -1;
 /// How many backward passes have begun, and how many of them have not ended.
 static PASSES: AtomicU32 = AtomicU32::new(0);
 static OPEN_PASSES: AtomicU32 = AtomicU32::new(0);
-/// This turns false for good.
+/// Whether every pass so far has been plain. Once false, it stays so.
 static ARE_ALL_PLAIN: AtomicBool = AtomicBool::new(true);
 /// Whether asking has given a node's number as its callback did, which shows that the layout is right.
 static IS_ASKING_PROVEN: AtomicBool = AtomicBool::new(false);
@@ -81,12 +81,14 @@ fn ask_for_node(outbox: &mut Outbox) {
         return;
     };
     let pass = PASSES.load(Relaxed);
-    let is_asked_for = !IS_CALLBACK_ON.load(Relaxed);
+    // While the callback sends the numbers, asking only checks that the pass is plain.
+    let callback_rests = !IS_CALLBACK_ON.load(Relaxed);
     let number = match torch.running_node() {
         RunningNode::Numbered(number) => number,
         // What autograd queued for the end of the pass follows from no node.
         RunningNode::None if outbox.sent_node.pass == pass => NO_NODE,
         RunningNode::None => return,
+        // The callback takes over from the next node. This one's work gets no module, rather than a wrong one.
         RunningNode::Other => {
             ARE_ALL_PLAIN.store(false, Relaxed);
             switch_callback(true);
@@ -94,7 +96,7 @@ fn ask_for_node(outbox: &mut Outbox) {
         }
     };
     let node = SentNode { pass, number };
-    if is_asked_for && outbox.sent_node != node {
+    if callback_rests && outbox.sent_node != node {
         outbox.sent_node = node;
         outbox.send(&AutogradNode { number });
     }
@@ -128,7 +130,8 @@ pub extern "C" fn on_end(record: Record, _context: *mut c_void) {
     });
 }
 
-/// A wrong offset could read a small number by chance. A node that another calls has its caller's number.
+/// One match is proof, unless the number is so small that a wrong offset could read it by chance. A mismatch proves
+/// nothing: where one node calls another, asking gives the outer one.
 fn prove_asking(torch: &Torch, number: i64) {
     const LEAST_TELLING: i64 = 4;
     let is_due =

@@ -23,7 +23,7 @@ const NO_LOAN: u64 = 0;
 /// How many backward passes are running.
 static LENDERS: AtomicU64 = AtomicU64::new(0);
 
-/// A text that was sent, and the number of what it is the text of.
+/// A text that was sent. Its key is that of a place in the code, or the number of a loan.
 #[derive(Clone, Copy, Default)]
 struct Remembered {
     key: u64,
@@ -37,7 +37,7 @@ struct Line {
 }
 
 struct ModuleCall {
-    /// That of the hook's wrapper. It is only compared, since an interrupt may have ended the call unseen.
+    /// The frame of the hook's wrapper. It is compared and never read, since Ctrl-C may have ended the call unseen.
     frame: Frame,
     outside: Outside,
 }
@@ -82,10 +82,10 @@ impl Lines {
         }
     }
 
-    /// With greenlets, a thread's calls don't end in order.
+    /// Finds the call by its frame, and does not pop the last: with greenlets, a thread's calls don't end in order.
     fn end_call(&mut self, frame: Frame) {
-        if let Some(place) = self.calls.iter().rposition(|call| call.frame == frame) {
-            self.calls.truncate(place);
+        if let Some(depth) = self.calls.iter().rposition(|call| call.frame == frame) {
+            self.calls.truncate(depth);
         }
     }
 
@@ -135,21 +135,21 @@ impl Lines {
         Ok(Some(Line { owner, text }))
     }
 
-    /// `caller` is the frame that made the call at `place`.
+    /// `caller` is the frame that made the call at `depth`, counted from 0.
     fn line_outside(
         &mut self,
         interpreter: &Interpreter,
         caller: Object,
-        place: usize,
+        depth: usize,
         writer: &mut Writer,
     ) -> Result<Option<Line>, NoRoom> {
-        if let Outside::Known(line) = self.calls[place].outside
+        if let Outside::Known(line) = self.calls[depth].outside
             && line.is_none_or(|line| writer.id_of(line.text).is_some())
         {
             return Ok(line);
         }
-        let line = self.best_line(interpreter, caller, place, writer)?;
-        self.calls[place].outside = Outside::Known(line);
+        let line = self.best_line(interpreter, caller, depth, writer)?;
+        self.calls[depth].outside = Outside::Known(line);
         Ok(line)
     }
 
