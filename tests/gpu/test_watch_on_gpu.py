@@ -85,7 +85,13 @@ def test_a_busy_program_has_readings_and_no_cupti_until_its_windows(cuhost: Cuho
 
 
 @pytest.mark.parametrize(
-    "options", [["--watch"], ["--paused", "--plugin", "kernel_stats", "--plugin", "api_stats"]], ids=["watch", "calls"]
+    "options",
+    [
+        ["--watch"],
+        ["--paused", "--plugin", "kernel_stats", "--plugin", "api_stats"],
+        ["--paused", "--plugin", "kernel_stats", "--record", "run.cuhost", "--collect", "kernel,api_activity"],
+    ],
+    ids=["watch", "calls", "api_activity"],
 )
 def test_a_thread_that_waits_as_a_window_closes_is_traced_in_the_next(cuhost, nvcc, options):
     """One thread launches and one replays, so a kernel's name shows that its thread is still traced."""

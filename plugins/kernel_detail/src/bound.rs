@@ -12,12 +12,18 @@ pub const SATURATED: f64 = 0.6;
 
 pub const GLOBAL: [Op; 3] = [Op::GLOBAL_LOAD, Op::GLOBAL_STORE, Op::GLOBAL_ATOMIC];
 pub const SHARED: [Op; 2] = [Op::SHARED_LOAD, Op::SHARED_STORE];
+pub const DOUBLES: [Op; 2] = [Op::FP64, Op::FP64_CONVERSION];
 pub const MEMORY_STALLS: [&str; 3] = ["long_scoreboard", "lg_throttle", "drain"];
 const SHARED_STALLS: [&str; 2] = ["short_scoreboard", "mio_throttle"];
 const PIPE_STALLS: [&str; 2] = ["math_pipe_throttle", "tex_throttle"];
 
 /// The L1 cache and shared memory move this much in a cycle.
-const LINE_BYTES: f64 = 128.0;
+pub const LINE_BYTES: f64 = 128.0;
+/// Caches serve much of a kernel that asks for this many times DRAM's peak.
+const SURELY_CACHED: f64 = 1.5;
+
+/// Samples don't show where a load is served.
+pub const MEMORY_OR_CACHES: &str = "memory or caches";
 
 #[derive(Clone, Copy)]
 pub struct Bound {
@@ -77,11 +83,14 @@ impl Bound {
             share: share.min(1.0),
         };
         let mut loads = vec![load("instruction issue", samples.issue_share())];
-        loads.push(load("shared memory", shared_turns_per_cycle(samples)));
-        // Otherwise the caches serve its requests, and DRAM's speed is no measure of them.
-        if waits_for_memory {
-            let share = requested_bandwidth(subject, samples);
-            loads.extend(share.map(|share| load("memory bandwidth", share)));
+        loads.push(load("shared memory", turns_per_cycle(samples, &SHARED)));
+        loads.push(load("L1 cache", turns_per_cycle(samples, &GLOBAL)));
+        // DRAM's speed is no measure of requests that the caches serve.
+        let bandwidth = requested_bandwidth(subject, samples).filter(|_| waits_for_memory);
+        let own_share = own_instructions(subject, samples).unwrap_or(1.0);
+        let is_cached = bandwidth.is_some_and(|share| share * own_share >= SURELY_CACHED);
+        if !is_cached {
+            loads.extend(bandwidth.map(|share| load("memory bandwidth", share)));
         }
         let busiest = busiest(loads).expect("there is one for instruction issue");
         let bound = |name, share| Bound {
@@ -89,18 +98,22 @@ impl Bound {
             share,
             source: "samples",
         };
-        if busiest.share >= SATURATED {
+        // At best FP64 runs at half the rate of issuing, so its pipe fills first.
+        let doubles = all.share_on(&DOUBLES);
+        if busiest.share >= SATURATED && doubles < 0.7 {
             return bound(busiest.name, Some(busiest.share));
         }
 
         // Samples don't say how busy a pipe is, only that warps queue for it.
         let is_known = samples.has_operations();
-        if all.share_on(&[Op::FP64, Op::FP64_CONVERSION]) >= 0.5 {
+        if doubles >= 0.5 {
             bound("FP64", None)
         } else if all.share_on(&[Op::TENSOR]) >= 0.3
             || all.share_in(&["gmma", "warpgroup_arrive"]) >= 0.2
         {
             bound("tensor cores", None)
+        } else if is_cached {
+            bound(MEMORY_OR_CACHES, None)
         } else if waits_for_memory && is_known {
             bound("memory latency", Some(busiest.share))
         } else if waits_for_memory {
@@ -158,8 +171,9 @@ pub fn own_instructions(subject: &Subject, samples: &KernelSamples) -> Option<f6
     Some((1.0 - ADDED_TO_A_BLOCK * blocks as f64 / issued).max(LEAST_SHARE))
 }
 
-/// How many turns of shared memory the kernel would need in a cycle, with no bank conflict. It has one.
-pub fn shared_turns_per_cycle(samples: &KernelSamples) -> f64 {
-    let issued = samples.issued(&SHARED);
+/// How many turns of the L1 cache or of shared memory these operations need in a cycle, if their threads use
+/// neighbouring addresses. The two have one turn between them.
+pub fn turns_per_cycle(samples: &KernelSamples, operations: &[Op]) -> f64 {
+    let issued = samples.issued(operations);
     samples.per_cycle(issued.samples.max(issued.bytes / LINE_BYTES))
 }

@@ -3,11 +3,12 @@
 use cuhost_sdk::prelude::*;
 
 use crate::KernelDetail;
+use crate::bound::{Bound, MEMORY_OR_CACHES};
 use crate::occupancy::{Limit, WARP_THREADS};
 use crate::problems::{Kind, Problem};
 use crate::subject::Subject;
 
-/// A kernel with less of all kernels' time gets no note for lacking lines.
+/// A kernel with less of all kernels' time gets no note on what its samples can't show.
 const NOTABLE_SHARE: f64 = 0.1;
 
 struct Judged<'a> {
@@ -50,6 +51,7 @@ impl KernelDetail {
         for subject in subjects {
             if self.time_of(subject) >= NOTABLE_SHARE * kernels_ns {
                 note_lack_of_lines(report, subject);
+                note_need_of_counters(report, subject);
             }
         }
         self.note_graphs(report);
@@ -166,6 +168,24 @@ fn note_lack_of_lines(report: &mut Report, subject: &Subject) {
     finding.evidence("kernel", name, Unit::None);
 }
 
+/// A few scattered loads among many of one address look, in samples, like many healthy ones.
+fn note_need_of_counters(report: &mut Report, subject: &Subject) {
+    let is_unclear = Bound::of(subject).is_some_and(|bound| bound.name == MEMORY_OR_CACHES);
+    let has_long_queue = subject
+        .samples
+        .is_some_and(|samples| samples.all.share_in(&["lg_throttle"]) >= 0.4);
+    if !subject.is_own || !is_unclear || !has_long_queue || Problem::of(subject).is_some() {
+        return;
+    }
+    let name = subject.short_name();
+    let text = format!(
+        "The loads of `{name}` queue for the L1 cache. Samples can't tell whether some are uncoalesced; \
+         --kernel-counters can."
+    );
+    let finding = report.finding(Severity::Info, "needs_counters", text);
+    finding.evidence("kernel", name, Unit::None);
+}
+
 fn note_next_tool(report: &mut Report, subject: &Subject) {
     let Some(command) = subject.ncu_command() else {
         return;
@@ -227,7 +247,7 @@ fn remedy(kind: Kind, subject: &Subject) -> String {
              fewer values alive, and index local arrays only by constants."
         }
         Kind::AccidentalFp64 => {
-            "Write literals as 0.5f, and call the float functions, such as sqrtf and powf."
+            "Unless you need the precision, write literals as 0.5f, and call the float functions, such as sqrtf and powf."
         }
         Kind::BankConflicts => {
             "Pad each row of the shared array by one element, or let neighbouring threads use neighbouring words."

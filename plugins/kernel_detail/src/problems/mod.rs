@@ -1,12 +1,15 @@
 //! Tells what is wrong with a kernel, by its counters where it has them, and else by its samples.
 //!
 //! Each test needs both the symptom and a sign that it costs time. The thresholds lie between the
-//! planted kernels of `examples/planted/kernels.cu` and the healthy ones that resemble them.
+//! planted kernels of `examples/planted/kernels.cu` and `textbook.cu`, and the healthy ones beside them.
+
+mod coalescing;
+mod doubles;
 
 use cuhost_sdk::events::GpuOperation as Op;
 use cuhost_sdk::prelude::*;
 
-use crate::bound::{self, Bound, GLOBAL, MEMORY_STALLS, SATURATED, SHARED};
+use crate::bound::{self, Bound, DOUBLES, SATURATED, SHARED};
 use crate::counters::{Counters, metric};
 use crate::occupancy::{Limit, WARP_THREADS};
 use crate::samples::{KernelSamples, Tally};
@@ -18,11 +21,8 @@ const MOST_SAVED: f64 = 0.9;
 const ACHIEVABLE: f64 = 0.85;
 /// A kernel that issues this often is not held up by memory.
 const BUSY_ISSUING: f64 = 0.5;
-const SECTOR_BYTES: f64 = 32.0;
-const WIDEST_ACCESS: u32 = 16;
 
 const LOCAL: [Op; 2] = [Op::LOCAL_LOAD, Op::LOCAL_STORE];
-const DOUBLES: [Op; 2] = [Op::FP64, Op::FP64_CONVERSION];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -122,15 +122,8 @@ fn by_counters(subject: &Subject, counters: &Counters) -> Option<Problem> {
         return Some(problem.with("loads_from_local_memory", local_share, Unit::Ratio));
     }
 
-    // Conversions run on the unit for special functions.
-    let doubles = share(metric::FP64).max(share(metric::SPECIAL));
-    let converts_often = subject.code.is_some_and(|code| {
-        code.fp64_instructions > 0
-            && converts_often(code.fp64_conversions.into(), code.fp64_instructions.into())
-    });
-    if converts_often && doubles >= SATURATED && share(metric::FP64) >= 0.05 {
-        let problem = Kind::AccidentalFp64.saving(headroom);
-        return Some(problem.with("fp64_units_busy", doubles, Unit::Ratio));
+    if let Some(problem) = doubles::by_counters(subject, counters, headroom) {
+        return Some(problem);
     }
 
     let wasted = counters.ratio(metric::CONFLICTS, metric::SHARED_TURNS);
@@ -141,7 +134,7 @@ fn by_counters(subject: &Subject, counters: &Counters) -> Option<Problem> {
     }
 
     if issue < BUSY_ISSUING {
-        return excess_sectors(subject, counters, headroom);
+        return coalescing::by_counters(subject, counters, headroom);
     }
 
     let active = counters.get(metric::ACTIVE_THREADS)?;
@@ -151,42 +144,6 @@ fn by_counters(subject: &Subject, counters: &Counters) -> Option<Problem> {
     let active_share = active / threads.min(WARP_THREADS) as f64;
     let problem = Kind::Divergence.saving(1.0 - active_share);
     (active_share <= 0.5).then(|| problem.with("active_threads_per_warp", active, Unit::None))
-}
-
-/// Code that means to use doubles converts only its inputs and results.
-fn converts_often(conversions: f64, instructions: f64) -> bool {
-    conversions >= 0.25 * instructions
-}
-
-/// Compares the sectors that a warp's access touches with those that it would if its threads were neighbours.
-fn excess_sectors(subject: &Subject, counters: &Counters, headroom: f64) -> Option<Problem> {
-    let check = |kind: Kind, sectors: &str, requests: &str, widest: Option<u32>| {
-        let each = counters.ratio(sectors, requests)?;
-        let bytes = widest.unwrap_or(WIDEST_ACCESS).max(4);
-        let ideal = f64::from(bytes) * WARP_THREADS as f64 / SECTOR_BYTES;
-        let all = counters.get(metric::LOAD_SECTORS)? + counters.get(metric::STORE_SECTORS)?;
-        let wasted_share = counters.get(sectors)? * (1.0 - ideal / each) / all;
-        let problem = kind.saving(wasted_share.min(headroom));
-        let problem = problem.with("sectors_per_request", each, Unit::None);
-        (each >= 1.9 * ideal && wasted_share >= 0.3)
-            .then(|| problem.with("ideal_sectors", ideal, Unit::None))
-    };
-    let widest_load = subject.code.and_then(|code| code.widest_load);
-    let widest_store = subject.code.and_then(|code| code.widest_store);
-    check(
-        Kind::UncoalescedLoads,
-        metric::LOAD_SECTORS,
-        metric::LOADS,
-        widest_load,
-    )
-    .or_else(|| {
-        check(
-            Kind::UncoalescedStores,
-            metric::STORE_SECTORS,
-            metric::STORES,
-            widest_store,
-        )
-    })
 }
 
 fn by_samples(subject: &Subject, samples: &KernelSamples) -> Option<Problem> {
@@ -216,14 +173,11 @@ fn by_samples(subject: &Subject, samples: &KernelSamples) -> Option<Problem> {
     if let Some(problem) = spent_on(Kind::Spills, &LOCAL, 0.2) {
         return Some(problem);
     }
-    let issued = |operation| samples.issued(&[operation]).samples;
-    if let Some(problem) = spent_on(Kind::AccidentalFp64, &DOUBLES, 0.4)
-        && converts_often(issued(Op::FP64_CONVERSION), issued(Op::FP64).max(1.0))
-    {
+    if let Some(problem) = doubles::by_samples(subject, samples) {
         return Some(problem);
     }
     // Warps queue for shared memory, although it does few accesses.
-    let cycles_for_a_turn = 1.0 / bound::shared_turns_per_cycle(samples);
+    let cycles_for_a_turn = 1.0 / bound::turns_per_cycle(samples, &SHARED);
     if let Some(problem) = spent_on(Kind::BankConflicts, &SHARED, 0.3)
         && samples.cycles_for_each(&SHARED) >= 100.0
         && cycles_for_a_turn >= 3.0
@@ -231,55 +185,7 @@ fn by_samples(subject: &Subject, samples: &KernelSamples) -> Option<Problem> {
         let ways = cycles_for_a_turn.min(WARP_THREADS as f64);
         return Some(problem.with("turns_per_access", ways, Unit::None));
     }
-    slow_global_accesses(subject, samples)
-}
-
-/// Samples don't show addresses. But where accesses queue although few bytes are asked for, each must
-/// be touching many sectors. A kernel that is merely short of warps shows no queue.
-fn slow_global_accesses(subject: &Subject, samples: &KernelSamples) -> Option<Problem> {
-    /// Fewer samples of issuing accesses give too rough a rate.
-    const FEWEST_ACCESSES: f64 = 8.0;
-    /// An SM's cycles for an access. It takes one for each line, and more than this only with another GPU's or the host's memory.
-    const SCATTERED: std::ops::Range<f64> = 9.0..400.0;
-
-    let all = &samples.all;
-    let accesses = samples.issued(&GLOBAL).samples;
-    // Loads wait behind scattered stores too, so a smaller share is enough to blame those.
-    let kind = if all.share_on(&[Op::GLOBAL_STORE]) >= 0.3 {
-        Kind::UncoalescedStores
-    } else {
-        Kind::UncoalescedLoads
-    };
-    let has_queue = all.share_in(&["lg_throttle", "drain"]) >= 0.08;
-    let mut bandwidth = bound::requested_bandwidth(subject, samples)?;
-    // Healthy loads have no such queue, even at DRAM's limit. So here the rate need not err high to be safe.
-    if has_queue && kind == Kind::UncoalescedLoads {
-        bandwidth *= bound::own_instructions(subject, samples)?;
-    }
-    let wait_cycles = samples.cycles_for_each(&GLOBAL);
-    let is_backed_up = has_queue && bandwidth < 0.65;
-    let is_late = are_surely_late(accesses, wait_cycles, bandwidth);
-    let is_scattered = accesses >= FEWEST_ACCESSES
-        && all.share_in(&MEMORY_STALLS) >= 0.5
-        && SCATTERED.contains(&(1.0 / samples.per_cycle(accesses)))
-        && (is_backed_up || is_late);
-    if !is_scattered {
-        return None;
-    }
-    let problem = kind.saving(1.0 - bandwidth / ACHIEVABLE);
-    let problem = problem.with("useful_bandwidth", bandwidth, Unit::Ratio);
-    Some(problem.with("cycles_per_access", wait_cycles.round(), Unit::Count))
-}
-
-/// Whether accesses wait long, although few bytes are asked for. Both figures rest on the number of samples in which
-/// one was issued, and a number that is low by chance shows both signs at once. So they must hold for a higher one too.
-fn are_surely_late(accesses: f64, wait_cycles: f64, bandwidth: f64) -> bool {
-    /// DRAM answers in about 600 cycles.
-    const QUEUED_CYCLES: f64 = 900.0;
-    const STANDARD_DEVIATIONS: f64 = 3.0;
-
-    let doubt = 1.0 + STANDARD_DEVIATIONS / accesses.sqrt();
-    wait_cycles / doubt >= QUEUED_CYCLES && bandwidth * doubt < 0.45
+    coalescing::by_samples(subject, samples)
 }
 
 fn low_occupancy(subject: &Subject) -> Option<Problem> {
@@ -314,11 +220,4 @@ fn uses_tensor_cores(subject: &Subject) -> bool {
         .samples
         .map(|samples| samples.issued(&[Op::TENSOR]).samples);
     busy.is_some_and(|share| share >= 0.05) || issued.is_some_and(|samples| samples > 0.0)
-}
-
-#[test]
-fn a_few_samples_do_not_make_loads_late() {
-    // On an H100: an unlucky draw from a coalesced sum, and a kernel with strided loads.
-    assert!(!are_surely_late(8.3, 1322.0, 0.42));
-    assert!(are_surely_late(103.0, 1630.0, 0.16));
 }
