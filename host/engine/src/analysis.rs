@@ -69,6 +69,8 @@ pub(crate) struct Analysis {
     witness: Witness,
     pipeline: Pipeline,
     handle: ReportHandle,
+    /// That of the last batch that was passed on.
+    watermark: u64,
 }
 
 impl Analysis {
@@ -89,6 +91,7 @@ impl Analysis {
             witness,
             pipeline,
             handle,
+            watermark: 0,
         })
     }
 
@@ -110,6 +113,12 @@ impl Analysis {
     /// Passes on the batches that the view has ready.
     pub fn take_from(&mut self, view: &mut View) {
         while let Some(batch) = view.next_batch() {
+            // Only a live run promises regular calls, for which the step finder gives batches that say nothing.
+            let is_news = batch.watermark != self.watermark || batch.tables().next().is_some();
+            if !is_news && self.pace == Pace::ReplayInBursts {
+                continue;
+            }
+            self.watermark = batch.watermark;
             self.handle.summary().observe(&batch);
             self.pipeline.push(&batch);
         }

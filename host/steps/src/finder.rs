@@ -1,7 +1,7 @@
 //! Says when steps are decided, and holds batches back until then.
 //!
 //! A longer look gives a better answer, so nothing is decided before there is a reason: the run ends,
-//! the look-ahead is full, or a round is due. All of these follow from the batches alone, so a replay
+//! the look-ahead is full, a round is due, or a known loop has made many turns. All of these follow from the batches alone, so a replay
 //! decides as its run did. Only somebody who watches a live run can make it decide sooner.
 
 use std::ops::Range;
@@ -312,10 +312,20 @@ impl StepFinder {
         if self.watermark >= self.watermark_of_round.saturating_add(period) {
             self.watermark_of_round = self.watermark;
             self.decide(|_| demand);
+        } else if self.unmeasured == 0 {
+            self.decide_ripe_tracks();
         }
         self.release_decided();
         if self.is_watched {
             self.release_overdue();
+        }
+    }
+
+    fn decide_ripe_tracks(&mut self) {
+        for track in self.tracks.0.values_mut() {
+            if track.is_ripe() && track.ended.is_none() {
+                track.decide(Demand::WhatIsSure, self.watermark, self.reader.titles());
+            }
         }
     }
 

@@ -32,6 +32,12 @@ const REMEMBERED_STRETCHES: usize = 4096;
 /// All processes together keep no more than this.
 const REMEMBERED_IN_RUN: usize = 1 << 19;
 
+/// Once the loop is known, this many new ops are decided without waiting for the look-ahead to fill. Their rows are
+/// then still in the processor's cache.
+const RIPE_OPS: usize = 1 << 15;
+/// They must also hold this many turns, since a step is judged by those around it.
+const RIPE_TURNS: usize = 32;
+
 /// The tracks of a run, by process.
 #[derive(Default)]
 pub(crate) struct Tracks(pub BTreeMap<u64, Track>);
@@ -57,6 +63,8 @@ pub(crate) struct Track {
     /// The loop of the last stretch.
     running: Option<u32>,
     unstamped_until: u64,
+    /// How many ops the last decision left.
+    left_undecided: usize,
     pub named_ranges: NamedRanges,
     /// Those that have been delivered, and then the rest.
     pub stretches: VecDeque<Stretch>,
@@ -132,6 +140,16 @@ impl Track {
             }
             Demand::All => self.pause(),
         }
+        self.left_undecided = self.queue.len();
+    }
+
+    /// Whether enough turns of a known loop may have come to be worth deciding.
+    pub fn is_ripe(&self) -> bool {
+        self.loops.main().is_some_and(|main| {
+            let enough = RIPE_OPS.max(RIPE_TURNS * main.pattern.length);
+            // A long interlude stays undecided, and each try goes through all of it.
+            self.queue.len() >= enough + 2 * self.left_undecided
+        })
     }
 
     /// Makes room by giving up on all but the latest `kept` ops.
