@@ -1,5 +1,7 @@
 //! The accounts of all GPUs, and what explaining their gaps needs to remember.
 
+use std::rc::Rc;
+
 use cuhost_threads::Threads;
 
 use crate::blame::GapExplainer;
@@ -8,11 +10,11 @@ use crate::gpu::Gpu;
 use crate::history::HostSpan;
 use crate::input::Event;
 use crate::pauses::Pauses;
-use crate::range_runs::RangeRuns;
+use crate::range_runs::{Contribution, RangeRuns};
 use crate::settings::Settings;
 use crate::steps::StepRow;
 use crate::timeline::Timeline;
-use crate::work::Work;
+use crate::work::Origin;
 
 #[derive(Default)]
 pub struct Books {
@@ -31,26 +33,43 @@ pub struct Books {
 
 impl Books {
     /// The events of each GPU and each process must come in order.
-    #[inline(always)]
-    pub fn add(&mut self, event: &Event, settings: &Settings) {
-        match event {
-            Event::Work(work) => self.add_work(work, settings),
-            Event::Host(span) => self.add_span(span),
-            Event::Step(row) => self.add_step(row),
+    pub fn add(&mut self, mut events: &[&Event], settings: &Settings) {
+        while let Some(first) = events.first() {
+            let mut added = 1;
+            match first {
+                Event::Work(work) => added = self.add_alike(&work.origin, events, settings),
+                Event::Host(span) => self.add_span(span),
+                Event::Step(row) => self.add_step(row),
+            }
+            events = &events[added..];
         }
     }
 
-    #[inline(always)]
-    fn add_work(&mut self, work: &Work, settings: &Settings) {
-        let explainer = self.explainers.entry(work.origin.process);
-        let gpu = self.gpus.entry(work.origin.device);
-        explainer.launches_block = settings.blocks_launches(work.origin.process);
-        if self.pauses.take_before(work) {
-            gpu.skip_to(work.start);
+    /// Adds the work at the start of `events` that shares `origin`, and returns how much that is.
+    /// In a function of its own, the loop keeps more in registers.
+    #[inline(never)]
+    fn add_alike(&mut self, origin: &Rc<Origin>, events: &[&Event], settings: &Settings) -> usize {
+        let explainer = self.explainers.entry(origin.process);
+        explainer.launches_block = settings.blocks_launches(origin.process);
+        let gpu = self.gpus.entry(origin.device);
+        let has_pauses = self.pauses.has_any(origin.process);
+
+        let mut time = Contribution::default();
+        let mut added = 0;
+        while let Some(Event::Work(work)) = events.get(added)
+            && Rc::ptr_eq(&work.origin, origin)
+        {
+            if has_pauses && self.pauses.take_before(work) {
+                gpu.skip_to(work.start);
+            }
+            let has_new_origin = added == 0;
+            let timeline = self.timeline.as_mut();
+            time += gpu.add(work, has_new_origin, explainer, timeline, &self.threads);
+            added += 1;
         }
-        let time = gpu.add(work, explainer, self.timeline.as_mut(), &self.threads);
-        self.range_runs.add(work, time);
+        self.range_runs.add(origin, time);
         self.crowded_gaps += std::mem::take(&mut explainer.crowded_gaps);
+        added
     }
 
     #[inline(never)]

@@ -65,10 +65,12 @@ pub struct Gpu {
 
 impl Gpu {
     /// Accounts for the time up to the start of `work`, and for the gap that it ends, if any.
+    /// `has_new_origin` may be false only where the process's previous event was work of the same origin.
     #[inline(always)]
     pub fn add(
         &mut self,
         work: &Work,
+        has_new_origin: bool,
         explainer: &mut GapExplainer,
         mut timeline: Option<&mut Timeline>,
         threads: &Threads,
@@ -85,7 +87,10 @@ impl Gpu {
         if is_first_run {
             self.accounts.unlabelled.cut();
         }
-        self.accounts.count_step(work, explainer.steps.main_loop());
+        if has_new_origin {
+            self.note_process(work.origin.process);
+            self.accounts.count_step(work, explainer.steps.main_loop());
+        }
         let launch_time = work.launched_at;
         let previous_launch_time = self.note_launch(work.stream, launch_time);
         explainer.observe(work);
@@ -140,7 +145,7 @@ impl Gpu {
             span_ns: work.end.saturating_sub(idle_from),
             idle_ns,
             launch_overhead_ns,
-            is_first_run,
+            start_up_ns: if is_first_run { idle_ns } else { 0 },
         }
     }
 
@@ -186,12 +191,18 @@ impl Gpu {
             return;
         };
         // All known work has started by the cursor, so each class is busy from there without a break.
-        // As a loop this would be slower, since each class would no longer get code of its own.
-        let [first, second, third] = WorkClass::BY_PRIORITY;
-        cursor = self.advance_through(first, cursor, time);
-        cursor = self.advance_through(second, cursor, time);
-        cursor = self.advance_through(third, cursor, time);
+        // Classes go in the order of their priority. Most often there are only kernels.
+        cursor = self.advance_through(WorkClass::Compute, cursor, time);
+        if cursor < time && self.running.has_transfers() {
+            cursor = self.advance_through_transfers(cursor, time);
+        }
         self.cursor = Some(cursor.max(time));
+    }
+
+    #[inline(never)]
+    fn advance_through_transfers(&mut self, mut cursor: u64, time: u64) -> u64 {
+        cursor = self.advance_through(WorkClass::Communication, cursor, time);
+        self.advance_through(WorkClass::Copy, cursor, time)
     }
 
     /// Accounts for one class's work from `cursor` on, and returns where that or the `time` ends.
@@ -327,9 +338,6 @@ impl Gpu {
     /// Makes `work` one of the things that are running. Earlier work lasts until `busy_until`.
     #[inline(always)]
     fn begin(&mut self, work: &Work, busy_until: u64) {
-        if self.latest_process != Some(work.origin.process) {
-            self.note_process(work.origin.process);
-        }
         let ledger = self.accounts.ledger(work.origin.phase);
         ledger.operations += 1;
         if work.call.kernel.is_some() {
@@ -360,10 +368,11 @@ impl Gpu {
         }
     }
 
-    #[cold]
     fn note_process(&mut self, process: u64) {
-        self.latest_process = Some(process);
-        self.processes.insert(process);
+        if self.latest_process != Some(process) {
+            self.latest_process = Some(process);
+            self.processes.insert(process);
+        }
     }
 
     /// A kernel that runs alone, with blocks for at most half of the SMs, wastes the share of the SMs that it leaves out.

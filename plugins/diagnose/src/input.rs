@@ -7,7 +7,7 @@ use cuhost_sdk::events::{
 };
 use cuhost_sdk::prelude::*;
 use cuhost_sdk::{
-    CLASS_LABEL, CallCategory, GpuWork, HostWait, KernelClass, Label, is_compiler_range,
+    CLASS_LABEL, CallCategory, GpuWork, HostWait, KernelClass, Rows, is_compiler_range,
 };
 
 use rustc_hash::FxHashMap;
@@ -15,9 +15,10 @@ use rustc_hash::FxHashMap;
 use crate::gap::LONG_GAP_NS;
 use crate::history::{Activity, HostSpan};
 use crate::partition::{Partition, Partitions};
-use crate::places::{CallSite, NameId, Places};
+use crate::places::{CallSite, NameId, PathId, Places};
 use crate::problem::Problem;
 use crate::recompiles::Recompiles;
+use crate::rows::{KernelColumns, OwnValues};
 use crate::steps::{Phase, StepRow};
 use crate::waiting::Waiting;
 use crate::work::{Origin, Work, WorkClass, WorkSort};
@@ -85,6 +86,17 @@ struct KernelName {
     class: WorkClass,
 }
 
+/// What is read once for each stretch of rows that have it in common.
+struct Common {
+    origin: Rc<Origin>,
+    function: Option<NameId>,
+    in_graph: bool,
+    /// The ranges around the launching call.
+    launched_in: Option<PathId>,
+    /// The same, except in a graph that was captured in some ranges.
+    closest: Option<PathId>,
+}
+
 #[derive(Default)]
 pub struct Input {
     pub places: Places,
@@ -129,7 +141,7 @@ impl Input {
         }
         self.read_kernels(batch);
         for graph in batch.graph_traces() {
-            if let Some(mut work) = self.read_work(graph, None, Partition::Whole) {
+            if let Some(mut work) = self.read_single(graph, None) {
                 work.class = WorkClass::Compute;
                 work.call.kernel = self.places.kernels.id_of("a graph");
                 work.sort = WorkSort::Kernel;
@@ -140,7 +152,7 @@ impl Input {
             self.read_copy(copy);
         }
         for memset in batch.memsets() {
-            if let Some(work) = self.read_work(memset, memset.capture_scope(), Partition::Whole) {
+            if let Some(work) = self.read_single(memset, memset.capture_scope()) {
                 self.push_work(work);
             }
         }
@@ -183,73 +195,107 @@ impl Input {
         self.waiting.push(turn, Event::Host(span));
     }
 
-    /// Reads what all kinds of work have in common. The result is a copy on the GPU until the caller says otherwise.
-    /// Work that has no times is only counted.
-    #[inline(always)]
-    fn read_work<'a>(
+    /// Reads a copy, memset or graph run. Work that has no times is only counted.
+    fn read_single<'a>(
         &mut self,
         row: impl GpuWork<'a>,
         capture_scope: Option<Scope<'a>>,
-        partition: Partition,
     ) -> Option<Work> {
-        let (Some(start), Some(end)) = (row.start(), row.end()) else {
+        let Some(own) = OwnValues::of(row, self.is_for_page) else {
             self.untimed_work += 1;
             return None;
         };
+        let mut common = self.read_common(row, Partition::Whole);
+        self.read_ranges(row.scope(), capture_scope, &mut common);
+        Some(self.make_work(own, &common))
+    }
+
+    /// Leaves the ranges to [`Self::read_ranges`]. [`Self::find_changes`] must compare each column that this reads.
+    #[inline(never)]
+    fn read_common<'a>(&mut self, row: impl GpuWork<'a>, partition: Partition) -> Common {
         let process = row.process();
-        let launch_time = row.launch_time();
-        let launched = launch_time.unwrap_or(start);
+        let launched = row.launch_time().or(row.start()).unwrap_or(0);
         let phase = row
             .phase()
             .map(|label| self.phase_at(label, process, launched));
-
-        let mut call = self.places.call_site(row.launch_call(), None, row.line());
-        let mut path = None;
-        // Compilers make thousands of ranges as a run starts. No finding needs them, and they would crowd out the rest.
-        let outermost_range = if phase.is_some_and(Phase::is_before_loop) {
-            self.places.outermost_before_loop(row.scope())
+        let device_index = if self.is_for_page {
+            row.device_index()
         } else {
-            let captured_in = capture_scope.map(|scope| self.places.path(Some(scope)));
-            let launched_in = self.places.resolve(row.scope());
-            call.place.path = launched_in.path;
-            path = captured_in.unwrap_or(launched_in.path);
-            launched_in.outermost
+            0
         };
-        let (device_index, stream_number) = if self.is_for_page {
-            (row.device_index(), row.stream_id())
-        } else {
-            (0, 0)
-        };
-        let origin = self.share(Origin {
+        // The latest range is the likeliest, and with it the origin may be shared.
+        let latest = self.latest_origin.as_ref();
+        let origin = Origin {
             process,
             launch_thread: row.launch_thread().unwrap_or(0),
-            outermost_range,
+            outermost_range: latest.and_then(|latest| latest.outermost_range),
             step: row.step(),
             phase,
             device: row.device(),
             device_index,
             partition,
-        });
-        Some(Work {
-            origin,
-            class: WorkClass::Copy,
-            sort: WorkSort::DeviceCopy,
-            stream: row.stream(),
-            stream_number,
-            start,
-            end: end.max(start),
-            has_launch: launch_time.is_some(),
-            launched_at: launch_time.unwrap_or(0),
-            correlation_id: row.correlation_id(),
-            call,
-            path,
+        };
+        let function = row.launch_call();
+        Common {
+            origin: self.share(origin),
+            function: function.and_then(|name| self.places.functions_and_lines.id(name)),
             in_graph: row.graph_id().is_some(),
-            size: 0,
-            blocking: None,
-        })
+            launched_in: None,
+            closest: None,
+        }
     }
 
     #[inline(always)]
+    fn read_ranges(
+        &mut self,
+        scope: Option<Scope>,
+        capture_scope: Option<Scope>,
+        common: &mut Common,
+    ) {
+        // Compilers make thousands of ranges as a run starts. No finding needs them, and they would crowd out the rest.
+        let outermost_range = if common.origin.phase.is_some_and(Phase::is_before_loop) {
+            self.places.outermost_before_loop(scope)
+        } else {
+            let captured_in = capture_scope.map(|scope| self.places.path(Some(scope)));
+            let launched_in = self.places.resolve(scope);
+            common.launched_in = launched_in.path;
+            common.closest = captured_in.unwrap_or(launched_in.path);
+            launched_in.outermost
+        };
+        if outermost_range != common.origin.outermost_range {
+            common.origin = self.share(Origin {
+                outermost_range,
+                ..*common.origin
+            });
+        }
+    }
+
+    /// The result is a copy on the GPU until the caller says otherwise.
+    #[inline(always)]
+    fn make_work(&mut self, own: OwnValues, common: &Common) -> Work {
+        let mut call = self.places.call_site(None, None, own.line);
+        call.function = common.function;
+        call.place.path = common.launched_in;
+        Work {
+            origin: common.origin.clone(),
+            class: WorkClass::Copy,
+            sort: WorkSort::DeviceCopy,
+            stream: own.stream,
+            stream_number: own.stream_number,
+            start: own.start,
+            end: own.end.max(own.start),
+            has_launch: own.launch_time.is_some(),
+            launched_at: own.launch_time.unwrap_or(0),
+            correlation_id: own.correlation_id,
+            call,
+            path: common.closest,
+            in_graph: common.in_graph,
+            size: 0,
+            blocking: None,
+        }
+    }
+
+    #[inline(never)]
     fn share(&mut self, origin: Origin) -> Rc<Origin> {
         match &self.latest_origin {
             Some(latest) if **latest == origin => latest.clone(),
@@ -260,40 +306,102 @@ impl Input {
     /// In a function of its own, the loop keeps more in registers.
     #[inline(never)]
     fn read_kernels(&mut self, batch: &Batch) {
-        let classes = self
-            .reads_classes
-            .then(|| batch.label(Kind::Kernel, CLASS_LABEL));
-        for kernel in batch.kernels() {
-            self.read_kernel(kernel, classes.as_ref());
+        let kernels = batch.kernels();
+        if kernels.len() == 0 {
+            return;
+        }
+        let names = self.read_kernel_names(batch);
+        let columns = KernelColumns::of(batch, self.is_for_page);
+        let changes = self.find_changes(&kernels);
+        let scope_changes = find_scope_changes(&kernels, changes.clone());
+
+        let mut latest_common = None;
+        for kernel in kernels {
+            let row = kernel.row();
+            let Some(own) = columns.own_values(row) else {
+                self.untimed_work += 1;
+                // The next row's marks compare it with this one, which has not been read.
+                latest_common = None;
+                continue;
+            };
+            let common = match &mut latest_common {
+                Some(common) if !scope_changes[row] => common,
+                _ => self.update_common(kernel, changes[row], &mut latest_common),
+            };
+            let mut work = self.make_work(own, common);
+            work.class = names[row].class;
+            work.call.kernel = names[row].id;
+            work.sort = WorkSort::Kernel;
+            work.size = columns.blocks(row).into();
+            self.push_work(work);
         }
     }
 
-    fn read_kernel(&mut self, kernel: Kernel, classes: Option<&Label>) {
-        let name = kernel.name();
-        let known = self.kernel_names.entry(name);
-        let KernelName { id, class } = *known.get_or_insert_with(|| {
-            let given = classes.and_then(|classes| classes.text(kernel.row()));
-            let class = work_class(self.places.learn_class(name, given));
-            let id = self.places.kernels.id(name);
-            KernelName { id, class }
-        });
-        let partition = self.partitions.of(kernel);
-        let Some(mut work) = self.read_work(kernel, kernel.capture_scope(), partition) else {
-            return;
-        };
-        work.class = class;
-        work.call.kernel = id;
-        work.sort = WorkSort::Kernel;
-        let blocks = kernel
-            .grid_x()
-            .saturating_mul(kernel.grid_y())
-            .saturating_mul(kernel.grid_z());
-        work.size = blocks.into();
-        self.push_work(work);
+    /// Reads a kernel's ranges, and the rest too where that `has_changed`.
+    #[inline(never)]
+    fn update_common<'a>(
+        &mut self,
+        kernel: Kernel,
+        has_changed: bool,
+        latest: &'a mut Option<Common>,
+    ) -> &'a mut Common {
+        if has_changed {
+            *latest = None;
+        }
+        let common =
+            latest.get_or_insert_with(|| self.read_common(kernel, self.partitions.of(kernel)));
+        self.read_ranges(kernel.scope(), kernel.capture_scope(), common);
+        common
+    }
+
+    /// In a pass of its own, the look-ups don't hold up the rest of each row.
+    #[inline(never)]
+    fn read_kernel_names(&mut self, batch: &Batch) -> Vec<KernelName> {
+        let classes = self
+            .reads_classes
+            .then(|| batch.label(Kind::Kernel, CLASS_LABEL));
+        let ids: &[u32] = batch.kernels().columns().name();
+        let mut names = Vec::with_capacity(ids.len());
+        for (row, &id) in ids.iter().enumerate() {
+            let name = batch.text(id);
+            let known = self.kernel_names.entry(name);
+            names.push(*known.get_or_insert_with(|| {
+                let given = classes.as_ref().and_then(|classes| classes.text(row));
+                let class = work_class(self.places.learn_class(name, given));
+                let id = self.places.kernels.id(name);
+                KernelName { id, class }
+            }));
+        }
+        names
+    }
+
+    /// For each kernel, whether its [`Common`] may differ from that of the row before.
+    #[inline(never)]
+    fn find_changes(&self, kernels: &Rows<Kernel>) -> Vec<bool> {
+        let columns = kernels.columns();
+        // A compilation's phase depends on its time too.
+        if columns.phase().contains(&events::Phase::COMPILATION.0) {
+            return vec![true; kernels.len()];
+        }
+        let mut changes = vec![false; kernels.len()];
+        columns.process().mark_changes(&mut changes);
+        columns.device().mark_changes(&mut changes);
+        columns.launch_thread().mark_changes(&mut changes);
+        columns.launch_call().mark_changes(&mut changes);
+        columns.graph_id().mark_changes(&mut changes);
+        columns.step().mark_changes(&mut changes);
+        columns.phase().mark_changes(&mut changes);
+        if self.is_for_page {
+            columns.device_index().mark_changes(&mut changes);
+        }
+        if !self.partitions.is_empty() {
+            columns.context().mark_changes(&mut changes);
+        }
+        changes
     }
 
     fn read_copy(&mut self, copy: MemoryCopy) {
-        let Some(mut work) = self.read_work(copy, copy.capture_scope(), Partition::Whole) else {
+        let Some(mut work) = self.read_single(copy, copy.capture_scope()) else {
             return;
         };
         work.sort = match copy.direction() {
@@ -377,6 +485,14 @@ impl Input {
             call: site,
         });
     }
+}
+
+/// Adds to `changes` the kernels whose ranges may differ from those of the row before.
+fn find_scope_changes(kernels: &Rows<Kernel>, mut changes: Vec<bool>) -> Vec<bool> {
+    let columns = kernels.columns();
+    columns.scope().mark_changes(&mut changes);
+    columns.capture_scope().mark_changes(&mut changes);
+    changes
 }
 
 fn work_class(kernel_class: &str) -> WorkClass {

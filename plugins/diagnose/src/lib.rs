@@ -69,6 +69,7 @@ mod problem;
 mod range_runs;
 mod ranks;
 mod recompiles;
+mod rows;
 mod running;
 mod savings;
 mod selection;
@@ -139,7 +140,7 @@ impl Diagnose {
 
     fn close(&mut self) {
         let waiting = &mut self.input.waiting;
-        waiting.release_all(|event| self.books.add(event, &self.settings));
+        waiting.release_all(|events| self.books.add(events, &self.settings));
         self.books.close();
     }
 
@@ -277,8 +278,8 @@ impl Plugin for Diagnose {
             self.close();
         } else {
             let waiting = &mut self.input.waiting;
-            waiting.release(batch.watermark(), |event| {
-                self.books.add(event, &self.settings)
+            waiting.release(batch.watermark(), |events| {
+                self.books.add(events, &self.settings)
             });
         }
         Ok(())

@@ -57,17 +57,15 @@ impl Partitions {
         }
     }
 
-    #[inline(always)]
-    pub fn of(&self, kernel: Kernel) -> Partition {
-        // Most runs have no partitions, and then the column of contexts is never fetched.
-        if self.by_context.is_empty() && self.by_process.is_empty() {
-            return Partition::Whole;
-        }
-        self.look_up(kernel)
+    pub fn is_empty(&self) -> bool {
+        self.by_context.is_empty() && self.by_process.is_empty()
     }
 
-    #[inline(never)]
-    fn look_up(&self, kernel: Kernel) -> Partition {
+    pub fn of(&self, kernel: Kernel) -> Partition {
+        // Most runs have no partitions, and then the column of contexts is never fetched.
+        if self.is_empty() {
+            return Partition::Whole;
+        }
         let green = self.by_context.get(&kernel.context());
         let partition = green.or_else(|| self.by_process.get(&kernel.process()));
         partition.copied().unwrap_or(Partition::Whole)

@@ -25,8 +25,12 @@ impl Pauses {
         }
     }
 
+    pub fn has_any(&self, process: u64) -> bool {
+        self.ends.contains_key(&process)
+    }
+
     /// Returns whether this is its process's first work after a pause.
-    #[inline(always)]
+    #[inline(never)]
     pub fn take_before(&mut self, work: &Work) -> bool {
         let Some(ends) = self.ends.get_mut(&work.origin.process) else {
             return false;

@@ -1,11 +1,12 @@
 //! The GPUs' time in the runs of each outermost range.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::AddAssign;
 
 use crate::by_id::ById;
 use crate::places::{PathId, Places};
 use crate::steps::Phase;
-use crate::work::Work;
+use crate::work::Origin;
 
 /// A run is launch-bound where short waits for launches take more than one part in this many of its time.
 const LAUNCH_BOUND_DIVISOR: u64 = 4;
@@ -17,15 +18,26 @@ const OPEN_RUNS: usize = 64;
 const OPEN_RUNS_OF_ALL: usize = 1 << 20;
 const FEWEST_OPEN_RUNS: usize = 4;
 
-/// What one piece of work adds to the run that launched it: its own time, and the gap before it.
+/// What work adds to the run that launched it: its own time, and the gap before it.
+#[derive(Default)]
 pub struct Contribution {
     /// From the end of all earlier work to the end of this.
     pub span_ns: u64,
     pub idle_ns: u64,
     /// The part of `idle_ns` that is the cost of launching.
     pub launch_overhead_ns: u64,
-    /// Whether the work is a kernel's first run.
-    pub is_first_run: bool,
+    /// The part of `idle_ns` that comes before a kernel's first run.
+    pub start_up_ns: u64,
+}
+
+impl AddAssign for Contribution {
+    #[inline(always)]
+    fn add_assign(&mut self, more: Contribution) {
+        self.span_ns += more.span_ns;
+        self.idle_ns += more.idle_ns;
+        self.launch_overhead_ns += more.launch_overhead_ns;
+        self.start_up_ns += more.start_up_ns;
+    }
 }
 
 /// One run of a range, which counts only the work of steady steps.
@@ -117,18 +129,14 @@ pub struct RangeRuns {
 
 impl RangeRuns {
     #[inline(always)]
-    pub fn add(&mut self, work: &Work, time: Contribution) {
-        let Some(range) = work.origin.outermost_range else {
+    pub fn add(&mut self, origin: &Origin, time: Contribution) {
+        let Some(range) = origin.outermost_range else {
             return;
         };
         let ranges = self.ranges.len();
-        let runs = self.ranges.entry((work.origin.process, range.path));
+        let runs = self.ranges.entry((origin.process, range.path));
         let run = runs.enter(range.id, ranges);
-        if work
-            .origin
-            .phase
-            .is_some_and(|phase| phase != Phase::Steady)
-        {
+        if origin.phase.is_some_and(|phase| phase != Phase::Steady) {
             return;
         }
         run.is_steady = true;
@@ -136,9 +144,8 @@ impl RangeRuns {
         run.launch_overhead_ns += time.launch_overhead_ns;
 
         // The wait for a kernel's first run is start-up, and can dwarf every run after it.
-        let start_up_ns = if time.is_first_run { time.idle_ns } else { 0 };
-        runs.totals.span_ns += time.span_ns - start_up_ns;
-        runs.totals.idle_ns += time.idle_ns - start_up_ns;
+        runs.totals.span_ns += time.span_ns - time.start_up_ns;
+        runs.totals.idle_ns += time.idle_ns - time.start_up_ns;
     }
 
     /// The ranges that have had any steady work, by name.

@@ -58,6 +58,12 @@ impl Running {
         self.busy_until[class]
     }
 
+    /// Whether any communication or copy may have time left.
+    pub fn has_transfers(&self) -> bool {
+        let has_work = |class: WorkClass| self.queues[class as usize].first.is_some();
+        has_work(WorkClass::Communication) || has_work(WorkClass::Copy)
+    }
+
     pub fn end_of_all_work(&self) -> u64 {
         self.busy_until.0.into_iter().max().unwrap_or(0)
     }

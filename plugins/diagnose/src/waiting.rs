@@ -32,17 +32,13 @@ struct Lane {
 }
 
 impl Lane {
-    fn release(&mut self, until: u64, room: usize, take: &mut impl FnMut(&Event)) {
+    fn release(&mut self, until: u64, room: usize, take: &mut impl FnMut(&[&Event])) {
         let due = self.held.count_before(until);
         let mut leaving = due;
         if self.held.len() - due > room {
             leaving = leaving.max(self.count_to_make(room));
         }
-        let mut last_turn = 0;
-        self.held.pop_first(leaving, |turn, event| {
-            last_turn = turn;
-            take(event);
-        });
+        let last_turn = self.held.pop_groups(leaving, take).unwrap_or(0);
         if leaving > due {
             self.crowded_until = self.crowded_until.max(last_turn);
         }
@@ -118,8 +114,8 @@ impl Waiting {
         }
     }
 
-    /// Calls `take` with the events whose turn has come, each lane's in order.
-    pub fn release(&mut self, watermark: u64, mut take: impl FnMut(&Event)) {
+    /// Calls `take` with groups of the events whose turn has come, each lane's in order.
+    pub fn release(&mut self, watermark: u64, mut take: impl FnMut(&[&Event])) {
         let until = watermark.saturating_sub(LONGEST_NS);
         let share = MAX_EVENTS / self.lanes.len().next_power_of_two();
         let room = share.clamp(MIN_EVENTS_IN_LANE, MAX_EVENTS_IN_LANE);
@@ -135,10 +131,10 @@ impl Waiting {
         }
     }
 
-    pub fn release_all(&mut self, mut take: impl FnMut(&Event)) {
+    pub fn release_all(&mut self, mut take: impl FnMut(&[&Event])) {
         for lane in &mut self.lanes {
             let mut held = std::mem::take(lane).held;
-            held.pop_first(held.len(), |_, event| take(event));
+            held.pop_groups(held.len(), &mut take);
         }
     }
 

@@ -70,6 +70,7 @@ impl Batch {
     }
 
     /// Returns the text of an id from a string column.
+    #[inline]
     pub fn text(&self, id: u32) -> Text<'_> {
         Text::new(self, id)
     }

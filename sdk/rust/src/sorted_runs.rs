@@ -16,13 +16,31 @@ const NEAR_PLACES: usize = 8;
 /// The newest work is divided into no more runs than this.
 const MOST_RUNS_AT_ONCE: usize = 4;
 
+/// What decides the place of some work.
+pub(crate) trait Ordered {
+    fn start(&self) -> u64;
+    fn end(&self) -> u64;
+}
+
+impl<T> Ordered for Timed<T> {
+    #[inline(always)]
+    fn start(&self) -> u64 {
+        self.start
+    }
+
+    #[inline(always)]
+    fn end(&self) -> u64 {
+        self.end
+    }
+}
+
 /// Work with the same start and end leaves in the order in which it came.
 #[derive(Clone, Debug)]
 pub(crate) struct SortedRuns<T> {
     /// In order of arrival. None is empty.
-    runs: Vec<Vec<Timed<T>>>,
+    runs: Vec<Vec<T>>,
     /// Not sorted yet.
-    newest: Vec<Timed<T>>,
+    newest: Vec<T>,
     in_runs: usize,
 }
 
@@ -36,13 +54,13 @@ impl<T> Default for SortedRuns<T> {
     }
 }
 
-impl<T> SortedRuns<T> {
+impl<T: Ordered> SortedRuns<T> {
     pub fn len(&self) -> usize {
         self.in_runs + self.newest.len()
     }
 
     #[inline(always)]
-    pub fn push(&mut self, work: Timed<T>) {
+    pub fn push(&mut self, work: T) {
         self.newest.push(work);
         if self.newest.len() >= RUN_LENGTH {
             self.close_run();
@@ -51,7 +69,7 @@ impl<T> SortedRuns<T> {
     }
 
     #[inline]
-    pub fn extend(&mut self, work: impl IntoIterator<Item = Timed<T>>) {
+    pub fn extend(&mut self, work: impl IntoIterator<Item = T>) {
         self.newest.extend(work);
         if self.newest.len() >= RUN_LENGTH {
             self.close_run();
@@ -59,21 +77,20 @@ impl<T> SortedRuns<T> {
     }
 
     /// In no particular order.
-    pub fn iter(&self) -> impl Iterator<Item = &Timed<T>> {
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
         self.runs.iter().flatten().chain(&self.newest)
     }
 
     /// In no particular order.
-    pub fn items_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        let all = self.runs.iter_mut().flatten().chain(&mut self.newest);
-        all.map(|work| &mut work.item)
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.runs.iter_mut().flatten().chain(&mut self.newest)
     }
 
     /// How much of the work starts before `time`.
     pub fn count_before(&self, time: u64) -> usize {
-        let is_before = |work: &Timed<T>| work.start < time;
+        let is_before = |work: &T| work.start() < time;
         // Few runs have work on both sides, and a search waits for memory at each step.
-        let count_in = |run: &Vec<Timed<T>>| match (run.first(), run.last()) {
+        let count_in = |run: &Vec<T>| match (run.first(), run.last()) {
             (Some(first), _) if !is_before(first) => 0,
             (_, Some(last)) if is_before(last) => run.len(),
             _ => run.partition_point(is_before),
@@ -84,7 +101,7 @@ impl<T> SortedRuns<T> {
     }
 
     /// Removes the first `count`, and gives them to `take` in order, a piece at a time.
-    pub fn take_first(&mut self, count: usize, take: impl FnMut(&[Timed<T>])) {
+    pub fn take_first(&mut self, count: usize, take: impl FnMut(&[T])) {
         if count == 0 {
             return;
         }
@@ -102,7 +119,7 @@ impl<T> SortedRuns<T> {
     }
 
     /// Gives all the work to `look` in order, a piece at a time.
-    pub fn peek(&self, look: impl FnMut(&[Timed<T>]))
+    pub fn peek(&self, look: impl FnMut(&[T]))
     where
         T: Clone,
     {
@@ -126,14 +143,14 @@ impl<T> SortedRuns<T> {
 
 /// Of two that start together the shorter goes first, since the longer may be waiting for it.
 #[inline(always)]
-fn turn<T>(work: &Timed<T>) -> (u64, u64) {
-    (work.start, work.end)
+fn turn<T: Ordered>(work: &T) -> (u64, u64) {
+    (work.start(), work.end())
 }
 
 /// Sorts work into a few runs, of which each has what was far from its place in the one before. Often one is enough.
 ///
 /// Of two that are equal, the one that came first is earlier in its run, or is in an earlier run.
-fn sort_apart<T>(mut work: Vec<Timed<T>>) -> Vec<Vec<Timed<T>>> {
+fn sort_apart<T: Ordered>(mut work: Vec<T>) -> Vec<Vec<T>> {
     let mut runs = Vec::new();
     while !sort_nearby(&mut work, NEAR_PLACES) {
         if runs.len() + 1 == MOST_RUNS_AT_ONCE {
@@ -153,9 +170,9 @@ fn sort_apart<T>(mut work: Vec<Timed<T>>) -> Vec<Vec<Timed<T>>> {
 
 /// A stable sort, which is quick where streams side by side have put a few kernels out of order. It gives up, and
 /// returns `false`, once some work has moved by `most_places`.
-fn sort_nearby<T>(run: &mut [Timed<T>], most_places: usize) -> bool {
+fn sort_nearby<T: Ordered>(run: &mut [T], most_places: usize) -> bool {
     for next in 1..run.len() {
-        if run[next - 1].start < run[next].start {
+        if run[next - 1].start() < run[next].start() {
             continue;
         }
         let mut place = next;
@@ -171,16 +188,16 @@ fn sort_nearby<T>(run: &mut [Timed<T>], most_places: usize) -> bool {
 }
 
 /// Removes what starts before work that came well ahead of it, as a batch's copies do after its kernels.
-fn take_stragglers<T>(work: &mut Vec<Timed<T>>) -> Vec<Timed<T>> {
+fn take_stragglers<T: Ordered>(work: &mut Vec<T>) -> Vec<T> {
     let mut kept = 0;
     let mut latest_start = 0;
     // The latest start as it was at the last two multiples of `NEAR_PLACES`.
     let (mut floor, mut next_floor) = (0, 0);
-    let is_straggler = |work: &mut Timed<T>| {
-        if work.start < floor {
+    let is_straggler = |work: &mut T| {
+        if work.start() < floor {
             return true;
         }
-        latest_start = work.start.max(latest_start);
+        latest_start = work.start().max(latest_start);
         kept += 1;
         if kept % NEAR_PLACES == 0 {
             (floor, next_floor) = (next_floor, latest_start);
@@ -199,15 +216,15 @@ struct Head {
 
 impl Head {
     #[inline(always)]
-    fn of<T>(work: &Timed<T>, run: usize) -> Head {
+    fn of<T: Ordered>(work: &T, run: usize) -> Head {
         let turn = turn(work);
         Head { turn, run }
     }
 }
 
 /// Gives the first `count` of sorted runs to `take`, and leaves what each run has left in `rests`.
-fn merge<T>(rests: &mut [&[Timed<T>]], mut count: usize, mut take: impl FnMut(&[Timed<T>])) {
-    let head_of = |(run, rest): (usize, &&[Timed<T>])| Some(Head::of(rest.first()?, run));
+fn merge<T: Ordered>(rests: &mut [&[T]], mut count: usize, mut take: impl FnMut(&[T])) {
+    let head_of = |(run, rest): (usize, &&[T])| Some(Head::of(rest.first()?, run));
     // The next to go comes last. A run goes back in near that end, which makes this quicker than a heap.
     let mut heads = Vec::from_iter(rests.iter().enumerate().filter_map(head_of));
     heads.sort_unstable_by_key(|&head| Reverse(head));
@@ -217,7 +234,8 @@ fn merge<T>(rests: &mut [&[Timed<T>]], mut count: usize, mut take: impl FnMut(&[
     {
         let mut piece = &rests[run][..count.min(rests[run].len())];
         if let Some(&rival) = heads.last() {
-            let is_later = |work: &Timed<T>| Head::of(work, run) > rival;
+            // The starts alone nearly always decide.
+            let is_later = |work: &T| work.start() >= rival.turn.0 && Head::of(work, run) > rival;
             if piece.last().is_some_and(is_later) {
                 let length = piece.iter().position(is_later);
                 piece = &piece[..length.unwrap_or(piece.len())];

@@ -1,7 +1,9 @@
 //! A queue of large items in order of time.
 
-use crate::Timed;
-use crate::sorted_runs::SortedRuns;
+use crate::sorted_runs::{Ordered, SortedRuns};
+
+/// So many items stay in the processor's nearest cache between the passes over them.
+const GROUP_LENGTH: usize = 128;
 
 /// Gives items back in order of their times, and those with one time in the order in which they were pushed.
 ///
@@ -17,11 +19,30 @@ use crate::sorted_runs::SortedRuns;
 /// ```
 #[derive(Clone, Debug)]
 pub struct TimeQueue<T> {
-    /// Each has an item's time as its start, and the item's place in `slots`.
-    order: SortedRuns<usize>,
+    order: SortedRuns<Entry>,
     /// They are filled round and round, so that items which leave together lie together.
     slots: Vec<Option<T>>,
     next_slot: usize,
+}
+
+/// An item's time, and its place in the slots.
+#[derive(Clone, Debug)]
+struct Entry {
+    time: u64,
+    slot: usize,
+}
+
+impl Ordered for Entry {
+    #[inline(always)]
+    fn start(&self) -> u64 {
+        self.time
+    }
+
+    /// Only the time orders items.
+    #[inline(always)]
+    fn end(&self) -> u64 {
+        0
+    }
 }
 
 impl<T> Default for TimeQueue<T> {
@@ -55,11 +76,7 @@ impl<T> TimeQueue<T> {
         self.next_slot += 1;
         // The slot is empty, so there is nothing to drop.
         std::mem::forget(self.slots[slot].replace(item));
-        self.order.push(Timed {
-            start: time,
-            end: time,
-            item: slot,
-        });
+        self.order.push(Entry { time, slot });
     }
 
     #[inline(never)]
@@ -84,14 +101,34 @@ impl<T> TimeQueue<T> {
     /// The items with their times, in no particular order.
     pub fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
         let entries = self.order.iter();
-        entries.filter_map(|entry| Some((entry.start, self.slots[entry.item].as_ref()?)))
+        entries.filter_map(|entry| Some((entry.time, self.slots[entry.slot].as_ref()?)))
     }
 
     /// Removes the first `count` items, and lends each to `look` with its time.
     #[inline]
     pub fn pop_first(&mut self, count: usize, mut look: impl FnMut(u64, &T)) {
-        let lend = |piece: &[Timed<usize>]| lend_and_drop(&mut self.slots, piece, &mut look);
+        let lend = |piece: &[Entry]| lend_and_drop(&mut self.slots, piece, &mut look);
         self.order.take_first(count, lend);
+    }
+
+    /// Removes the first `count` items, and lends them to `look` in order, a group at a time. Returns the time of the last.
+    ///
+    /// Unlike [`pop_first`](Self::pop_first), this lets a caller do once what neighbouring items have in common.
+    pub fn pop_groups(&mut self, count: usize, mut look: impl FnMut(&[&T])) -> Option<u64> {
+        let mut last_time = None;
+        let mut leaving = Vec::with_capacity(count.min(self.len()));
+        self.order.take_first(count, |piece| {
+            leaving.extend(piece.iter().map(|entry| entry.slot));
+            last_time = piece.last().map(|entry| entry.time);
+        });
+        for group in leaving.chunks(GROUP_LENGTH) {
+            let item_in = |&slot: &usize| self.slots[slot].as_ref().expect("it is held");
+            look(&Vec::from_iter(group.iter().map(item_in)));
+            for &slot in group {
+                self.slots[slot] = None;
+            }
+        }
+        last_time
     }
 
     /// Removes the first `count` items, and returns them with their times.
@@ -99,8 +136,8 @@ impl<T> TimeQueue<T> {
         let mut items = Vec::with_capacity(count.min(self.len()));
         self.order.take_first(count, |piece| {
             for entry in piece {
-                let item = self.slots[entry.item].take();
-                items.extend(item.map(|item| (entry.start, item)));
+                let item = self.slots[entry.slot].take();
+                items.extend(item.map(|item| (entry.time, item)));
             }
         });
         items
@@ -113,9 +150,9 @@ impl<T> TimeQueue<T> {
             return;
         }
         let mut kept = Vec::with_capacity(self.len());
-        for slot in self.order.items_mut() {
-            kept.push(self.slots[*slot].take());
-            *slot = kept.len() - 1;
+        for entry in self.order.iter_mut() {
+            kept.push(self.slots[entry.slot].take());
+            entry.slot = kept.len() - 1;
         }
         self.next_slot = kept.len();
         self.slots = kept;
@@ -124,15 +161,11 @@ impl<T> TimeQueue<T> {
 
 /// In a function of its own, the loop keeps more in registers.
 #[inline(never)]
-fn lend_and_drop<T>(
-    slots: &mut [Option<T>],
-    entries: &[Timed<usize>],
-    look: &mut impl FnMut(u64, &T),
-) {
+fn lend_and_drop<T>(slots: &mut [Option<T>], entries: &[Entry], look: &mut impl FnMut(u64, &T)) {
     for entry in entries {
-        let slot = &mut slots[entry.item];
+        let slot = &mut slots[entry.slot];
         if let Some(item) = slot {
-            look(entry.start, item);
+            look(entry.time, item);
         }
         *slot = None;
     }
@@ -162,6 +195,13 @@ mod tests {
                 plain.sort_by_key(|&(time, _)| time);
                 most_held = most_held.max(plain.len());
                 prop_assert_eq!(queue.iter().count(), plain.len());
+
+                let grouped = (leaving / 3).min(plain.len());
+                let expected = Vec::from_iter(plain.drain(..grouped));
+                let mut items = Vec::<u32>::new();
+                let last_time = queue.pop_groups(grouped, |group| items.extend(group.iter().copied()));
+                prop_assert_eq!(last_time, expected.last().map(|&(time, _)| time));
+                prop_assert_eq!(items, Vec::from_iter(expected.iter().map(|&(_, item)| item)));
 
                 let leaving = leaving.min(plain.len());
                 let mut left = queue.split_off_first(leaving / 2);

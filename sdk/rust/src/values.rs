@@ -37,6 +37,33 @@ impl<T: Copy> Values<T> {
     }
 }
 
+impl<T: Copy + PartialEq> Values<T> {
+    /// Sets `changed[row]` for each row that differs from the one before, and leaves the other entries as they are.
+    ///
+    /// Many columns keep one value for hundreds of rows, so a plugin can read them once for each such stretch.
+    /// `changed` must have an entry for each row.
+    pub fn mark_changes(&self, changed: &mut [bool]) {
+        mark_changes(&self.values, changed);
+        mark_changes(&self.validity, changed);
+    }
+}
+
+fn mark_changes<T: Copy + PartialEq>(values: &[T], changed: &mut [bool]) {
+    /// Comparing this many values in one turn of the loop takes a fraction of the time.
+    const BLOCK: usize = 16;
+
+    for first in (1..values.len()).step_by(BLOCK) {
+        let is_as_before = |&value: &T| value == values[first - 1];
+        let block = values[first..].first_chunk::<BLOCK>();
+        if block.is_some_and(|block| block.iter().all(is_as_before)) {
+            continue;
+        }
+        for row in first..values.len().min(first + BLOCK) {
+            changed[row] |= values[row] != values[row - 1];
+        }
+    }
+}
+
 impl<T> Deref for Values<T> {
     type Target = [T];
 
@@ -139,5 +166,26 @@ impl Read<'_, u8> for bool {
     #[inline]
     fn from_raw(_: &Batch, raw: u8) -> Self {
         raw != 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_of_value_or_of_validity_is_marked_in_any_row() {
+        const ROWS: usize = 40;
+        for change in 1..ROWS {
+            let is_after = Vec::from_iter((0..ROWS).map(|row| u8::from(row >= change)));
+            let expected = Vec::from_iter((0..ROWS).map(|row| row == change));
+            let by_value = Values::new(is_after.clone(), Vec::new());
+            let by_validity = Values::new(vec![0; ROWS], is_after);
+            for column in [by_value, by_validity] {
+                let mut changed = vec![false; ROWS];
+                column.mark_changes(&mut changed);
+                assert_eq!(changed, expected);
+            }
+        }
     }
 }

@@ -29,7 +29,7 @@ pub struct Timed<T> {
 #[derive(Clone, Debug)]
 pub struct GpuOrder<T> {
     /// By the GPU's number. GPUs are numbered from 0 as they appear.
-    held: Vec<SortedRuns<T>>,
+    held: Vec<SortedRuns<Timed<T>>>,
     /// By device id.
     numbers: BTreeMap<u64, usize>,
     /// How much is held, for all GPUs together.
