@@ -31,7 +31,6 @@ static OPEN_PASSES: AtomicU32 = AtomicU32::new(0);
 static ARE_ALL_PLAIN: AtomicBool = AtomicBool::new(true);
 /// Whether asking has given a node's number as its callback did, which shows that the layout is right.
 static IS_ASKING_PROVEN: AtomicBool = AtomicBool::new(false);
-static IS_CALLBACK_ON: AtomicBool = AtomicBool::new(false);
 
 /// The node that a thread last sent after asking.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -59,12 +58,11 @@ pub fn end_pass() {
 fn switch_callback(on: bool) {
     /// A fork may leave this locked, so nobody waits for it. The next pass switches again.
     static SWITCHING: Mutex<()> = Mutex::new(());
-    if IS_CALLBACK_ON.load(Relaxed) != on
-        && let Some(torch) = torch::installed()
+    if let Some(torch) = torch::installed()
+        && torch.follows_nodes() != on
         && let Ok(_switching) = SWITCHING.try_lock()
     {
         torch.follow_nodes(on);
-        IS_CALLBACK_ON.store(on, Relaxed);
     }
 }
 
@@ -82,7 +80,7 @@ fn ask_for_node(outbox: &mut Outbox) {
     };
     let pass = PASSES.load(Relaxed);
     // While the callback sends the numbers, asking only checks that the pass is plain.
-    let callback_rests = !IS_CALLBACK_ON.load(Relaxed);
+    let callback_rests = !torch.follows_nodes();
     let number = match torch.running_node() {
         RunningNode::Numbered(number) => number,
         // What autograd queued for the end of the pass follows from no node.

@@ -169,6 +169,10 @@ impl Torch {
         self.node_follower.switch(on, &self.functions);
     }
 
+    pub fn follows_nodes(&self) -> bool {
+        self.node_follower.handle.load(Relaxed) != 0
+    }
+
     /// The number that the calling thread's next autograd node will get.
     pub fn next_node(&self) -> u64 {
         // SAFETY: the function only reads a counter of the thread.
