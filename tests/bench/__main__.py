@@ -59,6 +59,7 @@ class Bench:
             self.play_and_profile(table, "launch_ns", 280, PEERS)
             self.play_and_profile(table, "graph_node_ns", 160, PEERS)
             self.play_and_profile(table, "nvtx_range_ns", 60, ["bare", "nsys", "cuhost"])
+            self.play(table, "two_clock_readings_ns", 24, ["bare"])
             self.play(table, "threaded_launch_ns", 60, PEERS)
             self.play_and_profile(table, "graph_node_ns", 24, ["bare", *ALWAYS_ON, *FLOORS])
             self.play(table, "launch_ns", 32, ["bare", *ALWAYS_ON])

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <ctime>
 #include <functional>
 #include <map>
 #include <sstream>
@@ -32,6 +33,16 @@ static void pin(int core) {
 
 static void launch(cudaStream_t stream, int count) {
   for (int i = 0; i < count; i++) tick<<<1, 32, 0, stream>>>();
+}
+
+// The clock that the collector reads.
+static void read_clock() {
+#ifdef __x86_64__
+  asm volatile("rdtsc" ::: "rax", "rdx");
+#else
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+#endif
 }
 
 static FILE *connect_to(const char *path) {
@@ -71,6 +82,10 @@ int main(int, char **arguments) {
       nvtxRangePop();
     }
   };
+  // The least that any tracer must do for a range.
+  auto clock_pairs = [](int tenths) {
+    for (int i = 0; i < 2 * 2000 * tenths; i++) read_clock();
+  };
   auto threaded_launches = [&](int tenths) {
     std::vector<std::thread> threads;
     for (int i = 0; i < THREADS; i++) {
@@ -85,6 +100,7 @@ int main(int, char **arguments) {
       {"launch_ns", {1, 5000, launches}},
       {"graph_node_ns", {4, 20 * 500, replays}}, // Enough records to fill any of the buffers.
       {"nvtx_range_ns", {5, 20000, ranges}},
+      {"two_clock_readings_ns", {5, 20000, clock_pairs}},
       {"threaded_launch_ns", {1, THREADS * 1000, threaded_launches}}};
 
   FILE *turns = connect_to(arguments[1]);

@@ -40,6 +40,15 @@ def test_samples_find_the_planted_kernels_and_no_others(cuhost, nvcc):
 
 
 @ALONE
+def test_the_textbooks_mistakes_are_found_and_nothing_else(cuhost, nvcc):
+    command = [*planted.EVERY_FINDING, "--", nvcc("examples/planted/textbook.cu", "-lineinfo")]
+    assert planted.codes(cuhost.trace("--kernel-counters", *command, env={"STEPS": "5"})) == planted.TEXTBOOK
+    # Samples may be too few to show the others.
+    by_samples = planted.codes(cuhost.trace("--pc-sampling", *command, env={"STEPS": "20"}))
+    assert by_samples.items() <= planted.TEXTBOOK.items() and {"slow_matmul", "slow_gelu"} <= by_samples.keys()
+
+
+@ALONE
 def test_a_replay_finds_divergence_and_leaves_the_results_alone(cuhost, nvcc):
     command = ["--", nvcc("examples/planted/kernels.cu", "-lineinfo"), "divergence", "divergence_cured"]
     report = cuhost.trace("--kernel-counters=divergence*", *planted.EVERY_FINDING, *command, env={"STEPS": "5"})

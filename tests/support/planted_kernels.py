@@ -1,4 +1,4 @@
-"""The known answers of examples/planted/kernels.cu and the two slow jobs, for live runs and their recordings alike."""
+"""The known answers of the planted kernels and the two slow jobs, for live runs and their recordings alike."""
 
 from support import ROOT
 from support.tensors import evidence
@@ -15,6 +15,13 @@ BY_COUNTERS = {
 }
 # A sample doesn't show how many of its warp's threads are active.
 BY_SAMPLES = {kernel: code for kernel, code in BY_COUNTERS.items() if code != "divergence"}
+
+TEXTBOOK = {
+    **dict.fromkeys(
+        ["slow_nearest", "slow_matvec", "slow_matmul", "slow_structs", "slow_gather"], "uncoalesced_access"
+    ),
+    **dict.fromkeys(["slow_sigmoid", "slow_gelu"], "accidental_fp64"),
+}
 
 EVERY_FINDING = ["--plugin", "kernel_detail", "--opt", "min_percent=0"]
 

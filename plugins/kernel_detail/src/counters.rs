@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use cuhost_sdk::events::KernelProfile;
 use cuhost_sdk::prelude::*;
 
+use crate::occupancy::WARP_THREADS;
+
 /// The collector measures fewer in a process, but a merge may have many processes.
 const MAX_PROFILED: usize = 1 << 14;
 const MAX_METRICS: usize = 1024;
@@ -126,6 +128,12 @@ impl Counters {
     /// A percentage, as a fraction of 1.
     pub fn share(&self, metric: &str) -> Option<f64> {
         Some(self.get(metric)? / 100.0)
+    }
+
+    /// Asynchronous copies to shared memory have sectors, but don't count as loads. Where that shows, there is no answer.
+    pub fn sectors_per_load(&self) -> Option<f64> {
+        let sectors = self.ratio(metric::LOAD_SECTORS, metric::LOADS)?;
+        (sectors <= WARP_THREADS as f64).then_some(sectors)
     }
 
     pub fn ratio(&self, metric: &str, to: &str) -> Option<f64> {

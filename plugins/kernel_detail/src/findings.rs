@@ -8,7 +8,7 @@ use crate::occupancy::{Limit, WARP_THREADS};
 use crate::problems::{Kind, Problem};
 use crate::subject::Subject;
 
-/// A kernel with less of all kernels' time gets no note on what its samples can't show.
+/// A kernel with less of all kernels' time gets no note for lacking lines.
 const NOTABLE_SHARE: f64 = 0.1;
 
 struct Judged<'a> {
@@ -51,6 +51,8 @@ impl KernelDetail {
         for subject in subjects {
             if self.time_of(subject) >= NOTABLE_SHARE * kernels_ns {
                 note_lack_of_lines(report, subject);
+            }
+            if self.time_of(subject) >= self.min_share * step_ns {
                 note_need_of_counters(report, subject);
             }
         }

@@ -138,7 +138,7 @@ impl KernelDetail {
                 counters.share(metric::ISSUE),
                 counters.share(metric::TENSOR),
                 counters.share(metric::OCCUPANCY),
-                counters.ratio(metric::LOAD_SECTORS, metric::LOADS),
+                counters.sectors_per_load(),
                 counters.get(metric::CONFLICTS),
                 counters.get(metric::ACTIVE_THREADS),
                 counters.get(metric::DRAM_READ),

@@ -1,4 +1,4 @@
-"""kernel_detail, on recordings from an H200 and against NVIDIA's occupancy calculator."""
+"""kernel_detail, on recordings from an H100 and an H200, and against NVIDIA's occupancy calculator."""
 
 import json
 import random
@@ -8,6 +8,7 @@ import pytest
 
 from support import ROOT
 from support import planted_kernels as planted
+from support.tensors import evidence
 
 DATA = ROOT / "tests/data/kernels"
 
@@ -126,6 +127,25 @@ def test_samples_find_each_planted_kernel_on_its_line(cuhost):
 
 def test_counters_find_each_planted_kernel_and_no_cured_twin(cuhost):
     assert planted.codes(detail(cuhost, "planted_counters", *planted.EVERY_FINDING)) == planted.BY_COUNTERS
+
+
+def test_the_textbooks_mistakes_are_found_and_nothing_else(cuhost):
+    assert planted.codes(detail(cuhost, "textbook_counters_h100", *planted.EVERY_FINDING)) == planted.TEXTBOOK
+    by_samples = planted.codes(detail(cuhost, "textbook_samples_h100", *planted.EVERY_FINDING))
+    assert by_samples == {kernel: code for kernel, code in planted.TEXTBOOK.items() if kernel != "slow_nearest"}
+
+
+def test_samples_do_not_take_cached_loads_for_drams_bandwidth(cuhost):
+    rows = detail(cuhost, "textbook_samples_h100").rows("kernel_detail", "kernels")
+    bounds = {row["name"].partition("(")[0]: row["bound_by"] for row in rows}
+    kernels = ["matmul", "slow_nearest", "unrolled_copy"]
+    assert [bounds[kernel] for kernel in kernels] == ["L1 cache", "memory or caches", "memory bandwidth"]
+
+
+def test_loads_that_samples_cannot_judge_call_for_counters(cuhost):
+    report = detail(cuhost, "textbook_samples_h100", *planted.EVERY_FINDING)
+    notes = [note for note in report.plugin("kernel_detail")["findings"] if note["code"] == "needs_counters"]
+    assert [evidence(note)["kernel"] for note in notes] == ["slow_nearest"]
 
 
 def test_samples_from_start_up_survive_the_choice_of_steps(cuhost):

@@ -25,32 +25,28 @@ pub fn by_counters(subject: &Subject, counters: &Counters, headroom: f64) -> Opt
 
 /// Compares the sectors that a warp's access touches with those that it would if its threads were neighbours.
 fn excess_sectors(subject: &Subject, counters: &Counters, headroom: f64) -> Option<Problem> {
-    let check = |kind: Kind, sectors: &str, requests: &str, widest: Option<u32>| {
-        let each = counters.ratio(sectors, requests)?;
-        let ideal = warp_bytes(widest) / SECTOR_BYTES;
-        let all = counters.get(metric::LOAD_SECTORS)? + counters.get(metric::STORE_SECTORS)?;
+    let all = counters.get(metric::LOAD_SECTORS)? + counters.get(metric::STORE_SECTORS)?;
+    let check = |kind: Kind, sectors: &str, each: Option<f64>, widest: Option<u32>| {
+        let (each, ideal) = (each?, warp_bytes(widest) / SECTOR_BYTES);
         let wasted_share = counters.get(sectors)? * (1.0 - ideal / each) / all;
         let problem = kind.saving(wasted_share.min(headroom));
         let problem = problem.with("sectors_per_request", each, Unit::None);
         (each >= 1.9 * ideal && wasted_share >= 0.3)
             .then(|| problem.with("ideal_sectors", ideal, Unit::None))
     };
-    let widest_load = subject.code.and_then(|code| code.widest_load);
-    let widest_store = subject.code.and_then(|code| code.widest_store);
-    check(
+    let loads = check(
         Kind::UncoalescedLoads,
         metric::LOAD_SECTORS,
-        metric::LOADS,
-        widest_load,
-    )
-    .or_else(|| {
-        check(
-            Kind::UncoalescedStores,
-            metric::STORE_SECTORS,
-            metric::STORES,
-            widest_store,
-        )
-    })
+        counters.sectors_per_load(),
+        subject.code.and_then(|code| code.widest_load),
+    );
+    let stores = check(
+        Kind::UncoalescedStores,
+        metric::STORE_SECTORS,
+        counters.ratio(metric::STORE_SECTORS, metric::STORES),
+        subject.code.and_then(|code| code.widest_store),
+    );
+    loads.or(stores)
 }
 
 /// Many loads of one address for the whole warp can hide a few scattered ones in the mean of the sectors.
@@ -71,12 +67,11 @@ fn excess_turns(subject: &Subject, counters: &Counters, headroom: f64) -> Option
     let other_turns = counters.get(metric::SHARED_TURNS)?
         + counters.get(metric::STORE_SECTORS)?
         + counters.get(metric::LOCAL_LOADS)? * warp_bytes(None) / LINE_BYTES;
-    let load_turns = (turns - other_turns).min(counters.get(metric::LOAD_SECTORS)?);
-    let each = load_turns / counters.get(metric::LOADS)?.max(1.0);
+    let loads = counters.get(metric::LOADS)?;
+    let each = ((turns - other_turns) / loads).min(counters.sectors_per_load()?);
     let ideal = warp_bytes(code.widest_load) / LINE_BYTES;
-    let wasted_share = load_turns * (1.0 - ideal / each) / turns;
-    // More turns than a warp has threads belong to copies into shared memory, which don't count as loads.
-    let is_scattered = (2.5 * ideal..=WARP_THREADS as f64).contains(&each) && wasted_share >= 0.5;
+    let wasted_share = loads * (each - ideal) / turns;
+    let is_scattered = each >= 2.5 * ideal && wasted_share >= 0.5;
     let problem = Kind::UncoalescedLoads.saving(wasted_share.min(headroom));
     is_scattered.then(|| problem.with("turns_per_access", each, Unit::None))
 }
@@ -90,7 +85,12 @@ pub fn by_samples(subject: &Subject, samples: &KernelSamples) -> Option<Problem>
     let all = &samples.all;
     let accesses = samples.issued(&GLOBAL).samples;
     let cycles_for_each = 1.0 / samples.per_cycle(accesses);
-    if all.share_in(&MEMORY_STALLS) < 0.5 || !SCATTERED.contains(&cycles_for_each) {
+    // Loads queue behind slow atomics, however they are laid out.
+    let has_slow_atomics = all.share_on(&[Op::GLOBAL_ATOMIC]) >= 0.3;
+    if has_slow_atomics
+        || all.share_in(&MEMORY_STALLS) < 0.5
+        || !SCATTERED.contains(&cycles_for_each)
+    {
         return None;
     }
     // Loads wait behind scattered stores too, so a smaller share is enough to blame those.

@@ -29,9 +29,9 @@ pub fn by_counters(subject: &Subject, counters: &Counters, headroom: f64) -> Opt
         && busiest >= SATURATED
         && arithmetic >= 0.05;
     // No counter has conversions alone, and the code does not say how often its loops run.
-    let is_in_functions = conversions >= 2.0
-        && stores_no_doubles(subject)
-        && arithmetic >= 0.5
+    let is_in_functions = is_float_code(subject)
+        && busiest >= 0.5
+        && arithmetic >= 0.3
         && special >= 0.1 * arithmetic;
     let saved_share = match (is_in_arithmetic, is_in_functions) {
         (true, _) => headroom,
@@ -49,9 +49,8 @@ pub fn by_samples(subject: &Subject, samples: &KernelSamples) -> Option<Problem>
     let share = samples.all.share_on(&DOUBLES);
     let conversions = samples.issued(&[Op::FP64_CONVERSION]).samples;
     let for_each = conversions / samples.issued(&[Op::FP64]).samples.max(1.0);
-    let is_in_functions = for_each >= AROUND_FUNCTIONS
-        && conversions >= FEWEST_CONVERSIONS
-        && stores_no_doubles(subject);
+    let is_in_functions =
+        for_each >= AROUND_FUNCTIONS && conversions >= FEWEST_CONVERSIONS && is_float_code(subject);
     if share < 0.4 || !(for_each >= AROUND_ARITHMETIC || is_in_functions) {
         return None;
     }
@@ -60,7 +59,12 @@ pub fn by_samples(subject: &Subject, samples: &KernelSamples) -> Option<Problem>
     Some(problem.with("share_of_samples", share, Unit::Ratio))
 }
 
-fn stores_no_doubles(subject: &Subject) -> bool {
-    let widest_store = subject.code.and_then(|code| code.widest_store);
-    widest_store.is_some_and(|bytes| (bytes as usize) < size_of::<f64>())
+/// Whether a kernel's results are floats, and it converts in more places than two inputs and a result would.
+fn is_float_code(subject: &Subject) -> bool {
+    subject.code.is_some_and(|code| {
+        let stores_doubles = code
+            .widest_store
+            .is_none_or(|bytes| bytes as usize >= size_of::<f64>());
+        code.fp64_conversions > 3 && !stores_doubles
+    })
 }
