@@ -6,9 +6,7 @@ use cuhost_sdk::events::{
     self, ApiCall, CopyDirection, Kernel, MemoryCopy, MemoryKind, Range, Step,
 };
 use cuhost_sdk::prelude::*;
-use cuhost_sdk::{
-    CLASS_LABEL, CallCategory, GpuWork, HostWait, KernelClass, Rows, is_compiler_range,
-};
+use cuhost_sdk::{CLASS_LABEL, CallCategory, GpuWork, KernelClass, Rows};
 
 use rustc_hash::FxHashMap;
 
@@ -17,6 +15,7 @@ use crate::history::{Activity, HostSpan};
 use crate::partition::{Partition, Partitions};
 use crate::places::{CallSite, NameId, PathId, Places};
 use crate::problem::Problem;
+use crate::range_meaning::{RangeMeaning, RangeMeanings};
 use crate::recompiles::Recompiles;
 use crate::rows::{KernelColumns, OwnValues};
 use crate::steps::{Phase, StepRow};
@@ -116,23 +115,10 @@ pub struct Input {
     /// What each name has turned out to mean, so that its text is read only once.
     kernel_names: ByName<Option<KernelName>>,
     functions: ByName<Option<Function>>,
-    waiting_ranges: ByName<Option<Problem>>,
+    range_meanings: RangeMeanings,
 }
 
 impl Input {
-    pub fn new() -> Input {
-        // These names go in first, so that they are known however many other names a run has.
-        let mut input = Input::default();
-        for (name, wait) in HostWait::RANGES {
-            let problem = match wait {
-                HostWait::DataLoader => Problem::SlowDataloader,
-                HostWait::GarbageCollection => Problem::GcPause,
-            };
-            *input.waiting_ranges.entry_of(name) = Some(problem);
-        }
-        input
-    }
-
     pub fn read(&mut self, batch: &Batch) {
         self.places.begin_batch(batch);
         self.partitions.learn(batch);
@@ -464,12 +450,15 @@ impl Input {
 
     fn read_range(&mut self, range: Range) {
         let is_long = range.end().saturating_sub(range.start()) >= LONG_GAP_NS / 2;
-        let recompiles = self.recompiles.note(range);
-        let activity = match *self.waiting_ranges.entry(range.name()) {
-            Some(problem) => Activity::Blocked(problem),
-            None if recompiles => Activity::Launching,
-            None if is_long && !is_compiler_range(&range.name()) => Activity::InRange,
-            None => return,
+        let meaning = self.range_meanings.of(range.name());
+        let activity = match meaning {
+            RangeMeaning::Waits(problem) => Activity::Blocked(problem),
+            RangeMeaning::Recompiles => {
+                self.recompiles.note(range);
+                Activity::Launching
+            }
+            RangeMeaning::Nothing if is_long => Activity::InRange,
+            RangeMeaning::Nothing | RangeMeaning::Compiles => return,
         };
         let outer = self.places.path(range.scope());
         let mut site = CallSite::default();
@@ -481,7 +470,7 @@ impl Input {
             start: range.start(),
             end: range.end(),
             activity,
-            loads_code: recompiles,
+            loads_code: matches!(meaning, RangeMeaning::Recompiles),
             call: site,
         });
     }

@@ -66,6 +66,7 @@ mod partition;
 mod pauses;
 mod places;
 mod problem;
+mod range_meaning;
 mod range_runs;
 mod ranks;
 mod recompiles;
@@ -226,7 +227,6 @@ impl Plugin for Diagnose {
         if !(0.0..=1.0).contains(&self.min_share) {
             return Err("--opt min_percent takes a number from 0 to 100".into());
         }
-        self.input = Input::new();
         if setup.option("for_page")? {
             self.books.timeline = Some(Timeline::default());
             self.input.is_for_page = true;

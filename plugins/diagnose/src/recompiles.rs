@@ -2,17 +2,15 @@
 
 use cuhost_sdk::events::Range;
 use cuhost_sdk::fold_all_numbers;
-use cuhost_sdk::prelude::*;
 use rustc_hash::FxHashMap;
 
-const RANGE_PREFIX: &str = "torch.compile recompiles: ";
+pub const RANGE_PREFIX: &str = "torch.compile recompiles: ";
 
 /// Further guards of a process are only counted.
 const MAX_GUARDS: usize = 64;
 
 #[derive(Default)]
 pub struct Recompiles {
-    is_a_recompilation: ByName<Option<bool>>,
     /// By process id.
     processes: FxHashMap<u64, OfProcess>,
 }
@@ -38,16 +36,9 @@ pub struct Recompiled<'a> {
 }
 
 impl Recompiles {
-    /// Returns whether the range marks a recompilation.
-    pub fn note(&mut self, range: Range) -> bool {
-        let name = range.name();
-        let known = self.is_a_recompilation.entry(name);
-        if !*known.get_or_insert_with(|| name.starts_with(RANGE_PREFIX)) {
-            return false;
-        }
-        let Some(text) = name.strip_prefix(RANGE_PREFIX) else {
-            return false;
-        };
+    /// Takes a range whose name starts with [`RANGE_PREFIX`].
+    pub fn note(&mut self, range: Range) {
+        let text = range.name().as_str().trim_start_matches(RANGE_PREFIX);
         let process = self.processes.entry(range.process()).or_default();
         process.count += 1;
         let pattern = fold_all_numbers(text);
@@ -64,7 +55,6 @@ impl Recompiles {
                 failures: 1,
             });
         }
-        true
     }
 
     /// Those of whichever of the processes had most.

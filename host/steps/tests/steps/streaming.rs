@@ -70,6 +70,31 @@ fn steps_come_while_the_run_goes_on_and_sooner_if_it_is_watched() {
 }
 
 #[test]
+fn once_the_loop_is_known_its_steps_do_not_wait_for_the_look_ahead() {
+    let step = repeat(50, "kernel a 20us\nkernel b 20us\n") + "sync\nbatch\n";
+    let mut finder = StepFinder::new(FinderOptions {
+        look_ahead_ops: 1 << 17,
+        ..FinderOptions::default()
+    });
+    let mut deliveries = Vec::new();
+    for (steps_run, batch) in play(&repeat(2200, &step)).into_iter().enumerate() {
+        finder.push(batch);
+        let given: Vec<Batch> = std::iter::from_fn(|| finder.next_batch()).collect();
+        if given.iter().any(|batch| batch.rows(step::KIND) > 0) {
+            deliveries.push(steps_run);
+        }
+    }
+    // A step has 101 ops, so the look-ahead holds 1,298 of them.
+    let [first, second, third] = deliveries[..] else {
+        panic!("{deliveries:?}");
+    };
+    assert!(
+        first > 1290 && second - first < 340 && third - second < 340,
+        "{deliveries:?}"
+    );
+}
+
+#[test]
 fn a_stall_lets_everything_go() {
     let scenario =
         repeat(10, "range step\n  kernel a 1ms\n  sync\n") + "batch\nstall\nbatch\nkernel b";
