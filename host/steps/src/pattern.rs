@@ -142,6 +142,16 @@ impl Pattern {
         self.is_fixed && latest.len() > OUTGROWN_LAPS && latest.windows(2).all(is_longer)
     }
 
+    /// Whether these ops, which are in order, took about as long as so many of its own do.
+    pub fn keeps_its_pace(&self, ops: &[Op]) -> bool {
+        const TOLERANCE: f64 = 0.125;
+        let (Some(first), Some(last)) = (ops.first(), ops.last()) else {
+            return false;
+        };
+        let usual_ns = self.typical_ns as f64 * ops.len() as f64 / self.length as f64;
+        ((last.time - first.time) as f64 / usual_ns - 1.0).abs() <= TOLERANCE
+    }
+
     fn anchors(&self, ops: &[Op]) -> impl DoubleEndedIterator<Item = usize> {
         let is_anchor = |op: &Op| self.marks(self.anchor, op) && Self::is_outside_tuning(op);
         (0..ops.len()).filter(move |&place| is_anchor(&ops[place]))

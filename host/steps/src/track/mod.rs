@@ -143,12 +143,14 @@ impl Track {
         self.left_undecided = self.queue.len();
     }
 
-    /// Whether enough turns of a known loop may have come to be worth deciding.
+    /// Whether enough turns of a known loop may have come to be worth deciding. Where the pace has changed, only
+    /// the whole look-ahead tells a slow spell from a lasting change.
     pub fn is_ripe(&self) -> bool {
         self.loops.main().is_some_and(|main| {
             let enough = RIPE_OPS.max(RIPE_TURNS * main.pattern.length);
             // A long interlude stays undecided, and each try goes through all of it.
             self.queue.len() >= enough + 2 * self.left_undecided
+                && main.pattern.keeps_its_pace(self.queue.ops())
         })
     }
 

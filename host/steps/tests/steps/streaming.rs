@@ -69,29 +69,47 @@ fn steps_come_while_the_run_goes_on_and_sooner_if_it_is_watched() {
     assert!((38..45).contains(&watched), "{watched}");
 }
 
-#[test]
-fn once_the_loop_is_known_its_steps_do_not_wait_for_the_look_ahead() {
-    let step = repeat(50, "kernel a 20us\nkernel b 20us\n") + "sync\nbatch\n";
-    let mut finder = StepFinder::new(FinderOptions {
+/// A finder whose look-ahead holds 1,285 of the steps below, which have 102 ops.
+fn far_sighted() -> StepFinder {
+    StepFinder::new(FinderOptions {
         look_ahead_ops: 1 << 17,
         ..FinderOptions::default()
-    });
+    })
+}
+
+fn steps_of_100_kernels(count: usize, kernel_time: &str) -> String {
+    let kernels = repeat(100, &format!("kernel a {kernel_time}\n"));
+    repeat(count, &(block("range step", &kernels) + "sync\nbatch\n"))
+}
+
+#[test]
+fn once_the_loop_is_known_its_steps_do_not_wait_for_the_look_ahead() {
+    let mut finder = far_sighted();
+    let batches = play(&steps_of_100_kernels(2200, "20us"));
     let mut deliveries = Vec::new();
-    for (steps_run, batch) in play(&repeat(2200, &step)).into_iter().enumerate() {
+    for (steps_run, batch) in batches.into_iter().enumerate() {
         finder.push(batch);
         let given: Vec<Batch> = std::iter::from_fn(|| finder.next_batch()).collect();
         if given.iter().any(|batch| batch.rows(step::KIND) > 0) {
             deliveries.push(steps_run);
         }
     }
-    // A step has 101 ops, so the look-ahead holds 1,298 of them.
     let [first, second, third] = deliveries[..] else {
         panic!("{deliveries:?}");
     };
     assert!(
-        first > 1290 && second - first < 340 && third - second < 340,
+        first > 1280 && second - first < 340 && third - second < 340,
         "{deliveries:?}"
     );
+}
+
+#[test]
+fn a_slow_spell_is_judged_by_the_whole_look_ahead() {
+    let spells = [(1400, "20us"), (300, "60us"), (1000, "20us")];
+    let scenario = spells.map(|(count, time)| steps_of_100_kernels(count, time));
+    let run = Run::through(far_sighted(), play(&scenario.concat()));
+    let is_outlier = |row: &&Row| row.get(step::PHASE) == Some(phase::OUTLIER);
+    assert_eq!(run.steps().iter().filter(is_outlier).count(), 300);
 }
 
 #[test]
