@@ -158,9 +158,46 @@ def test_the_hook_marks_steps_and_pushes_no_range_until_a_window_opens(
     assert report.done.stdout == "0\n"
 
 
-def test_the_hook_names_modules_only_inside_a_window(cuhost: Cuhost, torch_env: dict[str, str]) -> None:
+@pytest.fixture(params=["3.11", "3.12", "3.14"])
+def python(request: pytest.FixtureRequest) -> Path:
+    if not (ROOT / ".tools/python").exists():
+        pytest.skip("tools/setup.sh installs the interpreters only where micromamba is available")
+    return ROOT / ".tools/python" / request.param / "bin/python"
+
+
+PARTS = """\
+import sys, threading, time, traceback, torch
+class Part(torch.Module):
+    def forward(self, act):
+        return act()
+class Net(torch.Module):
+    def forward(self, act):
+        return self.part(act)
+net = Net()
+net.part = Part()
+print(sum("cuhost" in frame.filename for frame in net(traceback.extract_stack)))
+try:
+    net(lambda: 1 / 0)
+except ZeroDivisionError:
+    print("raised")
+def nap():
+    while True:
+        time.sleep(0.001)
+threading.Thread(target=net, args=[nap], daemon=True).start()
+time.sleep(0.05)
+"""
+
+
+def test_between_windows_a_models_parts_skip_the_hook(cuhost: Cuhost, torch_env: dict[str, str], python: Path) -> None:
+    """The daemon thread is ended from inside such a call."""
+    report = cuhost.trace("--watch", "--", python, "-c", PARTS, env=torch_env)
+    wrappers = "2" if "3.11" in python.parts else "1"
+    assert report.done.stdout.split() == [wrappers, "raised"]
+
+
+def test_the_hook_names_modules_only_inside_a_window(cuhost: Cuhost, torch_env: dict[str, str], python: Path) -> None:
     options = ["--watch", "--duration", "1h", "--plugin", "nvtx_stats"]
-    command = ["--", sys.executable, "-c", TORCH, "net(); update(net)"]
+    command = ["--", python, "-c", TORCH, "net(); update(net)"]
     with Live(cuhost, *options, *command, env=torch_env) as live:
         assert live.step() == "0"
         live.ctl("start")

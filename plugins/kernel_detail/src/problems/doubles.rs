@@ -9,7 +9,7 @@ use cuhost_sdk::prelude::*;
 use super::{Kind, Problem};
 use crate::bound::{DOUBLES, SATURATED};
 use crate::counters::{Counters, metric};
-use crate::samples::KernelSamples;
+use crate::samples::{KernelSamples, Tally};
 use crate::subject::Subject;
 
 /// Conversions for each FP64 instruction, around plain arithmetic.
@@ -29,7 +29,8 @@ pub fn by_counters(subject: &Subject, counters: &Counters, headroom: f64) -> Opt
         && busiest >= SATURATED
         && arithmetic >= 0.05;
     // No counter has conversions alone, and the code does not say how often its loops run.
-    let is_in_functions = is_float_code(subject)
+    let is_in_functions = stores_only_floats(subject)
+        && converts_in_many_places(subject)
         && busiest >= 0.5
         && arithmetic >= 0.3
         && special >= 0.1 * arithmetic;
@@ -46,12 +47,23 @@ pub fn by_samples(subject: &Subject, samples: &KernelSamples) -> Option<Problem>
     /// Fewer may be the inputs and results of a long computation, seen by chance.
     const FEWEST_CONVERSIONS: f64 = 5.0;
 
+    let converts = |code: &Tally, least_for_each: f64, fewest: f64| {
+        let conversions = code.issues_of(&[Op::FP64_CONVERSION]);
+        conversions >= fewest.max(least_for_each * code.issues_of(&[Op::FP64]))
+    };
+    // The instruction after a loop gets more than its share of samples, and is often the result's conversion.
+    // So a few conversions count only on the line that computes, or where the code has many.
+    let converts_now_and_then = |code| converts(code, AROUND_FUNCTIONS, FEWEST_CONVERSIONS);
+    let busiest_lines = samples.heaviest_lines(|line| line.issues_of(&[Op::FP64]));
+    let is_on_that_line = busiest_lines
+        .iter()
+        .any(|&line| converts_now_and_then(&samples.lines[line]));
+    let is_all_over = converts_in_many_places(subject) && converts_now_and_then(&samples.all);
+    let is_in_functions = stores_only_floats(subject) && (is_on_that_line || is_all_over);
+    let is_in_arithmetic = converts(&samples.all, AROUND_ARITHMETIC, 1.0);
+
     let share = samples.all.share_on(&DOUBLES);
-    let conversions = samples.issued(&[Op::FP64_CONVERSION]).samples;
-    let for_each = conversions / samples.issued(&[Op::FP64]).samples.max(1.0);
-    let is_in_functions =
-        for_each >= AROUND_FUNCTIONS && conversions >= FEWEST_CONVERSIONS && is_float_code(subject);
-    if share < 0.4 || !(for_each >= AROUND_ARITHMETIC || is_in_functions) {
+    if share < 0.4 || !(is_in_arithmetic || is_in_functions) {
         return None;
     }
     // The cure takes instructions away, so even a kernel that issues in every cycle gains.
@@ -59,12 +71,12 @@ pub fn by_samples(subject: &Subject, samples: &KernelSamples) -> Option<Problem>
     Some(problem.with("share_of_samples", share, Unit::Ratio))
 }
 
-/// Whether a kernel's results are floats, and it converts in more places than two inputs and a result would.
-fn is_float_code(subject: &Subject) -> bool {
-    subject.code.is_some_and(|code| {
-        let stores_doubles = code
-            .widest_store
-            .is_none_or(|bytes| bytes as usize >= size_of::<f64>());
-        code.fp64_conversions > 3 && !stores_doubles
-    })
+fn stores_only_floats(subject: &Subject) -> bool {
+    let widest_store = subject.code.and_then(|code| code.widest_store);
+    widest_store.is_some_and(|bytes| (bytes as usize) < size_of::<f64>())
+}
+
+/// In more than two inputs and a result would need.
+fn converts_in_many_places(subject: &Subject) -> bool {
+    subject.code.is_some_and(|code| code.fp64_conversions > 3)
 }

@@ -234,6 +234,8 @@ def add_module_ranges(module_class: Any, marks_steps: bool) -> None:
     module_class.__call__ = with_module_range(call, marks_steps)
     # The method is defined under another name, by which pickle looks for it.
     setattr(module_class, call.__name__, module_class.__call__)
+    if marks_steps:
+        cuhost_watch.skip_wrapper_at_rest(module_class.__call__, call)
 
 
 def with_module_range(call: Function, marks_steps: bool) -> Function:
