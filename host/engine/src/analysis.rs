@@ -113,9 +113,8 @@ impl Analysis {
     /// Passes on the batches that the view has ready.
     pub fn take_from(&mut self, view: &mut View) {
         while let Some(batch) = view.next_batch() {
-            // Only a live run promises regular calls, for which the step finder gives batches that say nothing.
-            let is_news = batch.watermark != self.watermark || batch.tables().next().is_some();
-            if !is_news && self.pace == Pace::ReplayInBursts {
+            // The finder gives an empty batch for each that it holds. Only a live run promises plugins regular calls.
+            if self.pace == Pace::ReplayInBursts && !batch.is_news_after(self.watermark) {
                 continue;
             }
             self.watermark = batch.watermark;

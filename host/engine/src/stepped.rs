@@ -32,7 +32,7 @@ impl Stepped {
         let mut write_ready = |view: &mut View| -> Result<()> {
             while let Some(batch) = view.next_batch() {
                 // The finder gives an empty batch for each that it holds.
-                if batch.tables().next().is_some() || batch.watermark > written_until {
+                if batch.is_news_after(written_until) {
                     written_until = batch.watermark;
                     writer.write(&batch)?;
                 }

@@ -44,6 +44,11 @@ impl Batch {
         self.tables().find(|table| table.kind() == kind)
     }
 
+    /// Whether it tells anything to a reader that has come to `watermark`.
+    pub fn is_news_after(&self, watermark: u64) -> bool {
+        !self.tables.is_empty() || self.watermark > watermark
+    }
+
     pub fn rows(&self, kind: KindId) -> usize {
         self.table(kind).map_or(0, Table::rows)
     }

@@ -1,8 +1,9 @@
 //! Says when steps are decided, and holds batches back until then.
 //!
 //! A longer look gives a better answer, so nothing is decided before there is a reason: the run ends,
-//! the look-ahead is full, a round is due, or a known loop has made many turns. All of these follow from the batches alone, so a replay
-//! decides as its run did. Only somebody who watches a live run can make it decide sooner.
+//! the look-ahead is full, a round is due, or a known loop has made many turns at its usual pace. All of
+//! these follow from the batches alone, so a replay decides as its run did. Only somebody who watches a
+//! live run can make it decide sooner.
 
 use std::ops::Range;
 

@@ -142,7 +142,7 @@ impl Pattern {
         self.is_fixed && latest.len() > OUTGROWN_LAPS && latest.windows(2).all(is_longer)
     }
 
-    /// Whether these ops, which are in order, took about as long as so many of its own do.
+    /// Whether `ops` took about as long as that number of ops takes in a typical turn. They must be in order.
     pub fn keeps_its_pace(&self, ops: &[Op]) -> bool {
         const TOLERANCE: f64 = 0.125;
         let (Some(first), Some(last)) = (ops.first(), ops.last()) else {

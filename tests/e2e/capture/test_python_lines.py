@@ -7,6 +7,7 @@ import pytest
 
 from support import ROOT
 from support.binary import Cuhost
+from support.interpreters import interpreter
 from support.standin_fixture import Standin
 
 VERSIONS = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"]
@@ -47,10 +48,7 @@ for number, name in enumerate(FILE_NAMES):
 
 @pytest.fixture(params=VERSIONS)
 def python(request):
-    interpreters = ROOT / ".tools/python"
-    if not interpreters.exists():
-        pytest.skip("tools/setup.sh installs the interpreters only where micromamba is available")
-    return interpreters / request.param / "bin/python"
+    return interpreter(request.param)
 
 
 def test_each_launch_has_the_innermost_line_of_the_users_code(

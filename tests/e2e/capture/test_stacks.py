@@ -12,6 +12,7 @@ import pytest
 
 from support import ROOT
 from support.dumps import trace_events
+from support.interpreters import interpreter
 from support.live import Live, dump_options, dumped, eventually
 from support.receiver import dead_address
 from support.running import Running
@@ -85,13 +86,6 @@ standin.standin_run(b"sync")
 print(flush=True)
 input()
 """
-
-
-def interpreter(version):
-    interpreters = ROOT / ".tools/python"
-    if not interpreters.exists():
-        pytest.skip("tools/setup.sh installs the interpreters only where micromamba is available")
-    return interpreters / version / "bin/python"
 
 
 @pytest.fixture(params=["as_allowed", "without_perf"])

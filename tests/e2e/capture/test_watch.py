@@ -13,6 +13,7 @@ import pytest
 
 from support import ROOT
 from support.binary import Cuhost
+from support.interpreters import interpreter
 from support.live import Live, calls, dump_options, dumped, eventually
 from support.standin_fixture import Standin
 from support.watch_soak import soak
@@ -160,9 +161,7 @@ def test_the_hook_marks_steps_and_pushes_no_range_until_a_window_opens(
 
 @pytest.fixture(params=["3.11", "3.12", "3.14"])
 def python(request: pytest.FixtureRequest) -> Path:
-    if not (ROOT / ".tools/python").exists():
-        pytest.skip("tools/setup.sh installs the interpreters only where micromamba is available")
-    return ROOT / ".tools/python" / request.param / "bin/python"
+    return interpreter(request.param)
 
 
 PARTS = """\

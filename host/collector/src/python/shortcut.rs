@@ -53,6 +53,8 @@ pub unsafe extern "C" fn cuhost_skip_wrapper_at_rest(
     unsafe { install(wrapper, method, parts) };
 }
 
+/// # Safety
+/// As for [`cuhost_skip_wrapper_at_rest`].
 unsafe fn install(wrapper: Object, method: Object, parts: Object) -> Option<()> {
     // SAFETY: each type is the one that CPython declares, and each object is of the sort that its function takes.
     unsafe {

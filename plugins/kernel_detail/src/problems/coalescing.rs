@@ -49,8 +49,11 @@ fn excess_sectors(subject: &Subject, counters: &Counters, headroom: f64) -> Opti
     loads.or(stores)
 }
 
-/// Many loads of one address for the whole warp can hide a few scattered ones in the mean of the sectors.
-/// But they take a turn of the L1 cache each, like neighbouring addresses, so they don't hide them there.
+/// Compares the turns of the L1 cache that a load takes with those of a coalesced load.
+///
+/// A broadcast, where the whole warp loads one address, touches fewer sectors than a coalesced load. So many
+/// broadcasts pull the mean of the sectors down, and hide a few scattered loads. They take as many turns, and so
+/// leave that mean above the ideal.
 fn excess_turns(subject: &Subject, counters: &Counters, headroom: f64) -> Option<Problem> {
     let busy = counters.share(metric::L1)?;
     // Atomics take turns too, and are not counted.

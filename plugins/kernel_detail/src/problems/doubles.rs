@@ -51,8 +51,8 @@ pub fn by_samples(subject: &Subject, samples: &KernelSamples) -> Option<Problem>
         let conversions = code.issues_of(&[Op::FP64_CONVERSION]);
         conversions >= fewest.max(least_for_each * code.issues_of(&[Op::FP64]))
     };
-    // The instruction after a loop gets more than its share of samples, and is often the result's conversion.
-    // So a few conversions count only on the line that computes, or where the code has many.
+    // The instruction after a loop gets more than its share of samples, and in a healthy kernel it often converts
+    // the result. So rare conversions count only on the line that does most FP64, or where the code has many.
     let converts_now_and_then = |code| converts(code, AROUND_FUNCTIONS, FEWEST_CONVERSIONS);
     let busiest_lines = samples.heaviest_lines(|line| line.issues_of(&[Op::FP64]));
     let is_on_that_line = busiest_lines
