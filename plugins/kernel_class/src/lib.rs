@@ -1,7 +1,7 @@
 //! Gives each kernel the label `class`, from its name.
 
 use cuhost_sdk::prelude::*;
-use cuhost_sdk::{CLASS_LABEL, Glob, Label, kernel_class};
+use cuhost_sdk::{CLASS_LABEL, Glob, Label, TextCache, kernel_class};
 
 #[derive(Default)]
 struct KernelClasses {
@@ -9,8 +9,8 @@ struct KernelClasses {
     rules: Vec<Rule>,
     /// The classes that have been seen.
     classes: Vec<String>,
-    /// By the stable id of a name: the place of its class, counted from 1, or 0 for a new name.
-    places: Vec<u32>,
+    /// The place of each name's class, counted from 1.
+    places: TextCache<u32>,
 }
 
 /// One `--opt rule=`.
@@ -35,12 +35,7 @@ impl KernelClasses {
             self.classes.push(class.into());
         }
         let place = known.map_or(self.classes.len(), |index| index + 1) as u32;
-
-        if let Some(id) = name.stable_id() {
-            let id = id as usize;
-            self.places.resize(self.places.len().max(id + 1), 0);
-            self.places[id] = place;
-        }
+        self.places.insert(name, place);
         place
     }
 }
@@ -72,10 +67,11 @@ impl Plugin for KernelClasses {
     fn on_batch(&mut self, batch: &Batch) -> Result {
         let names: &[u32] = batch.kernels().columns().name();
         let mut rows = Vec::with_capacity(names.len());
-        for &name in names {
-            rows.push(match self.places.get(name as usize) {
-                Some(&place) if place != 0 => place,
-                _ => self.learn(batch.text(name)),
+        for &id in names {
+            let name = batch.text(id);
+            rows.push(match self.places.get(name) {
+                Some(&place) => place,
+                None => self.learn(name),
             });
         }
         let texts = self.classes.clone();

@@ -1,5 +1,6 @@
 //! Finds each kernel's group, and keeps the groups' durations.
 
+use cuhost_sdk::TextCache;
 use cuhost_sdk::events::Kernel;
 use cuhost_sdk::prelude::*;
 use rustc_hash::FxHashMap;
@@ -37,8 +38,8 @@ pub struct Groups {
     /// By number, in the order in which they were first seen.
     pub all: Vec<Group>,
     numbers: FxHashMap<Option<Key>, usize>,
-    /// By the id of a name's text. Grouping by name is the default, and this spares it nearly all hashing.
-    latest: Vec<Option<LatestGroup>>,
+    /// Grouping by name is the default, and this spares it nearly all hashing.
+    latest: TextCache<LatestGroup>,
 }
 
 /// The group of the latest kernel that had a name.
@@ -76,10 +77,8 @@ impl Groups {
 
         let mut numbers = vec![0; names.len()];
         for row in 0..numbers.len() {
-            numbers[row] = match self.latest.get(names[row] as usize) {
-                Some(Some(latest)) if are_equal(&latest.resources, resources_at(row)) => {
-                    latest.number
-                }
+            numbers[row] = match self.latest.get(batch.text(names[row])) {
+                Some(latest) if are_equal(&latest.resources, resources_at(row)) => latest.number,
                 _ => {
                     let kernel = kernels.get(row).expect("the row is in the batch");
                     self.remember(kernel, resources_at(row))
@@ -92,13 +91,8 @@ impl Groups {
     #[cold]
     fn remember(&mut self, kernel: Kernel, resources: [u32; 5]) -> usize {
         let number = self.number(kernel);
-        if let Some(id) = kernel.name().stable_id() {
-            let id = id as usize;
-            if id >= self.latest.len() {
-                self.latest.resize(id + 1, None);
-            }
-            self.latest[id] = Some(LatestGroup { resources, number });
-        }
+        let latest = LatestGroup { resources, number };
+        self.latest.insert(kernel.name(), latest);
         number
     }
 

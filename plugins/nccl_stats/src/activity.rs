@@ -201,21 +201,16 @@ impl Activity {
         // A range around the cause is longer by as much, so the shortest is the most telling.
         let ranges = self.ranges.excesses(processes, by, delay_ns / 2.0);
         let telling = ranges.iter().min_by_key(|range| {
-            let is_wait = wait_named(range.name).is_some();
+            let is_wait = HostWait::of_range(range.name).is_some();
             (!is_wait, range.total_ns)
         });
         match telling {
             Some(range) => {
-                let wait = wait_named(range.name).map(Cause::Waiting);
+                let wait = HostWait::of_range(range.name).map(Cause::Waiting);
                 let cause = wait.unwrap_or_else(|| Cause::Range(range.name.into()));
                 explanation(cause, range.extra_ns)
             }
             None => explanation(Cause::Idle, delay_ns - compute_ns.max(0.0)),
         }
     }
-}
-
-fn wait_named(name: &str) -> Option<HostWait> {
-    let (_, wait) = HostWait::RANGES.iter().find(|(known, _)| *known == name)?;
-    Some(*wait)
 }

@@ -24,4 +24,10 @@ impl HostWait {
         ("gc: generation 1", HostWait::GarbageCollection),
         ("gc: generation 2", HostWait::GarbageCollection),
     ];
+
+    /// The wait that a range of this name stands for.
+    pub fn of_range(name: &str) -> Option<HostWait> {
+        let (_, wait) = HostWait::RANGES.iter().find(|(known, _)| *known == name)?;
+        Some(*wait)
+    }
 }

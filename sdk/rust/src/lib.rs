@@ -70,6 +70,7 @@ mod stacks;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
 mod text;
+mod text_cache;
 mod time_queue;
 mod values;
 #[cfg(target_arch = "wasm32")]
@@ -109,6 +110,7 @@ pub use report::{Cell, ChartStyle, Column, Finding, Report, Severity, Table, Uni
 pub use selection::Selection;
 pub use setup::Setup;
 pub use text::Text;
+pub use text_cache::TextCache;
 pub use time_queue::TimeQueue;
 pub use values::Values;
 pub use work::{EnclosingRanges, GpuWork};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use crate::Text;
+use crate::{Text, TextCache};
 
 /// Stands for every name that came after the limit was reached.
 pub const OTHER_NAMES: &str = "(other names)";
@@ -11,14 +11,10 @@ pub const OTHER_NAMES: &str = "(other names)";
 const MAX_NAMES: usize = 8192;
 const MAX_BYTES: usize = 32 << 20;
 
-/// Marks a string id that has no number yet.
-const UNSEEN: u32 = u32::MAX;
-
 /// Numbers distinct names from 0. Past 8,192 names or 32 MiB of text, the rest share [`OTHER_NAMES`].
 #[derive(Clone, Debug, Default)]
 pub struct Names {
-    /// Numbers by the host's string id. Reading a text is a call to the host, which this saves for all but the first row.
-    by_id: Vec<u32>,
+    by_id: TextCache<u32>,
     by_text: HashMap<Rc<str>, u32>,
     /// Texts by number.
     texts: Vec<Rc<str>>,
@@ -29,22 +25,16 @@ impl Names {
     /// The number of a name from a batch. A new name gets the next number.
     #[inline]
     pub fn number(&mut self, name: Text) -> usize {
-        match name.stable_id().and_then(|id| self.by_id.get(id as usize)) {
-            Some(&number) if number != UNSEEN => number as usize,
-            _ => self.learn(name),
+        match self.by_id.get(name) {
+            Some(&number) => number as usize,
+            None => self.learn(name),
         }
     }
 
     #[cold]
     fn learn(&mut self, name: Text) -> usize {
         let number = self.number_of(&name);
-        if let Some(id) = name.stable_id() {
-            let id = id as usize;
-            if id >= self.by_id.len() {
-                self.by_id.resize(id + 1, UNSEEN);
-            }
-            self.by_id[id] = number as u32;
-        }
+        self.by_id.insert(name, number as u32);
         number
     }
 

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use cuhost_sdk::events::{Allocation, CopyDirection, MemoryKind, MemoryOperation};
 use cuhost_sdk::prelude::*;
-use cuhost_sdk::{BLOCKING_CALLS, Glob, Globs, GpuWork};
+use cuhost_sdk::{BLOCKING_CALLS, Glob, Globs, GpuWork, TextCache};
 use rustc_hash::FxHashMap;
 
 use crate::gpu_names::GpuNames;
@@ -36,8 +36,7 @@ pub struct Reader {
     /// By process and device. It is negative where memory from before the run's start is released.
     allocated_bytes: FxHashMap<(u64, u64), f64>,
     labels: LabelNames,
-    /// By stable id, of which the host gives out a bounded number.
-    texts: Vec<Option<Rc<str>>>,
+    texts: TextCache<Rc<str>>,
     /// Events that share a name's text are quicker to write.
     copy_names: FxHashMap<CopyDirection, Rc<str>>,
     memset_name: Option<Rc<str>>,
@@ -72,22 +71,16 @@ impl Reader {
     /// A string that outlasts its batch.
     #[inline(always)]
     pub fn text(&mut self, text: Text) -> Rc<str> {
-        match text.stable_id().and_then(|id| self.texts.get(id as usize)) {
-            Some(Some(known)) => Rc::clone(known),
-            _ => self.learn_text(text),
+        match self.texts.get(text) {
+            Some(known) => Rc::clone(known),
+            None => self.learn_text(text),
         }
     }
 
     #[cold]
     fn learn_text(&mut self, text: Text) -> Rc<str> {
         let lasting: Rc<str> = text.as_str().into();
-        if let Some(id) = text.stable_id() {
-            let id = id as usize;
-            if id >= self.texts.len() {
-                self.texts.resize(id + 1, None);
-            }
-            self.texts[id] = Some(Rc::clone(&lasting));
-        }
+        self.texts.insert(text, Rc::clone(&lasting));
         lasting
     }
 

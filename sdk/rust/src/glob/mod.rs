@@ -6,7 +6,7 @@ mod tests;
 
 use wildmatch::WildMatch;
 
-use crate::{CallCategory, Report, Severity, Text, Unit};
+use crate::{CallCategory, Report, Severity, Text, TextCache, Unit};
 use near::NearNames;
 
 /// The functions that are offered in place of a misspelt one.
@@ -31,8 +31,8 @@ pub struct Glob {
     text: String,
     /// A name matches if any of these does.
     forms: Vec<WildMatch>,
-    /// The answers so far, by the host's string id, so that each name is read only once.
-    answers: Vec<Option<bool>>,
+    /// Whether each name so far has matched.
+    answers: TextCache<bool>,
     has_matched: bool,
     near: NearNames,
 }
@@ -77,10 +77,9 @@ impl Glob {
     /// Whether a name matches. For all but a name's first row, this is one look-up.
     #[inline]
     pub fn matches(&mut self, name: Text) -> bool {
-        let id = name.stable_id();
-        match id.and_then(|id| self.answers.get(id as usize)) {
-            Some(&Some(answer)) => answer,
-            _ => self.compare(name),
+        match self.answers.get(name) {
+            Some(&answer) => answer,
+            None => self.compare(name),
         }
     }
 
@@ -106,13 +105,7 @@ impl Glob {
         if !self.has_matched {
             self.near.consider(&name);
         }
-        if let Some(id) = name.stable_id() {
-            let id = id as usize;
-            if id >= self.answers.len() {
-                self.answers.resize(id + 1, None);
-            }
-            self.answers[id] = Some(answer);
-        }
+        self.answers.insert(name, answer);
         answer
     }
 }
