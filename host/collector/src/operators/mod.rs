@@ -187,9 +187,9 @@ fn enter(seed: u64, is_backward: bool) {
     }
 }
 
-/// The number that the calling thread's next autograd node will get.
-pub fn next_node() -> u64 {
-    torch::installed().map_or(0, torch::Torch::next_node)
+/// The number that the calling thread's next autograd node will get, once the hook has given PyTorch's functions.
+pub fn next_node() -> Option<u64> {
+    torch::installed().map(torch::Torch::next_node)
 }
 
 /// The JAX hook calls this for each operation of a compiled program, and then with no name.

@@ -3,19 +3,17 @@
 //! One call through `ctypes` costs more than all else that such a function does. So the hook gets these as
 //! built-ins of CPython. Each returns a number, which is 0 where it has nothing to say.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
 use std::{ptr, slice};
 
 use cuhost_wire::message::{TaskCreated, TaskRuns};
 
 use super::interpreter::symbol;
-use super::{lines, modules, ranges, watch};
+use super::{Object, lines, modules, ranges, watch};
 use crate::ffi::{c_bytes, guarded};
 use crate::operators;
 use crate::process::thread;
-
-type Object = *mut c_void;
 
 /// A function that takes its arguments by `METH_FASTCALL`.
 type FastFunction = unsafe extern "C" fn(Object, *const Object, isize) -> Object;
@@ -60,7 +58,7 @@ const BUILTINS: &[Builtin] = builtins! {
     label_module(module: address, label: bytes) => modules::label(module, label);
     // This one is called for a weak reference to a module that is gone.
     forget_module(module: int, _reference: address) => modules::forget(module);
-    enter_module(module: address, next_node: int) => modules::enter(module, next_node);
+    enter_module(module: address, next_node: int) => modules::enter(module, next_node).unwrap_or(0);
     leave_module(next_node: int) => modules::leave(next_node);
     push_range(label: bytes, role: int, flags: int) => ranges::push(label, role as u32, flags as u32);
     pop_range() => ranges::pop();
@@ -74,7 +72,7 @@ const BUILTINS: &[Builtin] = builtins! {
     leave_pass() => operators::leave_pass();
     enter_backward() => operators::enter_backward();
     leave_backward() => operators::leave_backward();
-    next_node() => operators::next_node();
+    next_node() => operators::next_node().unwrap_or(0);
     mark_step(source: int, subject: int) => watch::mark_step(source as u32, subject);
 };
 
@@ -174,11 +172,11 @@ pub unsafe extern "C" fn cuhost_builtin(name: *const c_char) -> Object {
         // SAFETY: both names are C strings.
         let is_named = |builtin: &&Builtin| unsafe { c_bytes(builtin.name) == c_bytes(name) };
         let builtin = BUILTINS.iter().find(is_named)?;
-        let none = ptr::null_mut();
+        let none = ptr::null();
         // SAFETY: the caller holds the GIL, and the definition is static.
         Some(unsafe { (Cpython::get()?.new_builtin)(builtin, none, none) })
     });
-    made.unwrap_or(ptr::null_mut())
+    made.unwrap_or(ptr::null())
 }
 
 /// # Safety
@@ -190,7 +188,7 @@ unsafe fn run(
     call: impl FnOnce(&Cpython, &[Object]) -> Option<u64>,
 ) -> Object {
     let Some(cpython) = Cpython::get() else {
-        return ptr::null_mut();
+        return ptr::null();
     };
     let arguments = match count {
         // With no arguments, the pointer may be null.

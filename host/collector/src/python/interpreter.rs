@@ -11,8 +11,7 @@ use cuhost_cpython::Owner;
 use cuhost_cpython::layout::{self, Layout, LineSource, REFERENCE_TAG, TopFrame, string_state};
 use rustc_hash::FxBuildHasher;
 
-/// The address of one of CPython's structs.
-pub(super) type Object = *const u8;
+use super::Object;
 
 /// The most frames that are examined for one call, which bounds the time spent in deep recursion.
 pub(super) const MAX_FRAMES: usize = 256;
@@ -47,7 +46,7 @@ pub(super) struct Frame {
 pub(super) struct Search {
     /// The innermost of the frames with the best owner, unless all are machinery.
     pub best: Option<Frame>,
-    /// The caller of the stretch's last frame, if a better frame may lie that way.
+    /// The frame before which the stretch ended, if a better one may lie that way.
     pub goes_on_from: Option<Object>,
 }
 
@@ -166,7 +165,7 @@ impl Interpreter {
         }
     }
 
-    /// Looks for the user's own code, or failing that a package other than PyTorch, from `start` out to `end`.
+    /// Looks for the user's own code, or failing that a package other than PyTorch, from `start` out to just before `end`.
     ///
     /// # Safety
     /// `start` is null or one of the calling thread's frames.
@@ -183,6 +182,10 @@ impl Interpreter {
             }
             // SAFETY: the thread is inside a C call, so its frames stand still.
             let frame = unsafe { self.read_frame(address) };
+            if frame.is_some() && frame == end {
+                search.goes_on_from = Some(address);
+                break;
+            }
             if let Some(frame) = frame.filter(|frame| frame.owner > best_owner) {
                 search.best = Some(frame);
                 best_owner = frame.owner;
@@ -191,12 +194,7 @@ impl Interpreter {
                 break;
             }
             // SAFETY: the frame is still there, and the layout is that of the running version.
-            let caller = unsafe { field(address, self.layout.frame_caller) };
-            if frame.is_some() && frame == end {
-                search.goes_on_from = Some(caller);
-                break;
-            }
-            address = caller;
+            address = unsafe { field(address, self.layout.frame_caller) };
         }
         search
     }

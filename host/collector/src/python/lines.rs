@@ -10,8 +10,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use cuhost_cpython::Owner;
 use cuhost_wire::{SentText, TextId, Writer};
 
-use super::interpreter;
-use super::interpreter::{Frame, Interpreter, Object};
+use super::interpreter::{Frame, Interpreter};
+use super::{Object, interpreter};
 
 const PLACE_BITS: u32 = 9;
 
@@ -37,12 +37,13 @@ struct Line {
 }
 
 struct ModuleCall {
-    /// The frame of the hook's wrapper. It is compared and never read, since Ctrl-C may have ended the call unseen.
+    /// The frame that makes the call: the hook's wrapper, or the app's own where that is skipped. It is compared and never
+    /// read, since Ctrl-C may have ended the call unseen.
     frame: Frame,
     outside: Outside,
 }
 
-/// The best line among the frames outside a call.
+/// The best line among the frame that makes a call and those outside it.
 #[derive(Clone, Copy)]
 enum Outside {
     Unknown,
@@ -64,7 +65,7 @@ pub struct Lines {
 struct NoRoom;
 
 impl Lines {
-    /// Call this straight from the frame that wraps a module's call.
+    /// Call this straight from the frame that makes a module's call.
     pub fn enter_module(&mut self) {
         if let Some(frame) = interpreter().and_then(Interpreter::innermost_frame) {
             self.end_call(frame);

@@ -24,6 +24,9 @@ pub use lines::Lines;
 pub use stack::{hash_frames, named_frames};
 pub use watch::{hook_rests, note_window};
 
+/// The address of one of CPython's structs.
+type Object = *const u8;
+
 /// Gives `find` the file and line of the calling thread's innermost frames, until it gives a value.
 pub fn find_frame<T>(most: usize, find: impl FnMut(&[u8], u32) -> Option<T>) -> Option<T> {
     interpreter()?.find_frame(most, find)

@@ -6,7 +6,7 @@ use cuhost_wire::SentText;
 use cuhost_wire::message::{HookPush, ModuleReturns, hook_range};
 
 use crate::loop_map::LoopMap;
-use crate::process::thread;
+use crate::process::thread::{self, Thread};
 use crate::sync::lock;
 use crate::{nvtx, operators};
 
@@ -45,30 +45,38 @@ pub fn forget(address: u64) {
     }
 }
 
-/// Returns how many calls of modules the thread is then inside. For a module with no label, it does nothing and
-/// returns 0.
-pub fn enter(address: u64, next_node: u64) -> u64 {
-    let depth = thread::with(|thread| {
-        let mut modules = lock(&MODULES);
-        let module = modules.by_address.visit(address);
-        let label = module.label.as_deref()?;
-        if let Some(outbox) = &mut thread.outbox {
-            // Checkpointing calls modules from inside a node.
-            operators::send_running_node(outbox);
-            if outbox.collector.config.python_lines {
-                outbox.lines.enter_module();
-            }
-            outbox.send(&HookPush {
-                next_node,
-                role: hook_range::MODULE,
-                flags: 0,
-            });
+/// Returns how many calls of modules the thread is then inside. For a module with no label, it does nothing.
+pub fn enter(address: u64, next_node: u64) -> Option<u64> {
+    thread::with(|thread| enter_on(thread, address, next_node))?
+}
+
+/// As [`enter`], but it also does nothing for a call that is inside no other, since that begins a pass.
+pub fn enter_inner(address: u64, next_node: u64) -> Option<u64> {
+    thread::with(|thread| match thread.module_depth {
+        0 => None,
+        _ => enter_on(thread, address, next_node),
+    })?
+}
+
+fn enter_on(thread: &mut Thread, address: u64, next_node: u64) -> Option<u64> {
+    let mut modules = lock(&MODULES);
+    let module = modules.by_address.visit(address);
+    let label = module.label.as_deref()?;
+    if let Some(outbox) = &mut thread.outbox {
+        // Checkpointing calls modules from inside a node.
+        operators::send_running_node(outbox);
+        if outbox.collector.config.python_lines {
+            outbox.lines.enter_module();
         }
-        nvtx::push_kept_name(thread, label, &mut module.sent_label);
-        thread.module_depth += 1;
-        Some(thread.module_depth)
-    });
-    depth.flatten().unwrap_or(0)
+        outbox.send(&HookPush {
+            next_node,
+            role: hook_range::MODULE,
+            flags: 0,
+        });
+    }
+    nvtx::push_kept_name(thread, label, &mut module.sent_label);
+    thread.module_depth += 1;
+    Some(thread.module_depth)
 }
 
 pub fn leave(next_node: u64) {

@@ -1,16 +1,16 @@
-//! Between windows, takes the calls of a model's parts past the hook's wrapper.
+//! Takes the calls of a model's parts past the hook's wrapper.
 //!
-//! The wrapper has nothing to do for them, but its frame alone costs a launch-bound step about 1%. It can't be taken
-//! away, since torch.compile and torch.fx have noted it as PyTorch's own method. From Python 3.12, a function can keep
-//! its identity and be entered through other code.
+//! The wrapper's frame alone costs a launch-bound step about 1%. It can't be taken away, since torch.compile and torch.fx
+//! have noted it as PyTorch's own method. From Python 3.12, a function can keep its identity and be entered through other
+//! code.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::sync::OnceLock;
 
 use super::interpreter::symbol;
-use super::watch::hook_rests;
-
-type Object = *mut c_void;
+use super::{Object, modules, watch};
+use crate::ffi::guarded;
+use crate::operators;
 
 /// CPython's `vectorcallfunc`. It may unwind, since a daemon thread is ended from inside its calls.
 type Vectorcall = unsafe extern "C-unwind" fn(Object, *const Object, usize, Object) -> Object;
@@ -23,7 +23,7 @@ struct Shortcut {
     enter_wrapper: Vectorcall,
     /// The method that it wraps.
     method: Object,
-    /// A set of the ids of modules.
+    /// In a watched run, a set of the ids of the modules whose calls mark no step.
     parts: Object,
     call: Vectorcall,
     new_id: unsafe extern "C" fn(Object) -> Object,
@@ -38,13 +38,13 @@ unsafe impl Sync for Shortcut {}
 
 static SHORTCUT: OnceLock<Shortcut> = OnceLock::new();
 
-/// Makes a call of `wrapper` go straight to `method` while the hook rests, if the id of its first argument is in `parts`.
-/// With an older Python, or a second time, it does nothing.
+/// Makes a call of `wrapper` go straight to `method` where the collector can do the wrapper's work. With an older Python,
+/// or a second time, it does nothing.
 ///
 /// # Safety
 /// The caller holds the GIL. `wrapper` is a Python function, `method` is callable, and `parts` is a set.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn cuhost_skip_wrapper_at_rest(
+pub unsafe extern "C" fn cuhost_shorten_module_calls(
     wrapper: Object,
     method: Object,
     parts: Object,
@@ -54,7 +54,7 @@ pub unsafe extern "C" fn cuhost_skip_wrapper_at_rest(
 }
 
 /// # Safety
-/// As for [`cuhost_skip_wrapper_at_rest`].
+/// As for [`cuhost_shorten_module_calls`].
 unsafe fn install(wrapper: Object, method: Object, parts: Object) -> Option<()> {
     // SAFETY: each type is the one that CPython declares, and each object is of the sort that its function takes.
     unsafe {
@@ -89,20 +89,38 @@ unsafe extern "C-unwind" fn enter(
     keywords: Object,
 ) -> Object {
     let shortcut = SHORTCUT.wait();
-    let has_module = count & !ARGUMENTS_OFFSET > 0;
     // SAFETY: the thread holds the GIL, and the arguments are passed on as they came.
     unsafe {
-        if has_module && hook_rests() {
-            let id = (shortcut.new_id)(*arguments);
+        let through_wrapper = || (shortcut.enter_wrapper)(wrapper, arguments, count, keywords);
+        let straight = || (shortcut.call)(shortcut.method, arguments, count, keywords);
+        if count & !ARGUMENTS_OFFSET == 0 {
+            return through_wrapper();
+        }
+        let module = *arguments;
+        if watch::is_watched() {
+            let id = (shortcut.new_id)(module);
             if id.is_null() {
                 return id;
             }
             let is_part = (shortcut.set_contains)(shortcut.parts, id) == 1;
             (shortcut.release)(id);
-            if is_part {
-                return (shortcut.call)(shortcut.method, arguments, count, keywords);
+            if !is_part {
+                return through_wrapper();
+            }
+            if watch::hook_rests() {
+                return straight();
             }
         }
-        (shortcut.enter_wrapper)(wrapper, arguments, count, keywords)
+        let has_entered = guarded(|| {
+            let next_node = operators::next_node()?;
+            modules::enter_inner(module.addr() as u64, next_node)
+        });
+        if has_entered.is_none() {
+            return through_wrapper();
+        }
+        let result = straight();
+        // This runs no Python, so an error that the call has set stays as it is.
+        guarded(|| operators::next_node().map(modules::leave));
+        result
     }
 }

@@ -7,7 +7,8 @@ use std::sync::LazyLock;
 use cuhost_cpython::layout::{EntryMark, SHIM_OWNER};
 use cuhost_wire::PythonFrame;
 
-use super::interpreter::{Interpreter, MAX_FRAMES, Object, field};
+use super::Object;
+use super::interpreter::{Interpreter, MAX_FRAMES, field};
 
 static INTERPRETER: LazyLock<Option<Interpreter>> = LazyLock::new(|| Interpreter::find().ok());
 

@@ -15,8 +15,12 @@ pub fn note_window(is_open: bool) {
     IS_IN_WINDOW.store(is_open, Relaxed);
 }
 
+pub fn is_watched() -> bool {
+    IS_WATCHED.load(Relaxed)
+}
+
 pub fn hook_rests() -> bool {
-    IS_WATCHED.load(Relaxed) && !IS_IN_WINDOW.load(Relaxed)
+    is_watched() && !IS_IN_WINDOW.load(Relaxed)
 }
 
 /// Returns the address of a byte that is 1 while a window is open.

@@ -24,7 +24,7 @@ import cuhost_shapes
 import cuhost_tensors
 import cuhost_watch
 from cuhost_causes import BACKWARD, HAS_CLOSURE, OPTIMIZER, OTHER
-from cuhost_guard import Hook, collector, collector_builtin, hide_frame, say_note
+from cuhost_guard import Hook, collector, collector_builtin, collector_function, hide_frame, say_note
 
 Function = Callable[..., Any]
 
@@ -234,8 +234,9 @@ def add_module_ranges(module_class: Any, marks_steps: bool) -> None:
     module_class.__call__ = with_module_range(call, marks_steps)
     # The method is defined under another name, by which pickle looks for it.
     setattr(module_class, call.__name__, module_class.__call__)
-    if marks_steps:
-        cuhost_watch.skip_wrapper_at_rest(module_class.__call__, call)
+    # Where it can, the collector does the wrapper's work for the calls of a model's parts.
+    shorten = collector_function("cuhost_shorten_module_calls", *[ctypes.py_object] * 3)
+    shorten(module_class.__call__, call, cuhost_watch.parts)
 
 
 def with_module_range(call: Function, marks_steps: bool) -> Function:

@@ -6,7 +6,7 @@ import ctypes
 import sys
 from typing import Any
 
-from cuhost_guard import collector, collector_builtin, collector_function
+from cuhost_guard import collector, collector_builtin
 
 THIS_FILE = sys._getframe().f_code
 
@@ -27,12 +27,6 @@ def window_flag() -> ctypes.c_bool:
     """The collector keeps its value true while a window is open."""
     collector.cuhost_follow_windows.restype = ctypes.c_void_p
     return ctypes.c_bool.from_address(collector.cuhost_follow_windows())
-
-
-def skip_wrapper_at_rest(wrapper: object, method: object) -> None:
-    """Between windows, the calls of `parts` then go straight to PyTorch's own method."""
-    skip = collector_function("cuhost_skip_wrapper_at_rest", *[ctypes.py_object] * 3)
-    skip(wrapper, method, parts)
 
 
 def mark_optimizer_step(args: tuple[Any, ...]) -> None:
