@@ -40,6 +40,8 @@ def play_pair(player: turns.Player, stopped_first: bool) -> Round:
             stop_between_samples(player)
         else:
             player.process.send_signal(signal.SIGCONT)
+        # Stopping takes longer than continuing, and a core that has idled for longer is slower at first.
+        player.turn(MEASURE)
         times["bare" if is_stopped else player.run.tracer] = player.turn(MEASURE)
     player.process.send_signal(signal.SIGCONT)
     return {name: times[name] for name in ("bare", player.run.tracer)}

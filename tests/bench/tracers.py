@@ -37,6 +37,7 @@ CUHOST_MODES = {
     "cuhost-closed": ["--paused"],
     "cuhost-watch": ["--watch"],
     "cuhost-watch-closed": ["--watch", "--duration", "10m"],
+    "cuhost-watch-calls-closed": ["--watch", "--duration", "10m", "--plugin", "api_stats"],
     **{f"cuhost-{size}": ["--buffer-size", size] for size in BUFFER_SIZES},
     "cuhost-explain": [],
     "cuhost-diagnose": ["--plugin", "diagnose"],

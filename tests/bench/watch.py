@@ -7,7 +7,7 @@ import time
 from bench.figures import Round, Samples
 from bench.turns import Player, Table
 
-TRACERS = ["bare", "cuhost-watch", "cuhost-watch-closed"]
+TRACERS = ["bare", "cuhost-watch", "cuhost-watch-closed", "cuhost-watch-calls-closed"]
 
 STEP = "launch_bound_step_ms"
 # As long as the time between two readings of the GPU.
@@ -16,7 +16,7 @@ TURN_SECONDS = 1.0
 
 def open_and_close_windows(table: Table, measures: list[str]) -> None:
     for player in table.players():
-        if player.run.tracer == "cuhost-watch-closed":
+        if player.run.tracer.endswith("-closed"):
             player.play_in_a_window(measures)
 
 
