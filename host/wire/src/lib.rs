@@ -34,5 +34,5 @@ pub use queue::memory::SharedMemory;
 pub use queue::reader::{Origin, Reader, Visitor};
 pub use queue::region::{DEFAULT_BYTES, MAX_BYTES, MIN_BYTES, Region};
 pub use queue::texts::Texts;
-pub use queue::writer::{MAX_TAIL_BYTES, MAX_TEXT_BYTES, SentText, Writer};
+pub use queue::writer::{MAX_TAIL_BYTES, MAX_TEXT_BYTES, SentText, Writer, prefetch_to_write};
 pub use threads::with_signals_blocked;

@@ -62,6 +62,27 @@ def test_a_cupti_that_the_app_has_loaded_is_preferred(cuhost, standin):
     assert (events["process"][-1]["cupti_version"], len(events["kernel"])) == (130501, 1)
 
 
+RECYCLING = """\
+import ctypes, sys
+ctypes.CDLL(sys.argv[1]).standin_run(b"repeat 2000 { kernel a }; sync")
+ask = ctypes.CDLL(sys.argv[2]).standin_keeps_freed_blocks
+ask.restype = ctypes.c_bool
+print(ask())
+"""
+OWN_MALLOC = "void *__libc_malloc(unsigned long); void *malloc(unsigned long bytes) { return __libc_malloc(bytes); }"
+
+
+@pytest.mark.parametrize("has_own_malloc", [False, True])
+def test_cuptis_small_blocks_are_recycled_only_under_glibcs_malloc(cuhost, standin, tmp_path, has_own_malloc):
+    build = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", tmp_path / "own.so"]
+    subprocess.run(build, input=OWN_MALLOC, text=True, check=True)
+    preload = [f"LD_PRELOAD={tmp_path / 'own.so'}"] * has_own_malloc
+    app = ["env", *preload, sys.executable, "-c", RECYCLING, standin.library, standin.cupti]
+    report = cuhost.trace(*KERNELS, "--cupti", standin.cupti, "--", *app, env=standin.env)
+    assert report.done.stdout == f"{not has_own_malloc}\n"
+    assert calls(report) == {"a": 2000}
+
+
 def test_the_library_path_is_left_as_it_is(cuhost):
     done = cuhost.run("--", "sh", "-c", 'echo "$LD_LIBRARY_PATH|$LD_PRELOAD"', env={"LD_LIBRARY_PATH": "/mine"})
     assert done.stdout == "/mine|\n"

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
+#include <cstdlib>
 #include <cstring>
 #include <list>
 #include <map>
@@ -23,6 +24,25 @@ struct PendingTimes {
   CUstream stream;
 };
 
+// The small allocation that CUPTI makes for a launch, and frees on its own thread.
+class Bookkeeping {
+public:
+  explicit Bookkeeping(size_t serial) : bytes(8 + serial % 64), mark(serial), block(malloc(bytes)) {
+    memset(block, mark, bytes);
+  }
+  Bookkeeping(const Bookkeeping &) = delete;
+  ~Bookkeeping() {
+    if (std::count(static_cast<uint8_t *>(block), static_cast<uint8_t *>(block) + bytes, mark) != long(bytes))
+      misuse("a block from malloc was given out twice");
+    free(block);
+  }
+
+private:
+  size_t bytes;
+  uint8_t mark;
+  void *block;
+};
+
 // Records wait in `staged`, so the client's memory shows nothing until the buffer is returned.
 struct Buffer {
   Client *client = nullptr;
@@ -33,6 +53,7 @@ struct Buffer {
   Time last_end = 0;
   std::vector<uint8_t> staged;
   std::vector<PendingTimes> pending;
+  std::list<Bookkeeping> bookkeeping;
 
   void set_times(const PendingTimes &record, uint64_t start, uint64_t end) {
     if (record.start_at) memcpy(&staged[record.start_at], &start, sizeof start);
@@ -119,6 +140,7 @@ bool is_flag(CUpti_ActivityAttribute attribute) {
 void register_callbacks(Client &client, BufferCallbacks callbacks) {
   std::lock_guard lock(state.lock);
   state.callbacks[client.index()] = std::move(callbacks);
+  Bookkeeping binds_malloc_as_cupti_does(0);
   if (!std::exchange(state.pid, getpid())) std::thread(return_buffers).detach();
 }
 
@@ -142,6 +164,7 @@ void append(Client &client, const void *fixed, size_t fixed_size, const Work *wo
     auto in_buffer = [&](size_t offset) { return offset ? buffer->staged.size() + offset : 0; };
     buffer->pending.push_back(
         {in_buffer(record.start_at), in_buffer(record.end_at), work->end, work->duration, work->stream});
+    buffer->bookkeeping.emplace_back(buffer->pending.size());
     buffer->last_end = std::max(buffer->last_end, work->end);
   }
   buffer->staged.insert(buffer->staged.end(), record.bytes.begin(), record.bytes.end());
@@ -271,3 +294,14 @@ CUptiResult cuptiActivityGetNextRecord_v2(CUpti_SubscriberHandle handle, uint8_t
   return client.user_defined ? CUPTI_ERROR_NOT_SUPPORTED : cuptiActivityGetNextRecord(buffer, valid, record);
 }
 #endif
+
+// Whether a block that this library frees is kept from the rest of the process, whose `new` calls the real malloc.
+extern "C" bool standin_keeps_freed_blocks() {
+  void *volatile block = malloc(24);
+  auto address = reinterpret_cast<uintptr_t>(block);
+  free(block);
+  block = operator new(24);
+  bool is_kept = reinterpret_cast<uintptr_t>(block) != address;
+  operator delete(block);
+  return is_kept;
+}

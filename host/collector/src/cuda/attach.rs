@@ -125,6 +125,7 @@ pub fn attach(collector: &'static Collector, time: AttachTime) -> Option<&'stati
     tracer.enable_permanent_calls();
     tracer.enable_permanent_resources();
     tensors::follow(tracer);
+    activity::recycling::begin();
 
     if was_running {
         exit::flush_at_exit_once();

@@ -25,6 +25,7 @@ use std::time::Duration;
 use cuhost_cupti::{Cupti, Subscriber};
 use cuhost_wire::message::{ABSENT, CuptiClock};
 
+pub use activity::recycling::SpareBlocks;
 pub use attach::{AttachTime, attach, attach_running, on_driver_start};
 pub use callbacks::{GraphCall, OpenCall};
 pub use launch_gate::GatePass;
@@ -33,7 +34,7 @@ pub use worker::{spawn_thread, work};
 use crate::process::exit::FinalFlush;
 use crate::process::{self, Collector};
 use crate::sync::wait_until;
-use activity::{Buffers, Form, Kinds, SetUp, pool};
+use activity::{Buffers, Form, Kinds, SetUp, pool, recycling};
 use callbacks::CallTable;
 use launch_gate::LAUNCH_GATE;
 
@@ -178,6 +179,7 @@ impl Tracer {
         });
         self.has_failed.store(true, Relaxed);
         self.buffers.free(self.collector);
+        recycling::free_spares();
     }
 
     /// Returns whether the flush succeeded.

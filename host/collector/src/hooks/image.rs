@@ -6,7 +6,7 @@
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::{ptr, slice};
 
 use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64, Rela64, Sym64};
@@ -45,6 +45,14 @@ pub struct Import<'a> {
     pub name: &'a [u8],
     /// Where the image keeps its address.
     slot: usize,
+}
+
+impl Import<'_> {
+    /// Where its uses go now. That is the loader, for a function that is bound lazily and has not been called.
+    pub fn target(&self) -> usize {
+        // SAFETY: the slot is an aligned word of an image that is pinned while this lives.
+        unsafe { AtomicUsize::from_ptr(self.slot as *mut usize) }.load(Relaxed)
+    }
 }
 
 /// Lists the images. They are only copied here, since the loader holds a lock during the walk.
@@ -109,9 +117,13 @@ impl Image {
         self.path.to_string_lossy()
     }
 
-    pub fn has_file_name(&self, name: &str) -> bool {
+    pub fn file_name(&self) -> &[u8] {
         let last_part = self.path.to_bytes().rsplit(|&byte| byte == b'/').next();
-        last_part == Some(name.as_bytes())
+        last_part.unwrap_or_default()
+    }
+
+    pub fn has_file_name(&self, name: &str) -> bool {
+        self.file_name() == name.as_bytes()
     }
 
     pub fn contains(&self, address: usize) -> bool {

@@ -10,7 +10,7 @@ use cuhost_wire::message::{Field, Message};
 use cuhost_wire::{Lost, Writer};
 
 use super::Collector;
-use crate::cuda::{GatePass, GraphCall, OpenCall};
+use crate::cuda::{GatePass, GraphCall, OpenCall, SpareBlocks};
 use crate::launch_stacks::ThreadStacks;
 use crate::nvtx::RangeStacks;
 use crate::operators::SentNode;
@@ -30,6 +30,7 @@ pub struct Thread {
     pub module_depth: u64,
     /// This is set while the thread is inside a launch.
     pub gate_pass: Option<GatePass>,
+    spare_blocks: SpareBlocks,
     calls_until_check: u32,
     /// What [`joined`](super::joined) gave at the last check. Each attach makes a new one.
     checked_collector: Option<&'static Collector>,
@@ -122,6 +123,13 @@ pub fn with_if_ready<T>(body: impl FnOnce(&mut Thread) -> Option<T>) -> Option<T
     }
     thread.calls_until_check = thread.calls_until_check.checked_sub(1)?;
     body(thread)
+}
+
+/// Like [`with`], but it never looks for the host, since CUPTI may hold its locks.
+#[inline]
+pub fn with_spare_blocks<T>(body: impl FnOnce(&mut SpareBlocks) -> T) -> Option<T> {
+    let cell = existing().unwrap_or_else(create);
+    Some(body(&mut cell.try_borrow_mut().ok()?.spare_blocks))
 }
 
 /// Like [`with`], for a thread that has a host to write to.

@@ -365,9 +365,9 @@ fn recent_slot(text: *const c_char) -> usize {
     (address ^ (address >> 4) ^ (address >> 8)) % RECENT_TEXTS
 }
 
-/// Starts taking a cache line back from the host's core, which last read it.
+/// Starts taking a cache line back from the core that last used it.
 #[inline(always)]
-fn prefetch_to_write(_place: *const u64) {
+pub fn prefetch_to_write<T>(_place: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch changes nothing, and never faults.
     unsafe {

@@ -7,6 +7,7 @@ mod form;
 mod kinds;
 mod namesakes;
 pub mod pool;
+pub mod recycling;
 mod set_up;
 mod switches;
 
