@@ -29,6 +29,15 @@ def cuhost(tmp_path, compile_cache):
     return Cuhost(tmp_path, compile_cache)
 
 
+@pytest.fixture(scope="session")
+def torch_library(tmp_path_factory):
+    """The stand-in for libtorch's callbacks. With it as FAKE_TORCH_LIBRARY, the fake PyTorch has operators."""
+    built = tmp_path_factory.mktemp("record_function") / "libtorch.so"
+    source = ROOT / "tests/support/programs/record_function.cpp"
+    subprocess.run(["c++", "-shared", "-fPIC", source, "-o", built], check=True)
+    return built
+
+
 def built_plugin(name):
     target = "wasm32-unknown-unknown"
     build = ["cargo", "build", "--quiet", "--package", name, "--profile", "plugin", "--target", target]

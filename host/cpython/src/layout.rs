@@ -4,6 +4,8 @@
 
 /// `PyObject.ob_type`.
 pub const OBJECT_TYPE: usize = 8;
+/// `PyTypeObject.tp_vectorcall_offset`: where an object of the type has the function that calls it.
+pub const TYPE_ENTRY_OFFSET: usize = 56;
 /// `PyASCIIObject.length`, in characters.
 pub const STRING_LENGTH: usize = 16;
 /// `PyASCIIObject.hash`.
@@ -237,6 +239,10 @@ mod tests {
     fn claims(layout: Layout, minor: u32) -> Vec<(&'static str, usize)> {
         let mut claims = vec![
             ("offsetof(PyObject, ob_type)", OBJECT_TYPE),
+            (
+                "offsetof(PyTypeObject, tp_vectorcall_offset)",
+                TYPE_ENTRY_OFFSET,
+            ),
             ("offsetof(PyASCIIObject, length)", STRING_LENGTH),
             ("offsetof(PyASCIIObject, hash)", STRING_HASH),
             ("offsetof(PyASCIIObject, state)", STRING_STATE),

@@ -1,7 +1,6 @@
 """How the collector observes PyTorch's operators for a few steps, and knows them from then on."""
 
 import shutil
-import subprocess
 import sys
 
 import duckdb
@@ -37,19 +36,11 @@ print(observed // 40)
 """
 
 
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    built = tmp_path_factory.mktemp("record_function") / "libtorch.so"
-    source = ROOT / "tests/support/programs/record_function.cpp"
-    subprocess.run(["c++", "-shared", "-fPIC", source, "-o", built], check=True)
-    return built
-
-
 @pytest.fixture
-def run_loop(cuhost, standin, library, tmp_path):
+def run_loop(cuhost, standin, torch_library, tmp_path):
     """Runs a step for each number of rows. Gives the kernels' operators, the report, and the steps observed."""
     packages = shutil.copytree(ROOT / "tests/support/fake_torch", tmp_path / "site-packages")
-    paths = {"PYTHONPATH": packages, "STANDIN_LIBRARY": standin.library, "FAKE_TORCH_LIBRARY": library}
+    paths = {"PYTHONPATH": packages, "STANDIN_LIBRARY": standin.library, "FAKE_TORCH_LIBRARY": torch_library}
 
     def run(batches, *options, script=LOOP, **variables):
         (tmp_path / "loop.py").write_text(script)

@@ -110,15 +110,24 @@ thread.join()
 """
 
 
-def test_what_is_remembered_of_a_modules_call_ends_with_it(cuhost, standin, tmp_path, python):
+@pytest.fixture
+def run_model(cuhost, standin, torch_library, tmp_path, python):
     packages = shutil.copytree(ROOT / "tests/support/fake_torch", tmp_path / "site-packages")
     (packages / "layers.py").write_text(LAYERS)
-    (tmp_path / "app.py").write_text(MODEL)
+    paths = {"PYTHONPATH": packages, "STANDIN_LIBRARY": standin.library, "FAKE_TORCH_LIBRARY": torch_library}
+    env = standin.env | {name: str(path) for name, path in paths.items()}
 
-    env = standin.env | {"PYTHONPATH": str(packages), "STANDIN_LIBRARY": str(standin.library)}
-    options = ["--pytorch", "--python-lines", "--cupti", standin.cupti, "--plugin", "kernel_stats"]
-    report = cuhost.trace(*options, "--opt", "group=name,line", "--", python, "app.py", env=env)
+    def run(script, *options):
+        (tmp_path / "app.py").write_text(script)
+        return cuhost.trace(*options, "--cupti", standin.cupti, "--", python, "app.py", env=env)
 
+    return run
+
+
+# With operators, the collector enters inner modules by itself.
+@pytest.mark.parametrize("probes", [["--pytorch", "--python-lines"], ["--collect", "operator"]])
+def test_what_is_remembered_of_a_modules_call_ends_with_it(run_model, probes):
+    report = run_model(MODEL, *probes, "--plugin", "kernel_stats", "--opt", "group=name,line")
     assert {(row["name"], row["line"], row["calls"]) for row in report.rows("kernel_stats", "kernels")} == {
         ("one_place", "app.py:9", 6),
         ("another_place", "app.py:10", 6),
@@ -127,3 +136,32 @@ def test_what_is_remembered_of_a_modules_call_ends_with_it(cuhost, standin, tmp_
         ("after_many_texts", "app.py:12", 4),
         ("package_only", "site-packages/layers.py:4", 2),
     }
+
+
+FAILING = """\
+import traceback, torch
+class Part(torch.Module):
+    def forward(self, act):
+        torch.run("kernel inside")
+        return act()
+class Net(torch.Module):
+    def forward(self):
+        print(sum("cuhost_hook" in frame.filename for frame in self.part(traceback.extract_stack)))
+        try:
+            self.part(lambda: 1 / 0)
+        except ZeroDivisionError:
+            torch.run("kernel after; sync")
+net = Net()
+net.part = Part()
+net()
+"""
+
+
+def test_an_inner_module_has_no_frame_of_the_hook_and_its_error_ends_its_range(run_model):
+    report = run_model(FAILING, "--plugin", "operator_stats")
+    rows = report.rows("operator_stats", "operators")
+    assert {(row["operator"], row["module"], row["line"], row["calls"]) for row in rows} == {
+        ("inside", "part", "app.py:4", 2),
+        ("after", "Net", "app.py:12", 1),
+    }
+    assert report.done.stdout == "1\n"

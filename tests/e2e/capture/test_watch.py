@@ -159,7 +159,7 @@ def test_the_hook_marks_steps_and_pushes_no_range_until_a_window_opens(
     assert report.done.stdout == "0\n"
 
 
-@pytest.fixture(params=["3.11", "3.12", "3.14"])
+@pytest.fixture(params=["3.9", "3.11", "3.12", "3.14"])
 def python(request: pytest.FixtureRequest) -> Path:
     return interpreter(request.param)
 
@@ -190,8 +190,7 @@ time.sleep(0.05)
 def test_between_windows_a_models_parts_skip_the_hook(cuhost: Cuhost, torch_env: dict[str, str], python: Path) -> None:
     """The daemon thread is ended from inside such a call."""
     report = cuhost.trace("--watch", "--", python, "-c", PARTS, env=torch_env)
-    wrappers = "2" if "3.11" in python.parts else "1"
-    assert report.done.stdout.split() == [wrappers, "raised"]
+    assert report.done.stdout.split() == ["1", "raised"]
 
 
 def test_the_hook_names_modules_only_inside_a_window(cuhost: Cuhost, torch_env: dict[str, str], python: Path) -> None:
@@ -235,11 +234,8 @@ for line in sys.stdin:
 """
 
 
-def test_pytorchs_callbacks_are_on_only_for_windows(cuhost: Cuhost, torch_env: dict[str, str]) -> None:
-    library = cuhost.folder / "libtorch.so"
-    source = ROOT / "tests/support/programs/record_function.cpp"
-    subprocess.run(["c++", "-shared", "-fPIC", source, "-o", library], check=True)
-    env = torch_env | {"FAKE_TORCH_LIBRARY": str(library)}
+def test_pytorchs_callbacks_are_on_only_for_windows(cuhost, torch_env, torch_library) -> None:
+    env = torch_env | {"FAKE_TORCH_LIBRARY": str(torch_library)}
     with Live(cuhost, "--watch", "--duration", "1h", "--", sys.executable, "-c", BACKWARD, env=env) as live:
         assert live.step() == "0"
         for _ in range(2):

@@ -80,9 +80,9 @@ extern "C" bool run_operator(const RecordFunction &record, void (*body)()) {
 }
 
 namespace sequence_number {
-static uint64_t (*count_nodes)();
-uint64_t peek() { return count_nodes(); }
-extern "C" void count_nodes_with(uint64_t (*counter)()) { count_nodes = counter; }
+static const uint64_t *node_count;
+uint64_t peek() { return *node_count; }
+extern "C" void count_nodes_at(const uint64_t *count) { node_count = count; }
 } // namespace sequence_number
 
 // Runs one of autograd's nodes, and returns how many callbacks it had. Its hooks run after it, as part of its task.

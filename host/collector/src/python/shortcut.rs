@@ -1,13 +1,15 @@
 //! Takes the calls of a model's parts past the hook's wrapper.
 //!
 //! The wrapper's frame alone costs a launch-bound step about 1%. It can't be taken away, since torch.compile and torch.fx
-//! have noted it as PyTorch's own method. From Python 3.12, a function can keep its identity and be entered through other
-//! code.
+//! have noted it as PyTorch's own method. But a function can keep its identity and be entered through other code. Where
+//! CPython skips that entry, as it may when one function calls another, the wrapper does the same work.
 
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
-use super::interpreter::symbol;
+use cuhost_cpython::layout::{OBJECT_TYPE, TYPE_ENTRY_OFFSET};
+
+use super::interpreter::{Interpreter, field, symbol};
 use super::{Object, modules, watch};
 use crate::ffi::guarded;
 use crate::operators;
@@ -19,13 +21,12 @@ type Vectorcall = unsafe extern "C-unwind" fn(Object, *const Object, usize, Obje
 const ARGUMENTS_OFFSET: usize = 1 << (usize::BITS - 1);
 
 struct Shortcut {
-    /// How CPython entered the wrapper before.
-    enter_wrapper: Vectorcall,
-    /// The method that it wraps.
+    /// How CPython enters a Python function.
+    run_function: Vectorcall,
+    /// The method that the wrapper wraps.
     method: Object,
     /// In a watched run, a set of the ids of the modules whose calls mark no step.
     parts: Object,
-    call: Vectorcall,
     new_id: unsafe extern "C" fn(Object) -> Object,
     set_contains: unsafe extern "C" fn(set: Object, item: Object) -> c_int,
     release: unsafe extern "C" fn(Object),
@@ -38,11 +39,11 @@ unsafe impl Sync for Shortcut {}
 
 static SHORTCUT: OnceLock<Shortcut> = OnceLock::new();
 
-/// Makes a call of `wrapper` go straight to `method` where the collector can do the wrapper's work. With an older Python,
+/// Makes a call of `wrapper` go straight to `method` where the collector can do the wrapper's work. With an unknown Python,
 /// or a second time, it does nothing.
 ///
 /// # Safety
-/// The caller holds the GIL. `wrapper` is a Python function, `method` is callable, and `parts` is a set.
+/// The caller holds the GIL. `wrapper` is a Python function, and `parts` is a set.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cuhost_shorten_module_calls(
     wrapper: Object,
@@ -56,18 +57,20 @@ pub unsafe extern "C" fn cuhost_shorten_module_calls(
 /// # Safety
 /// As for [`cuhost_shorten_module_calls`].
 unsafe fn install(wrapper: Object, method: Object, parts: Object) -> Option<()> {
-    // SAFETY: each type is the one that CPython declares, and each object is of the sort that its function takes.
+    Interpreter::find().ok()?;
+    // SAFETY: the layout is that of the running version, and each type is the one that CPython declares.
     unsafe {
-        let set_entry: unsafe extern "C" fn(Object, Vectorcall) =
-            symbol(c"PyFunction_SetVectorcall")?;
-        let entry_of: unsafe extern "C" fn(Object) -> Option<Vectorcall> =
-            symbol(c"PyVectorcall_Function")?;
+        let function_type: Object = field(wrapper, OBJECT_TYPE);
+        if field::<Object>(method, OBJECT_TYPE) != function_type {
+            return None;
+        }
+        let entry = wrapper.add(field(function_type, TYPE_ENTRY_OFFSET));
+        let entry = entry.cast::<Vectorcall>().cast_mut();
         let keep: unsafe extern "C" fn(Object) = symbol(c"Py_IncRef")?;
         let shortcut = Shortcut {
-            enter_wrapper: entry_of(wrapper)?,
+            run_function: entry.read(),
             method,
             parts,
-            call: symbol(c"PyObject_Vectorcall")?,
             new_id: symbol(c"PyLong_FromVoidPtr")?,
             set_contains: symbol(c"PySet_Contains")?,
             release: symbol(c"Py_DecRef")?,
@@ -75,7 +78,7 @@ unsafe fn install(wrapper: Object, method: Object, parts: Object) -> Option<()> 
         SHORTCUT.set(shortcut).ok()?;
         keep(method);
         keep(parts);
-        set_entry(wrapper, enter);
+        entry.write(enter);
     }
     Some(())
 }
@@ -91,10 +94,9 @@ unsafe extern "C-unwind" fn enter(
     let shortcut = SHORTCUT.wait();
     // SAFETY: the thread holds the GIL, and the arguments are passed on as they came.
     unsafe {
-        let through_wrapper = || (shortcut.enter_wrapper)(wrapper, arguments, count, keywords);
-        let straight = || (shortcut.call)(shortcut.method, arguments, count, keywords);
+        let run = |function| (shortcut.run_function)(function, arguments, count, keywords);
         if count & !ARGUMENTS_OFFSET == 0 {
-            return through_wrapper();
+            return run(wrapper);
         }
         let module = *arguments;
         if watch::is_watched() {
@@ -105,10 +107,10 @@ unsafe extern "C-unwind" fn enter(
             let is_part = (shortcut.set_contains)(shortcut.parts, id) == 1;
             (shortcut.release)(id);
             if !is_part {
-                return through_wrapper();
+                return run(wrapper);
             }
             if watch::hook_rests() {
-                return straight();
+                return run(shortcut.method);
             }
         }
         let has_entered = guarded(|| {
@@ -116,9 +118,9 @@ unsafe extern "C-unwind" fn enter(
             modules::enter_inner(module.addr() as u64, next_node)
         });
         if has_entered.is_none() {
-            return through_wrapper();
+            return run(wrapper);
         }
-        let result = straight();
+        let result = run(shortcut.method);
         // This runs no Python, so an error that the call has set stays as it is.
         guarded(|| operators::next_node().map(modules::leave));
         result

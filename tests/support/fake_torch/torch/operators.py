@@ -15,8 +15,8 @@ _C.__file__ = os.environ["FAKE_TORCH_LIBRARY"]
 _C.DisableTorchFunction = contextlib.nullcontext
 library = ctypes.CDLL(_C.__file__)
 library.run_operator.restype = ctypes.c_bool
-count_nodes = ctypes.CFUNCTYPE(ctypes.c_uint64)(_C.next_node)
-library.count_nodes_with(count_nodes)
+# PyTorch's counter runs no Python, so the library reads the list's length from its header.
+library.count_nodes_at(ctypes.c_void_p(id(_C.nodes) + 16))
 
 
 class Tensor:
