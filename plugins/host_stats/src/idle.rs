@@ -127,7 +127,9 @@ impl IdleTime {
         let hits_ns = hits
             .iter()
             .fold(0u64, |sum, hit| sum.saturating_add(hit.ns));
-        let is_long = gap_ns >= LONG_GAP_NS && hits_ns > 0;
+        // At a lower rate, gaps of one length must all be pooled, and not only those that no sample fell in.
+        let period_ns = threads.longest_period_ns(next.process, launch.thread, from, next.start);
+        let is_long = gap_ns >= LONG_GAP_NS.max(period_ns) && hits_ns > 0;
         if !is_long {
             account.pooled_ns += covered_ns;
         }

@@ -82,6 +82,16 @@ repeat 30
     assert shares["sample"] > 0.95
 
 
+def test_a_low_rate_does_not_take_time_from_the_gaps_that_it_often_misses(cuhost):
+    """Each step of 51 ms waits for 20 ms in short gaps, and for as long in one."""
+    stacks = {False: f"{MAIN};forward (train.py:20)", True: f"{MAIN};log (train.py:31)"}
+    times = range(0, 51 * 200, 40)
+    samples = [f'stack_sample start=+{ms}.5ms 40ms samples=1 stack="{stacks[ms % 51 >= 31]}"' for ms in times]
+    steps = ["repeat 200", "  repeat 10", "    kernel a 1ms", "    wait 3ms", "  kernel b 1ms", "  wait 21ms"]
+    shares = idle_shares(host_stats(cuhost, "\n".join(samples + steps)))
+    assert shares == pytest.approx({"forward": 0.5, "log": 0.5}, abs=0.05)
+
+
 @pytest.mark.parametrize("state", ["lock", "pipe"])
 def test_a_wait_for_a_library_is_followed_to_its_workers_and_not_to_a_bystander(cuhost, state):
     gap = [

@@ -142,6 +142,12 @@ impl Threads {
             .min(to.saturating_sub(from))
     }
 
+    /// The longest time between two of a thread's samples around a stretch, or 0 where it has none.
+    pub fn longest_period_ns(&self, process: u64, thread: u32, from: u64, to: u64) -> u64 {
+        let rows = self.rows_touching(process, thread, from, to);
+        rows.iter().map(Row::period).max().unwrap_or(0)
+    }
+
     /// The samples of a thread that were taken from `from` up to `to`.
     ///
     /// A sample from just before the stretch doesn't count, although its row reaches into it. The thread was then most
