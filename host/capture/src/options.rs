@@ -124,6 +124,8 @@ pub struct WatchOptions {
 pub struct StackOptions {
     /// Samples of each thread in a second.
     pub rate: u32,
+    /// Whether the rate falls as launches add up.
+    pub thins_out: bool,
     /// Whether every launch carries its stack, and not only some.
     pub of_all_launches: bool,
 }
@@ -132,8 +134,23 @@ impl Default for StackOptions {
     fn default() -> Self {
         StackOptions {
             rate: cuhost_sampler::DEFAULT_RATE,
+            thins_out: false,
             of_all_launches: false,
         }
+    }
+}
+
+impl StackOptions {
+    /// A sample of a running thread can cost it 80 µs in a virtual machine, which a launch-bound loop pays in full.
+    /// Such a loop soon has samples enough, while one that waits for its host code launches slowly and keeps its rate.
+    pub(crate) fn rate_after(self, launches: u64) -> u32 {
+        const LAUNCHES_FOR_A_HALVING: u64 = 25_000;
+        const MOST_HALVINGS: u64 = 2;
+        if !self.thins_out {
+            return self.rate;
+        }
+        let halvings = MOST_HALVINGS.min(launches / LAUNCHES_FOR_A_HALVING);
+        self.rate.div_ceil(1 << halvings)
     }
 }
 

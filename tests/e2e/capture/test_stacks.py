@@ -305,3 +305,12 @@ def test_by_default_only_some_launches_do(cuhost, standin):
     stacks = launch_stacks(cuhost, standin, sys.executable)
     assert stacks[0] is not None
     assert 50 < sum(row is not None for row in stacks[2000:]) < 200
+
+
+def test_samples_that_no_flag_asked_for_thin_out_once_there_are_many_launches(cuhost, standin):
+    """A busy machine can only make a period longer, so the shortest one shows the rate."""
+    script = "repeat 50000 { kernel tick ns=1 }; sync; sleep 1500; mark thinned; sleep 1000"
+    options = ["--plugin", "kernel_stats", *standin.arguments(script)]
+    rows, _ = trace_events(cuhost, "stack_sample mark", *options, env=standin.env)
+    later = [row for row in rows["stack_sample"] if row["start"] > rows["mark"][0]["time"] and row["samples"] > 4]
+    assert min((row["end"] - row["start"]) / row["samples"] for row in later) > 20_000_000

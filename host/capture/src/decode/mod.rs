@@ -225,6 +225,7 @@ impl ProcessDecoder {
                     self.activity.first_launch.note(call.correlation_id);
                 }
                 self.status.has_launched = true;
+                self.status.launches += 1;
                 self.launches.add(at, call, join, &mut self.stall, run);
             }
             Event::LaunchStack(stack, frames) => {

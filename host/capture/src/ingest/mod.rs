@@ -271,9 +271,9 @@ impl Ingest<'_> {
                 run.plan.collected.has(stack_sample::KIND) || self.orders.is_on(Probe::Stacks);
             let options = &run.plan.options;
             if is_asked_for && run.windows.is_open() {
-                stacks.set_rate(Some(options.stacks.unwrap_or_default().rate));
+                stacks.sample(options.stacks.unwrap_or_default());
             } else {
-                stacks.set_rate(options.watched_stack_rate());
+                stacks.rest(options.watched_stack_rate());
             }
             stacks.add_rows(run);
         }

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::processes::Processes;
 use super::{Output, RunState};
+use crate::options::StackOptions;
 use crate::plan::Plan;
 
 /// A process's samples come within this time of its end.
@@ -22,6 +23,9 @@ pub struct Stacks<'a> {
     rate: Option<u32>,
     /// The processes that have joined the run, by their pids in cuhost's namespace.
     joined: FxHashMap<u32, Joined>,
+    /// The most launches that one process has made, and what that was as sampling was last asked for.
+    most_launches: u64,
+    launches_before: u64,
     rows: StackRows,
     watched: Option<WatchedStacks<'a>>,
 }
@@ -58,6 +62,8 @@ impl<'a> Stacks<'a> {
             sampler: started.inspect_err(tell).ok()?,
             rate: None,
             joined: FxHashMap::default(),
+            most_launches: 0,
+            launches_before: 0,
             rows: StackRows::default(),
             watched: is_watched.then(|| WatchedStacks {
                 out: out.branch(),
@@ -75,8 +81,20 @@ impl<'a> Stacks<'a> {
         self.sampler.follow(pid);
     }
 
+    /// Samples for those who asked. Call it again as the run goes on.
+    pub fn sample(&mut self, options: StackOptions) {
+        let launches = self.most_launches - self.launches_before;
+        self.set_rate(Some(options.rate_after(launches)));
+    }
+
+    /// Samples only for a watched run's signs, if that has a rate.
+    pub fn rest(&mut self, watched_rate: Option<u32>) {
+        self.launches_before = self.most_launches;
+        self.set_rate(watched_rate);
+    }
+
     /// `None` stops the sampler, which then touches no thread.
-    pub fn set_rate(&mut self, rate: Option<u32>) {
+    fn set_rate(&mut self, rate: Option<u32>) {
         if rate == self.rate {
             return;
         }
@@ -94,6 +112,7 @@ impl<'a> Stacks<'a> {
     pub fn note_processes(&mut self, processes: &Processes, now: u64) {
         for peer in &processes.peers {
             let status = &peer.decoder.status;
+            self.most_launches = self.most_launches.max(status.launches);
             let joined = Joined {
                 id: status.id,
                 uses_cuda: status.uses_cuda(),

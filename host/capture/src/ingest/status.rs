@@ -44,6 +44,8 @@ pub struct ProcessStatus {
     pub has_finished: bool,
     /// Whether it has given the GPU anything to do.
     pub has_launched: bool,
+    /// How many of its launches have been seen.
+    pub launches: u64,
     /// Whether a process that was already running has done all that attaching takes.
     pub is_ready: bool,
     pub hooks_off: HooksOff,
@@ -61,6 +63,7 @@ impl ProcessStatus {
             hello,
             has_finished: false,
             has_launched: false,
+            launches: 0,
             is_ready: false,
             hooks_off: HooksOff::default(),
             start,

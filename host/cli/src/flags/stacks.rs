@@ -32,6 +32,7 @@ impl StackFlags {
         let usual = StackOptions::default();
         let options = StackOptions {
             rate: self.stack_rate.unwrap_or(usual.rate),
+            thins_out: !self.asks_for_stacks(),
             of_all_launches: self.launch_stacks,
         };
         let is_wanted = self.asks_for_stacks() || (are_implied && !self.no_stacks);
