@@ -38,8 +38,9 @@ pub fn merge(python: &[PythonFrame], native: &[NativeFrame]) -> Stack {
             .unwrap_or(native.len())
     };
 
+    let innermost_loop = first_with(&[Role::Evaluation]).unwrap_or(native.len());
     let mut frames = Vec::new();
-    for found in &native[..trusted] {
+    for (place, found) in native[..trusted].iter().enumerate() {
         match found.role {
             Role::Evaluation if !python.is_empty() => {
                 frames.extend(
@@ -51,6 +52,8 @@ pub fn merge(python: &[PythonFrame], native: &[NativeFrame]) -> Stack {
                 );
             }
             Role::Interpreter if !python.is_empty() => {}
+            // The collector only passes the calls of modules on, and must not seem to take their time.
+            Role::Tracing if place > innermost_loop => {}
             _ => push_unless_repeated(&mut frames, &found.frame),
         }
     }
@@ -95,6 +98,7 @@ mod tests {
             role: match name {
                 "loop" => Role::Evaluation,
                 "py" => Role::Interpreter,
+                "collector" => Role::Tracing,
                 _ => Role::Other,
             },
         }));
@@ -116,6 +120,15 @@ mod tests {
         );
         assert_eq!(merged("", "read main"), "main read");
         assert_eq!(merged("step main!", ""), "main step");
+    }
+
+    #[test]
+    fn the_collector_shows_only_where_it_is_at_work() {
+        let native = "collector launch loop py collector py loop";
+        assert_eq!(
+            merged("forward! main!", native),
+            "main forward launch collector"
+        );
     }
 
     #[test]
