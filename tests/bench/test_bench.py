@@ -64,7 +64,7 @@ def test_watched_players_have_their_window_and_go_on_after_being_stopped(cuhost,
         watch.open_and_close_windows(table, ["10"])
         samples = watch.cost_of_looking(table, 2)
     assert samples.sets == [[{"bare": 120, "cuhost-watch": 120}] * 2]
-    assert len(list(table.folder.glob("*-output/windows/latest/report.json"))) == 1
+    assert len(list(table.folder.glob("*-output/windows/latest/report.json"))) == 2
 
 
 def test_a_baseline_comparison_alternates_and_sees_a_slowdown_through_drift() -> None:
