@@ -80,10 +80,15 @@ class Bench:
             table.dismiss(keep=1)  # The GPU-bound step needs 11 GB in each process.
             self.play(table, "gpu_bound_ms", 24)
 
+    def explain(self) -> None:
+        """The tracers with a target on the launch-bound step. Being few, each can have many processes."""
+        with self.table(turns.train_worker, ["bare", "null", "cuhost", "cuhost-shapes", "cuhost-explain"]) as table:
+            self.play(table, "launch_bound_run_ms", 16)
+            self.play(table, "launch_bound_ms", 320)
+
     def probes(self) -> None:
         with self.table(turns.train_worker, ["bare", "cuhost", *(f"cuhost-{probe}" for probe in PROBES)]) as table:
             self.play(table, "launch_bound_ms", 96)
-            self.play(table, "launch_bound_run_ms", 12, ["bare", "cuhost", "cuhost-shapes", "cuhost-explain"])
             table.dismiss(keep=1)
             self.play(table, "gpu_bound_ms", 12, ["bare", "cuhost-explain"])
 
@@ -117,8 +122,8 @@ class Bench:
         footprint.recording_size(self.folder)
 
 
-USUAL_PARTS = [Bench.storm, Bench.whole, Bench.train, Bench.probes, Bench.counter_probes, Bench.watch]
-USUAL_PARTS += [Bench.memory, Bench.size]
+USUAL_PARTS = [Bench.storm, Bench.whole, Bench.train, Bench.explain, Bench.probes, Bench.counter_probes]
+USUAL_PARTS += [Bench.watch, Bench.memory, Bench.size]
 PARTS = {part.__name__: part for part in USUAL_PARTS}
 EXTRA_PARTS = {"ideas": Bench.ideas}
 
