@@ -3,8 +3,7 @@
 //! Where the host has found a loop, it labels all work with its step and phase. Work without a label goes to
 //! [`Stretches`], which makes a rougher split of its own. That split is used only if no work had a label.
 
-use rustc_hash::FxHashMap;
-
+use crate::by_id::ById;
 use crate::doubt::Doubt;
 use crate::ledger::Ledger;
 use crate::steps::Phase;
@@ -95,7 +94,7 @@ pub struct Accounts {
     labelled: Phases,
     has_loop: bool,
     /// By process id.
-    step_counts: FxHashMap<u64, StepCount>,
+    step_counts: ById<u64, StepCount>,
     latest_step: Option<StepOfWork>,
 }
 
@@ -145,7 +144,7 @@ impl Accounts {
     #[inline(never)]
     fn count_other_step(&mut self, work: &Work, phase: Phase, main_loop: Option<u32>) {
         self.has_loop = true;
-        let count = self.step_counts.entry(work.origin.process).or_default();
+        let count = self.step_counts.entry(work.origin.process);
         if count.main_loop.is_some() && main_loop.is_some() && count.main_loop != main_loop {
             // A later loop has taken the place of the main one, which has turned out to be start-up.
             *count = StepCount::default();
@@ -178,7 +177,8 @@ impl Accounts {
         phases.start_up.merge(&unlabelled.whole_run());
 
         // Processes that share a GPU step side by side, so their counts don't add up.
-        if let Some(count) = self.step_counts.values().max_by_key(|count| count.steady) {
+        let counts = self.step_counts.iter().map(|(_, count)| count);
+        if let Some(count) = counts.max_by_key(|count| count.steady) {
             phases.steady.steps = count.steady;
             phases.outlier.steps = count.irregular;
         }

@@ -79,7 +79,8 @@ impl GapExplainer {
         }
     }
 
-    pub fn explain(&mut self, idle: &IdleInterval) -> Verdict {
+    #[inline(always)]
+    pub fn explain(&mut self, idle: &IdleInterval, host: &HostDuringGap) -> Verdict {
         let mut verdict = Verdict::default();
         let Some(launch) = LaunchTiming::of(idle) else {
             return verdict;
@@ -90,7 +91,6 @@ impl GapExplainer {
         }
 
         self.crowded_gaps += u64::from(self.history.is_crowded_after(idle.start));
-        let host = HostDuringGap::survey(&self.history, idle, launch);
         verdict.call_before = host.call_before;
         verdict.outside_cuda_ns = launch.unlaunched_ns.saturating_sub(host.covered_ns());
         verdict.certain_ns[Doubt::Others] = launch.unlaunched_ns;
@@ -114,7 +114,7 @@ impl GapExplainer {
             verdict.blame = Some(blame);
         } else if host.was_launching_large_graph(idle) {
             verdict.reason = Reason::GraphLaunch;
-        } else if let Some(culprit) = self.culprit_of_delay(idle, launch, &host) {
+        } else if let Some(culprit) = self.culprit_of_delay(idle, launch, host) {
             verdict.blame_whole_gap(idle, culprit);
         }
         if let Some(blame) = verdict.blame {
@@ -154,6 +154,7 @@ impl GapExplainer {
     }
 
     /// Blames the host's own work for the part of a long gap that would be left if `blame`'s culprit were cured.
+    #[inline(always)]
     fn blame_remainder(
         &self,
         idle: &IdleInterval,
@@ -172,6 +173,7 @@ impl GapExplainer {
 
     /// The work after a long gap may be in a range that began only as the gap ended, and so has nothing to do with it.
     /// The culprit gets the range in which the gap was spent instead.
+    #[inline(never)]
     fn culprit_outside_cuda(&self, idle: &IdleInterval, problem: Problem) -> Culprit {
         let next = idle.next;
         let thread = next.origin.launch_thread;
@@ -189,6 +191,7 @@ impl GapExplainer {
     }
 
     /// Applies rules 5 to 7, where no blocking call is to blame.
+    #[inline(always)]
     fn culprit_of_delay(
         &self,
         idle: &IdleInterval,

@@ -38,7 +38,7 @@ impl Caveats<'_> {
             self.add_doubt(report, doubt);
         }
 
-        let unknown_ns = self.steady.idle_ns_for(Reason::Unknown);
+        let unknown_ns = self.steady.idle.ns_for(Reason::Unknown);
         if unknown_ns > steady_ns / 10 {
             let text = "Work was queued, or its launch was not seen, yet the GPU ran none of it. Another process on the \
                         GPU, a host function, or work that the GPU launched itself may have held it.";
@@ -47,7 +47,7 @@ impl Caveats<'_> {
                 .evidence("total_ns", unknown_ns, Unit::Nanoseconds);
         }
 
-        let launching_ns = self.steady.idle_ns_for(Reason::GraphLaunch);
+        let launching_ns = self.steady.idle.ns_for(Reason::GraphLaunch);
         if launching_ns > steady_ns / 20 {
             let text = "The GPU waits while the host launches a large graph. Tracing each node slows that launch, so \
                         see whether the wait is still there with --graphs graph.";
@@ -75,7 +75,7 @@ impl Caveats<'_> {
     }
 
     fn add_doubt(&self, report: &mut Report, doubt: Doubt) {
-        let doubtful_ns = self.steady.idle_ns_for(doubt.reason());
+        let doubtful_ns = self.steady.idle.ns_for(doubt.reason());
         if doubtful_ns == 0 {
             return;
         }

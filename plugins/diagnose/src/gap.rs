@@ -1,8 +1,7 @@
 //! A gap in a GPU's work, and the verdict on it.
 
-use crate::doubt::ByDoubt;
+use crate::doubt::{ByDoubt, Doubt};
 use crate::history::HostSpan;
-use crate::ledger::Gap;
 use crate::places::CallSite;
 use crate::problem::{Culprit, Reason};
 use crate::work::Work;
@@ -12,6 +11,26 @@ const LAUNCH_LATENCY_NS: u64 = 25_000;
 
 /// A longer wait for a launch is the app doing something else, rather than the cost of launching.
 pub const LONG_GAP_NS: u64 = 1_000_000;
+
+/// An unbroken stretch of idle time.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Gap {
+    pub start: u64,
+    pub ns: u64,
+    pub reason: Reason,
+    /// How much of it no blind spot of each sort could explain.
+    pub certain_ns: ByDoubt<u64>,
+    /// The calls on either side of it. The code between them is where to look.
+    pub before: CallSite,
+    pub after: CallSite,
+}
+
+impl Gap {
+    #[inline(always)]
+    pub fn is_mostly_doubtful(&self, doubt: Doubt) -> bool {
+        self.certain_ns[doubt] < self.ns / 2
+    }
+}
 
 /// A gap that has yet to be explained.
 pub struct IdleInterval<'a> {

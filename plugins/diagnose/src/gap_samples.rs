@@ -2,12 +2,10 @@
 
 use cuhost_threads::{Hit, Threads};
 
-use crate::gap::{IdleInterval, Verdict};
+use crate::gap::IdleInterval;
 use crate::history::{Activity, HostHistory, HostSpan, MAX_SPANS};
-use crate::problem::Reason;
 
 /// Those of the thread that launched the work which ends the gap.
-#[derive(Default)]
 pub struct GapSamples {
     /// Taken while a call or a range held that thread up, such as a wait for the DataLoader.
     pub in_calls: Vec<Hit>,
@@ -15,15 +13,9 @@ pub struct GapSamples {
 }
 
 impl GapSamples {
-    pub fn of(
-        idle: &IdleInterval,
-        verdict: &Verdict,
-        history: &HostHistory,
-        threads: &Threads,
-    ) -> GapSamples {
-        if threads.is_empty() || verdict.reason == Reason::Turnaround {
-            return GapSamples::default();
-        }
+    /// Most gaps are too short to have any.
+    #[inline(never)]
+    pub fn of(idle: &IdleInterval, history: &HostHistory, threads: &Threads) -> Option<GapSamples> {
         let next = idle.next;
         let hits = threads.hits(
             next.origin.process,
@@ -32,7 +24,7 @@ impl GapSamples {
             next.start,
         );
         if hits.is_empty() {
-            return GapSamples::default();
+            return None;
         }
 
         let holds_it_up = |span: &&HostSpan| match span.activity {
@@ -52,9 +44,9 @@ impl GapSamples {
                 .any(|call| (call.start..call.end).contains(&hit.time))
         };
         let (in_calls, outside_calls) = hits.into_iter().partition(is_in_a_call);
-        GapSamples {
+        Some(GapSamples {
             in_calls,
             outside_calls,
-        }
+        })
     }
 }

@@ -11,14 +11,14 @@ use crate::accounts::Accounts;
 use crate::blame::{GapExplainer, is_turnaround};
 use crate::by_id::ById;
 use crate::copy_out::CopyOut;
-use crate::gap::{IdleInterval, LONG_GAP_NS, TimedCall, Verdict};
+use crate::gap::{Gap, IdleInterval, LONG_GAP_NS, TimedCall, Verdict};
 use crate::gap_samples::GapSamples;
-use crate::ledger::Gap;
 use crate::problem::{Culprit, Problem, Reason};
 use crate::range_runs::Contribution;
 use crate::running::{Begun, Running, Waste};
 use crate::slow_start::Preparation;
 use crate::steps::{Phase, RecentSteps};
+use crate::survey::HostDuringGap;
 use crate::timeline::Timeline;
 use crate::work::{Work, WorkClass, WorkSort};
 
@@ -105,20 +105,28 @@ impl Gpu {
                 is_mid_graph: work.in_graph && launch_time == self.latest_launch.time,
                 previous_launch_time,
             };
-            // Nearly every gap is a turnaround in a steady step, which only has to be counted.
-            let is_usual = !is_first_work && timeline.is_none() && is_turnaround(&idle);
-            if is_usual && phase_of_gap(&idle, &explainer.steps) == Some(Phase::Steady) {
+            // Nearly every gap is a turnaround in a steady step, or else is plain. Those two are handled inside the loop.
+            let is_usual = !is_first_work && timeline.is_none();
+            let is_turnaround = is_turnaround(&idle);
+            let is_steady = || phase_of_gap(&idle, &explainer.steps) == Some(Phase::Steady);
+            let is_launch_overhead = if is_usual && is_turnaround && is_steady() {
                 let before = &self.latest_launch.call;
                 let ledger = self.accounts.ledger(Some(Phase::Steady));
                 ledger.add_turnaround(idle_ns, || idle.as_turnaround(*before));
+                false
+            } else if is_usual && !is_turnaround && is_plain(&idle, explainer) {
+                let host = HostDuringGap::default();
+                let explained = self.explain_gap(&idle, &host, explainer, threads);
+                explained.is_launch_overhead
             } else {
                 let explained = self.add_gap(idle, is_first_work, explainer, threads);
                 if let Some(timeline) = &mut timeline {
                     timeline.add_gap(work, &explained);
                 }
-                if explained.is_launch_overhead {
-                    launch_overhead_ns = idle_ns;
-                }
+                explained.is_launch_overhead
+            };
+            if is_launch_overhead {
+                launch_overhead_ns = idle_ns;
             }
         }
         if is_first_work {
@@ -258,14 +266,16 @@ impl Gpu {
         } else if is_turnaround(&idle) {
             self.add_turnaround(&idle, phase_of_gap(&idle, &explainer.steps))
         } else {
-            self.explain_gap(&idle, explainer, threads)
+            let host = HostDuringGap::survey(&explainer.history, &idle);
+            self.explain_gap(&idle, &host, explainer, threads)
         }
     }
 
     /// Accounts for the wait for the first work.
     #[cold]
     fn add_lead_in(&mut self, idle: &IdleInterval, explainer: &mut GapExplainer) -> ExplainedGap {
-        let verdict = explainer.explain(idle);
+        let host = HostDuringGap::survey(&explainer.history, idle);
+        let verdict = explainer.explain(idle, &host);
         let gap = self.gap_of(idle, &verdict);
         self.accounts.lead_in.add_gap(gap);
         self.preparation.add_lead_in(gap, verdict.outside_cuda_ns);
@@ -291,17 +301,16 @@ impl Gpu {
     }
 
     /// Accounts for any other gap, and charges it to its culprits.
-    #[inline(never)]
+    #[inline(always)]
     fn explain_gap(
         &mut self,
         idle: &IdleInterval,
+        host: &HostDuringGap,
         explainer: &mut GapExplainer,
         threads: &Threads,
     ) -> ExplainedGap {
-        let mut verdict = explainer.explain(idle);
+        let mut verdict = explainer.explain(idle, host);
         let is_launch_overhead = verdict.reason.is_launch_overhead();
-        let samples = GapSamples::of(idle, &verdict, &explainer.history, threads);
-        let row = explainer.steps.at(idle.middle());
         let phase = phase_of_gap(idle, &explainer.steps);
         if let Some(culprit) = self.copy_out.culprit
             && idle.ns() >= LONG_GAP_NS
@@ -315,8 +324,17 @@ impl Gpu {
 
         let ledger = self.accounts.ledger_for_gap(phase);
         ledger.add_gap(gap);
-        ledger.charge(gap, &verdict, row.map(|row| row.begin));
-        ledger.charge_samples(&samples, &verdict);
+        ledger.charge(gap, &verdict);
+        if gap.ns >= LONG_GAP_NS
+            && let Some(row) = explainer.steps.at(idle.middle())
+        {
+            ledger.note_stalls(verdict, row.begin);
+        }
+        if !threads.is_empty()
+            && let Some(samples) = GapSamples::of(idle, &explainer.history, threads)
+        {
+            ledger.charge_samples(&samples, verdict);
+        }
 
         let busy_before_ns = idle.start.saturating_sub(self.busy_since);
         if verdict.had_slack {
@@ -430,6 +448,13 @@ impl Gpu {
             recoverable_share: 1.0,
         })
     }
+}
+
+/// Whether the gap is short and holds no call, as nearly every gap of a launch-bound program is. Most rules then can't
+/// fit, and the compiler leaves them out of the code for such a gap.
+#[inline(always)]
+fn is_plain(idle: &IdleInterval, explainer: &GapExplainer) -> bool {
+    idle.ns() < LONG_GAP_NS && HostDuringGap::is_empty(&explainer.history, idle)
 }
 
 /// That of the step, or of the stretch between steps, that most of the gap lies in.

@@ -161,7 +161,7 @@ pub fn qualifier(share: f64) -> String {
 
 pub fn groups_of(ledger: &Ledger) -> BTreeMap<GroupKey, Group> {
     let mut groups = BTreeMap::<GroupKey, Group>::new();
-    for (culprit, cost) in &ledger.costs {
+    for (culprit, cost) in ledger.costs.iter() {
         let group = groups.entry(GroupKey::of(culprit)).or_default();
         group.add(culprit.call, cost);
         if let Some(samples) = ledger.samples.get(culprit) {

@@ -103,6 +103,13 @@ impl HostHistory {
         }
     }
 
+    /// Whether any span that [`Self::touching`] looks at ended at `time` or later.
+    #[inline(always)]
+    pub fn has_spans_since(&self, time: u64) -> bool {
+        let latest = self.entries.back();
+        latest.is_some_and(|entry| entry.latest_end >= time)
+    }
+
     /// Among the latest `reach` spans, those that touch the time from `start` to `end`. The latest comes first.
     pub fn touching(&self, start: u64, end: u64, reach: usize) -> impl Iterator<Item = &HostSpan> {
         self.entries

@@ -58,6 +58,7 @@ mod gpu;
 mod groups;
 mod history;
 mod host_code;
+mod idle;
 mod input;
 mod launch_pace;
 mod ledger;

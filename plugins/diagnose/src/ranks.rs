@@ -47,8 +47,8 @@ pub fn add_table(report: &mut Report, gpus: &[GpuSummary]) {
         let time = gpu.judged_time();
         let causes = Cause::ALL
             .into_iter()
-            .filter(|&cause| time.idle(cause).ns > 0);
-        let main_cause = causes.max_by_key(|&cause| time.idle(cause).ns);
+            .filter(|&cause| time.idle.of_cause(cause).ns > 0);
+        let main_cause = causes.max_by_key(|&cause| time.idle.of_cause(cause).ns);
         table.row(cells![
             gpu.rank,
             gpu.number.clone(),
@@ -58,8 +58,8 @@ pub fn add_table(report: &mut Report, gpus: &[GpuSummary]) {
             time.busy_ns[WorkClass::Compute],
             time.busy_ns[WorkClass::Communication],
             time.busy_ns[WorkClass::Copy],
-            time.idle_ns(),
-            ratio(time.idle_ns(), time.span_ns()),
+            time.idle.ns(),
+            ratio(time.idle.ns(), time.span_ns()),
             main_cause.map(Cause::name),
         ]);
     }
@@ -84,13 +84,13 @@ impl<'a> MeanStep<'a> {
         }
         let doubtful_ns: u64 = Doubt::ALL
             .iter()
-            .map(|doubt| steady.idle_ns_for(doubt.reason()))
+            .map(|doubt| steady.idle.ns_for(doubt.reason()))
             .sum();
         Some(MeanStep {
             summary,
             ns: ratio(steady.span_ns(), steady.steps),
             compute_ns: ratio(steady.busy_ns[WorkClass::Compute], steady.steps),
-            idle_ns: ratio(steady.idle_ns() - doubtful_ns, steady.steps),
+            idle_ns: ratio(steady.idle.ns() - doubtful_ns, steady.steps),
             kernels: ratio(steady.kernels, steady.steps),
         })
     }

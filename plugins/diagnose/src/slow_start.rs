@@ -3,7 +3,8 @@
 //! The rest of start-up is left alone: every program initialises CUDA, loads code and perhaps compiles. All of those are
 //! long gaps too, so time outside CUDA counts only if large uploads follow it, and only as much as their size can explain.
 
-use crate::ledger::{Gap, Ledger};
+use crate::gap::Gap;
+use crate::ledger::Ledger;
 use crate::problem::{Culprit, Problem};
 use crate::work::Work;
 

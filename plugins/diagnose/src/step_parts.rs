@@ -147,7 +147,7 @@ fn add_kernels(parts: &mut Parts, kernels: &[KernelTime]) {
 
 fn idle_parts(ledger: &Ledger) -> Parts {
     let mut parts = Parts::default();
-    for (reason, idle) in ledger.idle_by_reason() {
+    for (reason, idle) in ledger.idle.by_reason() {
         let name = match reason {
             Reason::Problem(Problem::LaunchBound) if ledger.launch_pace.launches_block() => {
                 wording::of(Problem::BlockingLaunches).idle_part

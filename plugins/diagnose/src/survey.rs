@@ -44,11 +44,17 @@ pub struct HostDuringGap {
 }
 
 impl HostDuringGap {
-    pub fn survey(
-        history: &HostHistory,
-        idle: &IdleInterval,
-        launch: LaunchTiming,
-    ) -> HostDuringGap {
+    /// Whether a survey is sure to find nothing. Plain launches are not timed, so that holds for most gaps.
+    #[inline(always)]
+    pub fn is_empty(history: &HostHistory, idle: &IdleInterval) -> bool {
+        !history.has_spans_since(idle.start.saturating_sub(CLOCK_SLACK_NS))
+    }
+
+    pub fn survey(history: &HostHistory, idle: &IdleInterval) -> HostDuringGap {
+        let mut host = HostDuringGap::default();
+        let Some(launch) = LaunchTiming::of(idle) else {
+            return host;
+        };
         // One long call on another thread must not make every short gap read the whole history.
         let reach = if idle.ns() < LONG_GAP_NS {
             RECENT_SPANS
@@ -56,7 +62,6 @@ impl HostDuringGap {
             MAX_SPANS
         };
         let start = idle.start.saturating_sub(CLOCK_SLACK_NS);
-        let mut host = HostDuringGap::default();
         for span in history.touching(start, idle.next.start, reach) {
             host.add(span, idle, launch);
         }
@@ -148,6 +153,7 @@ impl HostDuringGap {
     }
 
     /// Picks the most specific problem that covers half of the gap, or else the one that covers most.
+    #[inline(always)]
     pub fn blame_blocking_calls(&self, idle: &IdleInterval) -> Option<Blame> {
         let short_of_half = |cover: &Cover| (idle.ns() / 2).saturating_sub(cover.total_ns);
         let cover = self

@@ -47,8 +47,8 @@ pub fn add_time(report: &mut Report, gpus: &[GpuSummary]) {
                 ledger.busy_ns[WorkClass::Compute],
                 ledger.busy_ns[WorkClass::Copy],
                 ledger.busy_ns[WorkClass::Communication],
-                ledger.idle_ns(),
-                ratio(ledger.idle_ns(), ledger.span_ns()),
+                ledger.idle.ns(),
+                ratio(ledger.idle.ns(), ledger.span_ns()),
                 gpu.model.clone(),
                 gpu.uuid.clone(),
                 gpu.host,
@@ -74,10 +74,10 @@ pub fn add_idle(report: &mut Report, gpus: &[GpuSummary]) {
     for gpu in gpus {
         for (phase, ledger) in gpu.named_phases() {
             let mut causes = Vec::from(Cause::ALL);
-            causes.retain(|&cause| ledger.idle(cause).ns > 0);
-            causes.sort_by_key(|&cause| Reverse(ledger.idle(cause).ns));
+            causes.retain(|&cause| ledger.idle.of_cause(cause).ns > 0);
+            causes.sort_by_key(|&cause| Reverse(ledger.idle.of_cause(cause).ns));
             for cause in causes {
-                let idle = ledger.idle(cause);
+                let idle = ledger.idle.of_cause(cause);
                 table.row(cells![
                     gpu.number.clone(),
                     phase,

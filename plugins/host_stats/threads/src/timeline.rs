@@ -1,5 +1,6 @@
 //! Each thread's recent samples, in order of time.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use cuhost_sdk::events::{StackSample, ThreadState};
@@ -26,9 +27,14 @@ pub(crate) struct Row {
     pub stack: Option<StackId>,
 }
 
-/// One thread's rows, in order of start.
+/// One thread's rows.
 #[derive(Default)]
-pub(crate) struct Timeline(Vec<Row>);
+pub(crate) struct Timeline {
+    /// In order of start.
+    rows: Vec<Row>,
+    /// The last answer of [`Self::count_begun`]. Hundreds of short gaps lie in one row, so it is usually the next too.
+    latest_count: Cell<usize>,
+}
 
 /// The threads that work for one process, by their ids.
 pub(crate) type Crew = BTreeMap<u32, Timeline>;
@@ -59,17 +65,27 @@ impl Row {
 
 impl Timeline {
     pub fn at(&self, time: u64) -> Option<&Row> {
-        let after = self.0.partition_point(|row| row.start <= time);
-        self.0[..after].last().filter(|row| time < row.end)
+        let begun = &self.rows[..self.count_begun(time)];
+        begun.last().filter(|row| time < row.end)
     }
 
     fn touching(&self, from: u64, to: u64) -> &[Row] {
-        let first = self
-            .0
-            .partition_point(|row| row.start <= from)
-            .saturating_sub(1);
-        let after = self.0.partition_point(|row| row.start < to);
-        &self.0[first.min(after)..after]
+        let later = &self.rows[self.count_begun(from).saturating_sub(1)..];
+        let count = later.iter().take_while(|row| row.start < to).count();
+        &later[..count]
+    }
+
+    /// How many rows have started by `time`.
+    fn count_begun(&self, time: u64) -> usize {
+        let has_begun = |row: &Row| row.start <= time;
+        let split = self.rows.split_at_checked(self.latest_count.get());
+        let still_holds = split.is_some_and(|(begun, rest)| {
+            begun.last().is_none_or(has_begun) && !rest.first().is_some_and(has_begun)
+        });
+        if !still_holds {
+            self.latest_count.set(self.rows.partition_point(has_begun));
+        }
+        self.latest_count.get()
     }
 }
 
@@ -103,11 +119,9 @@ impl Threads {
             stack: sample.stack().and_then(|stack| self.stacks.id_of(stack)),
         };
         let crew = self.crews.entry(process).or_default();
-        let Timeline(rows) = crew.entry(sample.thread()).or_default();
-        rows.insert(
-            rows.partition_point(|earlier| earlier.start <= row.start),
-            row,
-        );
+        let timeline = crew.entry(sample.thread()).or_default();
+        let place = timeline.count_begun(row.start);
+        timeline.rows.insert(place, row);
         self.rows += 1;
     }
 
@@ -115,19 +129,19 @@ impl Threads {
         let timelines = self.crews.values().flat_map(Crew::values);
         let mut starts = Vec::from_iter(
             timelines
-                .flat_map(|timeline| &timeline.0)
+                .flat_map(|timeline| &timeline.rows)
                 .map(|row| row.start),
         );
         let middle = starts.len() / 2;
         let (_, &mut median, _) = starts.select_nth_unstable(middle);
         self.rows = 0;
         for crew in self.crews.values_mut() {
-            for Timeline(rows) in crew.values_mut() {
+            for Timeline { rows, .. } in crew.values_mut() {
                 rows.retain(|row| row.start > median);
                 rows.shrink_to_fit();
                 self.rows += rows.len();
             }
-            crew.retain(|_, timeline| !timeline.0.is_empty());
+            crew.retain(|_, timeline| !timeline.rows.is_empty());
         }
     }
 
@@ -177,5 +191,44 @@ impl Threads {
     fn rows_touching(&self, process: u64, thread: u32, from: u64, to: u64) -> &[Row] {
         let timeline = self.crews.get(&process).and_then(|crew| crew.get(&thread));
         timeline.map_or(&[], |timeline| timeline.touching(from, to))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn row_at(start: u64) -> Row {
+        Row {
+            start,
+            end: start + 3,
+            samples: 1,
+            pid: 1,
+            state: ThreadState::RUNNING,
+            awaited_thread: None,
+            stack: None,
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        /// In each turn a row comes, old ones may go, and a time is asked for.
+        #[test]
+        fn the_remembered_count_never_misleads(turns in prop::collection::vec((0..20u64, prop::option::weighted(0.1, 0..20u64), 0..20u64), 1..40)) {
+            let mut timeline = Timeline::default();
+            for (start, forgotten_until, time) in turns {
+                let place = timeline.count_begun(start);
+                timeline.rows.insert(place, row_at(start));
+                timeline.rows.retain(|row| Some(row.start) > forgotten_until);
+                prop_assert!(timeline.rows.is_sorted_by_key(|row| row.start));
+
+                let begun = timeline.rows.iter().filter(|row| row.start <= time).count();
+                prop_assert_eq!(timeline.count_begun(time), begun);
+            }
+        }
     }
 }
