@@ -29,6 +29,10 @@ SLICES = """
 SELECT json_array(slice.name, dur, depth, track.name, extract_arg(arg_set_id, 'debug.line'))
 FROM slice JOIN track ON track.id = track_id
 """
+KERNEL_PLACES = """
+SELECT json_array(extract_arg(arg_set_id, 'debug.range'), extract_arg(arg_set_id, 'debug.line'))
+FROM slice WHERE name = 'gemm' ORDER BY ts
+"""
 FLOWS = """
 SELECT json_array(source.name, target.name)
 FROM flow JOIN slice source ON source.id = slice_out JOIN slice target ON target.id = slice_in
@@ -63,6 +67,24 @@ def test_perfetto_shows_every_duration_as_it_was(cuhost, tmp_path):
     assert sorted(found["threads"]) == [[f"trainer on node{rank}, rank {rank}", "loader"] for rank in (0, 1)]
     assert ["GPU 0 allocated bytes", 4 << 20] in found["counters"]
     assert ["GPU 0 on host sm_busy", 81.5] in found["counters"]
+
+
+def test_like_kernels_each_name_their_own_numbered_range(cuhost, tmp_path):
+    # So many names that their numbers in the trace outgrow one byte, and that the writer forgets them on the way.
+    steps = 17_000
+    scenario = (
+        f'repeat {steps}\n  range "step {{i}}"\n    kernel gemm line=a.py:1\n    range inner\n      kernel gemm\n'
+    )
+    (tmp_path / "run.scenario").write_text(scenario + "  kernel gemm\n")
+    cuhost.replay("run.scenario", "--plugin", "timeline")
+    found = perfetto_trace.query(
+        tmp_path / "cuhost-output/timeline.pftrace",
+        kernels=KERNEL_PLACES,
+        errors="SELECT json_array(name) FROM stats WHERE value > 0 AND severity != 'info'",
+    )
+    assert found["errors"] == []
+    in_steps = [[[f"step {step}", "a.py:1"], ["inner", None], [None, None]] for step in range(steps)]
+    assert found["kernels"] == [place for places in in_steps for place in places]
 
 
 def test_a_file_name_with_a_folder_is_refused(cuhost, tmp_path):

@@ -21,12 +21,22 @@ impl Block {
 pub struct Lane {
     /// What it holds that no later slice has enclosed, in order of time, with neighbours of one depth joined.
     blocks: Vec<Block>,
+    /// The end of the last block.
+    busy_until: u64,
 }
 
 impl Lane {
     /// Takes a slice if it is sure to be shown right. Slices fit best in order of their ends.
+    #[inline(always)]
     pub fn take(&mut self, start: u64, end: u64, depth: Option<u32>) -> bool {
-        let mut slice = Block { start, end, depth };
+        // GPU work encloses nothing. Where much of it overlaps, each slice is offered to hundreds of lanes.
+        let clashes = depth.is_none() && self.busy_until > start;
+        !clashes && self.take_around_blocks(Block { start, end, depth })
+    }
+
+    #[inline(never)]
+    fn take_around_blocks(&mut self, mut slice: Block) -> bool {
+        let Block { start, end, depth } = slice;
         let newest_first = self.blocks.iter().rev();
         let enclosed = newest_first
             .take_while(|block| slice.encloses(block))
@@ -45,6 +55,7 @@ impl Lane {
             slice.start = neighbour.start;
         }
         self.blocks.push(slice);
+        self.busy_until = end;
         true
     }
 }

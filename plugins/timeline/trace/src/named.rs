@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::rc::Rc;
 
 use crate::Detail;
+use crate::form::{Blanks, varint_bytes};
 use crate::labels::EventLabel;
 
 pub struct Named<'a> {
@@ -19,6 +20,9 @@ pub struct Named<'a> {
     /// That of a slice which is shown as an instant.
     pub duration_ns: Option<u64>,
 }
+
+/// The range's place among the arguments of an event that has one.
+pub const RANGE_ARGUMENT: usize = 0;
 
 /// A name and value that Perfetto shows with an event.
 pub enum Argument<'a> {
@@ -36,17 +40,18 @@ pub struct Likeness {
     lane: u64,
     /// Each is 0 where there is no text.
     name: usize,
-    range: usize,
     line: usize,
+    /// The length of the blank for its range, or 0.
+    range_bytes: usize,
     detail: Detail,
 }
 
-pub type KeptTexts = [Option<Rc<str>>; 3];
+pub type KeptTexts = [Option<Rc<str>>; 2];
 
 impl Named<'_> {
     /// Gives `None` for an event that has more to it than a likeness holds.
     #[inline(always)]
-    pub fn likeness(&self) -> Option<Likeness> {
+    pub fn likeness(&self, blanks: Blanks) -> Option<Likeness> {
         if self.duration_ns.is_some() || !self.labels.is_empty() {
             return None;
         }
@@ -55,22 +60,20 @@ impl Named<'_> {
             event_type: self.event_type,
             lane: self.lane,
             name: address(Some(self.name)),
-            range: address(self.range),
             line: address(self.line),
+            range_bytes: blanks.range.map_or(0, varint_bytes),
             detail: self.detail,
         })
     }
 
     /// A text that nobody else holds was made for this event alone. Keeping those would take unbounded memory.
     pub fn may_come_again(&self) -> bool {
-        let mut texts = [Some(self.name), self.range, self.line]
-            .into_iter()
-            .flatten();
+        let mut texts = [Some(self.name), self.line].into_iter().flatten();
         texts.all(|text| Rc::strong_count(text) > 1)
     }
 
     pub fn kept_texts(&self) -> KeptTexts {
-        [Some(self.name), self.range, self.line].map(Option::<&Rc<str>>::cloned)
+        [Some(self.name), self.line].map(Option::<&Rc<str>>::cloned)
     }
 
     pub fn arguments(&self) -> Vec<Argument<'_>> {

@@ -1,11 +1,13 @@
 //! Streams Perfetto packets to a file. A string is written once, and named by a number after that.
 
+use std::rc::Rc;
+
 use cuhost_sdk::{OutputFile, Recurring};
 use prost::Message;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::form::{Blanks, Form};
-use crate::named::{Argument, KeptTexts, Likeness, Named};
+use crate::named::{Argument, KeptTexts, Likeness, Named, RANGE_ARGUMENT};
 use crate::proto::{
     DebugAnnotation, INCREMENTAL_STATE_CLEARED, Interned, InternedData, NEEDS_INCREMENTAL_STATE,
     SLICE_END, Trace, TracePacket, TrackDescriptor, TrackEvent,
@@ -33,6 +35,8 @@ pub struct Packets {
     /// They hold the numbers of strings, and so are forgotten with those. Launches have the second to
     /// themselves, since one of them comes between any two kernels and would hide which follows which.
     named_forms: [Recurring<Likeness, KnownEvent, FxBuildHasher>; 2],
+    /// The latest event's range and the number of its name, which the next event is likely to share.
+    latest_range: Option<(Rc<str>, u64)>,
     /// Those that end a slice, by lane.
     end_forms: FxHashMap<u64, Form>,
 }
@@ -76,6 +80,7 @@ impl Packets {
             argument_values: Strings::default(),
             tracks_described: 0,
             named_forms: Default::default(),
+            latest_range: None,
             end_forms: FxHashMap::default(),
         };
         packets.clear_strings();
@@ -101,7 +106,11 @@ impl Packets {
     /// Ends the slice that is open on a lane.
     #[inline(always)]
     pub fn push_end(&mut self, time: u64, lane: u64) {
-        let blanks = Blanks { time, arrow: None };
+        let blanks = Blanks {
+            time,
+            arrow: None,
+            range: None,
+        };
         match self.end_forms.get(&lane) {
             Some(form) if form.fits(blanks) => form.fill_in(blanks, &mut self.unwritten),
             _ => self.push_new_end(blanks, lane),
@@ -121,12 +130,14 @@ impl Packets {
     }
 
     #[inline(always)]
-    pub fn push_named(&mut self, named: &Named, blanks: Blanks) {
+    pub fn push_named(&mut self, named: &Named, time: u64, arrow: Option<u64>) {
         if self.event_names.numbers.len() + self.argument_values.numbers.len() > MAX_STRINGS {
             self.clear_strings();
         }
+        let range = named.range.map(|name| self.range_number(name));
+        let blanks = Blanks { time, arrow, range };
         let forms = &mut self.named_forms[usize::from(named.is_launch)];
-        let known = match named.likeness() {
+        let known = match named.likeness(blanks) {
             Some(likeness) => forms.get_mut(likeness),
             None => None,
         };
@@ -137,6 +148,31 @@ impl Packets {
         if self.unwritten.len() >= BYTES_PER_WRITE {
             self.flush();
         }
+    }
+
+    #[inline(always)]
+    fn range_number(&mut self, name: &Rc<str>) -> u64 {
+        match &self.latest_range {
+            Some((latest, number)) if Rc::ptr_eq(latest, name) => *number,
+            _ => self.turn_to_range(name),
+        }
+    }
+
+    /// A name that is new is defined in a packet of its own, so that the event can still have a form.
+    #[inline(never)]
+    fn turn_to_range(&mut self, name: &Rc<str>) -> u64 {
+        let mut definitions = InternedData::default();
+        let values = &mut definitions.debug_annotation_string_values;
+        let number = self.argument_values.intern(name, values);
+        if !values.is_empty() {
+            self.push(TracePacket {
+                sequence_flags: NEEDS_INCREMENTAL_STATE,
+                interned_data: Some(Box::new(definitions)),
+                ..TracePacket::default()
+            });
+        }
+        self.latest_range = Some((Rc::clone(name), number));
+        number
     }
 
     #[inline(never)]
@@ -152,6 +188,9 @@ impl Packets {
             .intern(named.name, &mut definitions.event_names);
         let packet_of = |blanks: Blanks| {
             let mut event = event.clone();
+            if blanks.range.is_some() {
+                event.debug_annotations[RANGE_ARGUMENT].string_value_iid = blanks.range;
+            }
             if named.is_launch {
                 event.flow_ids = blanks.arrow;
             } else {
@@ -169,7 +208,7 @@ impl Packets {
         }
         self.push(packet);
 
-        let Some(likeness) = named.likeness().filter(|_| named.may_come_again()) else {
+        let Some(likeness) = named.likeness(blanks).filter(|_| named.may_come_again()) else {
             return;
         };
         let forms = &mut self.named_forms[usize::from(named.is_launch)];
@@ -217,6 +256,7 @@ impl Packets {
 
     fn clear_strings(&mut self) {
         self.named_forms = Default::default();
+        self.latest_range = None;
         self.event_names.numbers.clear();
         self.argument_names.numbers.clear();
         self.argument_values.numbers.clear();

@@ -1,6 +1,5 @@
 //! Turns events into Perfetto's slices, instants, counters and arrows.
 
-use crate::form::Blanks;
 use crate::launch_set::LaunchSet;
 use crate::named::Named;
 use crate::packets::Packets;
@@ -73,8 +72,7 @@ impl Writer {
         }
 
         let packets = &mut self.tracks.packets;
-        let time = event.start;
-        packets.push_named(&begin, Blanks { time, arrow });
+        packets.push_named(&begin, event.start, arrow);
         if begin.event_type == SLICE_BEGIN {
             packets.push_end(event.end, begin.lane);
         }
@@ -115,9 +113,7 @@ impl Writer {
         };
         // The GPU's clock is interpolated, and Perfetto drops an arrow that points backwards.
         let time = origin.time.min(event.start);
-        self.tracks
-            .packets
-            .push_named(&instant, Blanks { time, arrow });
+        self.tracks.packets.push_named(&instant, time, arrow);
         arrow
     }
 }
