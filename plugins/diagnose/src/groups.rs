@@ -6,7 +6,8 @@ use cuhost_threads::Tally;
 
 use crate::host_code::SharedCause;
 use crate::ledger::{Cost, Ledger};
-use crate::places::{CallSite, NameId, PathId, Place, Places};
+use crate::paths::PathId;
+use crate::places::{CallSite, NameId, Place, Places};
 use crate::problem::{Culprit, Problem};
 
 /// A range or line that holds this share of a finding is named without saying how much it holds.
@@ -46,7 +47,7 @@ impl GroupKey {
             | Problem::PeriodicStall
             | Problem::HostGap => match culprit.call.place.line {
                 Some(line) => key.place.line = Some(line),
-                None => key.place.path = culprit.call.place.path,
+                None => key.place.path = culprit.call.place.path.map(PathId::general),
             },
             // The change is to the program as a whole, such as using graphs or a memory pool.
             Problem::GcPause
@@ -61,6 +62,13 @@ impl GroupKey {
         }
         key
     }
+
+    /// Only a report can tell which numbers have turned out to be counters.
+    fn without_counters(mut self, places: &Places) -> GroupKey {
+        let path = self.place.path;
+        self.place.path = path.map(|path| places.paths.without_counters(path));
+        self
+    }
 }
 
 /// Something with its part of a group's cost.
@@ -69,6 +77,9 @@ pub struct Weighted<T> {
     pub value: T,
     pub weight: u64,
 }
+
+/// The ranges of one place, by their own names.
+type RangesByName = BTreeMap<Option<NameId>, Weighted<Option<PathId>>>;
 
 /// The culprits of one finding.
 #[derive(Default)]
@@ -122,27 +133,40 @@ impl Group {
 
     /// The range to name. An outer range always holds the most and says the least, so this is the innermost one that
     /// holds four fifths as much. There is none if that is under a fifth of the whole.
+    ///
+    /// Ranges that differ only by a counter are named by their pattern, if together they hold nearly all.
     pub fn main_range(&self, places: &Places) -> Weighted<Option<PathId>> {
-        let mut weights = BTreeMap::<PathId, u64>::new();
+        let paths = &places.paths;
+        let mut by_place = BTreeMap::<PathId, RangesByName>::new();
         for call in &self.calls {
             for path in places.outwards(call.value.place.path) {
                 if !places.wraps_whole_step(path) {
-                    *weights.entry(path).or_default() += call.weight;
+                    let by_name = by_place.entry(paths.without_counters(path)).or_default();
+                    let range = by_name.entry(paths.link(path).name).or_default();
+                    range.value = Some(path);
+                    range.weight += call.weight;
                 }
             }
         }
-        let most = weights.values().copied().max().unwrap_or(0);
-        // Inner paths have the larger ids.
-        let innermost = weights
-            .into_iter()
-            .rfind(|&(_, weight)| weight >= most - most / 5);
-        match innermost {
-            Some((path, weight)) if weight >= self.weight / 5 => Weighted {
-                value: Some(path),
-                weight,
-            },
-            _ => Weighted::default(),
+
+        let is_nearly_all = |weight: u64| weight as f64 >= self.weight as f64 * NEARLY_ALL;
+        let mut ranges = Vec::new();
+        for (place, by_name) in by_place {
+            let weight = by_name.values().map(|range| range.weight).sum();
+            let has_main_name = by_name.values().any(|range| is_nearly_all(range.weight));
+            if is_nearly_all(weight) && !has_main_name {
+                let value = Some(place);
+                ranges.push(Weighted { value, weight });
+            } else {
+                ranges.extend(by_name.into_values());
+            }
         }
+        let most = ranges.iter().map(|range| range.weight).max().unwrap_or(0);
+        ranges.retain(|range| range.weight >= most - most / 5);
+        let depth = |range: &Weighted<_>| places.outwards(range.value).count();
+        let innermost = ranges.into_iter().max_by_key(depth);
+        let innermost = innermost.filter(|range| range.weight >= self.weight / 5);
+        innermost.unwrap_or_default()
     }
 
     /// Such as "40% of it ", for a place that holds only part of the cost.
@@ -159,20 +183,25 @@ pub fn qualifier(share: f64) -> String {
     }
 }
 
-pub fn groups_of(ledger: &Ledger) -> BTreeMap<GroupKey, Group> {
+pub fn groups_of(ledger: &Ledger, places: &Places) -> BTreeMap<GroupKey, Group> {
     let mut groups = BTreeMap::<GroupKey, Group>::new();
     for (culprit, cost) in ledger.costs.iter() {
-        let group = groups.entry(GroupKey::of(culprit)).or_default();
+        let key = GroupKey::of(culprit).without_counters(places);
+        let group = groups.entry(key).or_default();
         group.add(culprit.call, cost);
         if let Some(samples) = ledger.samples.get(culprit) {
             group.samples.merge(samples);
         }
     }
+    for (key, rows) in ledger.stalled_rows() {
+        if let Some(group) = groups.get_mut(&key.without_counters(places)) {
+            group.stalled_rows += rows;
+        }
+    }
 
     // The place of a host's gap is only that of the next call. One function may delay several calls.
     let mut by_cause = BTreeMap::<GroupKey, Group>::new();
-    for (mut key, mut group) in groups {
-        group.stalled_rows = ledger.stalled_rows(&key);
+    for (mut key, group) in groups {
         if key.problem == Problem::HostGap
             && let Some(cause) = SharedCause::of(&group.samples)
         {

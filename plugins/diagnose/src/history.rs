@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-use crate::places::{CallSite, PathId};
+use crate::paths::PathId;
+use crate::places::CallSite;
 use crate::problem::Problem;
 
 /// Older spans are forgotten.

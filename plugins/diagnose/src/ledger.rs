@@ -12,12 +12,16 @@ use crate::gap_samples::GapSamples;
 use crate::groups::GroupKey;
 use crate::idle::IdleTime;
 use crate::launch_pace::LaunchPace;
+use crate::paths::PathId;
 use crate::places::CallSite;
 use crate::problem::{Culprit, Problem};
 use crate::work::{ByClass, Owner, WorkClass};
 
 /// Further owners of busy time are counted without their ranges.
 const MAX_OWNERS: usize = 1 << 17;
+
+/// Further culprits are counted without the counters of their ranges, which would make new ones in every step.
+const MAX_EXACT_CULPRITS: usize = MAX_CULPRITS * 3 / 4;
 
 /// Further culprits are counted under their problem, without their call.
 const MAX_CULPRITS: usize = 4096;
@@ -218,22 +222,29 @@ impl Ledger {
         }
     }
 
-    pub fn stalled_rows(&self, key: &GroupKey) -> u64 {
-        self.stalled_rows.get(key).map_or(0, |rows| rows.count)
+    pub fn stalled_rows(&self) -> impl Iterator<Item = (GroupKey, u64)> {
+        self.stalled_rows
+            .iter()
+            .map(|(&key, rows)| (key, rows.count))
     }
 
     #[inline(always)]
     pub fn cost(&mut self, mut culprit: Culprit) -> &mut Cost {
-        if self.costs.len() >= MAX_CULPRITS {
+        if self.costs.len() >= MAX_EXACT_CULPRITS {
             culprit = self.as_counted(culprit);
         }
         self.costs.entry(culprit)
     }
 
-    /// A culprit that found no room among the costs is counted without its call.
+    /// The most exact form of a culprit that has found room among the costs, or still can.
     #[inline(never)]
     fn as_counted(&mut self, mut culprit: Culprit) -> Culprit {
-        if self.costs.get_mut(culprit).is_none() {
+        if self.costs.get_mut(culprit).is_some() {
+            return culprit;
+        }
+        let path = &mut culprit.call.place.path;
+        *path = path.map(PathId::general);
+        if self.costs.len() >= MAX_CULPRITS && self.costs.get_mut(culprit).is_none() {
             culprit.call = CallSite::default();
         }
         culprit

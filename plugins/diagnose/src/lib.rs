@@ -64,6 +64,7 @@ mod launch_pace;
 mod ledger;
 mod module_path;
 mod partition;
+mod paths;
 mod pauses;
 mod places;
 mod problem;
@@ -304,7 +305,8 @@ impl Plugin for Diagnose {
         tables::add_longest_gaps(report, &summaries, places);
 
         let together = Together::of(&summaries);
-        let selected = selection::rank(summary::judge(&summaries, &together, self.min_share));
+        let judged = summary::judge(&summaries, &together, places, self.min_share);
+        let selected = selection::rank(judged);
         let slow_rank = Laggard::slow(&summaries, self.min_share);
 
         let with_own_problem = selected.iter().find_map(|selected| selected.gpu);

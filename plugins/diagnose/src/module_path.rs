@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use cuhost_sdk::{KernelClass, NameStack, is_compiler_range, xla_detail};
 
-use crate::places::{BACKWARD_RANGE, OPTIMIZER_RANGE, PathId, Places};
+use crate::paths::PathId;
+use crate::places::{BACKWARD_RANGE, OPTIMIZER_RANGE, Places};
 
 /// Ranges that lie deeper than this count as the one around them.
 const MAX_DEPTH: usize = 32;

@@ -3,11 +3,10 @@
 use std::num::NonZeroU32;
 
 use cuhost_sdk::prelude::*;
-use cuhost_sdk::{OTHER_NAMES, Recurring, fold_all_numbers, is_compiler_range, kernel_class};
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use cuhost_sdk::{OTHER_NAMES, fold_all_numbers, is_compiler_range, kernel_class};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-/// Further paths count as the range around them.
-const MAX_PATHS: usize = 1 << 16;
+use crate::paths::{MAX_PATHS, PathId, PathLink, Paths};
 
 /// The ranges that `--pytorch` puts around the backward pass and the optimizer's step.
 pub const BACKWARD_RANGE: &str = "autograd.backward";
@@ -19,9 +18,6 @@ const CROWDED_NAMES: u32 = 4096;
 
 /// Stands for a name in a [`NameTable`].
 pub type NameId = NonZeroU32;
-
-/// Stands for a list of range names, from the outermost inwards. A path's id is larger than those of the paths around it.
-pub type PathId = NonZeroU32;
 
 /// The ranges and the source line at which a call was made, where they are known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -76,13 +72,6 @@ impl NameTable {
     }
 }
 
-/// A path, as its innermost range's name and the path around that.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct PathLink {
-    outer: Option<PathId>,
-    name: Option<NameId>,
-}
-
 /// What one row of a batch's scope table stands for.
 #[derive(Clone, Copy, Default)]
 pub struct ResolvedScope {
@@ -97,10 +86,8 @@ pub struct Places {
     /// The class that each name's first kernel was labelled with.
     given_classes: FxHashMap<Option<NameId>, String>,
     pub ranges: NameTable,
-    /// Paths in the order of their ids, which start at 1.
-    paths: Vec<PathLink>,
-    path_ids: Recurring<PathLink, Option<PathId>, FxBuildHasher>,
-    /// The `optimizer.step` paths that have had a backward pass inside.
+    pub paths: Paths,
+    /// The folded `optimizer.step` paths that have had a backward pass inside.
     whole_steps: FxHashSet<PathId>,
     highest_range_name: u32,
     /// By row of the current batch's scope table. A row is resolved only when it is needed, because a compiler's
@@ -196,20 +183,17 @@ impl Places {
             outer,
             name: self.range_id(name),
         };
-        if let Some(&mut id) = self.path_ids.get_mut(link) {
-            return id;
+        if let Some(id) = self.paths.find(link) {
+            return Some(id);
         }
-        if self.paths.len() == MAX_PATHS {
+        let Some(id) = self.paths.add(link, &mut self.ranges) else {
             return outer;
-        }
-        self.paths.push(link);
-        let id = PathId::new(self.paths.len() as u32)?;
-        *self.path_ids.entry(link) = Some(id);
+        };
         if name == BACKWARD_RANGE {
             let around = Vec::from_iter(self.outwards(outer));
             for path in around {
                 if self.range_name(Some(path)) == Some(OPTIMIZER_RANGE) {
-                    self.whole_steps.insert(path);
+                    self.whole_steps.insert(self.paths.folded(path));
                 }
             }
         }
@@ -230,7 +214,7 @@ impl Places {
     /// Whether the path is an `optimizer.step` that runs the whole step as its closure, as under Lightning. Naming it
     /// would blame the optimizer for everything.
     pub fn wraps_whole_step(&self, path: PathId) -> bool {
-        self.whole_steps.contains(&path)
+        self.whole_steps.contains(&self.paths.folded(path))
     }
 
     /// A call that launched no kernel, or whose kernel the caller fills in.
@@ -253,12 +237,12 @@ impl Places {
 
     /// This path and those around it, innermost first.
     pub fn outwards(&self, path: Option<PathId>) -> impl Iterator<Item = PathId> {
-        std::iter::successors(path, |&path| self.link(path).outer)
+        std::iter::successors(path, |&path| self.paths.link(path).outer)
     }
 
     /// The name of a path's innermost range.
     pub fn range_name(&self, path: Option<PathId>) -> Option<&str> {
-        self.ranges.text(self.link(path?).name)
+        self.ranges.text(self.paths.link(path?).name)
     }
 
     /// A kernel's name, as short as a sentence needs it.
@@ -282,10 +266,6 @@ impl Places {
             text += &format!(" at {line}");
         }
         Some(text)
-    }
-
-    fn link(&self, path: PathId) -> PathLink {
-        self.paths[path.get() as usize - 1]
     }
 }
 

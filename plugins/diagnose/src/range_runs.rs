@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::AddAssign;
 
 use crate::by_id::ById;
-use crate::places::{PathId, Places};
+use crate::paths::PathId;
+use crate::places::Places;
 use crate::steps::Phase;
 use crate::work::Origin;
 

@@ -16,6 +16,7 @@ use cuhost_sdk::Severity;
 use crate::accounts::Phases;
 use crate::groups::{Group, GroupKey, groups_of};
 use crate::ledger::Ledger;
+use crate::places::Places;
 use crate::problem::Problem;
 use crate::savings;
 
@@ -82,6 +83,7 @@ pub struct Recurrence {
 pub struct Selection<'a> {
     /// Those of one GPU, or of all together. Both times and steps add up, so a saving is the mean of the GPUs'.
     pub phases: &'a Phases,
+    pub places: &'a Places,
     pub gpus: u64,
     /// The share of the time from which a problem is a warning.
     pub min_share: f64,
@@ -90,7 +92,7 @@ pub struct Selection<'a> {
 impl Selection<'_> {
     /// The problems that are worth a finding.
     pub fn select(&self) -> Vec<Selected> {
-        let mut steady_groups = groups_of(&self.phases.steady);
+        let mut steady_groups = groups_of(&self.phases.steady, self.places);
         let mut selected = self.recurring_stalls(&mut steady_groups);
         for (key, group) in steady_groups {
             selected.extend(self.judge_steady(key, group));
@@ -153,7 +155,7 @@ impl Selection<'_> {
         let irregular = self.phases.irregular();
         let whole_loop = Ledger::sum([steady, &irregular]);
         let mut selected = Vec::new();
-        for (key, mut group) in groups_of(&irregular) {
+        for (key, mut group) in groups_of(&irregular, self.places) {
             // An outlier also has all the problems of a steady step, and only what it has beyond those counts.
             let steady_ns = steady_groups
                 .get(&key)
@@ -195,7 +197,7 @@ impl Selection<'_> {
     fn slow_start(&self) -> Option<Selected> {
         let before_loop = Ledger::sum([&self.phases.start_up, &self.phases.compilation]);
         let key = GroupKey::of_problem(Problem::SlowStart);
-        let group = groups_of(&before_loop).remove(&key)?;
+        let group = groups_of(&before_loop, self.places).remove(&key)?;
         let whole_run = self.phases.whole_run();
         let ns = group.cost.recoverable_ns;
         // The rest of the time before the first work is mostly imports, which vary too much to compare with.
@@ -213,11 +215,11 @@ impl Selection<'_> {
     fn building_steps(&self) -> Option<Selected> {
         let start_up = &self.phases.start_up;
         let key = GroupKey::of_problem(Problem::Recompilation);
-        let stalls = start_up.stalled_rows(&key) / self.gpus;
+        let group = groups_of(start_up, self.places).remove(&key)?;
+        let stalls = group.stalled_rows / self.gpus;
         if stalls < FEWEST_BUILDING_STEPS {
             return None;
         }
-        let group = groups_of(start_up).remove(&key)?;
         let share = share(group.cost.recoverable_ns, self.phases.whole_run().span_ns());
         (share >= BUILDING_SHARE).then(|| Selected::warning(key, group, share))
     }
@@ -227,10 +229,10 @@ impl Selection<'_> {
     fn long_compilation(&self) -> Option<Selected> {
         let compilation = &self.phases.compilation;
         let key = GroupKey::of_problem(Problem::Recompilation);
-        if compilation.stalled_rows(&key) < FEWEST_IN_LOOP * self.gpus {
+        let group = groups_of(compilation, self.places).remove(&key)?;
+        if group.stalled_rows < FEWEST_IN_LOOP * self.gpus {
             return None;
         }
-        let group = groups_of(compilation).remove(&key)?;
         let share = share(group.cost.recoverable_ns, self.phases.whole_run().span_ns());
         if share < self.min_share {
             return None;

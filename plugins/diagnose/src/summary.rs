@@ -8,6 +8,7 @@ use crate::accounts::Phases;
 use crate::gpu::Gpu;
 use crate::groups::{GroupKey, groups_of};
 use crate::ledger::Ledger;
+use crate::places::Places;
 use crate::selection::{Selected, Selection};
 use crate::work::{ByClass, WorkClass};
 
@@ -101,9 +102,15 @@ impl Together {
 }
 
 /// Judges all GPUs together, and then each by itself. One slow rank holds up all the others, yet is lost in their mean.
-pub fn judge(gpus: &[GpuSummary], together: &Together, min_share: f64) -> Vec<Selected> {
+pub fn judge(
+    gpus: &[GpuSummary],
+    together: &Together,
+    places: &Places,
+    min_share: f64,
+) -> Vec<Selected> {
     let selection = Selection {
         phases: &together.phases,
+        places,
         gpus: together.gpus,
         min_share,
     };
@@ -113,9 +120,9 @@ pub fn judge(gpus: &[GpuSummary], together: &Together, min_share: f64) -> Vec<Se
     }
 
     let steady = &together.phases.steady;
-    let steady_groups = groups_of(steady);
+    let steady_groups = groups_of(steady, places);
     let count = together.gpus.max(2) as f64;
-    for worst in worst_of_each_problem(gpus, min_share) {
+    for worst in worst_of_each_problem(gpus, places, min_share) {
         let common = selected.iter().position(|common| common.key == worst.key);
         let steady_ns = steady_groups
             .get(&worst.key)
@@ -146,12 +153,13 @@ fn pacing<'a>(gpus: &'a [GpuSummary<'a>]) -> impl Iterator<Item = (usize, &'a Gp
 }
 
 /// For each warning that any GPU would get by itself, that of the GPU which it costs most.
-fn worst_of_each_problem(gpus: &[GpuSummary], min_share: f64) -> Vec<Selected> {
+fn worst_of_each_problem(gpus: &[GpuSummary], places: &Places, min_share: f64) -> Vec<Selected> {
     let mut worst = BTreeMap::<GroupKey, Selected>::new();
     let mut shares = BTreeMap::<GroupKey, Vec<f64>>::new();
     for (index, summary) in pacing(gpus) {
         let selection = Selection {
             phases: &summary.phases,
+            places,
             gpus: 1,
             min_share,
         };

@@ -4,7 +4,8 @@ use std::ops::{Index, IndexMut};
 use std::rc::Rc;
 
 use crate::partition::Partition;
-use crate::places::{CallSite, NameId, OutermostRange, PathId};
+use crate::paths::PathId;
+use crate::places::{CallSite, NameId, OutermostRange};
 use crate::problem::Problem;
 use crate::steps::Phase;
 
