@@ -1,10 +1,11 @@
 //! Reads batches: gives each piece of work its site, and adds it to that site's totals.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use cuhost_sdk::events::{CopyDirection, Kernel, Operator, Phase};
 use cuhost_sdk::prelude::*;
 use cuhost_sdk::{GpuOrder, GpuWork, Timed, short_kernel_name};
+use rustc_hash::FxHashMap;
 
 use crate::peaks::Peaks;
 use crate::scopes;
@@ -76,17 +77,17 @@ pub struct Input {
     /// The time of work that compilers and autotuners launched.
     pub tuning_ns: u64,
     pub has_operator_rows: bool,
-    gpu_of_device: HashMap<u64, usize>,
+    gpu_of_device: FxHashMap<u64, usize>,
     names: Names,
     /// These two are by the number of the name.
-    short_names: HashMap<usize, String>,
+    short_names: FxHashMap<usize, String>,
     traits: Vec<KernelTraits>,
     is_framework_range: ByName<Option<bool>>,
     /// A program that shows no sign of a framework is not worth the time.
     has_framework: bool,
     order: GpuOrder<Piece>,
     sequences: Sequences,
-    sites_in_batch: HashMap<Origin, usize>,
+    sites_in_batch: FxHashMap<Origin, usize>,
 }
 
 impl Input {

@@ -1,8 +1,7 @@
 //! A site is one operator with one set of arguments, at one place in the model and on one model of GPU.
 
-use std::collections::HashMap;
-
 use cuhost_sdk::events::{Operator, TrainingPhase};
+use rustc_hash::FxHashMap;
 
 use crate::arguments::{Arguments, Tensor};
 use crate::cost::{Cost, Stated};
@@ -89,7 +88,7 @@ pub struct Site {
 #[derive(Default)]
 pub struct Sites {
     all: Vec<Site>,
-    numbers: HashMap<Identity, usize>,
+    numbers: FxHashMap<Identity, usize>,
 }
 
 impl Sites {
