@@ -137,11 +137,13 @@ impl Group {
     /// Ranges that differ only by a counter are named by their pattern, if together they hold nearly all.
     pub fn main_range(&self, places: &Places) -> Weighted<Option<PathId>> {
         let paths = &places.paths;
-        let mut by_place = BTreeMap::<PathId, RangesByName>::new();
+        let mut by_depth_and_place = BTreeMap::<(usize, PathId), RangesByName>::new();
         for call in &self.calls {
-            for path in places.outwards(call.value.place.path) {
+            let around = Vec::from_iter(places.outwards(call.value.place.path));
+            for (depth, path) in around.into_iter().rev().enumerate() {
                 if !places.wraps_whole_step(path) {
-                    let by_name = by_place.entry(paths.without_counters(path)).or_default();
+                    let place = paths.without_counters(path);
+                    let by_name = by_depth_and_place.entry((depth, place)).or_default();
                     let range = by_name.entry(paths.link(path).name).or_default();
                     range.value = Some(path);
                     range.weight += call.weight;
@@ -151,7 +153,7 @@ impl Group {
 
         let is_nearly_all = |weight: u64| weight as f64 >= self.weight as f64 * NEARLY_ALL;
         let mut ranges = Vec::new();
-        for (place, by_name) in by_place {
+        for ((_, place), by_name) in by_depth_and_place {
             let weight = by_name.values().map(|range| range.weight).sum();
             let has_main_name = by_name.values().any(|range| is_nearly_all(range.weight));
             if is_nearly_all(weight) && !has_main_name {
@@ -162,9 +164,9 @@ impl Group {
             }
         }
         let most = ranges.iter().map(|range| range.weight).max().unwrap_or(0);
-        ranges.retain(|range| range.weight >= most - most / 5);
-        let depth = |range: &Weighted<_>| places.outwards(range.value).count();
-        let innermost = ranges.into_iter().max_by_key(depth);
+        let innermost = ranges
+            .into_iter()
+            .rfind(|range| range.weight >= most - most / 5);
         let innermost = innermost.filter(|range| range.weight >= self.weight / 5);
         innermost.unwrap_or_default()
     }
@@ -195,7 +197,8 @@ pub fn groups_of(ledger: &Ledger, places: &Places) -> BTreeMap<GroupKey, Group> 
     }
     for (key, rows) in ledger.stalled_rows() {
         if let Some(group) = groups.get_mut(&key.without_counters(places)) {
-            group.stalled_rows += rows;
+            // One step may have stalled under several of these keys, so their counts don't add up.
+            group.stalled_rows = group.stalled_rows.max(rows);
         }
     }
 

@@ -70,3 +70,15 @@ def test_stalls_in_numbered_steps_recur(cuhost):
     expected, found = (findings(run(name), "warning")["host_gap"] for name in ("step", "step {round}.{i}"))
     assert "This happens 5 times" in found["text"]
     assert found["saving_ns"] == expected["saving_ns"]
+
+
+def test_one_step_that_stalls_in_every_layer_does_not_recur(cuhost):
+    def step(pause):
+        layer = f"kernel first 100us\nsync\nwait {pause}\nkernel second 2ms\n"
+        layers = (block(f"range layers.{number}", layer) for number in range(8))
+        return block("range step", "wait 1us\n" + "".join(layers))
+
+    usual = block("repeat 20", step("1us"))
+    report = diagnose(cuhost, usual + step("20ms") + usual)
+    assert [row["phase"] for row in report.rows("diagnose", "time")].count("outlier") == 1
+    assert warnings(report) == []
