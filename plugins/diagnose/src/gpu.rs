@@ -105,7 +105,8 @@ impl Gpu {
                 is_mid_graph: work.in_graph && launch_time == self.latest_launch.time,
                 previous_launch_time,
             };
-            // Nearly every gap is a turnaround in a steady step, or else is plain. Those two are handled inside the loop.
+            // The first two branches are shortcuts for what `add_gap` would do. One is for nearly every gap of a busy
+            // GPU, and the other for nearly every gap of a launch-bound one.
             let is_usual = !is_first_work && timeline.is_none();
             let is_turnaround = is_turnaround(&idle);
             let is_steady = || phase_of_gap(&idle, &explainer.steps) == Some(Phase::Steady);
@@ -114,9 +115,10 @@ impl Gpu {
                 let ledger = self.accounts.ledger(Some(Phase::Steady));
                 ledger.add_turnaround(idle_ns, || idle.as_turnaround(*before));
                 false
-            } else if is_usual && !is_turnaround && is_plain(&idle, explainer) {
-                let host = HostDuringGap::default();
-                let explained = self.explain_gap(&idle, &host, explainer, threads);
+            } else if is_usual && !is_turnaround && is_short_and_quiet(&idle, explainer) {
+                // Most rules can't fit an empty survey, so the compiler leaves them out of this copy.
+                let no_calls = HostDuringGap::default();
+                let explained = self.explain_gap(&idle, &no_calls, explainer, threads);
                 explained.is_launch_overhead
             } else {
                 let explained = self.add_gap(idle, is_first_work, explainer, threads);
@@ -450,11 +452,10 @@ impl Gpu {
     }
 }
 
-/// Whether the gap is short and holds no call, as nearly every gap of a launch-bound program is. Most rules then can't
-/// fit, and the compiler leaves them out of the code for such a gap.
+/// A gap is quiet if no call that was timed touches it.
 #[inline(always)]
-fn is_plain(idle: &IdleInterval, explainer: &GapExplainer) -> bool {
-    idle.ns() < LONG_GAP_NS && HostDuringGap::is_empty(&explainer.history, idle)
+fn is_short_and_quiet(idle: &IdleInterval, explainer: &GapExplainer) -> bool {
+    idle.ns() < LONG_GAP_NS && HostDuringGap::would_be_empty(&explainer.history, idle)
 }
 
 /// That of the step, or of the stretch between steps, that most of the gap lies in.

@@ -78,7 +78,7 @@ pub struct Weighted<T> {
     pub weight: u64,
 }
 
-/// The ranges of one place, by their own names.
+/// Ranges that differ only by a counter, by their own names.
 type RangesByName = BTreeMap<Option<NameId>, Weighted<Option<PathId>>>;
 
 /// The culprits of one finding.
@@ -133,42 +133,52 @@ impl Group {
 
     /// The range to name. An outer range always holds the most and says the least, so this is the innermost one that
     /// holds four fifths as much. There is none if that is under a fifth of the whole.
-    ///
-    /// Ranges that differ only by a counter are named by their pattern, if together they hold nearly all.
     pub fn main_range(&self, places: &Places) -> Weighted<Option<PathId>> {
-        let paths = &places.paths;
-        let mut by_depth_and_place = BTreeMap::<(usize, PathId), RangesByName>::new();
-        for call in &self.calls {
-            let around = Vec::from_iter(places.outwards(call.value.place.path));
-            for (depth, path) in around.into_iter().rev().enumerate() {
-                if !places.wraps_whole_step(path) {
-                    let place = paths.without_counters(path);
-                    let by_name = by_depth_and_place.entry((depth, place)).or_default();
-                    let range = by_name.entry(paths.link(path).name).or_default();
-                    range.value = Some(path);
-                    range.weight += call.weight;
-                }
-            }
-        }
+        let ranges = self.weighted_ranges(places);
+        let most = ranges.iter().map(|range| range.weight).max().unwrap_or(0);
+        let is_heavy = |range: &Weighted<_>| range.weight >= most - most / 5;
+        let innermost = ranges.into_iter().rfind(is_heavy);
+        let innermost = innermost.filter(|range| range.weight >= self.weight / 5);
+        innermost.unwrap_or_default()
+    }
 
+    /// The ranges around the calls, outermost first. Those that differ only by a counter become their pattern, if together
+    /// they hold nearly all of the weight and none of them does alone.
+    fn weighted_ranges(&self, places: &Places) -> Vec<Weighted<Option<PathId>>> {
         let is_nearly_all = |weight: u64| weight as f64 >= self.weight as f64 * NEARLY_ALL;
         let mut ranges = Vec::new();
-        for ((_, place), by_name) in by_depth_and_place {
+        for ((_, pattern), by_name) in self.ranges_by_depth_and_pattern(places) {
             let weight = by_name.values().map(|range| range.weight).sum();
             let has_main_name = by_name.values().any(|range| is_nearly_all(range.weight));
             if is_nearly_all(weight) && !has_main_name {
-                let value = Some(place);
+                let value = Some(pattern);
                 ranges.push(Weighted { value, weight });
             } else {
                 ranges.extend(by_name.into_values());
             }
         }
-        let most = ranges.iter().map(|range| range.weight).max().unwrap_or(0);
-        let innermost = ranges
-            .into_iter()
-            .rfind(|range| range.weight >= most - most / 5);
-        let innermost = innermost.filter(|range| range.weight >= self.weight / 5);
-        innermost.unwrap_or_default()
+        ranges
+    }
+
+    fn ranges_by_depth_and_pattern(
+        &self,
+        places: &Places,
+    ) -> BTreeMap<(usize, PathId), RangesByName> {
+        let mut ranges = BTreeMap::<_, RangesByName>::new();
+        for call in &self.calls {
+            let around = Vec::from_iter(places.outwards(call.value.place.path));
+            for (depth, path) in around.into_iter().rev().enumerate() {
+                if places.wraps_whole_step(path) {
+                    continue;
+                }
+                let pattern = places.paths.without_counters(path);
+                let by_name = ranges.entry((depth, pattern)).or_default();
+                let range = by_name.entry(places.paths.link(path).name).or_default();
+                range.value = Some(path);
+                range.weight += call.weight;
+            }
+        }
+        ranges
     }
 
     /// Such as "40% of it ", for a place that holds only part of the cost.

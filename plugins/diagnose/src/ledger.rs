@@ -54,7 +54,8 @@ impl Cost {
         }
     }
 
-    /// The blame rests on what no blind spot could explain, as far as an earlier one has left any of that.
+    /// A gap can have two blames, which share the part of it that no blind spot could explain. This one takes what it can
+    /// of that from `unclaimed_certain_ns`, and the rest of its time is doubtful.
     #[inline(always)]
     fn charge(&mut self, gap: Gap, blame: Blame, unclaimed_certain_ns: &mut ByDoubt<u64>) {
         self.recoverable_ns += blame.recoverable_ns;
@@ -174,6 +175,7 @@ impl Ledger {
             self.cost(culprit).occurrences += 1;
         }
         let mut unclaimed_certain_ns = gap.certain_ns;
+        // A loop over the two would copy them through memory for every gap.
         if let Some(blame) = verdict.blame {
             self.cost(blame.culprit)
                 .charge(gap, blame, &mut unclaimed_certain_ns);
@@ -222,6 +224,12 @@ impl Ledger {
         }
     }
 
+    /// For a problem that has one finding, wherever it occurs.
+    pub fn stalled_rows_of(&self, problem: Problem) -> u64 {
+        let rows = self.stalled_rows.get(&GroupKey::of_problem(problem));
+        rows.map_or(0, |rows| rows.count)
+    }
+
     pub fn stalled_rows(&self) -> impl Iterator<Item = (GroupKey, u64)> {
         self.stalled_rows
             .iter()
@@ -250,22 +258,17 @@ impl Ledger {
         culprit
     }
 
-    /// As [`add_gap`](Self::add_gap), but short enough to lie inside the loop over all work. Few turnarounds are kept,
-    /// so `gap` is seldom called.
+    /// As [`add_gap`](Self::add_gap), but the gap is made only if it is kept.
     #[inline(always)]
     pub fn add_turnaround(&mut self, ns: u64, gap: impl FnOnce() -> Gap) {
         self.idle.add_turnaround(ns);
-        if self.is_among_longest(ns) {
-            self.keep_if_among_longest(gap());
-        }
+        self.keep_if_among_longest(ns, gap);
     }
 
     #[inline(always)]
     pub fn add_gap(&mut self, gap: Gap) {
         self.idle.add(&gap);
-        if self.is_among_longest(gap.ns) {
-            self.keep_if_among_longest(gap);
-        }
+        self.keep_if_among_longest(gap.ns, || gap);
     }
 
     /// Gives the idle time that a blind spot could explain a reason of its own, and charges no culprit with it.
@@ -285,17 +288,17 @@ impl Ledger {
         }
     }
 
+    /// Few gaps are kept, so `gap` is seldom called.
     #[inline(always)]
-    fn is_among_longest(&self, ns: u64) -> bool {
+    fn keep_if_among_longest(&mut self, ns: u64, gap: impl FnOnce() -> Gap) {
         let last_place = self.longest_gaps.get(LONGEST_GAPS - 1);
-        last_place.is_none_or(|kept| kept.ns < ns)
+        if last_place.is_none_or(|kept| kept.ns < ns) {
+            self.keep_among_longest(gap());
+        }
     }
 
     #[inline(never)]
-    fn keep_if_among_longest(&mut self, gap: Gap) {
-        if !self.is_among_longest(gap.ns) {
-            return;
-        }
+    fn keep_among_longest(&mut self, gap: Gap) {
         let place = self.longest_gaps.partition_point(|kept| kept.ns >= gap.ns);
         self.longest_gaps.insert(place, gap);
         self.longest_gaps.truncate(LONGEST_GAPS);
@@ -325,7 +328,7 @@ impl Ledger {
             self.samples_of(culprit).merge(samples);
         }
         for &gap in &other.longest_gaps {
-            self.keep_if_among_longest(gap);
+            self.keep_if_among_longest(gap.ns, || gap);
         }
     }
 }

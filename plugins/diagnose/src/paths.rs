@@ -2,6 +2,13 @@
 //!
 //! `step 7` and `step 8` are one place in a program, and so are `layers.0` and `layers.1`. Were they kept apart, a problem
 //! in each would be many small ones, of which none gets a finding.
+//!
+//! So each path has two more forms, which are paths too:
+//!
+//! | Form | The outer ranges | The innermost range | `step 7/phase 1` becomes |
+//! |---|---|---|---|
+//! | *folded* | Lose their numbers | Loses its numbers | `step */phase *` |
+//! | *general* | Lose their numbers | Loses them only if they were known to be a counter when the path came | `step */phase 1` |
 
 use std::num::NonZeroU32;
 
@@ -13,14 +20,18 @@ use crate::places::{NameId, NameTable};
 /// Further paths count as the range around them.
 pub const MAX_PATHS: usize = u16::MAX as usize;
 
+/// A path, and its folded and general forms.
+const FORMS: usize = 3;
+
 /// Fewer names with one pattern may well be different code, as `phase 1` and `phase 2` are.
 const FEWEST_COUNTED: u32 = 3;
 /// The same, where a number is part of a word, as in `fc1`.
 const FEWEST_COUNTED_IN_WORDS: u32 = 5;
 
-/// Stands for a list of range names, from the outermost inwards. A path's id is larger than those of the paths around it.
+/// Stands for a list of range names, from the outermost inwards.
 ///
-/// The upper half is its number, and the lower half that of its [`Self::general`] form.
+/// The upper half is its number, and the lower half that of its general form. The accounts need that form while work
+/// is added, when they have no [`Paths`] at hand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PathId(NonZeroU32);
 
@@ -34,7 +45,7 @@ impl PathId {
         (self.0.get() >> u16::BITS) as u16
     }
 
-    /// The path without the counters that were known when it first came. [`Paths::without_counters`] knows them all.
+    /// `step 1` comes before anything shows that it has a counter. So a report asks [`Paths::without_counters`] instead.
     pub fn general(self) -> PathId {
         let general_number = self.0.get() as u16;
         PathId::new(general_number, general_number)
@@ -50,7 +61,6 @@ pub struct PathLink {
 
 struct Path {
     link: PathLink,
-    /// The same with `*` for every number.
     folded: PathId,
 }
 
@@ -66,9 +76,9 @@ pub struct Paths {
     /// In the order of their numbers.
     paths: Vec<Path>,
     ids: Recurring<PathLink, Option<PathId>, FxBuildHasher>,
-    /// By name.
+    /// By the name of a range.
     patterns: FxHashMap<Option<NameId>, Pattern>,
-    /// By pattern.
+    /// How many names have each pattern.
     name_counts: FxHashMap<Option<NameId>, u32>,
 }
 
@@ -82,9 +92,9 @@ impl Paths {
         *self.ids.get_mut(link)?
     }
 
-    /// Adds a path that is new, unless there is no room for it and its two other forms.
+    /// Adds a path that is new, unless there is no room for all of its forms.
     pub fn add(&mut self, link: PathLink, names: &mut NameTable) -> Option<PathId> {
-        if self.paths.len() + 3 > MAX_PATHS {
+        if self.paths.len() + FORMS > MAX_PATHS {
             return None;
         }
         let pattern = self.learn_pattern(link.name, names);
@@ -92,20 +102,12 @@ impl Paths {
             outer: link.outer.map(|outer| self.folded(outer)),
             name: pattern.name,
         };
+        let mut general_link = folded_link;
+        if !self.has_counter(link.name) {
+            general_link.name = link.name;
+        }
         let folded = self.find_or_push(folded_link, None, None);
-        let general = if self.has_counter(link.name) {
-            folded
-        } else {
-            let name = link.name;
-            self.find_or_push(
-                PathLink {
-                    name,
-                    ..folded_link
-                },
-                Some(folded),
-                None,
-            )
-        };
+        let general = self.find_or_push(general_link, Some(folded), None);
         Some(self.find_or_push(link, Some(folded), Some(general)))
     }
 

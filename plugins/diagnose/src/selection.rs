@@ -215,11 +215,11 @@ impl Selection<'_> {
     fn building_steps(&self) -> Option<Selected> {
         let start_up = &self.phases.start_up;
         let key = GroupKey::of_problem(Problem::Recompilation);
-        let group = groups_of(start_up, self.places).remove(&key)?;
-        let stalls = group.stalled_rows / self.gpus;
+        let stalls = start_up.stalled_rows_of(key.problem) / self.gpus;
         if stalls < FEWEST_BUILDING_STEPS {
             return None;
         }
+        let group = groups_of(start_up, self.places).remove(&key)?;
         let share = share(group.cost.recoverable_ns, self.phases.whole_run().span_ns());
         (share >= BUILDING_SHARE).then(|| Selected::warning(key, group, share))
     }
@@ -229,10 +229,10 @@ impl Selection<'_> {
     fn long_compilation(&self) -> Option<Selected> {
         let compilation = &self.phases.compilation;
         let key = GroupKey::of_problem(Problem::Recompilation);
-        let group = groups_of(compilation, self.places).remove(&key)?;
-        if group.stalled_rows < FEWEST_IN_LOOP * self.gpus {
+        if compilation.stalled_rows_of(key.problem) < FEWEST_IN_LOOP * self.gpus {
             return None;
         }
+        let group = groups_of(compilation, self.places).remove(&key)?;
         let share = share(group.cost.recoverable_ns, self.phases.whole_run().span_ns());
         if share < self.min_share {
             return None;

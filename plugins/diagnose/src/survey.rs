@@ -43,11 +43,16 @@ pub struct HostDuringGap {
     pub call_before: Option<TimedCall>,
 }
 
+#[inline(always)]
+fn survey_start(idle: &IdleInterval) -> u64 {
+    idle.start.saturating_sub(CLOCK_SLACK_NS)
+}
+
 impl HostDuringGap {
-    /// Whether a survey is sure to find nothing. Plain launches are not timed, so that holds for most gaps.
+    /// Whether a survey is sure to find nothing. A kernel's launch is not timed, so that holds for most gaps.
     #[inline(always)]
-    pub fn is_empty(history: &HostHistory, idle: &IdleInterval) -> bool {
-        !history.has_spans_since(idle.start.saturating_sub(CLOCK_SLACK_NS))
+    pub fn would_be_empty(history: &HostHistory, idle: &IdleInterval) -> bool {
+        !history.has_spans_since(survey_start(idle))
     }
 
     pub fn survey(history: &HostHistory, idle: &IdleInterval) -> HostDuringGap {
@@ -61,8 +66,7 @@ impl HostDuringGap {
         } else {
             MAX_SPANS
         };
-        let start = idle.start.saturating_sub(CLOCK_SLACK_NS);
-        for span in history.touching(start, idle.next.start, reach) {
+        for span in history.touching(survey_start(idle), idle.next.start, reach) {
             host.add(span, idle, launch);
         }
         host
