@@ -21,7 +21,7 @@ impl Block {
 pub struct Lane {
     /// What it holds that no later slice has enclosed, in order of time, with neighbours of one depth joined.
     blocks: Vec<Block>,
-    /// The end of the last block.
+    /// The end of the last block. With this copy, a search through lanes need not follow a pointer for each.
     busy_until: u64,
 }
 

@@ -21,9 +21,6 @@ pub struct Named<'a> {
     pub duration_ns: Option<u64>,
 }
 
-/// The range's place among the arguments of an event that has one.
-pub const RANGE_ARGUMENT: usize = 0;
-
 /// A name and value that Perfetto shows with an event.
 pub enum Argument<'a> {
     Text(&'a str, Cow<'a, str>),
@@ -41,8 +38,8 @@ pub struct Likeness {
     /// Each is 0 where there is no text.
     name: usize,
     line: usize,
-    /// The length of the blank for its range, or 0.
-    range_bytes: usize,
+    /// That of its range's blank, or 0. Otherwise one form would be made again and again, for numbers of two lengths.
+    range_length: usize,
     detail: Detail,
 }
 
@@ -61,7 +58,7 @@ impl Named<'_> {
             lane: self.lane,
             name: address(Some(self.name)),
             line: address(self.line),
-            range_bytes: blanks.range.map_or(0, varint_bytes),
+            range_length: blanks.range.map_or(0, varint_bytes),
             detail: self.detail,
         })
     }
@@ -76,12 +73,10 @@ impl Named<'_> {
         [Some(self.name), self.line].map(Option::<&Rc<str>>::cloned)
     }
 
+    /// The range is not among them, since it is a blank.
     pub fn arguments(&self) -> Vec<Argument<'_>> {
         let size = |[x, y, z]: [u32; 3]| Cow::from(format!("{x}x{y}x{z}"));
         let mut arguments = Vec::new();
-        if let Some(range) = self.range {
-            arguments.push(Argument::Text("range", Cow::Borrowed(range)));
-        }
         if let Some(line) = self.line {
             arguments.push(Argument::Text("line", Cow::Borrowed(line)));
         }

@@ -7,7 +7,7 @@ use prost::Message;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::form::{Blanks, Form};
-use crate::named::{Argument, KeptTexts, Likeness, Named, RANGE_ARGUMENT};
+use crate::named::{Argument, KeptTexts, Likeness, Named};
 use crate::proto::{
     DebugAnnotation, INCREMENTAL_STATE_CLEARED, Interned, InternedData, NEEDS_INCREMENTAL_STATE,
     SLICE_END, Trace, TracePacket, TrackDescriptor, TrackEvent,
@@ -179,6 +179,9 @@ impl Packets {
     fn push_new_named(&mut self, named: &Named, blanks: Blanks) {
         let mut definitions = InternedData::default();
         let mut event = TrackEvent::new(named.event_type, named.lane);
+        let range_argument = blanks
+            .range
+            .map(|_| self.empty_annotation("range", &mut definitions));
         for argument in named.arguments() {
             let annotation = self.annotation(&argument, &mut definitions);
             event.debug_annotations.push(annotation);
@@ -188,8 +191,9 @@ impl Packets {
             .intern(named.name, &mut definitions.event_names);
         let packet_of = |blanks: Blanks| {
             let mut event = event.clone();
-            if blanks.range.is_some() {
-                event.debug_annotations[RANGE_ARGUMENT].string_value_iid = blanks.range;
+            if let Some(mut annotation) = range_argument.clone() {
+                annotation.string_value_iid = blanks.range;
+                event.debug_annotations.insert(0, annotation);
             }
             if named.is_launch {
                 event.flow_ids = blanks.arrow;
@@ -238,12 +242,7 @@ impl Packets {
         definitions: &mut InternedData,
     ) -> DebugAnnotation {
         let (Argument::Text(name, _) | Argument::Number(name, _)) = argument;
-        let mut annotation = DebugAnnotation {
-            name_iid: self
-                .argument_names
-                .intern(name, &mut definitions.debug_annotation_names),
-            ..DebugAnnotation::default()
-        };
+        let mut annotation = self.empty_annotation(name, definitions);
         match argument {
             Argument::Text(_, text) => {
                 let values = &mut definitions.debug_annotation_string_values;
@@ -252,6 +251,14 @@ impl Packets {
             Argument::Number(_, number) => annotation.uint_value = Some(*number),
         }
         annotation
+    }
+
+    fn empty_annotation(&mut self, name: &str, definitions: &mut InternedData) -> DebugAnnotation {
+        let names = &mut definitions.debug_annotation_names;
+        DebugAnnotation {
+            name_iid: self.argument_names.intern(name, names),
+            ..DebugAnnotation::default()
+        }
     }
 
     fn clear_strings(&mut self) {
