@@ -132,8 +132,8 @@ def main() -> None:
         shorter, longer = (record(args.cuhost, "training", size, Path(name)) for size in sizes)
         # Compiling the plugins is left out of the rounds.
         play(args.cuhost, shorter, CORES, 1)
-        for recording in (shorter, longer):
-            rounds = play(args.cuhost, recording, CORES[-1:], args.rounds)
+        on_one_core = {each: play(args.cuhost, each, CORES[-1:], args.rounds) for each in (shorter, longer)}
+        for recording, rounds in on_one_core.items():
             rows.extend(one_core_row(analysis, recording.kernels, rounds) for analysis in ANALYSES)
         header = ["analysis", "kernels", "CPU time, s", RATE, "times kernel_stats's", "peak, MB", "target"]
         print_table("the heavy analyses, on one core", header, rows)
@@ -142,10 +142,12 @@ def main() -> None:
         rows = [all_cores_row(analysis, longer.kernels, rounds) for analysis in ANALYSES]
         print_table(f"the same, on {len(CORES)} cores", ["analysis", "kernels", "elapsed, s", RATE, "busy cores"], rows)
 
-        rows = []
+        rows = [shape_row("training", longer.kernels, on_one_core[longer])]
         for shape in shapes.SHAPES:
-            recording = record(args.cuhost, shape, longer.kernels, Path(name))
-            rows.append(shape_row(shape, recording.kernels, play(args.cuhost, recording, CORES[-1:], args.rounds)))
+            if shape != "training":
+                recording = record(args.cuhost, shape, longer.kernels, Path(name))
+                rounds = play(args.cuhost, recording, CORES[-1:], args.rounds)
+                rows.append(shape_row(shape, recording.kernels, rounds))
         print_table(f"{RATE} by the run's shape, on one core", ["shape", *ANALYSES, "highest peak, MB"], rows)
 
 

@@ -1,5 +1,7 @@
 """A counter in the names of ranges must not change what diagnose finds."""
 
+from textwrap import indent
+
 import pytest
 
 from support.diagnosis import diagnose, findings
@@ -13,7 +15,7 @@ PROBLEMS = {
 
 
 def block(header, body):
-    return f"{header}\n" + "".join(f"  {line}\n" for line in body.splitlines())
+    return f"{header}\n" + indent(body, "  ")
 
 
 def launches(count):
