@@ -18,7 +18,7 @@ const MAX_NATIVE_FRAMES: usize = 512;
 /// Further kernels don't get a stack for being new.
 const MAX_KERNELS: usize = 1 << 14;
 /// A thread's launch number N is chosen with a chance of this over N.
-const EARLY_CHOICES: u64 = 200;
+const EARLY_CHOICES: u64 = 100;
 /// That chance never falls below one in this many.
 const RAREST_CHOICE: u64 = 1024;
 
@@ -58,17 +58,24 @@ impl Return {
 
 /// `launched` tells one kernel, or one function that copies, from another. A stack that finds no room is left out, as
 /// one that is not chosen would be.
-#[inline(never)]
+#[inline]
 pub fn send_if_chosen(
     outbox: &mut Outbox,
     which: LaunchStacks,
     launched: usize,
     correlation_id: u32,
 ) {
-    let stacks = &mut outbox.launch_stacks;
-    if which == LaunchStacks::Sampled && !stacks.chooses(launched) {
-        return;
+    if which != LaunchStacks::Sampled || outbox.launch_stacks.chooses(launched) {
+        send(outbox, launched, correlation_id);
     }
+}
+
+#[cold]
+#[inline(never)]
+fn send(outbox: &mut Outbox, launched: usize, correlation_id: u32) {
+    let stacks = &mut outbox.launch_stacks;
+    // Unwinding may take long, and the launch is made only after it.
+    outbox.writer.release_time();
     if stacks.next_number == MAX_THREAD_STACKS {
         stacks.next_number = 0;
         stacks.native.clear();
@@ -219,7 +226,7 @@ mod tests {
         for launch in 0..1 << 20 {
             by_place[launch % 8] += u32::from(stacks.chooses(0));
         }
-        let is_fair = |&count: &u32| (240..360).contains(&count);
+        let is_fair = |&count: &u32| (170..270).contains(&count);
         assert!(by_place.iter().all(is_fair), "{by_place:?}");
         assert!(stacks.chooses(1), "a new kernel is always chosen");
     }

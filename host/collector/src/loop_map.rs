@@ -3,6 +3,7 @@
 //! Between two launches, the app pushes much of a hash table out of the processor's caches. So each entry knows
 //! the one that came after it last time, and those lie side by side.
 
+use cuhost_wire::prefetch_to_write;
 use rustc_hash::FxHashMap;
 
 struct Entry<T> {
@@ -16,6 +17,8 @@ pub struct LoopMap<T> {
     entries: Vec<Entry<T>>,
     numbers: FxHashMap<u64, u32>,
     latest: usize,
+    /// The follower of the latest entry, which may have left the caches by the next visit.
+    expected: usize,
 }
 
 impl<T: Default> LoopMap<T> {
@@ -30,13 +33,16 @@ impl<T: Default> LoopMap<T> {
     /// Returns the key's value, which is the default for a new key.
     #[inline]
     pub fn visit(&mut self, key: u64) -> &mut T {
-        let expected = self.entries.get(self.latest).map(|entry| entry.follower);
-        let has_key = |&number: &u32| self.entries[number as usize].key == key;
-        let number = expected.filter(has_key);
-        self.latest = number.unwrap_or_else(|| self.look_up(key)) as usize;
+        self.latest = match self.entries.get(self.expected) {
+            Some(entry) if entry.key == key => self.expected,
+            _ => self.look_up(key) as usize,
+        };
+        self.expected = self.entries[self.latest].follower as usize;
+        prefetch_to_write(self.entries.as_ptr().wrapping_add(self.expected));
         &mut self.entries[self.latest].value
     }
 
+    #[cold]
     fn look_up(&mut self, key: u64) -> u32 {
         let number = *self.numbers.entry(key).or_insert_with(|| {
             self.entries.push(Entry {

@@ -52,6 +52,43 @@ impl Clock {
     }
 }
 
+/// A writer's clock, which can be held still.
+pub(crate) struct Stamps {
+    clock: Clock,
+    /// This is `clock`, or `None` while that is held. So one test finds the usual case.
+    running: Option<Clock>,
+    held_ticks: u64,
+}
+
+impl Stamps {
+    pub fn new(clock: Clock) -> Self {
+        Self {
+            clock,
+            running: Some(clock),
+            held_ticks: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub fn next(&self) -> u64 {
+        if self.running == Some(Clock::Counter) {
+            return Clock::Counter.ticks();
+        }
+        self.running.map_or(self.held_ticks, Clock::ticks)
+    }
+
+    #[inline(always)]
+    pub fn hold(&mut self) {
+        self.held_ticks = self.clock.ticks();
+        self.running = None;
+    }
+
+    #[inline(always)]
+    pub fn release(&mut self) {
+        self.running = Some(self.clock);
+    }
+}
+
 /// One moment, on both clocks.
 #[derive(Clone, Copy)]
 struct Reading {

@@ -6,6 +6,7 @@ use std::ffi::CStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread;
+use std::time::Duration;
 
 use cuhost_wire::message::{Annotation, Launch, Mark, PlainPop, PlainPush};
 use cuhost_wire::*;
@@ -172,14 +173,33 @@ fn a_c_string_is_read_anew_when_its_address_is_reused() {
 fn times_are_monotonic_nanoseconds() {
     let (mut reader, region) = shared(MIN_BYTES);
     let mut writer = Writer::new(region, 1);
-    thread::sleep(std::time::Duration::from_millis(5));
+    thread::sleep(Duration::from_millis(5));
     let before = monotonic_ns();
     launch(&mut writer, 1).unwrap();
     let after = monotonic_ns();
-    thread::sleep(std::time::Duration::from_millis(5));
+    thread::sleep(Duration::from_millis(5));
     let mut log = Log::default();
     reader.poll(&mut log);
     assert!((before - 100_000..after + 100_000).contains(&log.events[0].0.time));
+}
+
+#[test]
+fn messages_share_a_time_only_while_it_is_held() {
+    const PAUSE: Duration = Duration::from_millis(2);
+    let (mut reader, region) = shared(DEFAULT_BYTES);
+    let mut writer = Writer::new(region, 1);
+    writer.hold_time();
+    launch(&mut writer, 1).unwrap();
+    thread::sleep(PAUSE);
+    launch(&mut writer, 2).unwrap();
+    writer.release_time();
+    launch(&mut writer, 3).unwrap();
+
+    let mut log = Log::default();
+    reader.poll(&mut log);
+    let times = Vec::from_iter(log.events.iter().map(|(origin, _)| origin.time));
+    assert_eq!(times[0], times[1]);
+    assert!(times[2] > times[1], "{times:?}");
 }
 
 #[test]

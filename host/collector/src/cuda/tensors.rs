@@ -196,7 +196,9 @@ fn send(write: impl FnOnce(&Tracer, &mut Outbox) -> Option<()>) {
             return None;
         }
         thread::with_outbox(|outbox| {
-            outbox.send_or_count(Lost::Other, |outbox| write(tracer, outbox))
+            outbox.send_or_count(Lost::Other, |outbox| {
+                outbox.at_one_time(|outbox| write(tracer, outbox))
+            })
         })
     });
 }

@@ -7,7 +7,7 @@ use std::{fs, io};
 use cuhost_wire::Commands;
 use cuhost_wire::message::Flushed;
 
-use super::activity::pool;
+use super::activity::{pool, recycling};
 use super::{Flush, Tracer};
 use crate::ffi::guarded;
 use crate::nvtx;
@@ -98,6 +98,7 @@ impl Worker {
         if is_attached && !self.has_prefaulted {
             self.has_prefaulted = true;
             self.collector.region.prefault(PREFAULT_BYTES);
+            recycling::stock_up();
         }
     }
 

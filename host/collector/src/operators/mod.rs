@@ -131,6 +131,7 @@ pub fn send_for(launch: &Launch, writer: &mut Writer) -> Option<()> {
 }
 
 /// Describes what the calling thread is launching now, in `text`.
+#[cold]
 fn observe<'t>(calls: &'t mut Calls, text: &'t mut Vec<u8>) -> Observation<'t> {
     text.clear();
     text.push(b'{');

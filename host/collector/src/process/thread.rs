@@ -73,6 +73,15 @@ impl Outbox {
         self.send_or_count(Lost::Other, |outbox| outbox.writer.send(message, &[]));
     }
 
+    /// Runs `send`, whose messages all get the present time.
+    #[inline(always)]
+    pub fn at_one_time<T>(&mut self, send: impl FnOnce(&mut Self) -> T) -> T {
+        self.writer.hold_time();
+        let result = send(self);
+        self.writer.release_time();
+        result
+    }
+
     /// Runs `send`, and counts a loss if it finds no room. Returns whether it was sent.
     #[inline(always)]
     pub fn send_or_count(
@@ -146,7 +155,8 @@ pub fn send(message: &impl Message) {
 impl Thread {
     #[inline(always)]
     fn collector_has_changed(&self) -> bool {
-        super::joined().map(ptr::from_ref) != self.checked_collector.map(ptr::from_ref)
+        let address = |collector: Option<&Collector>| collector.map_or(ptr::null(), ptr::from_ref);
+        address(super::joined()) != address(self.checked_collector)
     }
 
     #[cold]

@@ -14,8 +14,9 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 use rustc_hash::FxHashMap;
 
 use super::region::{CHUNK_WORDS, ChunkHeader, FIRST_CHUNK, FIRST_UNRESERVED_CHUNK};
+use crate::clock::Stamps;
 use crate::message::{Activity, HEADER_WORDS, Header, Message, TextPart, WORD_BYTES};
-use crate::{Clock, Lost, Region, TextId};
+use crate::{Lost, Region, TextId};
 
 /// The longest tail of one message.
 pub const MAX_TAIL_BYTES: usize = 60 << 10;
@@ -62,7 +63,7 @@ pub struct Writer {
     /// How many words of the chunk are used. Without a chunk it is [`CHUNK_WORDS`], so that one
     /// comparison finds both a full chunk and none.
     used: usize,
-    clock: Clock,
+    stamps: Stamps,
     /// Whether to forget the texts after the next message, which may still need their ids.
     texts_full: bool,
     texts: FxHashMap<Vec<u8>, TextId>,
@@ -88,7 +89,7 @@ impl Writer {
             words: ptr::null_mut(),
             committed: ptr::null(),
             used: CHUNK_WORDS,
-            clock: region.clock(),
+            stamps: Stamps::new(region.clock()),
             texts_full: false,
             texts: FxHashMap::default(),
             text_bytes: 0,
@@ -133,6 +134,7 @@ impl Writer {
     }
 
     /// Like [`text`](Self::text), for a caller that will need the same text again.
+    #[cold]
     pub fn text_to_keep(&mut self, bytes: &[u8]) -> Option<SentText> {
         let id = self.text(bytes)?;
         let numbering = self.numbering;
@@ -230,6 +232,18 @@ impl Writer {
         self.numbering = new_numbering();
     }
 
+    /// Gives every message the present time, until [`release_time`](Self::release_time). Reading the clock is much of
+    /// a message's cost, and one event may take several messages.
+    #[inline(always)]
+    pub fn hold_time(&mut self) {
+        self.stamps.hold();
+    }
+
+    #[inline(always)]
+    pub fn release_time(&mut self) {
+        self.stamps.release();
+    }
+
     /// Stamps and sends a message.
     #[inline(always)]
     pub fn send<M: Message>(&mut self, body: &M, tail: &[M::Tail]) -> Option<()> {
@@ -296,7 +310,7 @@ impl Writer {
         unsafe {
             let start = self.words.add(self.used);
             start.cast::<Header>().write(header);
-            start.add(1).write(self.clock.ticks());
+            start.add(1).write(self.stamps.next());
             if !M::IS_SHORT {
                 start.add(HEADER_WORDS).cast::<M>().write(*body);
             }

@@ -4,12 +4,17 @@
 //! glibc's allocator it so takes the blocks that the app had in its cache, and leaves the app's thread to merge thousands
 //! that are cold. That is about a tenth of what tracing costs.
 //!
+//! In a virtual machine, finding a block's page costs more than reading the block. So the first blocks are made side by
+//! side, and they are given out in the order of their addresses.
+//!
 //! Every block still comes from `malloc`. So any code may free or resize one, and recycling can begin at any moment.
 
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use cuhost_wire::prefetch_to_write;
 
@@ -20,8 +25,14 @@ use crate::process::thread;
 /// The usable bytes of glibc's three smallest blocks. An index into this is a *class*.
 const SIZES: [usize; 3] = [24, 40, 56];
 
-/// A thread takes and hands over this many blocks at once.
+/// A thread takes this many blocks at once.
 const BATCH: usize = 128;
+
+/// A thread that has freed this many of one class sorts them, and hands them over.
+const MAX_OWN: usize = 2048;
+
+/// A launch-bound PyTorch program needs about this many of each class.
+const STOCK: usize = 8192;
 
 /// Past this many of one class, blocks are really freed. A busy app's flush period needs about as many.
 const MAX_SHARED: usize = 1 << 17;
@@ -33,11 +44,22 @@ const PREFETCH_DISTANCE: usize = 3;
 /// launch must not sleep, so nobody waits for it.
 static SHARED: Mutex<[Vec<Block>; SIZES.len()]> = Mutex::new([const { Vec::new() }; _]);
 
+static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
+
 /// Memory from `malloc` that nobody uses.
 struct Block(NonNull<c_void>);
 
 // SAFETY: any thread may use or free such memory.
 unsafe impl Send for Block {}
+
+impl Block {
+    /// There are fewer than `count` if memory runs out.
+    fn make(class: usize, count: usize) -> impl Iterator<Item = Block> {
+        // SAFETY: `malloc` has no preconditions.
+        let new_block = move |_| NonNull::new(unsafe { libc::malloc(SIZES[class]) }).map(Block);
+        (0..count).map_while(new_block)
+    }
+}
 
 impl Drop for Block {
     fn drop(&mut self) {
@@ -66,7 +88,7 @@ impl SpareBlocks {
     #[inline]
     fn give(&mut self, class: usize, block: Block) {
         self.0[class].push(block);
-        if self.0[class].len() > 2 * BATCH {
+        if self.0[class].len() > MAX_OWN {
             self.hand_over(class);
         }
     }
@@ -79,15 +101,14 @@ impl SpareBlocks {
             own.extend(shared[class].drain(left..));
         }
         if own.is_empty() {
-            // SAFETY: `malloc` has no preconditions.
-            let new_block = |_| NonNull::new(unsafe { libc::malloc(SIZES[class]) }).map(Block);
-            own.extend((0..BATCH).map_while(new_block));
+            own.extend(Block::make(class, BATCH));
         }
     }
 
     /// The blocks that find no room are freed.
     #[cold]
     fn hand_over(&mut self, class: usize) {
+        self.0[class].sort_unstable_by_key(|block| block.0);
         let surplus = self.0[class].drain(BATCH..);
         if let Ok(mut shared) = SHARED.try_lock()
             && shared[class].len() < MAX_SHARED
@@ -104,6 +125,19 @@ pub fn begin() {
             && let Some(image) = image.pin()
         {
             redirect(&image);
+        }
+    }
+}
+
+/// Call this on a thread of the collector's. On one of the app's, `malloc` would fill holes all over the heap.
+pub fn stock_up() {
+    if !HAS_BEGUN.load(Relaxed) {
+        return;
+    }
+    for class in 0..SIZES.len() {
+        let blocks = Vec::from_iter(Block::make(class, STOCK));
+        if let Ok(mut shared) = SHARED.try_lock() {
+            shared[class].extend(blocks);
         }
     }
 }
@@ -129,6 +163,7 @@ fn redirect(cupti: &PinnedImage) -> Option<()> {
         cupti.redirect(free, release as *const () as usize);
         cupti.redirect(malloc, allocate as *const () as usize);
     }
+    HAS_BEGUN.store(true, Relaxed);
     Some(())
 }
 
@@ -204,11 +239,11 @@ mod tests {
     #[test]
     fn a_thread_keeps_few_blocks_however_many_it_frees() {
         let mut spares = SpareBlocks::default();
-        let blocks = Vec::from_iter((0..10 * BATCH).map_while(|_| spares.take(0)));
-        assert_eq!(blocks.len(), 10 * BATCH);
+        let blocks = Vec::from_iter((0..3 * MAX_OWN).map_while(|_| spares.take(0)));
+        assert_eq!(blocks.len(), 3 * MAX_OWN);
         for block in blocks {
             spares.give(0, block);
-            assert!(spares.0[0].len() <= 2 * BATCH);
+            assert!(spares.0[0].len() <= MAX_OWN);
         }
     }
 }

@@ -1,5 +1,8 @@
 //! The entry and exit of driver and runtime calls. Every launch passes through here.
 //!
+//! The app's own code fills the processor's caches, so each line of code that a launch passes costs it twice: once here,
+//! and once as it fetches its own again. What a plain launch doesn't need is therefore kept out of line.
+//!
 //! Each unsafe function of this file needs `data` to be that of a running callback for its call.
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -79,7 +82,7 @@ impl Tracer {
             }
             if let Some(outbox) = &mut thread.outbox {
                 // SAFETY: the callback is still running.
-                unsafe { self.send_call(outbox, plan, data) };
+                outbox.at_one_time(|outbox| unsafe { self.send_call(outbox, plan, data) });
             }
         });
     }
@@ -164,6 +167,7 @@ impl Tracer {
         operators::send_for(&launch, &mut outbox.writer)
     }
 
+    #[cold]
     unsafe fn report_entry(&self, outbox: &mut Outbox, plan: &CallPlan, data: &ApiData) {
         // A call that was open as the last window closed never showed its exit.
         let window = self.windows_opened.load(Relaxed);
@@ -193,6 +197,7 @@ impl Tracer {
     }
 
     /// A window closes at its call's entry and opens at the exit, so neither call is inside it.
+    #[cold]
     unsafe fn react_to_entry(&'static self, reaction: Reaction, data: &ApiData) {
         match reaction {
             Reaction::CloseWindow => window::close_by_trigger(self.collector),
@@ -208,6 +213,7 @@ impl Tracer {
         }
     }
 
+    #[cold]
     unsafe fn react_to_exit(
         &self,
         reaction: Reaction,
@@ -256,6 +262,7 @@ fn leave_gate(thread: &mut Thread) {
     }
 }
 
+#[cold]
 unsafe fn kernel_symbol(outbox: &mut Outbox, plan: &CallPlan, data: &ApiData) -> Option<TextId> {
     // Other calls leave the symbol undefined.
     if plan.function.work != Some(Work::Kernel) {
@@ -341,6 +348,7 @@ unsafe fn send_entry(outbox: &mut Outbox, plan: &CallPlan, data: &ApiData) -> Op
     outbox.writer.send(&entry, &outbox.bytes)
 }
 
+#[cold]
 unsafe fn report_exit(outbox: &mut Outbox, plan: &CallPlan, data: &ApiData, result: Option<u32>) {
     let function = plan.function;
     let is_this_call = |open: &OpenCall| std::ptr::eq(open.function, function);

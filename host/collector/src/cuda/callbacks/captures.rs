@@ -73,6 +73,7 @@ impl StreamCaptures {
     ///
     /// # Safety
     /// As for `takes`.
+    #[cold]
     pub unsafe fn asks_driver(&self, function: &Function, data: &ApiData) -> bool {
         // SAFETY: the caller's promise is the same.
         let stream = match unsafe { stream_of(function, data) } {

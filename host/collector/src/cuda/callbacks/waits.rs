@@ -40,6 +40,7 @@ impl Tracer {
 
     /// # Safety
     /// `data` is that of the running exit callback of `function`.
+    #[cold]
     pub(super) unsafe fn send_wait(
         &self,
         function: &Function,

@@ -164,6 +164,7 @@ impl Tracer {
         }
     }
 
+    #[cold]
     unsafe fn look_at_work(&'static self, function: &'static Function, data: &ApiData) {
         if Hold::is_on_this_thread() || !self.is_collecting.load(Relaxed) {
             return;

@@ -156,7 +156,10 @@ impl Recall {
     #[inline]
     pub fn text_id(&mut self, description: Description, writer: &mut Writer) -> Option<TextId> {
         let number = description.0 as usize;
-        writer.kept_text(&mut self.sent_texts[number], &self.texts[number])
+        let sent = &mut self.sent_texts[number];
+        // The text itself has left the caches, so it is looked at only if it must be sent.
+        let known = writer.id_of(*sent);
+        known.or_else(|| writer.kept_text(sent, &self.texts[number]))
     }
 
     /// Observes, whatever is left of the budget.
@@ -207,6 +210,7 @@ impl Recall {
         self.names.get(&launch.kernel)?.known(false)
     }
 
+    #[cold]
     fn learn(
         &mut self,
         launch: &Sighting,
@@ -260,6 +264,7 @@ impl Recall {
     }
 
     /// Observation begins only with enough of the budget for some whole steps.
+    #[cold]
     fn want_observation(&mut self, now: impl FnOnce() -> Instant) {
         self.last_novelty = self.launches;
         if self.misses_until_check > 0 {
@@ -302,6 +307,18 @@ impl Recall {
 
     #[inline]
     fn forget_if_full(&mut self) {
+        if self.places.len() >= MAX_KEYS || self.texts_are_full() {
+            self.forget();
+        }
+    }
+
+    #[inline]
+    fn texts_are_full(&self) -> bool {
+        self.text_bytes >= MAX_TEXT_BYTES || self.names.len() >= MAX_KEYS
+    }
+
+    #[cold]
+    fn forget(&mut self) {
         if self.places.len() >= MAX_KEYS {
             // Keys that were never observed are the bulk where shapes keep changing, and cost nothing to lose.
             self.places
@@ -310,7 +327,7 @@ impl Recall {
                 self.places = LoopMap::default();
             }
         }
-        if self.text_bytes >= MAX_TEXT_BYTES || self.names.len() >= MAX_KEYS {
+        if self.texts_are_full() {
             self.places = LoopMap::default();
             self.names.clear();
             self.texts.clear();
