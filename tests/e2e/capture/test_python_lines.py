@@ -1,14 +1,11 @@
 """--python-lines on a real interpreter of each version whose frames the collector reads."""
 
 import shutil
-from pathlib import Path
 
 import pytest
 
 from support import ROOT
-from support.binary import Cuhost
 from support.interpreters import interpreter
-from support.standin_fixture import Standin
 
 VERSIONS = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"]
 
@@ -51,19 +48,25 @@ def python(request):
     return interpreter(request.param)
 
 
-def test_each_launch_has_the_innermost_line_of_the_users_code(
-    cuhost: Cuhost, standin: Standin, tmp_path: Path, python: Path
-) -> None:
+@pytest.fixture
+def run_script(cuhost, standin, tmp_path, python):
+    """Gives the rows of the script's kernels, by name and line."""
     packages = tmp_path / "site-packages"
     packages.mkdir()
     (packages / "package.py").write_text(PACKAGE)
-    (tmp_path / "app.py").write_text(SCRIPT.replace("FILE_NAMES", ascii(FILE_NAMES)))
-
     env = standin.env | {"PYTHONPATH": str(packages), "STANDIN_LIBRARY": str(standin.library)}
     options = ["--python-lines", "--cupti", standin.cupti, "--plugin", "kernel_stats", "--opt", "group=name,line"]
-    report = cuhost.trace(*options, "--", python, "app.py", env=env)
 
-    assert {(row["name"], row["line"]) for row in report.rows("kernel_stats", "kernels")} == {
+    def run(script):
+        (tmp_path / "app.py").write_text(script)
+        return cuhost.trace(*options, "--", python, "app.py", env=env).rows("kernel_stats", "kernels")
+
+    return run
+
+
+def test_each_launch_has_the_innermost_line_of_the_users_code(run_script):
+    rows = run_script(SCRIPT.replace("FILE_NAMES", ascii(FILE_NAMES)))
+    assert {(row["name"], row["line"]) for row in rows} == {
         ("top_level", "app.py:3"),
         ("generator", "app.py:5"),
         ("deep", "app.py:10"),
@@ -72,6 +75,32 @@ def test_each_launch_has_the_innermost_line_of_the_users_code(
         ("nameless", "app.py:15"),
         ("package_only", "site-packages/package.py:4"),
         *((f"file_{number}", f"{name}:3") for number, name in enumerate(FILE_NAMES)),
+    }
+
+
+# Each launch differs from the one before it in as little as can be.
+NEIGHBOURS = """\
+from package import launch
+def twice():
+    launch("first")
+    launch("second")
+for source in ["launch('in_exec')", "\\nlaunch('in_file')"] * 20:
+    exec(compile(source, "made.py" if "file" in source else "<string>", "exec"))
+for name in ["one.py", "two.py"] * 20:
+    exec(compile("launch('same_code')", name, "exec"))
+for _ in range(20):
+    twice()
+"""
+
+
+def test_a_launch_never_gets_the_line_of_the_one_before(run_script):
+    assert {(row["name"], row["line"], row["calls"]) for row in run_script(NEIGHBOURS)} == {
+        ("in_exec", "app.py:6", 20),
+        ("in_file", "made.py:2", 20),
+        ("same_code", "one.py:1", 20),
+        ("same_code", "two.py:1", 20),
+        ("first", "app.py:3", 20),
+        ("second", "app.py:4", 20),
     }
 
 

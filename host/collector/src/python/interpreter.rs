@@ -1,15 +1,15 @@
 //! Finds the process's CPython, and reads the calling thread's frames.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hasher};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{env, mem, slice};
+use std::{env, iter, mem, slice};
 
 use cuhost_cpython::Owner;
 use cuhost_cpython::layout::{self, Layout, LineSource, REFERENCE_TAG, TopFrame, string_state};
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHasher};
 
 use super::Object;
 
@@ -42,12 +42,23 @@ pub(super) struct Frame {
     pub owner: Owner,
 }
 
+impl Frame {
+    /// What `exec` compiles may be freed at once, and other code take its very addresses.
+    pub fn has_a_lasting_place(self) -> bool {
+        self.owner != Owner::Nameless
+    }
+}
+
 /// What was found in a stretch of frames.
+#[derive(Clone, Copy)]
 pub(super) struct Search {
     /// The innermost of the frames with the best owner, unless all are machinery.
     pub best: Option<Frame>,
     /// The frame before which the stretch ended, if a better one may lie that way.
     pub goes_on_from: Option<Object>,
+    pub frames_read: usize,
+    /// Whether all of those have [a lasting place](Frame::has_a_lasting_place).
+    pub is_lasting: bool,
 }
 
 impl Interpreter {
@@ -109,11 +120,8 @@ impl Interpreter {
         mut find: impl FnMut(&[u8], u32) -> Option<T>,
     ) -> Option<T> {
         let mut file = Vec::new();
-        let mut address = self.top_frame();
-        for _ in 0..most {
-            if address.is_null() {
-                break;
-            }
+        // SAFETY: that is null or this thread's frame, and `find` runs no Python.
+        for address in unsafe { self.frames(self.top_frame()) }.take(most) {
             file.clear();
             // SAFETY: the thread is inside a C call, so its frames stand still and keep their code alive.
             unsafe {
@@ -124,7 +132,6 @@ impl Interpreter {
                         return found;
                     }
                 }
-                address = field(address, self.layout.frame_caller);
             }
         }
         None
@@ -173,15 +180,16 @@ impl Interpreter {
         let mut search = Search {
             best: None,
             goes_on_from: None,
+            frames_read: 0,
+            is_lasting: true,
         };
         let mut best_owner = Owner::Machinery;
-        let mut address = start;
-        for _ in 0..MAX_FRAMES {
-            if address.is_null() {
-                break;
-            }
+        // SAFETY: the caller's promise is the same.
+        for address in unsafe { self.frames(start) }.take(MAX_FRAMES) {
+            search.frames_read += 1;
             // SAFETY: the thread is inside a C call, so its frames stand still.
             let frame = unsafe { self.read_frame(address) };
+            search.is_lasting &= frame.is_none_or(Frame::has_a_lasting_place);
             if frame.is_some() && frame == end {
                 search.goes_on_from = Some(address);
                 break;
@@ -193,10 +201,46 @@ impl Interpreter {
             if best_owner == Owner::User {
                 break;
             }
-            // SAFETY: the frame is still there, and the layout is that of the running version.
-            address = unsafe { field(address, self.layout.frame_caller) };
         }
         search
+    }
+
+    /// Goes from `start` outwards.
+    ///
+    /// # Safety
+    /// `start` is null or one of the calling thread's frames, and the thread runs no Python while the result is in use.
+    #[inline]
+    pub(super) unsafe fn frames(&self, start: Object) -> impl Iterator<Item = Object> {
+        let non_null = |address: Object| Some(address).filter(|address| !address.is_null());
+        iter::successors(non_null(start), move |&address| {
+            // SAFETY: the frame is still there, and the layout is that of the running version.
+            non_null(unsafe { field(address, self.layout.frame_caller) })
+        })
+    }
+
+    /// Returns a hash of where the frames that `search` read now stand. It reads the code of its best frame alone.
+    ///
+    /// # Safety
+    /// `start` is null or one of the calling thread's frames.
+    #[inline]
+    pub(super) unsafe fn fingerprint(&self, start: Object, search: &Search) -> u64 {
+        let mut hasher = FxHasher::default();
+        // SAFETY: each is one of this thread's frames, and the layout is that of the running version.
+        unsafe {
+            // The search may have stopped for want of another frame, so that one counts too.
+            for address in self.frames(start).take(search.frames_read + 1) {
+                hasher.write_usize(address.addr());
+                hasher.write_usize(field(address, self.layout.frame_code));
+                hasher.write_usize(self.instruction_of(address));
+                if let Some(best) = search.best
+                    && best.address == address
+                    && self.code_of(address) == Some(best.code)
+                {
+                    hasher.write_u64(self.place_of(best));
+                }
+            }
+        }
+        hasher.finish()
     }
 
     /// Identifies the asyncio task that the calling thread runs, if any.

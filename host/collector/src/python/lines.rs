@@ -1,7 +1,8 @@
 //! `--python-lines`: the `file:line` of the user's Python code that is calling CUDA.
 //!
 //! A step asks hundreds of times, mostly from deep inside a model. So each thread remembers the text of each
-//! place, and the line outside each call of a module, which stands still until that call returns.
+//! place, and the line outside each call of a module, which stands still until that call returns. It also remembers its
+//! latest line, since one operator allocates and launches several times.
 
 use std::sync::RwLock;
 use std::sync::atomic::AtomicU64;
@@ -10,7 +11,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use cuhost_cpython::Owner;
 use cuhost_wire::{SentText, TextId, Writer};
 
-use super::interpreter::{Frame, Interpreter};
+use super::interpreter::{Frame, Interpreter, Search};
 use super::{Object, interpreter};
 
 const PLACE_BITS: u32 = 9;
@@ -50,6 +51,14 @@ enum Outside {
     Known(Option<Line>),
 }
 
+/// A line that holds until a frame moves, or a module's call begins or ends.
+struct Latest {
+    line: Option<Line>,
+    /// Its frames may be gone.
+    search: Search,
+    fingerprint: u64,
+}
+
 /// What one thread remembers.
 #[derive(Default)]
 pub struct Lines {
@@ -58,6 +67,7 @@ pub struct Lines {
     lent: Remembered,
     /// Outermost first.
     calls: Vec<ModuleCall>,
+    latest: Option<Latest>,
     scratch: Vec<u8>,
 }
 
@@ -85,6 +95,7 @@ impl Lines {
 
     /// Finds the call by its frame, and does not pop the last: with greenlets, a thread's calls don't end in order.
     fn end_call(&mut self, frame: Frame) {
+        self.latest = None;
         if let Some(depth) = self.calls.iter().rposition(|call| call.frame == frame) {
             self.calls.truncate(depth);
         }
@@ -95,9 +106,7 @@ impl Lines {
         let Some(interpreter) = interpreter() else {
             return Some(TextId::NONE);
         };
-        let top = interpreter.top_frame();
-        let own = self.best_line(interpreter, top, self.calls.len(), writer);
-        let own = own.ok()?;
+        let own = self.own_line(interpreter, writer).ok()?;
         // Inductor launches a compiled backward pass's kernels from nameless code.
         let may_borrow = own.is_none_or(|line| line.owner < Owner::Package);
         let lent = match may_borrow {
@@ -110,17 +119,65 @@ impl Lines {
         }
     }
 
-    /// Looks from `start` outwards, where the thread is inside the first `depth` of its calls.
+    #[inline]
+    fn own_line(
+        &mut self,
+        interpreter: &Interpreter,
+        writer: &mut Writer,
+    ) -> Result<Option<Line>, NoRoom> {
+        let top = interpreter.top_frame();
+        if top.is_null() {
+            return Ok(None);
+        }
+        if let Some(latest) = &self.latest
+            // SAFETY: that is this thread's frame.
+            && unsafe { interpreter.fingerprint(top, &latest.search) } == latest.fingerprint
+            && latest.line.is_none_or(|line| line.is_sent(writer))
+        {
+            return Ok(latest.line);
+        }
+        // SAFETY: as above.
+        unsafe { self.find_own_line(interpreter, top, writer) }
+    }
+
+    /// # Safety
+    /// `top` is the calling thread's innermost frame.
+    #[inline(never)]
+    unsafe fn find_own_line(
+        &mut self,
+        interpreter: &Interpreter,
+        top: Object,
+        writer: &mut Writer,
+    ) -> Result<Option<Line>, NoRoom> {
+        let depth = self.calls.len();
+        // SAFETY: the caller's promise is the same.
+        let search = unsafe { interpreter.best_frame(top, self.innermost_caller(depth)) };
+        let line = self.best_line(interpreter, search, depth, writer)?;
+        self.latest = None;
+        if search.is_lasting {
+            self.latest = Some(Latest {
+                line,
+                search,
+                // SAFETY: as above.
+                fingerprint: unsafe { interpreter.fingerprint(top, &search) },
+            });
+        }
+        Ok(line)
+    }
+
+    /// The frame that made the last of the thread's first `depth` calls.
+    fn innermost_caller(&self, depth: usize) -> Option<Frame> {
+        self.calls[..depth].last().map(|call| call.frame)
+    }
+
+    /// Completes a search that began inside the first `depth` of the thread's calls.
     fn best_line(
         &mut self,
         interpreter: &Interpreter,
-        start: Object,
+        search: Search,
         depth: usize,
         writer: &mut Writer,
     ) -> Result<Option<Line>, NoRoom> {
-        let end = self.calls[..depth].last().map(|call| call.frame);
-        // SAFETY: `start` is null or one of this thread's frames.
-        let search = unsafe { interpreter.best_frame(start, end) };
         if let Some(caller) = search.goes_on_from {
             let outside = self.line_outside(interpreter, caller, depth - 1, writer)?;
             let inner_owner = search.best.map(|frame| frame.owner);
@@ -145,11 +202,13 @@ impl Lines {
         writer: &mut Writer,
     ) -> Result<Option<Line>, NoRoom> {
         if let Outside::Known(line) = self.calls[depth].outside
-            && line.is_none_or(|line| writer.id_of(line.text).is_some())
+            && line.is_none_or(|line| line.is_sent(writer))
         {
             return Ok(line);
         }
-        let line = self.best_line(interpreter, caller, depth, writer)?;
+        // SAFETY: a search has just met that frame on this thread.
+        let search = unsafe { interpreter.best_frame(caller, self.innermost_caller(depth)) };
+        let line = self.best_line(interpreter, search, depth, writer)?;
         self.calls[depth].outside = Outside::Known(line);
         Ok(line)
     }
@@ -166,8 +225,7 @@ impl Lines {
         // SAFETY: the frame was found just now, on this thread.
         let key = unsafe { interpreter.place_of(frame) };
         let slot = &mut self.places[key as usize % (1 << PLACE_BITS)];
-        // What `exec` compiles may be freed at once, and other code take its very addresses.
-        if slot.holds(key, writer) && frame.owner != Owner::Nameless {
+        if slot.holds(key, writer) && frame.has_a_lasting_place() {
             return Ok(slot.text);
         }
         self.scratch.clear();
@@ -191,6 +249,12 @@ impl Lines {
             self.lent = Remembered { key, text };
         }
         Ok(Some(self.lent.text))
+    }
+}
+
+impl Line {
+    fn is_sent(self, writer: &Writer) -> bool {
+        writer.id_of(self.text).is_some()
     }
 }
 

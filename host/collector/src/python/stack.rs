@@ -1,7 +1,6 @@
 //! All of the calling thread's Python frames, for a launch's stack.
 
 use std::hash::Hasher;
-use std::iter;
 use std::sync::LazyLock;
 
 use cuhost_cpython::layout::{EntryMark, SHIM_OWNER};
@@ -74,10 +73,6 @@ pub fn named_frames() -> Vec<PythonFrame> {
 }
 
 fn frames(interpreter: &Interpreter) -> impl Iterator<Item = Object> {
-    let present = |frame: Object| Some(frame).filter(|frame| !frame.is_null());
-    let caller_of = move |&frame: &Object| {
-        // SAFETY: the thread is inside a C call, so its frames stand still.
-        present(unsafe { field(frame, interpreter.layout.frame_caller) })
-    };
-    iter::successors(present(interpreter.top_frame()), caller_of).take(MAX_FRAMES)
+    // SAFETY: that is null or this thread's frame, and the thread is inside a C call.
+    unsafe { interpreter.frames(interpreter.top_frame()) }.take(MAX_FRAMES)
 }
