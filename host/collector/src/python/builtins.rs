@@ -60,18 +60,20 @@ const BUILTINS: &[Builtin] = builtins! {
     forget_module(module: int, _reference: address) => modules::forget(module);
     enter_module(module: address, next_node: int) => modules::enter(module, next_node).unwrap_or(0);
     leave_module(next_node: int) => modules::leave(next_node);
-    push_range(label: bytes, role: int, flags: int) => ranges::push(label, role as u32, flags as u32);
+    push_range(label: bytes) => ranges::push(label);
     pop_range() => ranges::pop();
+    begin_backward(flags: int) => ranges::begin_backward(flags as u32);
+    end_backward(_arguments: address) => ranges::end_backward();
+    begin_optimizer_step(optimizer: address, flags: int) => ranges::begin_optimizer_step(optimizer, flags as u32);
+    end_optimizer_step() => ranges::end_optimizer_step();
     // This one takes what `gc.callbacks` passes.
     mark_collection(is_start: phase, generation: info) => ranges::mark_collection(is_start, generation);
     task_runs(task: int) => thread::send(&TaskRuns { task });
     task_created(task: int) => thread::send(&TaskCreated { task });
     lend_line(_arguments: address) => lines::lend();
-    take_line_back() => lines::take_back();
+    take_line_back(_arguments: address) => lines::take_back();
     enter_pass(seed: int) => operators::enter_pass(seed);
     leave_pass() => operators::leave_pass();
-    enter_backward() => operators::enter_backward();
-    leave_backward() => operators::leave_backward();
     next_node() => operators::next_node().unwrap_or(0);
     mark_step(source: int, subject: int) => watch::mark_step(source as u32, subject);
 };

@@ -5,12 +5,17 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use cuhost_wire::message::{HookPush, hook_range};
 
+use super::lines;
 use super::watch::hook_rests;
 use crate::process::thread;
 use crate::{nvtx, operators};
 
+pub fn push(label: &[u8]) {
+    push_as(label, hook_range::OTHER, 0);
+}
+
 /// `role` and `flags` are of [`hook_range`].
-pub fn push(label: &[u8], role: u32, flags: u32) {
+fn push_as(label: &[u8], role: u32, flags: u32) {
     thread::with(|thread| {
         if let Some(outbox) = &mut thread.outbox {
             // Checkpointing runs whole backward passes from inside a node.
@@ -29,6 +34,37 @@ pub fn pop() {
     thread::with(nvtx::pop_range);
 }
 
+pub fn begin_backward(flags: u32) {
+    push_as(b"autograd.backward", hook_range::BACKWARD, flags);
+    if operators::are_wanted() {
+        operators::enter_backward();
+    }
+    lines::lend();
+}
+
+pub fn end_backward() {
+    lines::take_back();
+    if operators::are_wanted() {
+        operators::leave_backward();
+    }
+    pop();
+}
+
+/// `optimizer` is its address.
+pub fn begin_optimizer_step(optimizer: u64, flags: u32) {
+    push_as(b"optimizer.step", hook_range::OPTIMIZER, flags);
+    if operators::are_wanted() {
+        operators::enter_pass(optimizer);
+    }
+}
+
+pub fn end_optimizer_step() {
+    if operators::are_wanted() {
+        operators::leave_pass();
+    }
+    pop();
+}
+
 /// Puts a range around each run of the garbage collector.
 pub fn mark_collection(is_start: bool, generation: u64) {
     /// A window may open or close during a collection. Only one runs at a time.
@@ -41,7 +77,7 @@ pub fn mark_collection(is_start: bool, generation: u64) {
     }
     if is_start {
         let label = format!("gc: generation {generation}");
-        push(label.as_bytes(), hook_range::OTHER, 0);
+        push(label.as_bytes());
     } else {
         pop();
     }

@@ -20,8 +20,7 @@ Function = Callable[..., Any]
 
 THIS_FILE = sys._getframe().f_code
 
-# The values of `hook_range` in host/wire/src/message.rs.
-OTHER, BACKWARD, OPTIMIZER = 0, 2, 3
+# The flags of `hook_range` in host/wire/src/message.rs.
 HIDES_NODES, CREATES_GRAPH, HAS_CLOSURE = 1, 2, 4
 
 task_runs = collector_builtin("task_runs")
@@ -33,7 +32,7 @@ has_started: dict[int, list[bool]] = {}
 
 def backward_flags(args: tuple[Any, ...]) -> int:
     """Takes the arguments of `_engine_run_backward`, of which the fourth is `create_graph`."""
-    hides_nodes = has_started.get(threading.get_ident(), [False])[-1]
+    hides_nodes = bool(has_started) and has_started.get(threading.get_ident(), [False])[-1]
     creates_graph = len(args) > 3 and args[3] is True
     return HIDES_NODES * hides_nodes | CREATES_GRAPH * creates_graph
 
@@ -68,7 +67,7 @@ class NodeRanges:
             self.give_way()
         has_started.setdefault(threading.get_ident(), []).append(is_free)
 
-    def end(self) -> None:
+    def end(self, _args: object) -> None:
         passes = has_started[threading.get_ident()]
         is_ours = passes.pop()
         if not passes:
@@ -115,6 +114,6 @@ def follow_tasks(wrap: Function, is_awake: ctypes.c_bool) -> None:
             task_created(id(task))
         return task
 
-    run_turn = wrap(asyncio.Handle._run, task_hook, begin_turn, functools.partial(task_runs, 0))
+    run_turn = wrap(asyncio.Handle._run, task_hook, begin_turn, lambda _: task_runs(0))
     asyncio.Handle._run = run_turn  # type: ignore[method-assign]
     asyncio.BaseEventLoop.create_task = create_and_tell  # type: ignore[method-assign]

@@ -23,7 +23,7 @@ import cuhost_operators
 import cuhost_shapes
 import cuhost_tensors
 import cuhost_watch
-from cuhost_causes import BACKWARD, HAS_CLOSURE, OPTIMIZER, OTHER
+from cuhost_causes import HAS_CLOSURE
 from cuhost_guard import Hook, collector, collector_builtin, collector_function, hide_frame, say_note
 
 Function = Callable[..., Any]
@@ -54,6 +54,11 @@ is_awake = ctypes.c_bool(True)
 
 push_range = collector_builtin("push_range")
 pop_range = collector_builtin("pop_range")
+# A pass's range comes with what operators and lines need of it, since each call from Python is dear when made once a step.
+begin_backward = collector_builtin("begin_backward")
+end_backward = collector_builtin("end_backward")
+begin_optimizer_step = collector_builtin("begin_optimizer_step")
+end_optimizer_step = collector_builtin("end_optimizer_step")
 label_module = collector_builtin("label_module")
 forget_module = collector_builtin("forget_module")
 # This returns how many calls of modules the thread is then inside, or 0 for a module that has no label.
@@ -102,7 +107,7 @@ def instrument_torch(torch: ModuleType, switches: set[str]) -> None:
         is_awake = cuhost_watch.window_flag()
         with graph_hook:
             mark_graph_replays(torch.cuda.CUDAGraph)
-    if LINES in switches:
+    if LINES in switches and RANGES not in switches:
         with Hook("backward passes for their lines"):
             replace_backward(torch, lending_line)
     if SHAPES in switches:
@@ -118,12 +123,15 @@ def instrument_torch(torch: ModuleType, switches: set[str]) -> None:
         with Hook("DataLoader"):
             add_loader_ranges(torch.utils.data.dataloader)
         with Hook("optimizers"):
-            add_optimizer_ranges(torch.optim.Optimizer, cuhost_watch.mark_optimizer_step if WATCH in switches else None)
+            mark = cuhost_watch.mark_optimizer_step if WATCH in switches else None
+            replace_optimizer_steps(torch, lambda step: with_optimizer_range(step, mark))
         with Hook("the garbage collector"):
             add_collection_ranges()
     if TENSORS in switches:
         with cuhost_tensors.hook:
             cuhost_tensors.install(torch, wrap, labelled_parts)
+            if RANGES not in switches:
+                replace_optimizer_steps(torch, counting_steps)
     if OPERATORS in switches:
         with cuhost_operators.hook:
             cuhost_operators.OperatorRanges(torch).install()
@@ -145,7 +153,7 @@ def wrap(
     with_keywords: bool = False,
     mark: Function | None = None,
 ) -> Function:
-    """Returns `function` between `begin` and `end`. `begin` gets its positional arguments, and may get the others.
+    """Returns `function` between `begin` and `end`. Both get its positional arguments, and `begin` may get the others.
 
     `mark` gets the positional arguments first, and between windows too.
     """
@@ -175,7 +183,7 @@ def wrap(
         finally:
             try:
                 if has_begun:
-                    end()
+                    end(args)
             except Exception as error:  # noqa: BLE001
                 hook.fail(error)
 
@@ -186,34 +194,24 @@ def wrap(
 
 def with_range(label: str, function: Function) -> Function:
     encoded = label.encode()
-    return wrap(function, Hook(label), lambda _: push_range(encoded, OTHER, 0), pop_range)
+    return wrap(function, Hook(label), lambda _: push_range(encoded), lambda _: pop_range())
 
 
 def with_backward_range(run_backward: Function) -> Function:
     def begin(args: tuple[Any, ...]) -> None:
-        push_range(b"autograd.backward", BACKWARD, cuhost_causes.backward_flags(args))
-        if passes is not None:
-            cuhost_shapes.enter_backward()
+        begin_backward(cuhost_causes.backward_flags(args))
 
-    def end() -> None:
-        if passes is not None:
-            cuhost_shapes.leave_backward()
-        pop_range()
-
-    return wrap(run_backward, Hook("autograd.backward"), begin, end)
+    return wrap(run_backward, Hook("autograd.backward"), begin, end_backward)
 
 
 def with_optimizer_range(step: Function, mark: Function | None) -> Function:
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
-        push_range(b"optimizer.step", OPTIMIZER, 0 if closure is None else HAS_CLOSURE)
-        if passes is not None:
-            cuhost_shapes.enter_pass(id(args[0]) if args else 0)
+        begin_optimizer_step(args[0] if args else None, 0 if closure is None else HAS_CLOSURE)
 
-    def end() -> None:
-        if passes is not None:
-            cuhost_shapes.leave_pass()
-        pop_range()
+    def end(args: tuple[Any, ...]) -> None:
+        end_optimizer_step()
+        cuhost_tensors.count_step(args)
 
     return wrap(step, Hook("optimizer.step"), begin, end, with_keywords=True, mark=mark)
 
@@ -322,21 +320,26 @@ def add_loader_ranges(loader: ModuleType) -> None:
     loader._BaseDataLoaderIter.__next__ = with_range("DataLoader.next", loader._BaseDataLoaderIter.__next__)
 
 
-def add_optimizer_ranges(optimizer: Any, mark: Function | None) -> None:
+def replace_optimizer_steps(torch: ModuleType, make_wrapper: Callable[[Function], Function]) -> None:
     """Every optimizer class passes its step through profile_hook_step, once, when it is first used."""
-    hook_step = optimizer.profile_hook_step
+    hook_step = torch.optim.Optimizer.profile_hook_step
 
     @functools.wraps(hook_step)
-    def hook_step_in_range(*args: Any, **kwargs: Any) -> Function:
-        return with_optimizer_range(hook_step(*args, **kwargs), mark)
+    def hook_and_wrap_step(*args: Any, **kwargs: Any) -> Function:
+        return make_wrapper(hook_step(*args, **kwargs))
 
-    optimizer.profile_hook_step = staticmethod(hook_step_in_range)
+    torch.optim.Optimizer.profile_hook_step = staticmethod(hook_and_wrap_step)
+
+
+def counting_steps(step: Function) -> Function:
+    return wrap(step, cuhost_tensors.hook, nothing, cuhost_tensors.count_step)
+
+
+def nothing(_args: object) -> None:
+    pass
 
 
 def mark_graph_replays(graph_class: Any) -> None:
-    def nothing(*_: object) -> None:
-        pass
-
     graph_class.replay = wrap(graph_class.replay, graph_hook, nothing, nothing, mark=cuhost_watch.mark_graph_replay)
 
 
@@ -354,7 +357,7 @@ def name_recompilations(converter: ModuleType) -> None:
             if hook.is_on and not kwargs.get("skip_logging"):
                 # A reason starts with the number of the compilation whose guard it is, as in `0/1: `.
                 guard = str(reasons[0]).partition("\n")[0].split(": ", 1)[-1] if reasons else "unknown"
-                push_range(f"torch.compile recompiles: {guard[:300]}".encode(errors="replace"), OTHER, 0)
+                push_range(f"torch.compile recompiles: {guard[:300]}".encode(errors="replace"))
                 pop_range()
         return reasons
 

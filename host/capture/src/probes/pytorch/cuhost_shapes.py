@@ -83,8 +83,6 @@ hook = Hook("PyTorch's operators for their shapes", say_note)
 
 enter_pass = collector_builtin("enter_pass")
 leave_pass = collector_builtin("leave_pass")
-enter_backward = collector_builtin("enter_backward")
-leave_backward = collector_builtin("leave_backward")
 next_node = collector_builtin("next_node")
 
 
@@ -96,9 +94,12 @@ class Passes:
 
     def enter(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         seed = 0
-        with hook, self.torch._C.DisableTorchFunction():
-            shapes = self.shapes_in([*args[1:], *kwargs.values()], depth=1)
-            seed = hash((*map(id, args[:1]), self.torch.is_grad_enabled(), *shapes))
+        try:
+            with self.torch._C.DisableTorchFunction():
+                shapes = self.shapes_in([*args[1:], *kwargs.values()], depth=1)
+            seed = hash((id(args[0]), self.torch.is_grad_enabled(), *shapes))
+        except Exception as error:  # noqa: BLE001
+            hook.fail(error)
         enter_pass(seed)
 
     def shapes_in(self, values: list[Any], depth: int) -> list[Any]:

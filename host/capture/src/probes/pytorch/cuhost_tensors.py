@@ -7,11 +7,11 @@ even a weak reference to one, since either would change what PyTorch may do with
 from __future__ import annotations
 
 import ctypes
-import functools
 import sys
 import threading
 import time
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any
@@ -61,15 +61,17 @@ class Roles:
         """State appears in the first step, and seldom later. So it is listed after steps 1, 2, 4, 8 and so on."""
         key = id(optimizer)
         if key not in self.optimizer_watchers or self.optimizer_watchers[key]() is not optimizer:
-            self.optimizer_watchers = {
-                known: ref for known, ref in self.optimizer_watchers.items() if ref() is not None
-            }
-            self.steps_taken = {known: self.steps_taken.get(known, 0) for known in self.optimizer_watchers}
-            self.optimizer_watchers[key] = weakref.ref(optimizer)
+            self.watch(optimizer)
         steps = self.steps_taken[key] = self.steps_taken.get(key, 0) + 1
         is_power_of_two = steps & (steps - 1) == 0
         if is_power_of_two:
             self.within_allowance(self.send_optimizer, optimizer)
+
+    def watch(self, optimizer: Any) -> None:
+        """It may have the id of one that is gone, so those are forgotten first."""
+        self.optimizer_watchers = {known: ref for known, ref in self.optimizer_watchers.items() if ref() is not None}
+        self.steps_taken = {known: self.steps_taken.get(known, 0) for known in self.optimizer_watchers}
+        self.optimizer_watchers[id(optimizer)] = weakref.ref(optimizer)
 
     def within_allowance(self, send_all: Callable[[Any], None], owner: Any) -> None:
         start = time.monotonic()
@@ -147,16 +149,6 @@ def install(torch: ModuleType, wrap: Function, labelled_parts: Function) -> None
     module_class = torch.nn.Module
     module_class._apply = after_outermost_call(module_class._apply, roles.list_model, wrap)
 
-    optimizer_class = torch.optim.Optimizer
-    hook_step = optimizer_class.profile_hook_step
-    count_step = roles.count_step
-
-    @functools.wraps(hook_step)
-    def hook_and_count_step(*args: Any, **kwargs: Any) -> Function:
-        return after_outermost_call(hook_step(*args, **kwargs), count_step, wrap)
-
-    optimizer_class.profile_hook_step = staticmethod(hook_and_count_step)
-
 
 def list_model(root: Any) -> None:
     """Call this before a model's first call."""
@@ -165,21 +157,30 @@ def list_model(root: Any) -> None:
             roles.list_model(root)
 
 
+def count_step(args: tuple[Any, ...]) -> None:
+    """Call this after an optimizer's step, also one that failed, with its arguments."""
+    try:
+        if roles is not None and hook.is_on and args:
+            roles.count_step(args[0])
+    except Exception as error:  # noqa: BLE001
+        hook.fail(error)
+
+
 def after_outermost_call(method: Function, action: Callable[[Any], None], wrap: Function) -> Function:
     """Gives `action` the object of each call of `method` that is not inside another, also one that failed."""
-    # For each thread, the objects of the calls that it is inside.
-    open_calls: dict[int, list[Any]] = {}
+    # For each thread, how many calls it is inside.
+    depths: Counter[int] = Counter()
 
-    def begin(args: tuple[Any, ...]) -> None:
-        open_calls.setdefault(threading.get_ident(), []).append(args[0] if args else None)
+    def begin(_args: object) -> None:
+        depths[threading.get_ident()] += 1
 
-    def end() -> None:
-        own_calls = open_calls[threading.get_ident()]
-        owner = own_calls.pop()
-        if not own_calls:
-            del open_calls[threading.get_ident()]
-            if owner is not None:
-                action(owner)
+    def end(args: tuple[Any, ...]) -> None:
+        thread = threading.get_ident()
+        depths[thread] -= 1
+        if depths[thread] == 0:
+            del depths[thread]
+            if args:
+                action(args[0])
 
     wrapped: Function = wrap(method, hook, begin, end)
     return wrapped
