@@ -11,7 +11,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use cuhost_cpython::Owner;
 use cuhost_wire::{SentText, TextId, Writer};
 
-use super::interpreter::{Frame, Interpreter, Search};
+use super::interpreter::{Frame, Interpreter};
+use super::search::Search;
 use super::{Object, interpreter};
 
 const PLACE_BITS: u32 = 9;

@@ -10,6 +10,7 @@ mod interpreter;
 mod lines;
 mod modules;
 mod ranges;
+mod search;
 mod shortcut;
 mod stack;
 mod watch;
