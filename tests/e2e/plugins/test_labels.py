@@ -79,7 +79,7 @@ def test_a_label_that_no_earlier_plugin_gives_is_refused_before_the_app_starts(c
 
 def test_labels_survive_the_spool(cuhost, standin, unruly):
     script = "repeat 10000 { kernel sgemm ns=1; kernel relu ns=1; kernel relu ns=1 }; sync"
-    slow = ["--plugin", unruly, "--opt", "effort=20000", "--max-queue", "1B", "--max-call-time", "2min"]
+    slow = ["--plugin", unruly, "--opt", "effort=200000", "--max-queue", "1B", "--max-call-time", "2min"]
     report = standin.trace(cuhost, script, *CLASSES, *slow, *BY_CLASS)
     assert report["run"]["cost"]["plugins"][1]["spooled_bytes"] > 0
     assert by_class(report, "calls") == {"matrix product": 10000, "element-wise": 20000}

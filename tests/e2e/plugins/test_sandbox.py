@@ -115,7 +115,7 @@ def test_the_app_goes_on_and_keeps_its_status(cuhost, standin, unruly):
 
 def test_a_slow_plugin_catches_up_from_the_spool_and_a_full_spool_counts_its_losses(cuhost, standin, unruly):
     script = "repeat 30000 { kernel fine ns=1 }; sync"
-    plugins = ["--plugin", "kernel_stats", "--plugin", unruly, "--opt", "effort=20000", "--max-queue", "1B"]
+    plugins = ["--plugin", "kernel_stats", "--plugin", unruly, "--opt", "effort=200000", "--max-queue", "1B"]
     spooled = standin.trace(cuhost, script, *plugins, "--max-call-time", "2min")
     assert (seen(spooled), spooled["run"]["complete"]) == ({"kernels": 30000}, True)
     assert spooled["run"]["cost"]["plugins"][1]["spooled_bytes"] > 0
