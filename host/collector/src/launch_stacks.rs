@@ -226,7 +226,7 @@ mod tests {
         for launch in 0..1 << 20 {
             by_place[launch % 8] += u32::from(stacks.chooses(0));
         }
-        let is_fair = |&count: &u32| (170..270).contains(&count);
+        let is_fair = |&count: &u32| (176..264).contains(&count);
         assert!(by_place.iter().all(is_fair), "{by_place:?}");
         assert!(stacks.chooses(1), "a new kernel is always chosen");
     }

@@ -55,7 +55,7 @@ impl Clock {
 /// A writer's clock, which can be held still.
 pub(crate) struct Stamps {
     clock: Clock,
-    /// This is `clock`, or `None` while that is held. So one test finds the usual case.
+    /// This is `clock`, or `None` while that is held.
     running: Option<Clock>,
     held_ticks: u64,
 }
@@ -71,6 +71,7 @@ impl Stamps {
 
     #[inline(always)]
     pub fn next(&self) -> u64 {
+        // The last line covers this case too, but with two tests. An NVTX range pays for each.
         if self.running == Some(Clock::Counter) {
             return Clock::Counter.ticks();
         }

@@ -91,8 +91,8 @@ impl Worker {
         }
     }
 
-    /// Usually the app is still busy starting CUDA, so this delays nothing. A process that waits
-    /// for a late attach doesn't pay for the memory until then.
+    /// Readies the queue's first pages, and CUPTI's first small blocks. Usually the app is still busy starting CUDA,
+    /// so this delays nothing. A process that waits for a late attach doesn't pay for the memory until then.
     fn prefault_if_attached(&mut self) {
         let is_attached = self.collector.tracer.get().is_some_and(Tracer::is_usable);
         if is_attached && !self.has_prefaulted {

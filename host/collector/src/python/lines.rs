@@ -55,7 +55,7 @@ enum Outside {
 /// A line that holds until a frame moves, or a module's call begins or ends.
 struct Latest {
     line: Option<Line>,
-    /// Its frames may be gone.
+    /// Says which frames the fingerprint covers. They may be gone by now.
     search: Search,
     fingerprint: u64,
 }

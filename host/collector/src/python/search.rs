@@ -93,6 +93,8 @@ impl Interpreter {
                 hasher.write_usize(address.addr());
                 hasher.write_usize(field(address, self.layout.frame_code));
                 hasher.write_usize(self.instruction_of(address));
+                // New code may have taken the addresses of the best frame's, and only its place shows that. The
+                // remembered code may be freed, so it is read only where this frame runs it now.
                 if let Some(best) = search.best
                     && best.address == address
                     && self.code_of(address) == Some(best.code)

@@ -54,7 +54,7 @@ is_awake = ctypes.c_bool(True)
 
 push_range = collector_builtin("push_range")
 pop_range = collector_builtin("pop_range")
-# A pass's range comes with what operators and lines need of it, since each call from Python is dear when made once a step.
+# These four do a pass's range, operators and lines in one call. Code that runs once a step has left the caches, and is slow.
 begin_backward = collector_builtin("begin_backward")
 end_backward = collector_builtin("end_backward")
 begin_optimizer_step = collector_builtin("begin_optimizer_step")

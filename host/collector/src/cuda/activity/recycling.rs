@@ -31,7 +31,7 @@ const BATCH: usize = 128;
 /// A thread that has freed this many of one class sorts them, and hands them over.
 const MAX_OWN: usize = 2048;
 
-/// A launch-bound PyTorch program needs about this many of each class.
+/// How many of each class are made at the start. That covers two flush periods at 40,000 launches a second.
 const STOCK: usize = 8192;
 
 /// Past this many of one class, blocks are really freed. A busy app's flush period needs about as many.
@@ -44,6 +44,7 @@ const PREFETCH_DISTANCE: usize = 3;
 /// launch must not sleep, so nobody waits for it.
 static SHARED: Mutex<[Vec<Block>; SIZES.len()]> = Mutex::new([const { Vec::new() }; _]);
 
+/// Stays false under another allocator, where a stock would never be used.
 static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
 
 /// Memory from `malloc` that nobody uses.

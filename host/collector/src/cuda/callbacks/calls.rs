@@ -1,7 +1,7 @@
 //! The entry and exit of driver and runtime calls. Every launch passes through here.
 //!
-//! The app's own code fills the processor's caches, so each line of code that a launch passes costs it twice: once here,
-//! and once as it fetches its own again. What a plain launch doesn't need is therefore kept out of line.
+//! Code that runs here pushes the app's own code out of the processor's caches. So the functions that a plain launch
+//! doesn't need are `#[cold]`, even those that some options call for every launch.
 //!
 //! Each unsafe function of this file needs `data` to be that of a running callback for its call.
 
