@@ -22,6 +22,9 @@ class Projects:
         self.cuhost = cuhost
         programs = [str(cuhost.path.parent), str(ROOT / ".tools/go/bin"), os.environ["PATH"]]
         self.cuhost.env |= {"CARGO_TARGET_DIR": str(CARGO_OUTPUT), "PATH": os.pathsep.join(programs)}
+        # A new project has no lock file, so online it would take whatever the registry lists at that moment. Building
+        # the workspace has already fetched the SDK's dependencies, at their locked versions.
+        self.cuhost.env["CARGO_NET_OFFLINE"] = "true"
 
     def once(self, name, make):
         """The folder `name`, after `make(folder)` has filled it."""
