@@ -3,9 +3,12 @@
 //! Where the host has found a loop, it labels all work with its step and phase. Work without a label goes to
 //! [`Stretches`], which makes a rougher split of its own. That split is used only if no work had a label.
 
+use std::collections::BTreeMap;
+
 use crate::by_id::ById;
 use crate::doubt::Doubt;
 use crate::ledger::Ledger;
+use crate::step_count::StepCount;
 use crate::steps::Phase;
 use crate::stretches::Stretches;
 use crate::work::Work;
@@ -69,13 +72,12 @@ impl Phases {
     }
 }
 
-/// How many steps of one process have had work on the GPU.
-#[derive(Clone, Copy, Default)]
-struct StepCount {
+/// How far one process has come.
+#[derive(Default)]
+struct Progress {
     main_loop: Option<u32>,
     highest_number: Option<u64>,
-    steady: u64,
-    irregular: u64,
+    steps: StepCount,
 }
 
 /// All that counting a step goes by.
@@ -94,7 +96,7 @@ pub struct Accounts {
     labelled: Phases,
     has_loop: bool,
     /// By process id.
-    step_counts: ById<u64, StepCount>,
+    progress: ById<u64, Progress>,
     latest_step: Option<StepOfWork>,
 }
 
@@ -144,26 +146,35 @@ impl Accounts {
     #[inline(never)]
     fn count_other_step(&mut self, work: &Work, phase: Phase, main_loop: Option<u32>) {
         self.has_loop = true;
-        let count = self.step_counts.entry(work.origin.process);
-        if count.main_loop.is_some() && main_loop.is_some() && count.main_loop != main_loop {
-            // A later loop has taken the place of the main one, which has turned out to be start-up.
-            *count = StepCount::default();
-            for phase in [Phase::Steady, Phase::Outlier, Phase::Recompilation] {
-                let ledger = std::mem::take(self.labelled.get_mut(phase));
-                self.labelled.start_up.merge(&ledger);
-            }
+        let earlier_loop = self.progress.entry(work.origin.process).main_loop;
+        if earlier_loop.is_some() && main_loop.is_some() && earlier_loop != main_loop {
+            self.demote_loop();
+            *self.progress.entry(work.origin.process) = Progress::default();
         }
-        count.main_loop = main_loop.or(count.main_loop);
+        let progress = self.progress.entry(work.origin.process);
+        progress.main_loop = main_loop.or(progress.main_loop);
 
         // With several streams, a step's last work may start after the next step's first.
-        if work.origin.step <= count.highest_number {
+        if work.origin.step <= progress.highest_number {
             return;
         }
-        count.highest_number = work.origin.step;
+        progress.highest_number = work.origin.step;
         if phase == Phase::Steady {
-            count.steady += 1;
+            progress.steps.add_steady(work.start);
         } else if phase.is_irregular() {
-            count.irregular += 1;
+            progress.steps.irregular += 1;
+        }
+    }
+
+    /// A later loop has taken the place of the main one, which has turned out to be start-up.
+    fn demote_loop(&mut self) {
+        for phase in [Phase::Steady, Phase::Outlier, Phase::Recompilation] {
+            let ledger = std::mem::take(self.labelled.get_mut(phase));
+            self.labelled.start_up.merge(&ledger);
+        }
+        // Those ledgers held the steps of every process.
+        for progress in self.progress.values_mut() {
+            progress.steps = StepCount::default();
         }
     }
 
@@ -176,12 +187,11 @@ impl Accounts {
         let mut phases = self.labelled.clone();
         phases.start_up.merge(&unlabelled.whole_run());
 
-        // Processes that share a GPU step side by side, so their counts don't add up.
-        let counts = self.step_counts.iter().map(|(_, count)| count);
-        if let Some(count) = counts.max_by_key(|count| count.steady) {
-            phases.steady.steps = count.steady;
-            phases.outlier.steps = count.irregular;
-        }
+        let by_id = BTreeMap::from_iter(self.progress.iter());
+        let of_processes = by_id.into_values().map(|progress| &progress.steps);
+        let count = StepCount::of_gpu(of_processes.collect());
+        phases.steady.steps = count.steady;
+        phases.outlier.steps = count.irregular;
         phases
     }
 }

@@ -78,6 +78,7 @@ mod savings;
 mod selection;
 mod settings;
 mod slow_start;
+mod step_count;
 mod step_modules;
 mod step_parts;
 mod steps;

@@ -78,7 +78,7 @@ impl Plugin for StepStats {
     fn report(&self, report: &mut Report) {
         let processes = tables::in_order(&self.processes);
         tables::steps(report, &processes, &self.busy.medians());
-        tables::phases(report, processes.first().map(|first| first.steps));
+        tables::phases(report, &processes);
         tables::outliers(report, &processes);
         // These are too large to build for each of the reports that the host saves on the way.
         if self.has_finished

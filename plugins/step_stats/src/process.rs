@@ -1,6 +1,7 @@
 //! What one process's `step` rows add up to.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use cuhost_sdk::events::{Phase, Step};
 use cuhost_sdk::prelude::*;
@@ -129,6 +130,14 @@ pub struct PhaseTotals {
     pub total_ns: u64,
 }
 
+impl PhaseTotals {
+    pub fn add(&mut self, other: PhaseTotals) {
+        self.stretches += other.stretches;
+        self.steps += other.steps;
+        self.total_ns = self.total_ns.saturating_add(other.total_ns);
+    }
+}
+
 /// A step of unusual length, or an interlude.
 #[derive(Clone, Copy)]
 pub struct Outlier {
@@ -148,6 +157,8 @@ pub struct ProcessSteps {
     pub phases: BTreeMap<u32, PhaseTotals>,
     /// The longest first.
     pub outliers: Vec<Outlier>,
+    /// From its first CUDA call to the end of its last step.
+    pub span: Range<u64>,
     latest_step: Option<u64>,
     /// The loop of that step.
     running: Option<u32>,
@@ -163,10 +174,18 @@ impl ProcessSteps {
 
     /// Returns the number of the loop, where the row is one of its steady turns.
     pub fn add(&mut self, row: Step) -> Option<u32> {
+        if self.phases.is_empty() {
+            self.span.start = row.start();
+        }
+        if row.number().is_some() {
+            self.span.end = row.finished();
+        }
         let totals = self.phases.entry(row.phase().0).or_default();
-        totals.stretches += 1;
-        totals.steps += u64::from(row.number().is_some());
-        totals.total_ns = totals.total_ns.saturating_add(row.duration());
+        totals.add(PhaseTotals {
+            stretches: 1,
+            steps: u64::from(row.number().is_some()),
+            total_ns: row.duration(),
+        });
 
         let steady_in = self.add_turn(row);
         self.is_warm |= row.phase() == Phase::STEADY;

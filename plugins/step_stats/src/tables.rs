@@ -7,7 +7,7 @@ use cuhost_sdk::events::Phase;
 use cuhost_sdk::prelude::*;
 
 use crate::busy::Medians;
-use crate::process::{Loop, MAX_OUTLIERS, ProcessSteps, Turns};
+use crate::process::{Loop, MAX_OUTLIERS, PhaseTotals, ProcessSteps, Turns};
 
 /// [`Durations`] rounds its quantiles once it has more values than this, by up to this part.
 const EXACT_VALUES: u64 = 256;
@@ -171,8 +171,23 @@ pub fn median_interval(durations: &Durations) -> Option<[u64; 2]> {
     Some([low - low / ROUNDING, high.saturating_add(high / ROUNDING)])
 }
 
-/// Those of the first process, since the ranks of a job go through them together.
-pub fn phases(report: &mut Report, process: Option<&ProcessSteps>) {
+/// The processes whose phases are the run's. That is the first one, since the ranks of a job go through them together.
+/// But where the processes of its rank follow each other, as in a sweep or after a restart, it is all of those.
+fn making_the_run<'a>(processes: &[Looping<'a>]) -> Vec<&'a ProcessSteps> {
+    let Some(first) = processes.first() else {
+        return Vec::new();
+    };
+    let mut of_rank = Vec::from_iter(processes.iter().map(|process| process.steps));
+    of_rank.retain(|process| process.rank == first.steps.rank);
+    of_rank.sort_by_key(|process| process.span.start);
+    if of_rank.is_sorted_by(|earlier, later| earlier.span.end <= later.span.start) {
+        of_rank
+    } else {
+        vec![first.steps]
+    }
+}
+
+pub fn phases(report: &mut Report, processes: &[Looping]) {
     let columns = [
         Column::key("phase"),
         Column::count("count"),
@@ -181,15 +196,14 @@ pub fn phases(report: &mut Report, process: Option<&ProcessSteps>) {
         Column::measure("share", Unit::Ratio),
     ];
     let table = report.table("phases", columns);
-    let Some(process) = process else {
-        return;
-    };
-    let run_ns: f64 = process
-        .phases
-        .values()
-        .map(|totals| totals.total_ns as f64)
-        .sum();
-    for (&phase, totals) in &process.phases {
+    let mut phases = BTreeMap::<u32, PhaseTotals>::new();
+    for process in making_the_run(processes) {
+        for (&phase, &totals) in &process.phases {
+            phases.entry(phase).or_default().add(totals);
+        }
+    }
+    let run_ns: f64 = phases.values().map(|totals| totals.total_ns as f64).sum();
+    for (&phase, totals) in &phases {
         let share = totals.total_ns as f64 / run_ns.max(1.0);
         table.row(cells![
             Phase(phase).to_string(),

@@ -6,6 +6,7 @@
 //! ```
 
 mod finished;
+mod job_steps;
 mod names;
 mod near;
 mod outside;
@@ -262,9 +263,9 @@ impl View {
         finished.next_batch()
     }
 
-    /// Under `--step`, how many steps have been kept, in the process that has the most.
+    /// Under `--step`, how many of the job's steps have been kept.
     pub fn steps(&self) -> Option<u64> {
-        self.chosen.as_ref().map(ChosenSteps::kept)
+        self.chosen.as_ref().map(ChosenSteps::kept_of_job)
     }
 
     /// What the user should know of how the options were applied.

@@ -11,6 +11,7 @@ use cuhost_events::kinds::step;
 use cuhost_events::{Batch, Row, Table};
 use cuhost_steps::{NamedRanges, StepFinder};
 
+use super::job_steps::JobSteps;
 use super::period::{Period, time_columns};
 use super::ranges::{InRanges, RangeSteps};
 
@@ -97,6 +98,7 @@ pub(super) struct ChosenSteps {
     ranges: RangeSteps,
     /// The processes whose steps are the found ones.
     found: BTreeMap<u64, FoundSteps>,
+    job: JobSteps,
 }
 
 /// What is chosen in one batch.
@@ -111,12 +113,14 @@ impl ChosenSteps {
         ChosenSteps {
             ranges: RangeSteps::new(&choice.glob),
             found: BTreeMap::new(),
+            job: JobSteps::default(),
             choice,
         }
     }
 
     /// `batch` is the one that `finder` has just given.
     pub fn select(&mut self, batch: &Batch, finder: &StepFinder) -> InSteps<'_> {
+        self.job.learn(batch);
         let mut step_rows = Vec::new();
         for row in batch.each_row(step::KIND) {
             let is_chosen = self.take_step_row(row, finder);
@@ -150,16 +154,25 @@ impl ChosenSteps {
         found.take(row, &self.choice)
     }
 
-    fn tallies(&self) -> impl Iterator<Item = Tally> {
+    fn tallies_by_process(&self) -> BTreeMap<u64, Tally> {
         let mut by_process = self.ranges.tallies();
         for (&process, found) in &self.found {
             by_process.insert(process, found.tally);
         }
-        by_process.into_values()
+        by_process
+    }
+
+    fn tallies(&self) -> impl Iterator<Item = Tally> {
+        self.tallies_by_process().into_values()
+    }
+
+    pub fn kept_of_job(&self) -> u64 {
+        let tallies = self.tallies_by_process().into_iter();
+        self.job.count(tallies.map(|(id, tally)| (id, tally.kept)))
     }
 
     /// How many steps have been kept, in the process that has the most.
-    pub fn kept(&self) -> u64 {
+    fn kept(&self) -> u64 {
         self.tallies().map(|tally| tally.kept).max().unwrap_or(0)
     }
 

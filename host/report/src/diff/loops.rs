@@ -2,40 +2,10 @@
 
 use std::collections::HashSet;
 
-use serde::Serialize;
-
+use super::main_loop::is_like;
 use super::pairing::lasting_name;
-use super::{KERNEL_STATS, Sides};
-use crate::units::{counted, duration};
-use crate::{Cell, NamedRow, Report, sentences};
-
-pub const STEP_STATS: &str = "step_stats";
-
-/// Two counts or times are alike where the larger is less than this multiple of the smaller.
-const ALIKE: f64 = 1.4;
-
-/// What step_stats says about a run's main loop.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct MainLoop {
-    pub found_by: String,
-    pub steps: u64,
-    pub steady_steps: u64,
-    /// How often the loop was held up, by a step of unusual length or a pause between steps.
-    pub outliers: u64,
-    pub p50_ns: f64,
-    pub p95_ns: f64,
-    /// The ends of a 95% interval for the median.
-    pub p50_low_ns: f64,
-    pub p50_high_ns: f64,
-    /// The time for each step with the outliers included, but not the warm-up.
-    pub mean_ns: f64,
-    pub steady_mean_ns: f64,
-    pub steady_stddev_ns: f64,
-    /// The part of that deviation which lasts for many steps, and so does not average out.
-    pub drift_ns: f64,
-    /// How long the GPU works in a median step.
-    pub gpu_busy_ns: f64,
-}
+use super::{KERNEL_STATS, MainLoop, Sides};
+use crate::{Cell, Report, sentences};
 
 /// The main loops of two runs.
 #[derive(Clone, Debug, PartialEq)]
@@ -44,7 +14,8 @@ pub enum Loops {
     Absent,
     /// The first run was too short, or never settled. That the second does is no regression.
     OnlyAfter,
-    Comparable(Box<Sides<MainLoop>>),
+    /// Each run has one for each of its processes with steps, and so at least one. Ranks count as one process.
+    Comparable(Sides<Vec<MainLoop>>),
     /// The steps can't be compared, for this reason.
     Incomparable(String),
 }
@@ -57,13 +28,13 @@ impl Loops {
                 return Loops::Incomparable(format!("in {side}, {failure}"));
             }
         }
-        let found = surveys.map(|survey| slowest_main_loop(survey));
-        let loops = match (found.before, found.after) {
-            (None, None) => return Loops::Absent,
-            (Some(_), None) => return Loops::Incomparable("only BEFORE has steady steps".into()),
-            (None, Some(_)) => return Loops::OnlyAfter,
-            (Some(before), Some(after)) => Sides { before, after },
-        };
+        let loops = surveys.map(|survey| MainLoop::of_slowest_ranks(survey));
+        match (loops.before.is_empty(), loops.after.is_empty()) {
+            (true, true) => return Loops::Absent,
+            (false, true) => return Loops::Incomparable("only BEFORE has steady steps".into()),
+            (true, false) => return Loops::OnlyAfter,
+            (false, false) => {}
+        }
 
         // Such a kernel might be any part of a step, or far longer than the whole loop.
         for (side, survey) in surveys.named() {
@@ -71,13 +42,13 @@ impl Loops {
                 return Loops::Incomparable(format!("{side} has kernels with no times"));
             }
         }
-        if are_different_loops(&loops, surveys) {
-            let Sides { before, after } = loops.map(MainLoop::describe);
+        if let Some(pair) = pair_up(&loops).find(|pair| are_different_loops(pair, surveys)) {
+            let Sides { before, after } = pair.map(MainLoop::describe);
             return Loops::Incomparable(format!(
                 "the runs' loops are not the same one, since BEFORE has {before} and AFTER has {after}"
             ));
         }
-        Loops::Comparable(Box::new(loops))
+        Loops::Comparable(loops)
     }
 
     /// Whether these loops turn once for each of the ranges that the user has named as steps.
@@ -85,53 +56,33 @@ impl Loops {
         let Loops::Comparable(loops) = self else {
             return false;
         };
-        let matches = |found: &MainLoop, survey: &Report| {
-            is_like(found.steps as f64, survey.run.steps.unwrap_or(0) as f64)
+        // The job has as many steps as one process, or as all of them if they follow each other.
+        let matches = |loops: &[MainLoop], survey: &Report| {
+            let is_like_named =
+                |steps: u64| is_like(steps as f64, survey.run.steps.unwrap_or(0) as f64);
+            let mut counts = loops.iter().map(|found| found.steps);
+            is_like_named(counts.clone().sum()) || counts.any(is_like_named)
         };
         matches(&loops.before, surveys.before) && matches(&loops.after, surveys.after)
     }
 }
 
-impl MainLoop {
-    /// Gives `None` where the run has no steady steps.
-    pub fn of(report: &Report) -> Option<MainLoop> {
-        MainLoop::in_row(report.table(STEP_STATS, "steps")?.named_rows().next()?)
-    }
-
-    fn in_row(row: NamedRow) -> Option<MainLoop> {
-        let p50_ns = row.number("p50_ns")?;
-        let steady_mean_ns = row.number("steady_mean_ns")?;
-        let found = MainLoop {
-            found_by: row.cell("found_by")?.to_string(),
-            steps: row.number("steps")? as u64,
-            steady_steps: row.number("steady_steps")? as u64,
-            outliers: row.number("outliers")? as u64,
-            p50_ns,
-            p95_ns: row.number("p95_ns").unwrap_or(p50_ns),
-            p50_low_ns: row.number("p50_low_ns").unwrap_or(p50_ns),
-            p50_high_ns: row.number("p50_high_ns").unwrap_or(p50_ns),
-            mean_ns: row.number("mean_ns").unwrap_or(steady_mean_ns),
-            steady_mean_ns,
-            steady_stddev_ns: row.number("steady_stddev_ns").unwrap_or(0.0),
-            drift_ns: row.number("drift_ns").unwrap_or(0.0),
-            gpu_busy_ns: row.number("gpu_busy_ns").unwrap_or(0.0),
-        };
-        (found.steady_steps > 0 && found.p50_ns > 0.0).then_some(found)
-    }
-
-    /// Whether outliers add a tenth or more to the mean step.
-    pub fn is_held_up(&self) -> bool {
-        self.mean_ns >= self.steady_mean_ns * 1.1
-    }
-
-    fn describe(&self) -> String {
-        let steps = counted(self.steps, "step", "steps");
-        format!(
-            "{steps} of {} (found by {})",
-            duration(self.p50_ns),
-            self.found_by
-        )
-    }
+/// Nothing tells which process of one run is which of the other, so they pair up in the order of their step times. A
+/// pair can then only regress if some process did. Where their numbers differ, only the first ones pair up.
+pub(super) fn pair_up(
+    loops: &Sides<Vec<MainLoop>>,
+) -> impl Iterator<Item = Sides<MainLoop>> + use<> {
+    let can_all_pair = loops.before.len() == loops.after.len();
+    let in_order = loops.map(|loops| {
+        let mut in_order = loops.clone();
+        if !can_all_pair {
+            in_order.truncate(1);
+        }
+        in_order.sort_by(|one, other| one.mean_ns.total_cmp(&other.mean_ns));
+        in_order
+    });
+    let pairs = in_order.before.into_iter().zip(in_order.after);
+    pairs.map(|(before, after)| Sides { before, after })
 }
 
 /// Runs may differ in length, and their steps in any way, since that is what is being judged. But
@@ -150,26 +101,6 @@ fn are_different_loops(loops: &Sides<MainLoop>, surveys: Sides<&Report>) -> bool
 
 fn are_alike(values: Sides<f64>) -> bool {
     is_like(values.before, values.after)
-}
-
-fn is_like(one: f64, other: f64) -> bool {
-    one.max(other) <= one.min(other) * ALIKE
-}
-
-/// The main loop of the slowest rank, which is the one that a job waits for.
-fn slowest_main_loop(survey: &Report) -> Option<MainLoop> {
-    let mut slowest = MainLoop::of(survey)?;
-    let steps = slowest.steps as f64;
-    for row in survey.table(STEP_STATS, "steps")?.named_rows() {
-        if row.cell("loop")?.to_string() == "main"
-            && let Some(found) = MainLoop::in_row(row)
-            && is_like(found.steps as f64, steps)
-            && found.mean_ns > slowest.mean_ns
-        {
-            slowest = found;
-        }
-    }
-    Some(slowest)
 }
 
 fn kernel_cells<'a>(survey: &'a Report, column: &str) -> Vec<&'a Cell> {

@@ -4,6 +4,7 @@
 mod change;
 mod json;
 mod loops;
+mod main_loop;
 mod mix;
 mod options;
 mod other_kernels;
@@ -17,7 +18,9 @@ mod table;
 mod wording;
 
 pub use change::{Change, Sides, Verdict};
-pub use loops::{Loops, MainLoop, STEP_STATS};
+pub use loops::Loops;
+pub(crate) use main_loop::differing_medians;
+pub use main_loop::{MainLoop, STEP_STATS};
 pub use options::{DiffOptions, Percent};
 pub use render::{DiffFormat, render};
 pub use steps::{StepChange, StepDiff};
@@ -40,6 +43,8 @@ pub struct Diff {
     pub plugin_failed: bool,
     /// This is `None` where the runs have no steps that can be compared.
     pub step: Option<StepDiff>,
+    /// The loops of each run's processes, of which `step` has one.
+    loops: Sides<Vec<MainLoop>>,
     /// Whether the runs were compared whole, because only the second has steady steps.
     gained_steps: bool,
     pub tables: Vec<TableDiff>,
@@ -92,10 +97,12 @@ impl Diff {
         let mut problems = problems::of_reports(reports, options);
         problems.extend(tables.iter().filter_map(problems::unknown_rows));
         let mut step = None;
+        let mut comparable = Sides::default();
         match loops {
             Loops::Absent | Loops::OnlyAfter => {}
             Loops::Comparable(loops) => {
-                step = Some(StepDiff::new(loops, options.threshold().fraction()));
+                step = StepDiff::of_worst_process(loops, options.threshold().fraction());
+                comparable = loops.clone();
             }
             Loops::Incomparable(reason) => problems.push(format!(
                 "the step times can't be compared: {reason}. Name the steps with --step, \
@@ -116,6 +123,7 @@ impl Diff {
             problems,
             plugin_failed: plugins.any(|plugin| sentences::failure(plugin).is_some()),
             step,
+            loops: comparable,
             gained_steps: *loops == Loops::OnlyAfter,
             tables: Vec::new(),
             runs: None,
@@ -144,6 +152,12 @@ impl Diff {
             table.outweigh_regressions();
         }
         self.tables.push(table);
+    }
+
+    /// Whether a process's steps can stand for those of the others, in both runs.
+    fn has_one_kind_of_step(&self) -> bool {
+        let medians = self.loops.map(|loops| differing_medians(loops));
+        medians.before.is_none() && medians.after.is_none()
     }
 
     /// The regressions in the tables.

@@ -54,7 +54,9 @@ pub(super) fn render(diff: &Diff) -> String {
     let comparisons = Vec::from_iter(diff.tables.iter().flat_map(comparison_tables));
     let mut tables = Vec::new();
     let mut accounts = Vec::new();
-    if let (Some(step), Some(runs)) = (&diff.step, &diff.runs) {
+    // These are of the first process, and `step` may be of another.
+    let runs = diff.runs.as_ref().filter(|_| diff.has_one_kind_of_step());
+    if let (Some(step), Some(runs)) = (&diff.step, runs) {
         for (group, run) in [&runs.before, &runs.after].into_iter().enumerate() {
             let times = run.table(STEP_STATS, "step_times");
             tables.extend(times.map(|table| NamedTable { group, table }));

@@ -10,6 +10,7 @@
 use serde::Serialize;
 
 use super::change::relative_change;
+use super::loops::pair_up;
 use super::{MainLoop, Sides, Verdict};
 use crate::Worse;
 
@@ -142,6 +143,18 @@ impl StepDiff {
             before: loops.before.clone(),
             after: loops.after.clone(),
         }
+    }
+
+    /// Compares each process's steps, and gives the comparison with the worst verdict.
+    pub(super) fn of_worst_process(
+        loops: &Sides<Vec<MainLoop>>,
+        threshold: f64,
+    ) -> Option<StepDiff> {
+        let diffs = pair_up(loops).map(|pair| StepDiff::new(&pair, threshold));
+        diffs.min_by(|one, other| {
+            let by_change = other.mean.change.total_cmp(&one.mean.change);
+            one.verdict.cmp(&other.verdict).then(by_change)
+        })
     }
 
     /// Whether the step got faster by more than the noise, though perhaps by less than the threshold.

@@ -1,6 +1,6 @@
 //! The sentences about a comparison that every format shares. They are safe for a terminal.
 
-use super::{Change, Diff, StepChange, StepDiff, TableDiff, Verdict};
+use super::{Change, Diff, Sides, StepChange, StepDiff, TableDiff, Verdict};
 use crate::units::{self, counted};
 use crate::{Unit, names, plain, sentences};
 
@@ -37,7 +37,7 @@ impl Diff {
         format!("nothing got worse by more than {threshold}")
     }
 
-    /// What got worse without failing the check, and why it didn't.
+    /// What got worse without failing the check and why it didn't, and what else bears on the result.
     pub fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
         if let Some((figure, slowdown)) = self.noisy_slowdown() {
@@ -56,6 +56,7 @@ impl Diff {
         if self.gained_steps {
             notes.push("only AFTER has steady steps, so the runs were compared whole".to_owned());
         }
+        notes.extend(self.note_on_processes());
         let excuses = [
             (
                 Verdict::Noisy,
@@ -81,6 +82,23 @@ impl Diff {
             }
         }
         notes
+    }
+
+    /// Whose step time is given, where that is not plain.
+    fn note_on_processes(&self) -> Option<String> {
+        let Sides { before, after } = self.loops.map(Vec::len);
+        if before != after {
+            let before = counted(before as u64, "process", "processes");
+            Some(format!(
+                "BEFORE has {before} with steps and AFTER has {after}, so only the step time of the first was compared"
+            ))
+        } else if self.has_one_kind_of_step() {
+            None
+        } else {
+            Some(format!(
+                "the steps of {before} processes were compared, and the step time is of the one with the worst verdict"
+            ))
+        }
     }
 
     /// What was compared.

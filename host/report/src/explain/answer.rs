@@ -1,6 +1,7 @@
 //! The words of an explanation, which every format shares. They are not yet escaped.
 
 use super::breakdown::Breakdown;
+use super::mixed_steps::MixedSteps;
 use super::next_command::GO_DEEPER;
 use super::{STEP_STATS, ranks};
 use crate::grid::Grid;
@@ -38,6 +39,8 @@ pub(crate) struct Answer {
     /// For a job of several ranks, which of them lags.
     pub opening: Option<String>,
     pub headline: String,
+    /// What a saving is a share of.
+    pub mean_step_ns: Option<f64>,
     /// How the steps were found, and what else the run's time went to.
     pub basis: Vec<String>,
     pub breakdown: Option<Grid>,
@@ -60,7 +63,17 @@ impl Answer {
     pub fn new(report: &Report, explanation: &Explanation) -> Answer {
         let main_loop = MainLoop::of(report);
         let breakdown = Breakdown::of(report);
-        let step_ns = main_loop.as_ref().map(|main_loop| main_loop.mean_ns);
+        let mix = MixedSteps::of(report);
+        let step_time = match &mix {
+            Some(mix) => Some(mix.step_time()),
+            None => main_loop
+                .as_ref()
+                .map(|main_loop| duration(main_loop.p50_ns)),
+        };
+        let mean_step_ns = match (&mix, &breakdown) {
+            (Some(_), Some(breakdown)) => Some(breakdown.total_ns()),
+            _ => main_loop.as_ref().map(|main_loop| main_loop.mean_ns),
+        };
 
         let notes_begin = explanation
             .findings
@@ -77,9 +90,12 @@ impl Answer {
         };
         Answer {
             opening: ranks::opening(report, &explanation.findings, is_sure),
-            headline: headline(main_loop.as_ref(), breakdown.as_ref(), is_sure),
-            basis: basis(report, main_loop.as_ref()),
-            advice: advice.map(|ranked| Advice::new(ranked, step_ns)).collect(),
+            headline: headline(step_time, breakdown.as_ref(), is_sure),
+            mean_step_ns,
+            basis: basis(report, main_loop.as_ref(), mix.as_ref()),
+            advice: advice
+                .map(|ranked| Advice::new(ranked, mean_step_ns))
+                .collect(),
             about_advice: about_advice(warnings.len(), notes, breakdown.as_ref(), is_sure),
             breakdown: breakdown.map(|breakdown| breakdown.grid(title, is_sure)),
             caveats: caveats(report, notes),
@@ -91,20 +107,19 @@ fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }
 
-fn headline(main_loop: Option<&MainLoop>, breakdown: Option<&Breakdown>, is_sure: bool) -> String {
+fn headline(step_time: Option<String>, breakdown: Option<&Breakdown>, is_sure: bool) -> String {
     let caveat = if is_sure {
         ""
     } else {
         ", as far as could be seen"
     };
-    match (main_loop, breakdown) {
-        (Some(main_loop), Some(breakdown)) => format!(
-            "A step takes {}, and the GPU{} works for {} of it{caveat}.",
-            duration(main_loop.p50_ns),
+    match (step_time, breakdown) {
+        (Some(step_time), Some(breakdown)) => format!(
+            "A step takes {step_time}, and the GPU{} works for {} of it{caveat}.",
             breakdown.on_rank(),
             percent(1.0 - breakdown.idle_share())
         ),
-        (Some(main_loop), None) => format!("A step takes {}.", duration(main_loop.p50_ns)),
+        (Some(step_time), None) => format!("A step takes {step_time}."),
         (None, Some(breakdown)) => format!(
             "No steady steps were found. The GPU's work spans {}{}, and it is busy for {} of that{caveat}.",
             duration(breakdown.total_ns()),
@@ -115,10 +130,18 @@ fn headline(main_loop: Option<&MainLoop>, breakdown: Option<&Breakdown>, is_sure
     }
 }
 
-fn basis(report: &Report, main_loop: Option<&MainLoop>) -> Vec<String> {
-    let Some(main_loop) = main_loop else {
-        return Vec::new();
+fn basis(report: &Report, main_loop: Option<&MainLoop>, mix: Option<&MixedSteps>) -> Vec<String> {
+    let steps = match (mix, main_loop) {
+        (Some(mix), _) => mix.basis(),
+        (None, Some(main_loop)) => how_steps_were_found(main_loop),
+        (None, None) => return Vec::new(),
     };
+    let mut basis = vec![steps];
+    basis.extend(phases(report));
+    basis
+}
+
+fn how_steps_were_found(main_loop: &MainLoop) -> String {
     let mut steps = format!(
         "That is the median of {}, of {} found by {}; the 95th percentile is {}.",
         counted(main_loop.steady_steps, "steady step", "steady steps"),
@@ -132,9 +155,7 @@ fn basis(report: &Report, main_loop: Option<&MainLoop>) -> Vec<String> {
             duration(main_loop.mean_ns)
         );
     }
-    let mut basis = vec![steps];
-    basis.extend(phases(report));
-    basis
+    steps
 }
 
 /// `The run: start-up 1.20 s, steady 540 ms, teardown 3.10 ms.`

@@ -6,6 +6,7 @@
 mod answer;
 mod breakdown;
 pub(crate) mod brief;
+mod mixed_steps;
 mod next_command;
 mod ranks;
 pub(crate) mod render;

@@ -7,7 +7,7 @@ use super::{
     Bounded, FALLBACK_STYLE, Message, NamedTable, PageTable, page, paragraph, shown, tables,
 };
 use crate::explain::{self, Answer, Breakdown, Part};
-use crate::{Explanation, MainLoop, PluginReport, Report, sentences, terminal};
+use crate::{Explanation, PluginReport, Report, sentences, terminal};
 
 #[derive(Serialize)]
 #[serde(tag = "kind", rename = "report", rename_all = "camelCase")]
@@ -116,7 +116,7 @@ impl PageAnswer {
             headline: answer.headline,
             basis: answer.basis.iter().map(|text| shown(text)).collect(),
             is_sure: report.run.is_beyond_doubt(),
-            mean_step_ns: MainLoop::of(report).map(|main_loop| main_loop.mean_ns),
+            mean_step_ns: answer.mean_step_ns,
             breakdown,
             caveats: Bounded::list(answer.caveats.into_iter().map(Message::from)),
             next_purpose: explanation.look_deeper.purpose.clone(),

@@ -48,10 +48,10 @@ fn check(after: MainLoop, gemm_ns: u64) -> Diff {
         report.run.steps = Some(1);
         report
     });
-    let loops = Loops::Comparable(Box::new(Sides {
-        before: steady(2e6, 0.01),
-        after,
-    }));
+    let loops = Loops::Comparable(Sides {
+        before: vec![steady(2e6, 0.01)],
+        after: vec![after],
+    });
     Diff::with_loops(reports.as_ref(), &loops, &options())
 }
 

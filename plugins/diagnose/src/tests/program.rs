@@ -20,6 +20,9 @@ pub struct Program {
     step: Option<u64>,
     phase: Option<Phase>,
     steps_made: u64,
+    /// Those of the steps and the work that follow. Calls are always of process 0.
+    pub process: u64,
+    pub loop_number: Option<u32>,
 }
 
 pub fn ns(microseconds: u64) -> Cell {
@@ -40,6 +43,8 @@ impl Program {
             step: None,
             phase: None,
             steps_made: 0,
+            process: 0,
+            loop_number: None,
         }
     }
 
@@ -69,6 +74,8 @@ impl Program {
         play(self);
         let finish = self.host.max(self.gpu);
         let cells = [
+            ("process", self.process.into()),
+            ("loop_number", self.loop_number.into()),
             ("number", self.step.into()),
             ("phase", phase.0.into()),
             ("start", ns(start)),
@@ -110,6 +117,7 @@ impl Program {
         let start = (self.host + 8).max(self.gpu + 1);
         self.gpu = start + time;
         let cells = [
+            ("process", self.process.into()),
             ("start", ns(start)),
             ("end", ns(self.gpu)),
             ("launch_time", ns(self.host)),

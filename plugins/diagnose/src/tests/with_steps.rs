@@ -258,3 +258,19 @@ fn numbered_ranges_do_not_use_up_the_names() {
         ["solve"]
     );
 }
+
+#[test]
+fn a_loop_that_turns_out_to_be_start_up_takes_the_steps_of_other_processes_with_it() {
+    let mut program = Program::new();
+    for (process, loop_number, kernel_us) in [(1, 0, 300), (2, 0, 100), (2, 1, 1000)] {
+        program.process = process;
+        program.loop_number = Some(loop_number);
+        for _ in 0..50 {
+            program.labelled(Phase::STEADY, |step| {
+                step.launch(kernel_us).compute(kernel_us)
+            });
+        }
+    }
+    let step_ns = total(&program.report(), "step_parts", "step_ns");
+    assert!((step_ns / 1e6 - 1.0).abs() < 0.01, "{step_ns}");
+}
