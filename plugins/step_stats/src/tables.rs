@@ -173,10 +173,7 @@ pub fn median_interval(durations: &Durations) -> Option<[u64; 2]> {
 
 /// The processes whose phases are the run's. That is the first one, since the ranks of a job go through them together.
 /// But where the processes of its rank follow each other, as in a sweep or after a restart, it is all of those.
-fn making_the_run<'a>(processes: &[Looping<'a>]) -> Vec<&'a ProcessSteps> {
-    let Some(first) = processes.first() else {
-        return Vec::new();
-    };
+fn making_the_run<'a>(first: &Looping<'a>, processes: &[Looping<'a>]) -> Vec<&'a ProcessSteps> {
     let mut of_rank = Vec::from_iter(processes.iter().map(|process| process.steps));
     of_rank.retain(|process| process.rank == first.steps.rank);
     of_rank.sort_by_key(|process| process.span.start);
@@ -196,8 +193,11 @@ pub fn phases(report: &mut Report, processes: &[Looping]) {
         Column::measure("share", Unit::Ratio),
     ];
     let table = report.table("phases", columns);
+    let Some(first) = processes.first() else {
+        return;
+    };
     let mut phases = BTreeMap::<u32, PhaseTotals>::new();
-    for process in making_the_run(processes) {
+    for process in making_the_run(first, processes) {
         for (&phase, &totals) in &process.phases {
             phases.entry(phase).or_default().add(totals);
         }
