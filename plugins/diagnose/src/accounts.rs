@@ -3,13 +3,11 @@
 //! Where the host has found a loop, it labels all work with its step and phase. Work without a label goes to
 //! [`Stretches`], which makes a rougher split of its own. That split is used only if no work had a label.
 
-use std::collections::BTreeMap;
-
 use crate::by_id::ById;
 use crate::doubt::Doubt;
 use crate::ledger::Ledger;
 use crate::step_count::StepCount;
-use crate::steps::Phase;
+use crate::steps::{Phase, RecentSteps};
 use crate::stretches::Stretches;
 use crate::work::Work;
 
@@ -77,7 +75,17 @@ impl Phases {
 struct Progress {
     main_loop: Option<u32>,
     highest_number: Option<u64>,
-    steps: StepCount,
+    /// [`RecentSteps::steady_rows`] as of that step.
+    steady_rows: u64,
+}
+
+impl Progress {
+    /// How many steady steps before the one with `number` went to other GPUs. This one's idle time includes them.
+    fn steps_elsewhere(&self, number: Option<u64>, steady_rows: u64) -> Option<u64> {
+        let skipped = number? - self.highest_number? - 1;
+        let steady_between = steady_rows.checked_sub(self.steady_rows + 1)?;
+        Some(skipped.min(steady_between))
+    }
 }
 
 /// All that counting a step goes by.
@@ -98,6 +106,7 @@ pub struct Accounts {
     /// By process id.
     progress: ById<u64, Progress>,
     latest_step: Option<StepOfWork>,
+    steps: StepCount,
 }
 
 impl Accounts {
@@ -128,24 +137,25 @@ impl Accounts {
 
     /// Counts the step that `work` is in, unless earlier work has.
     #[inline]
-    pub fn count_step(&mut self, work: &Work, main_loop: Option<u32>) {
+    pub fn count_step(&mut self, work: &Work, rows: &RecentSteps) {
         let Some(phase) = work.origin.phase else {
             return;
         };
         let step = Some(StepOfWork {
             process: work.origin.process,
             number: work.origin.step,
-            main_loop,
+            main_loop: rows.main_loop(),
         });
         if step != self.latest_step {
             self.latest_step = step;
-            self.count_other_step(work, phase, main_loop);
+            self.count_other_step(work, phase, rows);
         }
     }
 
     #[inline(never)]
-    fn count_other_step(&mut self, work: &Work, phase: Phase, main_loop: Option<u32>) {
+    fn count_other_step(&mut self, work: &Work, phase: Phase, rows: &RecentSteps) {
         self.has_loop = true;
+        let main_loop = rows.main_loop();
         let earlier_loop = self.progress.entry(work.origin.process).main_loop;
         if earlier_loop.is_some() && main_loop.is_some() && earlier_loop != main_loop {
             self.demote_loop();
@@ -155,15 +165,20 @@ impl Accounts {
         progress.main_loop = main_loop.or(progress.main_loop);
 
         // With several streams, a step's last work may start after the next step's first.
-        if work.origin.step <= progress.highest_number {
+        let number = work.origin.step;
+        if number <= progress.highest_number {
             return;
         }
-        progress.highest_number = work.origin.step;
         if phase == Phase::Steady {
-            progress.steps.add_steady(work.start);
+            let elsewhere = progress.steps_elsewhere(number, rows.steady_rows());
+            let ns = rows.latest_steady_ns();
+            self.steps
+                .add_steady(work.origin.process, work.start, ns, elsewhere.unwrap_or(0));
         } else if phase.is_irregular() {
-            progress.steps.irregular += 1;
+            self.steps.add_irregular();
         }
+        progress.highest_number = number;
+        progress.steady_rows = rows.steady_rows();
     }
 
     /// A later loop has taken the place of the main one, which has turned out to be start-up.
@@ -172,10 +187,7 @@ impl Accounts {
             let ledger = std::mem::take(self.labelled.get_mut(phase));
             self.labelled.start_up.merge(&ledger);
         }
-        // Those ledgers held the steps of every process.
-        for progress in self.progress.values_mut() {
-            progress.steps = StepCount::default();
-        }
+        self.steps = StepCount::default();
     }
 
     /// The ledgers as they would be if the run ended now, without the lead-in.
@@ -186,12 +198,8 @@ impl Accounts {
         }
         let mut phases = self.labelled.clone();
         phases.start_up.merge(&unlabelled.whole_run());
-
-        let by_id = BTreeMap::from_iter(self.progress.iter());
-        let of_processes = by_id.into_values().map(|progress| &progress.steps);
-        let count = StepCount::of_gpu(of_processes.collect());
-        phases.steady.steps = count.steady;
-        phases.outlier.steps = count.irregular;
+        phases.steady.steps = self.steps.steady();
+        phases.outlier.steps = self.steps.irregular();
         phases
     }
 }

@@ -89,7 +89,7 @@ impl Gpu {
         }
         if has_new_origin {
             self.note_process(work.origin.process);
-            self.accounts.count_step(work, explainer.steps.main_loop());
+            self.accounts.count_step(work, &explainer.steps);
         }
         let launch_time = work.launched_at;
         let previous_launch_time = self.note_launch(work.stream, launch_time);

@@ -1,80 +1,93 @@
-//! How many steps a GPU's time is divided by, where several processes have used it.
+//! How many steps a GPU's time is divided by.
 //!
-//! Processes that step side by side share the same time, so their steps count once. Those that follow each other, as in
-//! a sweep or after a restart, each bring time of their own, so their steps add up.
+//! The steps of processes that follow each other or take turns add up. Those that run side by side share their time, so
+//! there the count is the time that any of them covers, divided by their mean length.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
-use std::ops::Range;
+use crate::by_id::ById;
 
-/// The steps of one process that have had work on the GPU.
-#[derive(Clone, Default)]
+#[derive(Clone, Copy, Default)]
+struct Steps {
+    count: u64,
+    total_ns: u64,
+}
+
+impl Steps {
+    fn add(&mut self, other: Steps) {
+        self.count += other.count;
+        self.total_ns = self.total_ns.saturating_add(other.total_ns);
+    }
+}
+
+#[derive(Default)]
 pub struct StepCount {
-    pub steady: u64,
-    pub irregular: u64,
-    /// From the start of the first steady step's work to that of the last one's.
-    span: Range<u64>,
+    /// The steady steps, by process id.
+    steady: ById<u64, Steps>,
+    irregular: u64,
+    /// The time in which any process was in a steady step.
+    covered_ns: u64,
+    /// When the latest of those steps ends, and whose it is.
+    covered_until: u64,
+    covered_by: u64,
 }
 
 impl StepCount {
-    /// Steps must come in order.
-    pub fn add_steady(&mut self, start: u64) {
-        if self.steady == 0 {
-            self.span.start = start;
+    /// Adds a step of `ns` that begins at `start`, and the `earlier` ones just before it. Steps must come in order.
+    pub fn add_steady(&mut self, process: u64, start: u64, ns: u64, earlier: u64) {
+        let count = earlier + 1;
+        let total_ns = ns.saturating_mul(count);
+        self.steady.entry(process).add(Steps { count, total_ns });
+
+        let end = start.saturating_add(ns);
+        // A process's own steps never overlap, though their first kernels may come early or late.
+        let new_ns = if process == self.covered_by {
+            total_ns
+        } else {
+            total_ns.min(end.saturating_sub(self.covered_until))
+        };
+        self.covered_ns = self.covered_ns.saturating_add(new_ns);
+        if end > self.covered_until {
+            self.covered_until = end;
+            self.covered_by = process;
         }
-        self.span.end = self.span.end.max(start.saturating_add(1));
-        self.steady += 1;
     }
 
-    /// The steps of the GPU. Of processes that ran side by side, the first sets the pace, as it does in `step_stats`.
-    pub fn of_gpu(mut processes: Vec<&StepCount>) -> StepCount {
-        processes.retain(|process| process.steady > 0);
-        let lengths = processes.iter().map(|process| length(&process.span));
-        let longest_ns = lengths.max().unwrap_or(0);
+    pub fn add_irregular(&mut self) {
+        self.irregular += 1;
+    }
+
+    pub fn steady(&self) -> u64 {
+        let all = self.sum_from(0);
+        if self.covered_ns >= all.total_ns {
+            return all.count;
+        }
         // A helper's short loop does not set the pace, however many turns it has.
-        processes.sort_by_key(|process| Reverse(length(&process.span).min(longest_ns / 2)));
-
-        let mut total = StepCount::default();
-        let mut counted = BTreeMap::new();
-        for process in processes {
-            let new_parts = without(&process.span, &counted);
-            let new_ns = new_parts.iter().map(length).sum();
-            total.steady += process.part_of(process.steady, new_ns);
-            total.irregular += process.part_of(process.irregular, new_ns);
-            counted.extend(new_parts.iter().map(|part| (part.start, part.end)));
-        }
-        total
+        let times = self.steady.iter().map(|(_, steps)| steps.total_ns);
+        let pacing = self.sum_from(times.max().unwrap_or(0) / 2);
+        scaled(pacing.count, self.covered_ns, pacing.total_ns)
     }
 
-    /// How many of `steps` fall in `ns` of the span. A stagger of less than one step adds none.
-    fn part_of(&self, steps: u64, ns: u64) -> u64 {
-        let span_ns = length(&self.span);
-        if ns == span_ns {
-            return steps;
+    /// Processes that share their steady steps are taken to share these too.
+    pub fn irregular(&self) -> u64 {
+        match self.sum_from(0).count {
+            0 => self.irregular,
+            all => scaled(self.irregular, self.steady(), all),
         }
-        let intervals = steps.saturating_sub(1);
-        (u128::from(intervals) * u128::from(ns) / u128::from(span_ns.max(1))) as u64
+    }
+
+    /// The steady steps of the processes that have had at least `least_ns` of them.
+    fn sum_from(&self, least_ns: u64) -> Steps {
+        let mut sum = Steps::default();
+        for (_, &steps) in self.steady.iter() {
+            if steps.total_ns >= least_ns {
+                sum.add(steps);
+            }
+        }
+        sum
     }
 }
 
-fn length(span: &Range<u64>) -> u64 {
-    span.end - span.start
-}
-
-/// The parts of `span` that lie outside `others`, which has the ends of disjoint spans by their starts.
-fn without(span: &Range<u64>, others: &BTreeMap<u64, u64>) -> Vec<Range<u64>> {
-    let mut parts = Vec::new();
-    let mut until = span.end;
-    for (&start, &end) in others.range(..span.end).rev() {
-        if end <= span.start {
-            break;
-        }
-        parts.push(end..until);
-        until = start;
-    }
-    parts.push(span.start..until);
-    parts.retain(|part| !part.is_empty());
-    parts
+fn scaled(count: u64, part: u64, whole: u64) -> u64 {
+    (count as f64 * part as f64 / whole as f64).round() as u64
 }
 
 #[cfg(test)]
@@ -86,45 +99,69 @@ mod tests {
 
     const STEP_NS: u64 = 1000;
 
-    fn stepping(from: u64, steps: u64, step_ns: u64) -> StepCount {
-        let mut count = StepCount::default();
-        for step in 0..steps {
-            count.add_steady(from + step * step_ns);
-        }
-        count
+    /// Steps of one process that follow each other with no pause.
+    struct Loop {
+        process: u64,
+        from: u64,
+        steps: u64,
+        step_ns: u64,
     }
 
-    fn steps_of_gpu(processes: &[StepCount]) -> u64 {
-        StepCount::of_gpu(Vec::from_iter(processes)).steady
+    fn steady_steps(loops: &[Loop]) -> u64 {
+        let mut steps = Vec::new();
+        for each in loops {
+            let starts = (0..each.steps).map(|step| each.from + step * each.step_ns);
+            steps.extend(starts.map(|start| (start, each.process, each.step_ns)));
+        }
+        steps.sort();
+        let mut count = StepCount::default();
+        for (start, process, ns) in steps {
+            count.add_steady(process, start, ns, 0);
+        }
+        count.steady()
+    }
+
+    fn usual(process: u64, from: u64, steps: u64) -> Loop {
+        Loop {
+            process,
+            from,
+            steps,
+            step_ns: STEP_NS,
+        }
     }
 
     #[test]
     fn a_short_loop_beside_a_long_one_adds_nothing() {
-        let helper = stepping(5 * STEP_NS, 500, 10);
-        assert_eq!(steps_of_gpu(&[helper, stepping(0, 100, STEP_NS)]), 100);
+        let helper = Loop {
+            step_ns: 13,
+            ..usual(1, 5 * STEP_NS, 500)
+        };
+        assert_eq!(steady_steps(&[helper, usual(2, 0, 100)]), 100);
     }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
-        /// Each round has some processes side by side, which start less than a step apart.
         #[test]
-        fn rounds_add_up_and_count_once_each(
-            rounds in prop::collection::vec((2..50u64, prop::collection::vec(0..STEP_NS, 1..4)), 1..6),
-        ) {
-            let mut processes = Vec::new();
-            let mut now = 0;
-            for (steps, staggers) in &rounds {
-                processes.extend(staggers.iter().map(|stagger| stepping(now + stagger, *steps, STEP_NS)));
-                now += (steps + 1) * STEP_NS;
+        fn turns_add_up_whatever_their_steps(turns in prop::collection::vec((1..4u64, 1..50u64, 1..5000u64), 1..12)) {
+            let mut loops = Vec::new();
+            let mut from = 0;
+            for &(process, steps, step_ns) in &turns {
+                loops.push(Loop { process, from, steps, step_ns });
+                from += steps * step_ns;
             }
-            prop_assert_eq!(steps_of_gpu(&processes), rounds.iter().map(|(steps, _)| steps).sum::<u64>());
+            prop_assert_eq!(steady_steps(&loops), loops.iter().map(|each| each.steps).sum::<u64>());
         }
 
         #[test]
-        fn a_process_that_joins_midway_adds_the_steps_that_it_has_alone(shared in 1..40u64) {
-            let processes = [stepping(0, 40, STEP_NS), stepping((40 - shared) * STEP_NS, 40, STEP_NS)];
-            prop_assert!(steps_of_gpu(&processes).abs_diff(80 - shared) <= 1);
+        fn like_steps_count_by_the_time_that_any_covers(
+            spans in prop::collection::vec((0..100 * STEP_NS, 1..50u64), 1..6),
+        ) {
+            let loops = Vec::from_iter((1..).zip(spans).map(|(process, (from, steps))| usual(process, from, steps)));
+            let is_in = |each: &Loop, time| (each.from..each.from + each.steps * STEP_NS).contains(&time);
+            let tenths = (0..150 * STEP_NS).step_by(STEP_NS as usize / 10);
+            let covered_tenths = tenths.filter(|&time| loops.iter().any(|each| is_in(each, time))).count();
+            prop_assert!((steady_steps(&loops) as f64 - covered_tenths as f64 / 10.0).abs() <= 1.0);
         }
     }
 }

@@ -64,6 +64,7 @@ pub struct StepRow {
     pub process: u64,
     /// When both the host and the GPU were done with the row before.
     pub begin: u64,
+    pub ns: u64,
     pub phase: Phase,
     pub loop_number: Option<u32>,
 }
@@ -73,6 +74,7 @@ impl StepRow {
         StepRow {
             process: step.process(),
             begin: step.finished().saturating_sub(step.duration()),
+            ns: step.duration(),
             phase,
             loop_number: step.loop_number(),
         }
@@ -87,6 +89,9 @@ pub struct RecentSteps {
     latest: Option<StepRow>,
     /// The loop that the latest steady step was a turn of.
     main_loop: Option<u32>,
+    /// How long that step is.
+    steady_ns: u64,
+    steady_rows: u64,
 }
 
 impl RecentSteps {
@@ -94,6 +99,8 @@ impl RecentSteps {
     pub fn add(&mut self, row: StepRow) {
         if row.phase == Phase::Steady {
             self.main_loop = row.loop_number;
+            self.steady_ns = row.ns;
+            self.steady_rows += 1;
         }
         if self.rows.len() == RECENT_ROWS {
             self.rows.pop_front();
@@ -104,6 +111,15 @@ impl RecentSteps {
 
     pub fn main_loop(&self) -> Option<u32> {
         self.main_loop
+    }
+
+    pub fn latest_steady_ns(&self) -> u64 {
+        self.steady_ns
+    }
+
+    /// How many steady steps have begun, on any GPU.
+    pub fn steady_rows(&self) -> u64 {
+        self.steady_rows
     }
 
     /// The phase of a recent moment.

@@ -1,4 +1,4 @@
-"""Processes that follow each other on one GPU, as the runs of a sweep do, and those that share it side by side."""
+"""Processes that follow each other on one GPU, as the runs of a sweep do, and other ways to share out steps."""
 
 import json
 import shlex
@@ -21,6 +21,7 @@ SWEEP = run(1, 1) + run(2, 200) + run(3, 400)
 UNEVEN_SWEEP = run(1, 1, steps=20) + run(2, 200, steps=90) + run(3, 400)
 RESTART = run(1, 1, steps=60, words="rank=0") + run(2, 200, words="rank=0")
 SIDE_BY_SIDE = run(1, 1) + run(2, 1) + run(3, 1)
+TURNS = "".join(run(pid, at_ms) for pid, at_ms in [(1, 1), (2, 50), (1, 60), (2, 60), (1, 60), (2, 60)])
 SMALL_AND_LARGE = run(1, 1, steps=200) + run(2, 400, gemm_us=4600)
 
 
@@ -29,8 +30,8 @@ def saved(cuhost, scenario, name="run"):
     return f"{name}.scenario"
 
 
-def explain(cuhost, file):
-    done = cuhost.run("explain", file, "--format", "json")
+def explain(cuhost, file, *options):
+    done = cuhost.run("explain", file, "--format", "json", *options)
     return Report(done.stdout, done)
 
 
@@ -59,6 +60,19 @@ def test_each_step_has_the_parts_and_savings_of_one_run(cuhost, scenario):
     assert savings(alone) == {"sync_in_loop": pytest.approx(200_000, rel=0.03)}
     assert savings(together) == pytest.approx(savings(alone), rel=0.01)
     assert parts(together) == pytest.approx(parts(alone), rel=0.01)
+
+
+@pytest.mark.parametrize("options", [[], ["--step", "auto"]], ids=["whole", "steady"])
+@pytest.mark.parametrize("gpus", [2, 8, 20])
+def test_gpus_that_take_steps_in_turn_count_those_of_the_others(cuhost, gpus, options):
+    step = f"  range step device={{i}} x{gpus}\n    kernel gemm 800us\n    sync\n    wait 200us\n"
+    report = explain(cuhost, saved(cuhost, f"repeat 60\n{step}"), *options)
+    assert sum(parts(report).values()) == pytest.approx(1_000_000, rel=0.01)
+    assert parts(report)["matrix product"] == pytest.approx(800_000 / gpus, rel=0.02)
+
+
+def test_processes_that_take_turns_add_up_their_steps(cuhost):
+    assert sum(parts(explain(cuhost, saved(cuhost, TURNS))).values()) == pytest.approx(1_000_000, rel=0.01)
 
 
 def test_a_live_sweep_has_the_work_of_one_step_in_a_step(cuhost, standin):
