@@ -86,6 +86,12 @@ class Bench:
             self.play(table, "launch_bound_run_ms", 16)
             self.play(table, "launch_bound_ms", 320)
 
+    def explain_parts(self) -> None:
+        """Each tracer adds to the one before: blocking calls, then tensors, then stacks."""
+        tracers = ["cuhost-shapes", "cuhost-shapes-diagnose", "cuhost-explain-no-stacks", "cuhost-explain"]
+        with self.table(turns.train_worker, ["bare", *tracers]) as table:
+            self.play(table, "launch_bound_ms", 320)
+
     def probes(self) -> None:
         with self.table(turns.train_worker, ["bare", "cuhost", *(f"cuhost-{probe}" for probe in PROBES)]) as table:
             self.play(table, "launch_bound_ms", 96)
@@ -125,7 +131,7 @@ class Bench:
 USUAL_PARTS = [Bench.storm, Bench.whole, Bench.train, Bench.explain, Bench.probes, Bench.counter_probes]
 USUAL_PARTS += [Bench.watch, Bench.memory, Bench.size]
 PARTS = {part.__name__: part for part in USUAL_PARTS}
-EXTRA_PARTS = {"ideas": Bench.ideas}
+EXTRA_PARTS = {"ideas": Bench.ideas, "explain_parts": Bench.explain_parts}
 
 
 def describe_machine() -> None:

@@ -40,6 +40,7 @@ CUHOST_MODES = {
     "cuhost-watch-calls-closed": ["--watch", "--duration", "10m", "--plugin", "api_stats"],
     **{f"cuhost-{size}": ["--buffer-size", size] for size in BUFFER_SIZES},
     "cuhost-explain": [],
+    "cuhost-explain-no-stacks": ["--no-stacks"],
     "cuhost-diagnose": ["--plugin", "diagnose"],
     "cuhost-calls": ["--plugin", "api_stats"],
     "cuhost-tensors": ["--tensors"],
@@ -55,6 +56,7 @@ CUHOST_MODES = {
     "cuhost-stacks-no-perf": HOST_STATS,
     "cuhost-launch-stacks": [*HOST_STATS, "--launch-stacks"],
     "cuhost-shapes": ["--plugin", "operator_stats"],
+    "cuhost-shapes-diagnose": ["--plugin", "operator_stats", "--plugin", "diagnose"],
 }
 
 
@@ -139,7 +141,7 @@ class Traced:
         if self.tracer in CUHOST_MODES:
             flags = [*STATS, *CUHOST_MODES[self.tracer], *self.options, "--format", "json"]
             flags += ["--output-dir", f"{self.stem}-output"]
-            subcommand = ["explain"] if self.tracer == "cuhost-explain" else []
+            subcommand = ["explain"] if self.tracer.startswith("cuhost-explain") else []
             command = [CUHOST, *subcommand, *flags, "--output", f"{self.stem}.json", "--", *self.app]
             if self.tracer.endswith("-no-perf"):
                 command = [build(ROOT / "tests/support/programs/deny.c", "deny", ["cc"]), "perf", *command]
