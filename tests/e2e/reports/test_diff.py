@@ -75,8 +75,10 @@ def test_any_plugin_can_be_compared(cuhost):
 def test_a_glob_merges_recordings(cuhost, pipeline):
     for name in ["before", "rerun"]:
         (cuhost.folder / f"rank-{name}.cuhost").write_bytes(pipeline(name).read_bytes())
-    done = cuhost.run("diff", pipeline("before"), "rank-*.cuhost", "--format", "json")
-    assert regressed(done)[BLUR, "calls"] == 1
+    runs = [pipeline("before"), "rank-*.cuhost", "--format", "json"]
+    assert regressed(cuhost.run("diff", *runs, "--whole-run"))[BLUR, "calls"] == 1
+    # One was recorded after the other, so there are twice the steps too.
+    assert regressed(cuhost.run("diff", *runs)) == {}
 
 
 def test_bad_input_is_named_and_nothing_is_overwritten(cuhost, pipeline):
