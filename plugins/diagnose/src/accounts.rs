@@ -81,6 +81,7 @@ struct Progress {
 
 impl Progress {
     /// How many steady steps before the one with `number` went to other GPUs. This one's idle time includes them.
+    /// The numbers alone would also count outliers, and the steps that `--step` has dropped.
     fn steps_elsewhere(&self, number: Option<u64>, steady_rows: u64) -> Option<u64> {
         let skipped = number? - self.highest_number? - 1;
         let steady_between = steady_rows.checked_sub(self.steady_rows + 1)?;

@@ -3,6 +3,8 @@
 //! The steps of processes that follow each other or take turns add up. Those that run side by side share their time, so
 //! there the count is the time that any of them covers, divided by their mean length.
 
+use std::ops::AddAssign;
+
 use crate::by_id::ById;
 
 #[derive(Clone, Copy, Default)]
@@ -11,8 +13,8 @@ struct Steps {
     total_ns: u64,
 }
 
-impl Steps {
-    fn add(&mut self, other: Steps) {
+impl AddAssign for Steps {
+    fn add_assign(&mut self, other: Steps) {
         self.count += other.count;
         self.total_ns = self.total_ns.saturating_add(other.total_ns);
     }
@@ -31,11 +33,12 @@ pub struct StepCount {
 }
 
 impl StepCount {
-    /// Adds a step of `ns` that begins at `start`, and the `earlier` ones just before it. Steps must come in order.
-    pub fn add_steady(&mut self, process: u64, start: u64, ns: u64, earlier: u64) {
-        let count = earlier + 1;
+    /// Adds a step of `ns` that begins at `start`. Steps must come in order.
+    /// `elsewhere` counts those just before it that went to other GPUs, which are taken to be as long.
+    pub fn add_steady(&mut self, process: u64, start: u64, ns: u64, elsewhere: u64) {
+        let count = elsewhere + 1;
         let total_ns = ns.saturating_mul(count);
-        self.steady.entry(process).add(Steps { count, total_ns });
+        *self.steady.entry(process) += Steps { count, total_ns };
 
         let end = start.saturating_add(ns);
         // A process's own steps never overlap, though their first kernels may come early or late.
@@ -57,12 +60,14 @@ impl StepCount {
 
     pub fn steady(&self) -> u64 {
         let all = self.sum_from(0);
-        if self.covered_ns >= all.total_ns {
+        let none_overlap = self.covered_ns >= all.total_ns;
+        if none_overlap {
             return all.count;
         }
-        // A helper's short loop does not set the pace, however many turns it has.
+        // A loop that lasts under half as long as another does not set the pace, however many turns it has.
         let times = self.steady.iter().map(|(_, steps)| steps.total_ns);
-        let pacing = self.sum_from(times.max().unwrap_or(0) / 2);
+        let longest_ns = times.max().unwrap_or(0);
+        let pacing = self.sum_from(longest_ns / 2);
         scaled(pacing.count, self.covered_ns, pacing.total_ns)
     }
 
@@ -79,7 +84,7 @@ impl StepCount {
         let mut sum = Steps::default();
         for (_, &steps) in self.steady.iter() {
             if steps.total_ns >= least_ns {
-                sum.add(steps);
+                sum += steps;
             }
         }
         sum

@@ -1,7 +1,7 @@
 //! What one process's `step` rows add up to.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::ops::{AddAssign, Range};
 
 use cuhost_sdk::events::{Phase, Step};
 use cuhost_sdk::prelude::*;
@@ -130,8 +130,8 @@ pub struct PhaseTotals {
     pub total_ns: u64,
 }
 
-impl PhaseTotals {
-    pub fn add(&mut self, other: PhaseTotals) {
+impl AddAssign for PhaseTotals {
+    fn add_assign(&mut self, other: PhaseTotals) {
         self.stretches += other.stretches;
         self.steps += other.steps;
         self.total_ns = self.total_ns.saturating_add(other.total_ns);
@@ -180,12 +180,11 @@ impl ProcessSteps {
         if row.number().is_some() {
             self.span.end = row.finished();
         }
-        let totals = self.phases.entry(row.phase().0).or_default();
-        totals.add(PhaseTotals {
+        *self.phases.entry(row.phase().0).or_default() += PhaseTotals {
             stretches: 1,
             steps: u64::from(row.number().is_some()),
             total_ns: row.duration(),
-        });
+        };
 
         let steady_in = self.add_turn(row);
         self.is_warm |= row.phase() == Phase::STEADY;

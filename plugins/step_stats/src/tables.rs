@@ -173,6 +173,7 @@ pub fn median_interval(durations: &Durations) -> Option<[u64; 2]> {
 
 /// The processes whose phases are the run's. That is the first one, since the ranks of a job go through them together.
 /// But where the processes of its rank follow each other, as in a sweep or after a restart, it is all of those.
+/// The host counts `run.steps` by the same rule.
 fn making_the_run<'a>(first: &Looping<'a>, processes: &[Looping<'a>]) -> Vec<&'a ProcessSteps> {
     let mut of_rank = Vec::from_iter(processes.iter().map(|process| process.steps));
     of_rank.retain(|process| process.rank == first.steps.rank);
@@ -199,7 +200,7 @@ pub fn phases(report: &mut Report, processes: &[Looping]) {
     let mut phases = BTreeMap::<u32, PhaseTotals>::new();
     for process in making_the_run(first, processes) {
         for (&phase, &totals) in &process.phases {
-            phases.entry(phase).or_default().add(totals);
+            *phases.entry(phase).or_default() += totals;
         }
     }
     let run_ns: f64 = phases.values().map(|totals| totals.total_ns as f64).sum();

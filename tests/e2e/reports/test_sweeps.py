@@ -107,12 +107,12 @@ def test_an_explanation_says_that_it_mixes_different_steps(cuhost):
     assert json.loads(cuhost.run("explain", file, "--brief").stdout)["summary"] == headline
 
 
-def test_a_helper_with_a_loop_is_no_part_of_a_mix_or_of_a_verdict(cuhost):
-    def with_helper(wait_us):
+def test_a_minor_process_with_a_loop_is_no_part_of_a_mix_or_of_a_verdict(cuhost):
+    def with_poller(wait_us):
         return f"{ALONE}process pid=2\n  wait 2ms\n  range step x200\n    kernel poll 1us\n    wait {wait_us}us\n"
 
-    assert cuhost.run("explain", saved(cuhost, with_helper(20))).stdout.startswith("A step takes 1.00 ms, and")
-    assert diff(cuhost, with_helper(20), with_helper(40))["step"]["verdict"] == "unchanged"
+    assert cuhost.run("explain", saved(cuhost, with_poller(20))).stdout.startswith("A step takes 1.00 ms, and")
+    assert diff(cuhost, with_poller(20), with_poller(40))["step"]["verdict"] == "unchanged"
 
 
 @pytest.mark.parametrize("options", [[], ["--step", "step", "--skip", "1"]], ids=["found", "named"])

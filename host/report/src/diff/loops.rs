@@ -56,15 +56,17 @@ impl Loops {
         let Loops::Comparable(loops) = self else {
             return false;
         };
-        // The job has as many steps as one process, or as all of them if they follow each other.
-        let matches = |loops: &[MainLoop], survey: &Report| {
-            let is_like_named =
-                |steps: u64| is_like(steps as f64, survey.run.steps.unwrap_or(0) as f64);
-            let mut counts = loops.iter().map(|found| found.steps);
-            is_like_named(counts.clone().sum()) || counts.any(is_like_named)
-        };
-        matches(&loops.before, surveys.before) && matches(&loops.after, surveys.after)
+        turn_with_named_steps(&loops.before, surveys.before)
+            && turn_with_named_steps(&loops.after, surveys.after)
     }
+}
+
+/// A job has as many steps as one of its processes, or as all of them if they follow each other.
+fn turn_with_named_steps(loops: &[MainLoop], survey: &Report) -> bool {
+    let named = survey.run.steps.unwrap_or(0) as f64;
+    let of_all: u64 = loops.iter().map(|found| found.steps).sum();
+    let matches_one = loops.iter().any(|found| is_like(found.steps as f64, named));
+    matches_one || is_like(of_all as f64, named)
 }
 
 /// Nothing tells which process of one run is which of the other, so they pair up in the order of their step times. A

@@ -1,19 +1,20 @@
 //! Reads the main loops of a run's processes from step_stats's table.
 
 use std::collections::HashMap;
+use std::iter;
 
 use serde::Serialize;
 
 use crate::units::{counted, duration};
-use crate::{NamedRow, Report};
+use crate::{NamedRow, Report, Table};
 
 pub const STEP_STATS: &str = "step_stats";
 
 /// Two counts or times are alike where the larger is less than this multiple of the smaller.
 const ALIKE: f64 = 1.4;
 
-/// A process is a helper if its steps keep the GPU busy for less than this part of what another's do.
-const HELPER_SHARE: f64 = 0.1;
+/// A process is minor if its steps keep the GPU busy for less than this part of what another's do.
+const MINOR_SHARE: f64 = 0.1;
 
 /// One process can't speak for another whose median step is this many times as long.
 const DIFFERENT_STEPS: f64 = 1.1;
@@ -47,12 +48,12 @@ impl MainLoop {
         MainLoop::in_row(report.table(STEP_STATS, "steps")?.named_rows().next()?)
     }
 
-    /// The main loop of each process of the first rank, in the table's order. It leaves out helpers.
+    /// The main loop of each process of the first rank, in the table's order. It leaves out minor ones.
     pub(crate) fn of_each_process(report: &Report) -> Vec<MainLoop> {
         let mut rows = main_rows(report);
         let first_rank = rows.first().and_then(|row| row.rank);
         rows.retain(|row| row.rank == first_rank);
-        without_helpers(rows.into_iter().map(|row| row.found).collect())
+        without_minor(rows.into_iter().map(|row| row.found).collect())
     }
 
     /// As [`Self::of_each_process`], but each is taken from the rank that is slowest at it, since a job waits for that one.
@@ -67,7 +68,7 @@ impl MainLoop {
                 Some(_) => {}
             }
         }
-        without_helpers(slowest)
+        without_minor(slowest)
     }
 
     /// Whether this is the same loop as another rank's, and slower.
@@ -118,24 +119,35 @@ struct MainRow {
     found: MainLoop,
 }
 
-/// There are none where the first process has no steady steps.
+impl MainRow {
+    /// Gives `None` for a row of another loop, or of one with no steady steps.
+    fn read(row: NamedRow) -> Option<MainRow> {
+        let name = row.cell("loop")?.to_string();
+        if !name.starts_with("main") {
+            return None;
+        }
+        Some(MainRow {
+            name,
+            rank: row.number("rank"),
+            found: MainLoop::in_row(row)?,
+        })
+    }
+}
+
+/// There are none where the first process has no steady steps, since reports go by that one.
 fn main_rows(report: &Report) -> Vec<MainRow> {
-    let (Some(table), Some(_)) = (report.table(STEP_STATS, "steps"), MainLoop::of(report)) else {
+    let table = report.table(STEP_STATS, "steps").into_iter();
+    let mut rows = table.flat_map(Table::named_rows).map(MainRow::read);
+    let Some(first) = rows.next().flatten() else {
         return Vec::new();
     };
-    let read = |row: NamedRow| {
-        let name = row.cell("loop")?.to_string();
-        let rank = row.number("rank");
-        let found = MainLoop::in_row(row).filter(|_| name.starts_with("main"))?;
-        Some(MainRow { name, rank, found })
-    };
-    table.named_rows().filter_map(read).collect()
+    iter::once(first).chain(rows.flatten()).collect()
 }
 
 /// The first loop stays in any case, since reports go by it.
-fn without_helpers(loops: Vec<MainLoop>) -> Vec<MainLoop> {
+fn without_minor(loops: Vec<MainLoop>) -> Vec<MainLoop> {
     let busy_ns = |found: &MainLoop| found.gpu_busy_ns * found.steady_steps as f64;
-    let least_ns = loops.iter().map(busy_ns).fold(0.0, f64::max) * HELPER_SHARE;
+    let least_ns = loops.iter().map(busy_ns).fold(0.0, f64::max) * MINOR_SHARE;
     let mut loops = loops.into_iter();
     let mut kept = Vec::from_iter(loops.next());
     kept.extend(loops.filter(|found| busy_ns(found) >= least_ns));

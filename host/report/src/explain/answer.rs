@@ -1,13 +1,13 @@
 //! The words of an explanation, which every format shares. They are not yet escaped.
 
 use super::breakdown::Breakdown;
-use super::mixed_steps::MixedSteps;
 use super::next_command::GO_DEEPER;
+use super::step_time::StepTime;
 use super::{STEP_STATS, ranks};
 use crate::grid::Grid;
 use crate::sentences::{self, Remark};
 use crate::units::{self, counted, duration};
-use crate::{Cell, Explanation, MainLoop, RankedFinding, Report, Severity, Unit};
+use crate::{Cell, Explanation, RankedFinding, Report, Severity, Unit};
 
 /// More than this many would not fit on the screen.
 const MOST_FINDINGS: usize = 3;
@@ -61,19 +61,9 @@ pub(crate) struct Advice {
 
 impl Answer {
     pub fn new(report: &Report, explanation: &Explanation) -> Answer {
-        let main_loop = MainLoop::of(report);
         let breakdown = Breakdown::of(report);
-        let mix = MixedSteps::of(report);
-        let step_time = match &mix {
-            Some(mix) => Some(mix.step_time()),
-            None => main_loop
-                .as_ref()
-                .map(|main_loop| duration(main_loop.p50_ns)),
-        };
-        let mean_step_ns = match (&mix, &breakdown) {
-            (Some(_), Some(breakdown)) => Some(breakdown.total_ns()),
-            _ => main_loop.as_ref().map(|main_loop| main_loop.mean_ns),
-        };
+        let step_time = StepTime::of(report, breakdown.as_ref());
+        let mean_step_ns = step_time.as_ref().map(|time| time.mean_ns);
 
         let notes_begin = explanation
             .findings
@@ -83,16 +73,16 @@ impl Answer {
         warnings.retain(|ranked| !ranks::only_repeats(ranked, &explanation.findings));
         let advice = warnings.iter().take(MOST_FINDINGS);
         let is_sure = report.run.is_beyond_doubt();
-        let title = if main_loop.is_some() {
+        let title = if step_time.is_some() {
             "Where the mean step goes"
         } else {
             "Where the time goes"
         };
         Answer {
             opening: ranks::opening(report, &explanation.findings, is_sure),
-            headline: headline(step_time, breakdown.as_ref(), is_sure),
+            headline: headline(step_time.as_ref(), breakdown.as_ref(), is_sure),
             mean_step_ns,
-            basis: basis(report, main_loop.as_ref(), mix.as_ref()),
+            basis: basis(report, step_time),
             advice: advice
                 .map(|ranked| Advice::new(ranked, mean_step_ns))
                 .collect(),
@@ -107,7 +97,7 @@ fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }
 
-fn headline(step_time: Option<String>, breakdown: Option<&Breakdown>, is_sure: bool) -> String {
+fn headline(step_time: Option<&StepTime>, breakdown: Option<&Breakdown>, is_sure: bool) -> String {
     let caveat = if is_sure {
         ""
     } else {
@@ -115,11 +105,12 @@ fn headline(step_time: Option<String>, breakdown: Option<&Breakdown>, is_sure: b
     };
     match (step_time, breakdown) {
         (Some(step_time), Some(breakdown)) => format!(
-            "A step takes {step_time}, and the GPU{} works for {} of it{caveat}.",
+            "A step takes {}, and the GPU{} works for {} of it{caveat}.",
+            step_time.text,
             breakdown.on_rank(),
             percent(1.0 - breakdown.idle_share())
         ),
-        (Some(step_time), None) => format!("A step takes {step_time}."),
+        (Some(step_time), None) => format!("A step takes {}.", step_time.text),
         (None, Some(breakdown)) => format!(
             "No steady steps were found. The GPU's work spans {}{}, and it is busy for {} of that{caveat}.",
             duration(breakdown.total_ns()),
@@ -130,32 +121,13 @@ fn headline(step_time: Option<String>, breakdown: Option<&Breakdown>, is_sure: b
     }
 }
 
-fn basis(report: &Report, main_loop: Option<&MainLoop>, mix: Option<&MixedSteps>) -> Vec<String> {
-    let steps = match (mix, main_loop) {
-        (Some(mix), _) => mix.basis(),
-        (None, Some(main_loop)) => how_steps_were_found(main_loop),
-        (None, None) => return Vec::new(),
+fn basis(report: &Report, step_time: Option<StepTime>) -> Vec<String> {
+    let Some(step_time) = step_time else {
+        return Vec::new();
     };
-    let mut basis = vec![steps];
+    let mut basis = vec![step_time.basis];
     basis.extend(phases(report));
     basis
-}
-
-fn how_steps_were_found(main_loop: &MainLoop) -> String {
-    let mut steps = format!(
-        "That is the median of {}, of {} found by {}; the 95th percentile is {}.",
-        counted(main_loop.steady_steps, "steady step", "steady steps"),
-        units::number(main_loop.steps as f64, Unit::Count),
-        main_loop.found_by,
-        duration(main_loop.p95_ns),
-    );
-    if main_loop.is_held_up() {
-        steps += &format!(
-            " With the outliers, the mean is {}.",
-            duration(main_loop.mean_ns)
-        );
-    }
-    steps
 }
 
 /// `The run: start-up 1.20 s, steady 540 ms, teardown 3.10 ms.`

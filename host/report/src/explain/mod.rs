@@ -6,10 +6,10 @@
 mod answer;
 mod breakdown;
 pub(crate) mod brief;
-mod mixed_steps;
 mod next_command;
 mod ranks;
 pub(crate) mod render;
+mod step_time;
 
 use std::cmp::Reverse;
 

@@ -61,13 +61,13 @@ class Roles:
         """State appears in the first step, and seldom later. So it is listed after steps 1, 2, 4, 8 and so on."""
         key = id(optimizer)
         if key not in self.optimizer_watchers or self.optimizer_watchers[key]() is not optimizer:
-            self.watch(optimizer)
+            self.remember(optimizer)
         steps = self.steps_taken[key] = self.steps_taken.get(key, 0) + 1
         is_power_of_two = steps & (steps - 1) == 0
         if is_power_of_two:
             self.within_allowance(self.send_optimizer, optimizer)
 
-    def watch(self, optimizer: Any) -> None:
+    def remember(self, optimizer: Any) -> None:
         """It may have the id of one that is gone, so those are forgotten first."""
         self.optimizer_watchers = {known: ref for known, ref in self.optimizer_watchers.items() if ref() is not None}
         self.steps_taken = {known: self.steps_taken.get(known, 0) for known in self.optimizer_watchers}
